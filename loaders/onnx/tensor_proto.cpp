@@ -1,0 +1,115 @@
+#include "loaders/onnx/tensor_proto.h"
+
+#include <onnx-ml.pb.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+constexpr Status kInvalid = Status::kInvalidModel;
+
+size_t parse_count(const std::string& key, const std::string& value) {
+  size_t count = 0;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), count);
+  require(error == std::errc() && *end == 0, kInvalid, "its external {} '{}' is not a number", key,
+          value);
+  return count;
+}
+
+Tensor from_bytes(DType dtype, const Dims& shape, std::shared_ptr<std::byte> data, size_t size) {
+  const size_t needed = element_count(shape) * size_of(dtype);
+  require(size == needed, kInvalid, "{} {} needs {} bytes of data, but there are {}", dtype, shape,
+          needed, size);
+  if (dtype != DType::kBool && reinterpret_cast<uintptr_t>(data.get()) % size_of(dtype) == 0) {
+    return {dtype, shape, std::move(data)};
+  }
+  Tensor copy(dtype, shape);
+  std::transform(data.get(), data.get() + size, copy.data(), [&](std::byte byte) {
+    return dtype == DType::kBool ? std::min(byte, std::byte{1}) : byte;
+  });
+  return copy;
+}
+
+Tensor from_external(const onnx::TensorProto& proto, DType dtype, const Dims& shape,
+                     ExternalData& external) {
+  std::string location;
+  size_t offset = 0;
+  size_t length = element_count(shape) * size_of(dtype);
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = parse_count(entry.key(), entry.value());
+    if (entry.key() == "length") length = parse_count(entry.key(), entry.value());
+  }
+  const MappedFile& file = external.open(location);
+  require(offset <= file.size && length <= file.size - offset, kInvalid,
+          "it needs {} bytes at offset {} of {}, which has only {}", length, offset, location,
+          file.size);
+  return from_bytes(dtype, shape, {file.data, file.data.get() + offset}, length);
+}
+
+template <class Field>
+Tensor from_field(DType dtype, const Dims& shape, const Field& field) {
+  require(field.size() == element_count(shape), kInvalid,
+          "the shape {} needs {} values, but there are {}", shape, element_count(shape),
+          field.size());
+  Tensor tensor(dtype, shape);
+  visit_dtype(dtype, [&]<class T>(T) {
+    std::ranges::transform(field, tensor.data_as<T>(), [](auto value) {
+      if constexpr (kIsHalfWidth<T>) {
+        return bits_as<T>(static_cast<uint16_t>(value));
+      } else {
+        return static_cast<T>(value);
+      }
+    });
+  });
+  return tensor;
+}
+
+}  // namespace
+
+const MappedFile& ExternalData::open(const std::string& location) {
+  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  if (!folder_) fail(kInvalid, "its data is in the file '{}', but no folder was given", location);
+  // Checked by name only: in the Hugging Face cache the data is a link into another folder.
+  const std::filesystem::path path = std::filesystem::path(location).lexically_normal();
+  require(!path.empty() && path.is_relative() && *path.begin() != ".." &&
+              location.find('\0') == std::string::npos,
+          kInvalid, "its external data location '{}' is not inside the model's folder", location);
+  return files_.emplace(location, map_file(*folder_ / path)).first->second;
+}
+
+DType dtype_from_onnx(int64_t code) {
+  if (const auto dtype = dtype_from_code(code)) return *dtype;
+  require(code > 0 && code <= onnx::TensorProto::DataType_MAX, kInvalid,
+          "{} is not an ONNX element type", code);
+  fail(Status::kUnsupported, "the element type {} is not supported",
+       onnx::TensorProto::DataType_Name(static_cast<int>(code)));
+}
+
+Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
+  const DType dtype = dtype_from_onnx(proto.data_type());
+  const Dims shape(proto.dims().begin(), proto.dims().end());
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    return from_external(proto, dtype, shape, external);
+  }
+  if (proto.has_raw_data()) {
+    const auto raw = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
+    return from_bytes(dtype, shape, {raw, reinterpret_cast<std::byte*>(raw->data())}, raw->size());
+  }
+  switch (dtype) {
+    case DType::kFloat32: return from_field(dtype, shape, proto.float_data());
+    case DType::kFloat64: return from_field(dtype, shape, proto.double_data());
+    case DType::kInt64: return from_field(dtype, shape, proto.int64_data());
+    case DType::kUInt32:
+    case DType::kUInt64: return from_field(dtype, shape, proto.uint64_data());
+    default: return from_field(dtype, shape, proto.int32_data());
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "runtime/files.h"
+#include "runtime/tensor.h"
+
+namespace onnx {
+class TensorProto;
+}
+
+namespace reprise {
+
+/// The files that hold a model's external data. Each is mapped once.
+class ExternalData {
+ public:
+  /// With no folder, any external tensor is an error.
+  explicit ExternalData(std::optional<std::string> folder = {}) : folder_(std::move(folder)) {}
+  const MappedFile& open(const std::string& location);
+
+ private:
+  std::optional<std::string> folder_;
+  std::map<std::string, MappedFile> files_;
+};
+
+/// Fails with kUnsupported, naming the ONNX type, where there is no such dtype here.
+DType dtype_from_onnx(int64_t code);
+
+/// Takes the proto's raw bytes, or points into mapped external data, so nothing large is copied.
+Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external);
+
+}  // namespace reprise

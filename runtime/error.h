@@ -1,0 +1,58 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "runtime/text.h"
+
+namespace reprise {
+
+/// The values are those of rp_status.
+enum class Status {
+  kInvalidArgument = 2,
+  kInvalidModel,
+  kUnsupported,
+  kBadRequest,
+  kNotPrepared,
+  kOutOfMemory,
+  kNoDevice,
+  kDeviceLost,
+  kCancelled,
+  kIoError,
+  kInternal,
+};
+
+class Error : public std::runtime_error {
+ public:
+  Error(Status status, const std::string& message) : runtime_error(message), status_(status) {}
+  Status status() const { return status_; }
+
+ private:
+  Status status_;
+};
+
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Status status, std::string_view pattern,
+                                                 const Args&... arguments) {
+  throw Error(status, text(pattern, arguments...));
+}
+
+/// Fails unless `condition` holds. The message is formatted only then.
+template <class... Args>
+void require(bool condition, Status status, std::string_view pattern, const Args&... arguments) {
+  if (!condition) [[unlikely]] {
+    fail(status, pattern, arguments...);
+  }
+}
+
+/// Runs `work`, and puts `context` in front of the message of any Error that it throws.
+template <class Work>
+decltype(auto) with_context(std::string_view context, Work&& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(error.status(), "{}: {}", context, error.what());
+  }
+}
+
+}  // namespace reprise
