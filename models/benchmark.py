@@ -1,0 +1,220 @@
+"""Checks the workloads' results and then times them, beside PyTorch if asked. Works offline.
+
+    python3 models/benchmark.py [CASE ...] [--peer] [--startup] [-- FLAGS FOR INFER]
+
+A case is written like bert:3x77 or vit:8, and a workload's name stands for its standard cases.
+A ratio is the peer's time over ours on the same card. The peer's time is the best of its recorded
+figure and, with --peer, a fresh one. The exit status is 1 if one of our checks or timings failed.
+"""
+
+import argparse
+import json
+import signal
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from cases import TARGET_RATIOS, WORKLOADS, Case, Size
+from fill import fill, token_ids
+from infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
+from peer_group import MODES, Peer, gpu_name, likely_modes, recorded_best
+from startup import CASE as STARTUP_CASE
+from startup import measure_startup
+
+HEADER = f"{'case':20}{'check':>8}{'p50 us':>11}{'p99 us':>11}{'peer us':>10}{'ratio':>7}  target"
+
+
+def fill_once(workload: str, folder: Path, sizes: list[Size]) -> None:
+    """Keeps a folder that an earlier run finished with at least these sizes."""
+    stamp = folder / "sizes.json"
+    if stamp.exists() and set(sizes) <= {Size(*size) for size in json.loads(stamp.read_text())}:
+        return
+    stamp.unlink(missing_ok=True)
+    fill(workload, folder, sizes)
+    stamp.write_text(json.dumps(sizes))
+
+
+def best_peer(case: Case, device_name: str, fresh: list[Json]) -> Json | None:
+    figures = [figure | {"source": "fresh"} for figure in fresh if "us" in figure]
+    if recorded := recorded_best(case, device_name):
+        figures.append(recorded | {"source": "recorded"})
+    return min(figures, key=lambda figure: figure["us"], default=None)
+
+
+def table_row(case: str, result: Json) -> str:
+    row = f"{case:20}{result['check']:>8}"
+    if "bench" not in result:
+        return f"{row}{'failed':>11}"
+    row += f"{result['bench']['p50_us']:11.1f}{result['bench']['p99_us']:11.1f}"
+    if "peer" not in result:
+        return row
+    peer, ratio, target = result["peer"], result["ratio"], TARGET_RATIOS.get(case)
+    verdict = f"{target:.2f} {'met' if ratio >= target else 'MISSED'}" if target else ""
+    return f"{row}{peer['us']:10.1f}{ratio:7.2f}  {verdict:13}{peer['mode']}, {peer['source']}"
+
+
+class Benchmark:
+    """Prints and saves each result as it comes, so that a later failure loses nothing."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.infer = Infer(args.infer, args.infer_flags, args.timeout)
+        self.results: Json = {"flags": args.infer_flags, "checks": {}, "cases": {}, "errors": []}
+        self.peers: list[Peer] = []
+        self.start = time.monotonic()
+
+    def save(self) -> None:
+        draft = self.args.json.with_suffix(".draft")
+        draft.write_text(json.dumps(self.results, indent=1))
+        draft.replace(self.args.json)
+
+    def say(self, message: str) -> None:
+        print(f"[{time.monotonic() - self.start:4.0f} s] {message}")
+
+    def record_error(self, step: str, error: Exception) -> None:
+        self.results["errors"].append(f"{step}: {error}")
+        self.say(f"{step} FAILED: {error}")
+
+    def start_peers(self) -> None:
+        card = gpu_name()
+        for case in self.args.cases:
+            for mode in self.args.peer_modes or likely_modes(case, card):
+                if mode != "cudnn" or case.workload == "resnet50":
+                    self.peers.append(Peer(case, mode, self.args.work))
+
+    def fill_and_check(self, name: str) -> str:
+        workload, folder = WORKLOADS[name], self.args.work / name
+        asked = [case.size for case in self.args.cases if case.workload == name]
+        sizes = [*workload.small, *(size for size in asked if size not in workload.small)]
+        try:
+            fill_once(name, folder, [] if self.args.skip_check else sizes)
+            if self.args.skip_check:
+                return "skipped"
+            self.say(self.infer("test", folder, "--rel-l2", workload.bound).splitlines()[0])
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            self.record_error(f"checking {name}", error)
+            return "FAILED"
+        return "passed"
+
+    def prepare_workloads(self) -> None:
+        cases = self.args.cases + [STARTUP_CASE] * self.args.startup
+        names = list(dict.fromkeys(case.workload for case in cases))
+        with ThreadPoolExecutor() as pool:
+            for name, verdict in zip(names, pool.map(self.fill_and_check, names), strict=True):
+                self.results["checks"][name] = verdict
+                self.save()
+
+    def bench(self, case: Case) -> Json:
+        folder = self.args.work / case.workload
+        flags = ["--duration", self.args.duration] + ["--profile"] * self.args.profile
+        if WORKLOADS[case.workload].takes_tokens:  # as varied as the peer's
+            np.save(folder / "ids.npy", token_ids(np.random.default_rng(0), case.size))
+            flags += ["--input", f"input_ids={folder / 'ids.npy'}"]
+        return self.infer.bench(folder / "model.onnx", case.shapes(), *flags)
+
+    def time_case(self, case: Case) -> None:
+        result = self.results["cases"][str(case)] = {"check": self.results["checks"][case.workload]}
+        try:
+            result["bench"] = self.bench(case)
+        except (InferError, OSError, ValueError) as error:
+            self.record_error(f"timing {case}", error)
+        self.save()
+        fresh = result["fresh_peers"] = [peer.measure() for peer in self.peers if peer.case == case]
+        if "bench" in result and (peer := best_peer(case, result["bench"]["device_name"], fresh)):
+            result.update(peer=peer, ratio=peer["us"] / result["bench"]["p50_us"])
+        self.save()
+        print(table_row(str(case), result))
+        for figure in fresh:
+            print(f"    peer, {figure['mode']}: {figure.get('error') or figure['us']}")
+
+    def time_startup(self) -> None:
+        folder = self.args.work / STARTUP_CASE.workload
+        print(f"\n{STARTUP_CASE}")
+        try:
+            for figure in measure_startup(self.infer, folder, self.args.duration):
+                self.results.setdefault("startup", []).append(figure._asdict())
+                self.save()
+                what, value, limit, unit = figure
+                verdict = "met" if value <= limit else "MISSED"
+                print(f"  {what:36}{value:9.2f} {unit:3} at most {limit:<4} {verdict}")
+        except (InferError, OSError, ValueError) as error:
+            self.record_error("measuring start-up", error)
+            self.save()
+
+    def run(self) -> None:
+        try:
+            if self.args.peer:  # they compile while the workloads are filled and checked
+                self.start_peers()
+            self.prepare_workloads()
+            for peer in self.peers:
+                peer.settle(self.start + self.args.peer_timeout)
+            self.say(f"timing\n{HEADER}")
+            for case in self.args.cases:
+                self.time_case(case)
+        finally:
+            for peer in self.peers:
+                peer.stop()
+        if self.args.startup:
+            self.time_startup()
+        reports = [case["bench"] for case in self.results["cases"].values() if "bench" in case]
+        device = f" on {reports[0]['device_name']}" if reports else ""
+        self.say(f"done{device}; the results are in {self.args.json}")
+
+
+def parse_cases(texts: list[str]) -> list[Case]:
+    def expand(text: str) -> list[str]:
+        return [case for case in TARGET_RATIOS if case.startswith(f"{text}:")] or [text]
+
+    cases = [case for text in texts for case in expand(text)] or TARGET_RATIOS
+    return list(dict.fromkeys(map(Case.parse, cases)))
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", help="default: every case that has a target")
+    add("--infer", type=Path, default=DEFAULT_PROGRAM, metavar="PATH")
+    add("--work", type=Path, metavar="DIR", help="keeps the filled workloads between runs")
+    add("--json", type=Path, metavar="FILE", help="default: results.json in the work folder")
+    add("--duration", type=float, default=1.0, help="seconds to time each case (default 1)")
+    add("--timeout", type=float, default=90, help="seconds for one call of infer (default 90)")
+    add("--skip-check", action="store_true", help="only time")
+    add("--profile", action="store_true", help="add each launch's time to the JSON")
+    add("--startup", action="store_true", help="also BERT's start-up, new lengths and memory")
+    add("--peer", action="store_true", help="time PyTorch again")
+    add("--peer-modes", nargs="+", choices=MODES, help="default: graph and the recorded winner")
+    add("--peer-timeout", type=float, default=240, help="seconds to compile (default 240)")
+    split = words.index("--") if "--" in words else len(words)
+    args = parser.parse_intermixed_args(words[:split])
+    args.infer_flags = words[split + 1 :]
+    args.peer = args.peer or bool(args.peer_modes)
+    args.work = args.work or Path(tempfile.gettempdir()) / "reprise-workloads"
+    args.json = args.json or args.work / "results.json"
+    if not args.infer.is_file():
+        parser.error(f"there is no program {args.infer}; build it, or pass --infer")
+    try:
+        args.cases = parse_cases(args.cases)
+    except ValueError as error:
+        parser.error(str(error))
+    return args
+
+
+def main() -> int:
+    args = parse_arguments(sys.argv[1:])
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so stop the peers
+    for folder in (args.work, args.json.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    benchmark = Benchmark(args)
+    benchmark.run()
+    return 1 if benchmark.results["errors"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

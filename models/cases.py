@@ -1,0 +1,112 @@
+"""The workloads' sizes and error bounds, and the cases that are timed on them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import onnx
+
+GRAPHS = Path(__file__).parent / "graphs"
+DECODE_POSITIONS = 256
+
+
+class Size(NamedTuple):
+    batch: int
+    length: int = 0
+    past: int = 0
+
+    def shape_of(self, value: onnx.ValueInfoProto) -> list[int]:
+        named = self._asdict() | {"total": self.past + self.length}
+        return [dim.dim_value or named[dim.dim_param] for dim in value.type.tensor_type.shape.dim]
+
+
+@dataclass(frozen=True)
+class Workload:
+    small: tuple[Size, ...]  # quick enough for a CPU
+    large: tuple[Size, ...]  # the timed sizes that `small` lacks
+    takes_tokens: bool = False
+    is_decoder: bool = False
+
+    @property
+    def bound(self) -> float:
+        """The largest relative L2 error of a right output."""
+        return 1e-2 if self.is_decoder else 5e-3
+
+
+def encoder(*large: Size) -> Workload:
+    return Workload((Size(1, 128), Size(5, 37), Size(1, 128)), large, takes_tokens=True)
+
+
+def batched(large: int) -> Workload:
+    return Workload((Size(1), Size(3)), (Size(large),))
+
+
+def decoder(*large: Size) -> Workload:
+    small = (Size(1, 19), Size(4, 1, 40), Size(1, 5, 7))
+    return Workload(small, large, takes_tokens=True, is_decoder=True)
+
+
+WORKLOADS = {
+    "minilm": encoder(Size(64, 128)),
+    "bert": encoder(Size(32, 128), Size(8, 384)),
+    "vit": batched(32),
+    "resnet50": batched(64),
+    "rmsnorm": batched(32768),
+    "smollm135m": decoder(Size(1, 1, DECODE_POSITIONS - 1)),
+    "llama1b": decoder(Size(1, 1, DECODE_POSITIONS - 1), Size(1, 512)),
+}
+
+# The least ratio of the peer's time to ours that each standard case should reach.
+TARGET_RATIOS = {
+    "minilm:1x128": 1.15,
+    "bert:1x128": 1.15,
+    "vit:1": 1.15,
+    "minilm:64x128": 1.0,
+    "bert:32x128": 1.0,
+    "bert:8x384": 1.0,
+    "vit:32": 1.0,
+    "resnet50:1": 0.95,
+    "resnet50:64": 0.95,
+    "rmsnorm:32768x4096": 0.95,
+}
+RMSNORM_WIDTH = 4096
+
+
+def load_graph(workload: str) -> onnx.ModelProto:
+    return onnx.load(GRAPHS / f"{workload}.onnx")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload at one size. A decoder's length of 1 is a decode step over a full cache."""
+
+    workload: str
+    size: Size
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, sizes = text.partition(":")
+        if name not in WORKLOADS:
+            raise ValueError(f"'{name}' is not one of the workloads {', '.join(WORKLOADS)}")
+        workload = WORKLOADS[name]
+        tail = "xLENGTH" if workload.takes_tokens else f"x{RMSNORM_WIDTH}" * (name == "rmsnorm")
+        number = r"([1-9]\d*)"
+        match = re.fullmatch(number + tail.replace("LENGTH", number), sizes)
+        if not match:
+            raise ValueError(f"'{text}' should be written {name}:BATCH{tail}")
+        size = Size(*map(int, match.groups()))
+        if workload.is_decoder and size.length == 1:
+            size = size._replace(past=DECODE_POSITIONS - 1)
+        return cls(name, size)
+
+    def __str__(self) -> str:
+        second = RMSNORM_WIDTH if self.workload == "rmsnorm" else self.size.length
+        return f"{self.workload}:{self.size.batch}" + (f"x{second}" if second else "")
+
+    def shapes(self) -> str:
+        """The argument of `infer --shapes`."""
+        return ",".join(
+            f"{value.name}:{'x'.join(map(str, self.size.shape_of(value)))}"
+            for value in load_graph(self.workload).graph.input
+        )

@@ -1,0 +1,38 @@
+"""Runs the `infer` program on behalf of the benchmark scripts."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+DEFAULT_PROGRAM = Path(__file__).resolve().parent.parent / "build" / "infer"
+Json = dict[str, Any]
+
+
+class InferError(Exception):
+    """`infer` failed, crashed or hung. The message is what it said."""
+
+
+@dataclass(frozen=True)
+class Infer:
+    program: Path
+    flags: Sequence[str] = ()
+    timeout_s: float | None = None
+
+    def __call__(self, *arguments: object) -> str:
+        command = [str(self.program.absolute()), *map(str, arguments), *self.flags]
+        try:
+            done = subprocess.run(
+                command, capture_output=True, text=True, errors="replace", timeout=self.timeout_s
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InferError(str(error)) from error
+        if done.returncode != 0:
+            raise InferError(f"exit status {done.returncode}\n{done.stderr}{done.stdout}".strip())
+        return done.stdout
+
+    def bench(self, model: Path, shapes: str, *arguments: object) -> Json:
+        report: Json = json.loads(self("bench", model, "--shapes", shapes, "--json", *arguments))
+        return report

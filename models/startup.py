@@ -1,0 +1,47 @@
+"""BERT's costs outside the steady state: start-up, new lengths, other buffers and memory."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cases import Case
+from fill import WEIGHTS_FILE
+from infer_tool import Infer, Json
+
+CASE = Case.parse("bert:1x128")
+NEW_LENGTHS = (77, 40, 200, 384)
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    limit: float
+    unit: str
+
+
+def measure_startup(infer: Infer, folder: Path, duration_s: float) -> Iterator[Figure]:
+    """Yields each figure as soon as it is known. `folder` holds the filled workload."""
+    with tempfile.TemporaryDirectory() as cache:
+
+        def bench(*arguments: object) -> Json:
+            model = folder / "model.onnx"
+            return infer.bench(model, CASE.shapes(), "--cache-dir", cache, *arguments)
+
+        cold = bench("--duration", 0.01)
+        yield Figure("start to first answer, empty cache", cold["ready_s"], 5, "s")
+
+        warm = bench("--duration", duration_s)
+        yield Figure("start to first answer, full cache", warm["ready_s"], 1.5, "s")
+        extra_bytes = warm["counters"]["device_bytes"] - (folder / WEIGHTS_FILE).stat().st_size
+        if warm["device"] != "cpu":
+            yield Figure("device memory beyond the weights", extra_bytes / 1e6, 150, "MB")
+
+        rotated = bench("--duration", duration_s, "--rotate")
+        yield Figure("extra time with --rotate", rotated["p50_us"] - warm["p50_us"], 5, "us")
+
+        cases = [Case.parse(f"bert:1x{length}") for length in NEW_LENGTHS]
+        later = bench("--duration", 0.01, *(f"--then-shapes={case.shapes()}" for case in cases))
+        for case, request in zip(cases, later["then_shapes"], strict=True):
+            what = f"first request at length {case.size.length}"
+            yield Figure(what, request["first_us"] / 1000, 20, "ms")

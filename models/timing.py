@@ -1,0 +1,16 @@
+"""The timing loop for the programs that Reprise is compared with."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def median_us(request: Callable[[], object], duration_s: float) -> float:
+    """The median host time of `request`. The first quarter of the calls is warm-up."""
+    times: list[float] = []
+    end = time.perf_counter() + duration_s
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        request()
+        times.append(time.perf_counter() - start)
+    return round(statistics.median(times[len(times) // 4 :]) * 1e6, 1)
