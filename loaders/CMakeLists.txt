@@ -10,3 +10,4 @@ target_link_libraries(onnx_proto PUBLIC protobuf::libprotobuf-lite)
 
 reprise_layer(loaders reprise_ops)
 target_link_libraries(reprise_loaders PRIVATE onnx_proto)
+target_link_libraries(reprise_loaders PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)  # tensor files

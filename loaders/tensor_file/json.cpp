@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "loaders/tensor_file/formats.h"
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+using Json = nlohmann::json;
+constexpr Status kInvalid = Status::kInvalidArgument;
+
+struct SpecialFloat {
+  std::string_view word;
+  double value;
+};
+constexpr std::array<SpecialFloat, 3> kSpecialFloats = {{
+    {"NaN", std::numeric_limits<double>::quiet_NaN()},
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+}};
+
+/// Windows tools write UTF-16 with a byte order mark. Escapes carry what is not ASCII.
+std::string without_utf16(std::string_view bytes) {
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
+  std::string narrow;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const auto high = static_cast<uint8_t>(bytes[big_endian ? at : at + 1]);
+    const auto low = static_cast<uint8_t>(bytes[big_endian ? at + 1 : at]);
+    if (high == 0 && low < 0x80) {
+      narrow.push_back(static_cast<char>(low));
+    } else {
+      narrow += text("\\u{:02x}{:02x}", high, low);
+    }
+  }
+  return narrow;
+}
+
+/// Python writes NaN and Infinity bare, which JSON does not allow.
+std::string with_special_floats_quoted(std::string_view source) {
+  std::string quoted;
+  bool in_string = false;
+  while (!source.empty()) {
+    const auto* special = std::ranges::find_if(kSpecialFloats, [&](const SpecialFloat& candidate) {
+      return !in_string && source.starts_with(candidate.word);
+    });
+    std::string_view step = source.substr(0, in_string && source[0] == '\\' ? 2 : 1);
+    if (special != kSpecialFloats.end()) {
+      step = special->word;
+      quoted += text("\"{}\"", step);
+    } else {
+      quoted += step;
+      in_string ^= step == "\"";
+    }
+    source.remove_prefix(step.size());
+  }
+  return quoted;
+}
+
+Json parse_document(std::string_view bytes) {
+  const std::string source = with_special_floats_quoted(without_utf16(bytes));
+  // The parser would take a zero byte for the end of the file.
+  require(source.find('\0') == std::string::npos, kInvalid,
+          "it is not JSON text, nor an .npy, .npz or ONNX tensor file");
+  std::set<std::string> names;
+  const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
+    require(depth <= static_cast<int>(kMaxFileRank), kInvalid, "it nests more than {} deep",
+            kMaxFileRank);
+    if (event == Json::parse_event_t::key && depth == 1) {
+      const auto name = parsed.get<std::string>();
+      require(names.insert(name).second, kInvalid, "it names '{}' twice", name);
+    }
+    return true;
+  };
+  try {
+    return Json::parse(source, check, true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail(kInvalid, "it is not valid JSON: {}", message.substr(message.find(' ') + 1, 200));
+  }
+}
+
+/// The elements of nested arrays, in row-major order.
+class Elements {
+ public:
+  explicit Elements(const Json& root) {
+    for (const Json* level = &root; level->is_array(); level = &level->front()) {
+      shape_.push_back(std::ssize(*level));
+      if (level->empty()) break;
+    }
+    collect(root);
+  }
+
+  Tensor to_tensor() const {
+    if (all([](const Json& value) { return value.is_boolean(); })) return as<bool>(DType::kBool);
+    if (all(fits_int64)) return as<int64_t>(DType::kInt64);
+    if (all([](const Json& value) { return value.is_number_unsigned(); })) {
+      return as<uint64_t>(DType::kUInt64);
+    }
+    return as<double>(DType::kFloat64);
+  }
+
+ private:
+  static bool fits_int64(const Json& value) {
+    return value.is_number_unsigned() ? value.get<uint64_t>() <= INT64_MAX
+                                      : value.is_number_integer();
+  }
+
+  bool all(bool (*test)(const Json&)) const { return std::ranges::all_of(values_, test); }
+
+  template <class T>
+  Tensor as(DType dtype) const {
+    Tensor tensor(dtype, shape_);
+    std::ranges::transform(values_, tensor.data_as<T>(), [](const Json& value) {
+      return value.is_boolean() ? T(value.get<bool>()) : value.get<T>();
+    });
+    return tensor;
+  }
+
+  void collect(const Json& node) {
+    if (index_.size() == shape_.size()) {
+      values_.push_back(number(node));
+      return;
+    }
+    const int64_t length = shape_[index_.size()];
+    require(node.is_array() && std::ssize(node) == length, kInvalid,
+            "the array is ragged: the entry at {} should be a list of {}, like the first", index_,
+            length);
+    index_.push_back(0);
+    for (const Json& child : node) {
+      collect(child);
+      ++index_.back();
+    }
+    index_.pop_back();
+  }
+
+  Json number(const Json& node) const {
+    if (node.is_number() || node.is_boolean()) return node;
+    for (const auto& [word, value] : kSpecialFloats) {
+      if (node.is_string() && node.get_ref<const std::string&>() == word) return value;
+    }
+    fail(kInvalid, "the entry at {} is {}, not a number", index_,
+         node.dump(-1, ' ', true).substr(0, 40));
+  }
+
+  Dims shape_;
+  Dims index_;
+  std::vector<Json> values_;
+};
+
+}  // namespace
+
+std::vector<NamedTensor> parse_json_tensors(std::string_view bytes) {
+  const Json document = parse_document(bytes);
+  if (!document.is_object()) return {{"", Elements(document).to_tensor()}};
+  std::vector<NamedTensor> tensors;
+  for (const auto& entry : document.items()) {
+    tensors.push_back({entry.key(), with_context(text("'{}'", entry.key()), [&] {
+                         return Elements(entry.value()).to_tensor();
+                       })});
+  }
+  require(!tensors.empty(), kInvalid, "the object holds no tensors");
+  return tensors;
+}
+
+}  // namespace reprise

@@ -1,0 +1,26 @@
+// Tensors as people save them: .npy, .npz, JSON and ONNX's .pb.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/tensor.h"
+
+namespace reprise {
+
+/// NumPy's own limit.
+inline constexpr size_t kMaxFileRank = 64;
+
+struct NamedTensor {
+  std::string name;  // empty where the file gives none
+  Tensor tensor;
+};
+
+/// One tensor, or those of an .npz archive or a JSON object. The contents tell the format.
+std::vector<NamedTensor> read_tensor_file(const std::string& path);
+
+/// Replaces the file in one step. NumPy has no bfloat16, so that is written as float32.
+void write_npy(const std::string& path, const Tensor& tensor);
+
+}  // namespace reprise
