@@ -1,0 +1,111 @@
+#include "runtime/cuda/driver.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "runtime/error.h"
+
+namespace reprise::cuda {
+namespace {
+
+Status status_of(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY: return Status::kOutOfMemory;
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_INVALID_DEVICE:
+    case CUDA_ERROR_STUB_LIBRARY:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: return Status::kNoDevice;
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_UNKNOWN: return Status::kDeviceLost;
+    default: return Status::kInternal;
+  }
+}
+
+}  // namespace
+
+const SharedLibrary& driver() {
+  static const SharedLibrary library("libcuda.so.1");
+  return library;
+}
+
+std::vector<std::string> toolkit_folders() {
+  std::vector<std::string> folders;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  for (const char* root :
+       std::array<const char*, 3>{std::getenv("CUDA_PATH"), REPRISE_TOOLKIT, "/usr/local/cuda"}) {
+    if (root != nullptr)
+      folders.insert(folders.end(), {text("{}/lib64", root), text("{}/lib", root)});
+  }
+  return folders;
+}
+
+void check(CUresult result, const char* call) {
+  if (result == CUDA_SUCCESS) return;
+  const char* reason = nullptr;
+  RP_DRIVER(cuGetErrorString)(result, &reason);
+  fail(status_of(result), "{} failed: {}", call, reason != nullptr ? reason : "unknown error");
+}
+
+Stream make_stream() {
+  CUstream stream = nullptr;
+  RP_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  return RP_OWN(driver(), stream, cuStreamDestroy);
+}
+
+Event make_event(unsigned flags) {
+  CUevent event = nullptr;
+  RP_CUDA(cuEventCreate, &event, flags);
+  return RP_OWN(driver(), event, cuEventDestroy);
+}
+
+Memory allocate(size_t bytes) {
+  CUdeviceptr address = 0;
+  with_context(text("allocating {} bytes", bytes),
+               [&] { RP_CUDA(cuMemAlloc, &address, std::max<size_t>(bytes, 1)); });
+  return RP_OWN(driver(), address, cuMemFree);
+}
+
+Context::Context(int ordinal) : ordinal_(ordinal) {
+  RP_CUDA(cuInit, 0);
+  int version = 0;
+  RP_CUDA(cuDriverGetVersion, &version);
+  require(version >= 13000, Status::kNoDevice, "the driver supports CUDA {}.{}, but 13.0 is needed",
+          version / 1000, version % 1000 / 10);
+  int count = 0;
+  RP_CUDA(cuDeviceGetCount, &count);
+  require(ordinal < count, Status::kNoDevice, "this machine has {} GPUs, counted from 0", count);
+  CUdevice device = 0;
+  RP_CUDA(cuDeviceGet, &device, ordinal);
+  RP_CUDA(cuDevicePrimaryCtxRetain, &context_, device);
+  device_ = RP_OWN(driver(), device, cuDevicePrimaryCtxRelease);
+}
+
+// A context that is lost cannot be made current. The calls that follow report that.
+Context::Scope::Scope(const Context& context) { RP_DRIVER(cuCtxPushCurrent)(context.context_); }
+Context::Scope::~Scope() { RP_DRIVER(cuCtxPopCurrent)(nullptr); }
+
+int Context::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  RP_CUDA(cuDeviceGetAttribute, &value, which, device_);
+  return value;
+}
+
+std::string Context::name() const {
+  std::array<char, 256> name{};
+  RP_CUDA(cuDeviceGetName, name.data(), name.size(), device_);
+  return name.data();
+}
+
+}  // namespace reprise::cuda

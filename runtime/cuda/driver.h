@@ -1,0 +1,90 @@
+// Calls into the CUDA driver, and ownership of its handles.
+#pragma once
+
+#include <cuda.h>
+
+#include <utility>
+
+#include "runtime/shared_library.h"
+
+namespace reprise::cuda {
+
+const SharedLibrary& driver();
+/// Where to look for the toolkit's libraries if the system does not find them.
+std::vector<std::string> toolkit_folders();
+void check(CUresult result, const char* call);
+
+#define RP_DRIVER(function) RP_SYMBOL(::reprise::cuda::driver(), function)
+#define RP_CUDA(function, ...) ::reprise::cuda::check(RP_DRIVER(function)(__VA_ARGS__), #function)
+
+/// Owns a handle of any NVIDIA library.
+template <class Handle>
+class Owned {
+ public:
+  using Release = void (*)(Handle);
+
+  Owned() = default;
+  Owned(Handle handle, Release release) : handle_(handle), release_(release) {}
+  Owned(Owned&& other) noexcept
+      : handle_(other.handle_), release_(std::exchange(other.release_, nullptr)) {}
+  Owned& operator=(Owned other) noexcept {
+    std::swap(handle_, other.handle_);
+    std::swap(release_, other.release_);
+    return *this;
+  }
+  ~Owned() {
+    if (release_ != nullptr) release_(handle_);
+  }
+
+  operator Handle() const { return handle_; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  Handle handle_{};
+  Release release_ = nullptr;
+};
+
+/// Takes ownership of `handle`, which `library`'s function `release` frees.
+#define RP_OWN(library, handle, release)    \
+  ::reprise::cuda::Owned<decltype(handle)>( \
+      handle, [](decltype(handle) owned) { RP_SYMBOL(library, release)(owned); })
+
+using Stream = Owned<CUstream>;
+using Event = Owned<CUevent>;
+using Memory = Owned<CUdeviceptr>;
+
+Stream make_stream();
+Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
+Memory allocate(size_t bytes);
+
+inline void* as_pointer(CUdeviceptr address) {
+  return reinterpret_cast<void*>(address);
+}  // NOLINT(performance-no-int-to-ptr)
+inline CUdeviceptr as_address(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+/// A device's primary context, which the host program's own CUDA code shares.
+class Context {
+ public:
+  explicit Context(int ordinal);
+
+  /// Makes the context current on this thread while it lives.
+  class [[nodiscard]] Scope {
+   public:
+    explicit Scope(const Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+  };
+
+  int ordinal() const { return ordinal_; }
+  int attribute(CUdevice_attribute which) const;
+  std::string name() const;
+
+ private:
+  int ordinal_;
+  Owned<CUdevice> device_;
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace reprise::cuda

@@ -1,0 +1,40 @@
+#include "runtime/cuda/growing_memory.h"
+
+#include "runtime/error.h"
+
+namespace reprise::cuda {
+
+GrowingMemory::GrowingMemory(const Context& context) {
+  properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()};
+  RP_CUDA(cuMemGetAllocationGranularity, &granule_, &properties_,
+          CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+  RP_CUDA(cuDeviceTotalMem, &reserved_, context.ordinal());
+  reserved_ -= reserved_ % granule_;
+  RP_CUDA(cuMemAddressReserve, &address_, reserved_, 0, 0, 0);
+}
+
+GrowingMemory::~GrowingMemory() {
+  if (size_ > 0) RP_DRIVER(cuMemUnmap)(address_, size_);
+  RP_DRIVER(cuMemAddressFree)(address_, reserved_);
+}
+
+void GrowingMemory::grow_to(size_t bytes) {
+  if (bytes <= size_) return;
+  require(bytes <= reserved_, Status::kOutOfMemory,
+          "the request needs {} bytes, and the device has {}", bytes, reserved_);
+  const size_t more = (bytes - size_ + granule_ - 1) / granule_ * granule_;
+  CUmemGenericAllocationHandle created = 0;
+  with_context(text("growing an arena to {} bytes", bytes),
+               [&] { RP_CUDA(cuMemCreate, &created, more, &properties_, 0); });
+  const auto physical = RP_OWN(driver(), created, cuMemRelease);  // the mapping keeps the memory
+  const CUdeviceptr end = address_ + size_;
+  RP_CUDA(cuMemMap, end, more, 0, physical, 0);
+  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const CUresult opened = RP_DRIVER(cuMemSetAccess)(end, more, &access, 1);
+  if (opened != CUDA_SUCCESS) RP_DRIVER(cuMemUnmap)(end, more);
+  check(opened, "cuMemSetAccess");
+  size_ += more;
+}
+
+}  // namespace reprise::cuda

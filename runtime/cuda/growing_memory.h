@@ -1,0 +1,26 @@
+#pragma once
+
+#include "runtime/cuda/driver.h"
+
+namespace reprise::cuda {
+
+/// One reserved range of addresses that is backed with device memory as it is needed. Growing never
+/// moves it, so graphs that were built for its earlier size stay valid.
+class GrowingMemory {
+ public:
+  explicit GrowingMemory(const Context& context);
+  GrowingMemory(const GrowingMemory&) = delete;
+  GrowingMemory& operator=(const GrowingMemory&) = delete;
+  ~GrowingMemory();
+
+  void grow_to(size_t bytes);
+  CUdeviceptr address() const { return address_; }
+  size_t size() const { return size_; }
+
+ private:
+  CUmemAllocationProp properties_{};
+  CUdeviceptr address_ = 0;
+  size_t granule_ = 0, reserved_ = 0, size_ = 0;
+};
+
+}  // namespace reprise::cuda
