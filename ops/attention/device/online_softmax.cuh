@@ -1,0 +1,155 @@
+// What the two attention kernels share: the running softmax, and the final store.
+//
+// A block takes 64 queries of one head, 16 to each warp, and walks over the keys in tiles of kKeys.
+// Scores and results are in the tensor cores' accumulator layout: a thread has two rows, eight
+// apart, and d[4 j + 2 r + e] is column 8 j + 2 q + e of its row r, where q is its place in its
+// quad.
+#pragma once
+
+#include "generated.h"
+#include "ops/device/launch_order.cuh"
+
+namespace reprise {
+
+constexpr int kQueries = 64;
+constexpr float kLog2E = 1.4426950408889634F;
+RP_INLINE float minus_infinity() { return bits_as<float>(0xff800000U); }
+
+/// Which queries a block takes.
+struct Place {
+  int batch, head, key_head, first_query, tiles;
+
+  RP_INLINE explicit Place(const Args& args) {
+    const uint32_t blocks = (args.queries + kQueries - 1) / kQueries;
+    first_query = blockIdx.x % blocks * kQueries;
+    head = blockIdx.x / blocks % uint32_t(args.heads);
+    batch = blockIdx.x / blocks / uint32_t(args.heads);
+    key_head = head / uint32_t(args.heads_per_key);
+    const int keys =
+        kCausal ? max(1, min(int(args.keys), first_query + kQueries + int(args.causal_offset)))
+                : args.keys;
+    tiles = (keys + kKeys - 1) / kKeys;
+  }
+
+  RP_INLINE int query(int row) const {
+    return first_query + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * row;
+  }
+  RP_INLINE const auto* bias(const Args& args) const {
+    return args.bias + (batch * args.bias_batch + head * args.bias_head);
+  }
+
+  /// What all queries add to one key's score. Keys past the end get -∞, so ragged tiles cost
+  /// nothing.
+  RP_INLINE float key_bias(const Args& args, int key) const {
+    if (key >= args.keys) return minus_infinity();
+    return kBiasByKey ? convert<float>(bias(args)[key * args.bias_key]) : 0;
+  }
+};
+
+class OnlineSoftmax {
+ public:
+  /// Turns one tile's products into weights, packed as the A operands of the product with V, and
+  /// scales `out` down if a row's maximum rose. `key_bias` is in shared memory.
+  template <int kOut>
+  RP_INLINE void absorb(const Args& args, const Place& place, int tile, const float* key_bias,
+                        float (&s)[kKeys / 2], uint32_t (&weights)[kKeys / 16][4],
+                        float (&out)[kOut]) {
+    // With a bias the maximum comes off first: a mask of the lowest float would overflow in base 2.
+    constexpr bool kHasBias = kBiasByKey || kBiasByCell;
+    const float scale = kHasBias ? args.scale : args.scale * kLog2E;
+    const auto exponential = [](float x) { return fn::exp2_fast(kHasBias ? x * kLog2E : x); };
+#pragma unroll
+    for (int j = 0; j < kKeys / 8; ++j) {
+      const auto bias = load_vector<2>(key_bias + 8 * j + threadIdx.x % 4 * 2);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) s[4 * j + i] = s[4 * j + i] * scale + bias[i % 2];
+    }
+    if constexpr (kBiasByCell) add_bias(args, place, tile, s);
+    if (kCausal && (tile + 1) * kKeys - 1 > place.first_query + args.causal_offset)
+      hide_future(args, place, tile, s);
+
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float highest = highest_[r];
+#pragma unroll
+      for (int j = 0; j < kKeys / 8; ++j)
+        highest = fmaxf(highest, fmaxf(s[4 * j + 2 * r], s[4 * j + 2 * r + 1]));
+      highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 1));
+      highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 2));
+      const float shift = highest == minus_infinity() ? 0 : highest;
+      const float shrink = exponential(highest_[r] - shift);
+      highest_[r] = highest;
+      float sum = 0;
+#pragma unroll
+      for (int j = 0; j < kKeys / 8; ++j) {
+        const float low = exponential(s[4 * j + 2 * r] - shift);
+        const float high = exponential(s[4 * j + 2 * r + 1] - shift);
+        sum += low + high;
+        weights[j / 2][j % 2 * 2 + r] = pack<Element>(low, high);
+      }
+      sum_[r] = sum_[r] * shrink + sum;
+#pragma unroll
+      for (int j = 0; j < kOut / 4; ++j)
+        out[4 * j + 2 * r] *= shrink, out[4 * j + 2 * r + 1] *= shrink;
+    }
+  }
+
+  /// Neighbouring threads trade pairs, so that a quad writes whole 32-byte sectors.
+  template <int kOut>
+  RP_INLINE void store(const Args& args, const Place& place, const float (&out)[kOut]) const {
+    const bool odd = threadIdx.x % 2;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float sum = sum_[r] + __shfl_xor_sync(~0U, sum_[r], 1);
+      sum += __shfl_xor_sync(~0U, sum, 2);
+      const float share = __fdividef(1, sum);
+      const bool blank = kZeroMaskedRows && !(sum > 0);
+      Element* to = args.out + ((Index(place.batch) * args.queries + place.query(r)) * args.heads +
+                                place.head) *
+                                   kHeadSize;
+#pragma unroll
+      for (int j = 0; j < (kHeadSize + 15) / 16 * 2; j += 2) {
+        const auto pair = [&](int at) {
+          return blank
+                     ? 0
+                     : pack<Element>(out[4 * at + 2 * r] * share, out[4 * at + 2 * r + 1] * share);
+        };
+        const uint32_t traded = __shfl_xor_sync(~0U, odd ? pair(j) : pair(j + 1), 1);
+        const int column = 8 * (j + odd) + threadIdx.x % 4 / 2 * 4;
+        if (place.query(r) < args.queries && (kHeadSize % 16 == 0 || column < kHeadSize)) {
+          *reinterpret_cast<uint2*>(to + column) =
+              odd ? uint2{traded, pair(j + 1)} : uint2{pair(j), traded};
+        }
+      }
+    }
+  }
+
+ private:
+  static RP_INLINE int key_of(int tile, int i) {
+    return tile * kKeys + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+  }
+
+  static RP_INLINE void add_bias(const Args& args, const Place& place, int tile,
+                                 float (&s)[kKeys / 2]) {
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      const Index query = min(place.query(i / 2 % 2), int(args.queries) - 1);
+      if (key_of(tile, i) < args.keys)
+        s[i] += convert<float>(
+            place.bias(args)[query * args.bias_query + key_of(tile, i) * args.bias_key]);
+    }
+  }
+
+  static RP_INLINE void hide_future(const Args& args, const Place& place, int tile,
+                                    float (&s)[kKeys / 2]) {
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      if (key_of(tile, i) > place.query(i / 2 % 2) + args.causal_offset) s[i] = minus_infinity();
+    }
+  }
+
+  float highest_[2] = {minus_infinity(), minus_infinity()};
+  float sum_[2] = {};  // of this thread's columns
+};
+
+}  // namespace reprise

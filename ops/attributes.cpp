@@ -1,0 +1,97 @@
+#include "ops/attributes.h"
+
+#include <array>
+
+#include "runtime/text.h"
+
+namespace reprise {
+namespace {
+
+std::string describe(const Input& a) { return text("input {}", a.port); }
+std::string describe(const Weight& a) { return text("weight {}", a.constant->id); }
+std::string describe(const Map& a) { return text("map {} {}", a.shape, a.formula); }
+std::string describe(const Softmax& a) { return a.log ? "log softmax" : "softmax"; }
+std::string describe(const Gemm& a) { return text("gemm tf32={} {}", a.tf32, a.epilogue); }
+
+std::string describe(const View& a) {
+  switch (a.kind) {
+    case View::Kind::kReshape: return text("reshape {}", a.shape);
+    case View::Kind::kTranspose: return text("transpose {}", a.axes);
+    case View::Kind::kSlice: return text("slice {} from {} by {}", a.shape, a.starts, a.steps);
+    case View::Kind::kBroadcast: break;
+  }
+  return text("broadcast {}", a.shape);
+}
+
+std::string describe(const Reduce& a) {
+  static constexpr std::array kNames = {"sum", "mean", "product", "min", "max", "argmin", "argmax"};
+  return text("reduce {}{}", kNames.at(static_cast<size_t>(a.kind)), a.last_index ? " last" : "");
+}
+
+std::string describe(const Norm& a) {
+  return text("{} {} epsilon={} keeps_input={} {} {}", a.centred ? "layer norm" : "rms norm",
+              a.shape, a.epsilon, a.keeps_input, a.prologue, a.epilogue);
+}
+
+std::string describe(const Conv& a) {
+  return text("conv strides={} dilations={} pads={} groups={} tf32={} {}", a.strides, a.dilations,
+              a.pads, a.groups, a.tf32, a.epilogue);
+}
+
+std::string describe(const Attention& a) {
+  return text("attention scale={} zero_masked_rows={}{}", a.scale, a.zero_masked_rows,
+              a.causal_offset ? text(" causal={}", *a.causal_offset) : "");
+}
+
+template <class Variant>
+auto find_epilogue(Variant& attributes) {
+  using Result = decltype(&std::get<Gemm>(attributes).epilogue);
+  return std::visit(
+      [](auto& a) -> Result {
+        if constexpr (requires { a.epilogue; }) return &a.epilogue;
+        return nullptr;
+      },
+      attributes);
+}
+
+}  // namespace
+
+const Formula* epilogue_of(const Attributes& attributes) { return find_epilogue(attributes); }
+Formula* epilogue_of(Attributes& attributes) { return find_epilogue(attributes); }
+
+int own_operand_count(const Attributes& attributes) {
+  const auto* norm = std::get_if<Norm>(&attributes);
+  if (norm == nullptr) return 2;
+  int64_t count = 0;
+  for (const Formula::Term& term : norm->prologue.terms) {
+    if (term.fn == Fn::kInput || term.fn == Fn::kLookup) count = std::max(count, term.integer + 1);
+  }
+  return static_cast<int>(count);
+}
+
+void for_each_size(Attributes& attributes, const std::function<void(Size&)>& visit) {
+  const auto in_shape = [&](Shape& shape) {
+    for (Size& size : shape) visit(size);
+  };
+  const auto in_formula = [&](Formula& formula) {
+    for (Formula::Term& term : formula.terms) visit(term.size);
+  };
+  std::visit(
+      [&](auto& a) {
+        if constexpr (requires { a.shape; }) in_shape(a.shape);
+        if constexpr (requires { a.starts; }) in_shape(a.starts);
+        if constexpr (requires { a.formula; }) in_formula(a.formula);
+        if constexpr (requires { a.prologue; }) in_formula(a.prologue);
+        if constexpr (requires { a.epilogue; }) in_formula(a.epilogue);
+        if constexpr (requires { a.causal_offset; }) {
+          if (a.causal_offset) visit(*a.causal_offset);
+        }
+      },
+      attributes);
+}
+
+std::string to_string(const Attributes& attributes) {
+  return std::visit([](const auto& a) { return describe(a); }, attributes);
+}
+
+}  // namespace reprise

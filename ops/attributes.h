@@ -1,0 +1,105 @@
+// What each primitive computes. Its rules are in its folder's schema.cpp.
+//
+// An op's own operands come first among its inputs, and those that only its formulas read follow.
+// A formula's elementwise inputs have the shape of the result. Every result is dense.
+#pragma once
+
+#include <variant>
+
+#include "ops/constant.h"
+#include "ops/map/formula.h"
+#include "ops/reduce/device/fold.h"
+
+namespace reprise {
+
+/// The model's input number `port`.
+struct Input {
+  int port;
+  DType dtype;
+  Shape shape;
+};
+
+/// A constant tensor.
+struct Weight {
+  ConstantPtr constant;
+};
+
+/// The same elements under other indices. It ends up as strides in its users, or else as a copy.
+struct View {
+  enum class Kind { kReshape, kTranspose, kSlice, kBroadcast };
+  Kind kind;
+  Shape shape;            // of the result
+  std::vector<int> axes;  // transpose: the input's axis for each of the result's
+  Shape starts;           // slice: for each axis
+  Dims steps;
+};
+
+/// A formula for each element: elementwise arithmetic, copies, gathers, concatenation and windows.
+struct Map {
+  Shape shape;
+  Formula formula;
+};
+
+/// Folds the last axis away. Sums and means of 16-bit floats accumulate in float32.
+struct Reduce {
+  using Kind = Folding;
+  Kind kind;
+  bool last_index = false;  // which of equal extremes an index names
+};
+
+/// Along the last axis.
+struct Softmax {
+  bool log = false;
+};
+
+/// Along the last axis: epilogue((x - mean) / sqrt(variance + epsilon)), where x is the prologue's
+/// value. RmsNorm is the form that is not centred. With `keeps_input`, x is a second result.
+struct Norm {
+  Shape shape;
+  bool centred;
+  double epsilon;
+  Formula prologue, epilogue;
+  bool keeps_input = false;
+};
+
+/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K].
+struct Gemm {
+  Formula epilogue;
+  bool tf32 = false;
+};
+
+/// Channels last: epilogue(X ⋆ W), for X [N, spatial..., C] and W [O, window..., C / groups], with
+/// two or three spatial axes. Each is padded alike at both ends.
+struct Conv {
+  Dims strides, dilations, pads;
+  int64_t groups = 1;
+  Formula epilogue;
+  bool tf32 = false;
+};
+
+/// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where
+/// G divides H, and an optional bias [B, H, M, N] of any float type. The result is [B, M, H, D].
+struct Attention {
+  double scale;
+  bool zero_masked_rows = false;      // a row with no visible key gives zeros rather than NaN
+  std::optional<Size> causal_offset;  // query i sees the keys up to i + offset
+
+  static bool supports_head_size(const Size& size) {
+    return size.is_constant() && size.is_multiple_of(8) && size.hint() <= 256;
+  }
+};
+
+using Attributes =
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention>;
+
+/// The epilogue of a primitive that has one, else null.
+const Formula* epilogue_of(const Attributes& attributes);
+Formula* epilogue_of(Attributes& attributes);
+/// How many of the op's inputs are its own operands, for a primitive with an epilogue.
+int own_operand_count(const Attributes& attributes);
+/// Calls `visit` on each Size in the attributes.
+void for_each_size(Attributes& attributes, const std::function<void(Size&)>& visit);
+/// Spells out every field, so that equal text means equal attributes.
+std::string to_string(const Attributes& attributes);
+
+}  // namespace reprise

@@ -1,0 +1,67 @@
+// A depthwise convolution, channels last. A thread makes a run of kRun neighbouring pixels for one
+// vector of channels, so that their windows share loads. Neighbouring threads take neighbouring
+// channels.
+#include "generated.h"
+#include "ops/device/launch_order.cuh"
+
+namespace reprise {
+
+extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
+    const __grid_constant__ Args args) {
+  using Real = Lane<Element>;
+  constexpr int kWidth = Epilogue::kWidth;
+  constexpr int kTaps = kWindow.width * kWindow.height;
+
+  Index rest = Index(blockIdx.x) * kThreads + threadIdx.x;
+  const auto take = [&](Index size) {
+    const Index digit = remainder_of(rest, size);
+    rest = quotient(rest, size);
+    return digit;
+  };
+  const Index channel = take(args.channels / kWidth) * kWidth;
+  const Index out_x = take((args.out_width + kRun - 1) / kRun) * kRun;
+  const Index out_y = take(args.out_height);
+  const Index image = rest;
+  let_next_kernel_start();
+  wait_for_inputs();
+  if (image >= args.images) return;
+
+  // The filters of one vector of channels lie together, and so are aligned like the vector itself.
+  Vector<Element, kWidth> filters[kTaps];
+#pragma unroll
+  for (int i = 0; i < kTaps; ++i)
+    filters[i] = load_vector<kWidth>(args.weights + channel * kTaps + i * kWidth);
+  const auto weight = [&](int lane, int tap) {
+    const int at = lane * kTaps + tap;
+    return narrow<Element>(filters[at / kWidth][at % kWidth]);
+  };
+
+  Vector<Real, kWidth> sums[kRun] = {};
+#pragma unroll
+  for (int tap_y = 0; tap_y < kWindow.height; ++tap_y) {
+    const Index y = out_y * kWindow.stride_y + tap_y * kWindow.dilation_y - kWindow.pad_y;
+    const Element* line = args.x + (image * args.height + y) * args.width * args.channels + channel;
+    const Index left = out_x * kWindow.stride_x - kWindow.pad_x;
+#pragma unroll
+    for (int pixel = 0; pixel < kRun; ++pixel) {
+#pragma unroll
+      for (int tap_x = 0; tap_x < kWindow.width; ++tap_x) {
+        const Index x = left + (pixel * kWindow.stride_x + tap_x * kWindow.dilation_x);
+        const auto in = load_lanes_if<Element, kWidth>(
+            is_within(y, args.height) & is_within(x, args.width), line + x * args.channels);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i)
+          sums[pixel][i] += in[i] * weight(i, tap_y * kWindow.width + tap_x);
+      }
+    }
+  }
+#pragma unroll
+  for (int pixel = 0; pixel < kRun; ++pixel) {
+    if (out_x + pixel >= args.out_width) break;
+    const Index row = (image * args.out_height + out_y) * args.out_width + out_x + pixel;
+    store_vector(args.out + row * args.channels + channel,
+                 evaluate<Epilogue>(args, row, channel, sums[pixel]));
+  }
+}
+
+}  // namespace reprise

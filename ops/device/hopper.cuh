@@ -1,0 +1,131 @@
+// Hopper's asynchronous machinery: mbarriers, the tensor copy engine (TMA), clusters and wgmma.
+// Shared memory is named by 32-bit addresses throughout.
+//
+// Every tile in shared memory is rows of 64 16-bit elements, 128 bytes each, in the 128-byte
+// swizzle that TMA writes and wgmma reads. A tile starts on a multiple of 1024 bytes.
+#pragma once
+
+#include "ops/device/formula.h"
+#include "ops/device/launch_order.cuh"
+
+namespace reprise {
+
+constexpr int kTileDepth = 64;
+constexpr int kTileRowBytes = 128;
+constexpr int kGroupThreads = 128;  // a warpgroup
+
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+
+RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+/// The same place in the block `rank` of this cluster.
+RP_INLINE uint32_t in_block(uint32_t address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+RP_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+RP_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+struct Barrier {
+  uint32_t address;
+
+  RP_INLINE Barrier operator[](int index) const { return {address + 8 * index}; }
+
+  RP_INLINE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  RP_INLINE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  RP_INLINE void arrive_in_block(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
+  }
+  /// Arrives, and holds the phase open until `bytes` have been copied in.
+  RP_INLINE void expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  RP_INLINE void wait(int parity = 0) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+RP_INLINE void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// `bytes` is a multiple of 16.
+RP_INLINE void prefetch_to_l2(const void* from, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+#define RP_TMA(shape) "cp.async.bulk.tensor." shape ".shared::cluster.global"
+#define RP_SIGNALLED ".mbarrier::complete_tx::bytes"
+
+RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y) {
+  asm volatile(RP_TMA("2d") RP_SIGNALLED " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
+               "r"(done.address), "r"(x), "r"(y)
+               : "memory");
+}
+
+RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z, int w) {
+  asm volatile(RP_TMA("4d") RP_SIGNALLED " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
+}
+
+/// Writes, and signals, at the same addresses in both blocks of a pair.
+RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
+                              int w) {
+  asm volatile(RP_TMA("4d") RP_SIGNALLED
+               ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "h"(uint16_t{3})
+               : "memory");
+}
+
+/// One tap of consecutive windows, starting with the window whose corner is (x, y) in `image`.
+RP_INLINE void fetch_tap(uint32_t to, const TensorMap& map, Barrier done, int channel, int x, int y,
+                         int image, uint16_t tap_x, uint16_t tap_y) {
+  asm volatile(RP_TMA("4d") ".im2col" RP_SIGNALLED
+                            " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x),
+               "h"(tap_y)
+               : "memory");
+}
+
+#undef RP_TMA
+#undef RP_SIGNALLED
+
+/// wgmma's descriptor of a tile: groups of eight rows lie 1024 bytes apart.
+RP_INLINE uint64_t tile_descriptor(uint32_t address) {
+  return (address & 0x3FFFF) >> 4 | 1ULL << 16 | (1024ULL >> 4) << 32 | 1ULL << 62;
+}
+/// What to add to a descriptor to move it on by `bytes`.
+constexpr uint64_t descriptor_step(int bytes) { return bytes >> 4; }
+
+RP_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+RP_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kInFlight>
+RP_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kInFlight) : "memory");
+}
+
+/// Keeps the compiler from moving uses of an accumulator across the wait before this call.
+template <int kCount>
+RP_INLINE void pin(float (&registers)[kCount]) {
+#pragma unroll
+  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+}
+
+}  // namespace reprise

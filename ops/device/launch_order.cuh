@@ -1,0 +1,25 @@
+// A kernel's side of a programmatic edge.
+//
+// Each of our kernels may start before its predecessor ends. Until wait_for_inputs() it may read
+// only constants and may write no global memory. Every block must make that call, because only
+// through it does this kernel's end imply the end of all before it.
+#pragma once
+
+#include "runtime/device/numbers.h"
+
+namespace reprise {
+
+RP_INLINE void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Once every block has called this, the next kernel may start its own preparations.
+RP_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace reprise

@@ -1,0 +1,184 @@
+#include "ops/evaluator.h"
+
+#include <algorithm>
+
+#include "ops/cpu.h"
+#include "ops/view/layout.h"
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+bool could_hold_sizes(const Value* value) {
+  constexpr int64_t kMostElements = 64;
+  const DType dtype = value->dtype;
+  return (dtype == DType::kInt64 || dtype == DType::kInt32 || dtype == DType::kBool) &&
+         is_static(value->shape) && product(value->shape).hint() <= kMostElements;
+}
+
+Shape elements_of(const Tensor& tensor) {
+  Shape elements;
+  for (int64_t index = 0; index < tensor.count(); ++index)
+    elements.emplace_back(tensor.integer_at(index));
+  return elements;
+}
+
+std::optional<Size> apply(const Token& token, const Shape& x, Guards& guards) {
+  const auto flag = [](bool holds) { return Size(holds ? 1 : 0); };
+  switch (token.fn) {
+    case Fn::kCast: return token.dtype == DType::kBool ? flag(!guards.equal(x[0], 0)) : x[0];
+    case Fn::kNeg: return 0 - x[0];
+    case Fn::kAbs: return guards.less(x[0], 0) ? 0 - x[0] : x[0];
+    case Fn::kAdd: return x[0] + x[1];
+    case Fn::kSub: return x[0] - x[1];
+    case Fn::kMul: return x[0] * x[1];
+    case Fn::kMin: return guards.min(x[0], x[1]);
+    case Fn::kMax: return guards.max(x[0], x[1]);
+    case Fn::kEqual: return flag(guards.equal(x[0], x[1]));
+    case Fn::kLess: return flag(guards.less(x[0], x[1]));
+    case Fn::kLessEqual: return flag(!guards.less(x[1], x[0]));
+    case Fn::kAnd: return guards.fix(x[0]) & guards.fix(x[1]);
+    case Fn::kOr: return guards.fix(x[0]) | guards.fix(x[1]);
+    case Fn::kCheckedDivisor: return guards.equal(x[0], 0) ? std::nullopt : std::optional(x[0]);
+    case Fn::kMod: return x[0] - floor_div(x[0], x[1]) * x[1];
+    case Fn::kDiv:
+      if (guards.less(x[0], 0) || guards.less(x[1], 0)) return std::nullopt;
+      return floor_div(x[0], x[1]);
+    case Fn::kCheckedIndex: {
+      Fault fault = kNoFault;
+      const int64_t index = fn::checked_index(guards.fix(x[0]), guards.fix(x[1]), fault);
+      return fault == kNoFault ? std::optional<Size>(index) : std::nullopt;
+    }
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
+  const auto settled = [&](const Value* v) { return known_.contains(v) || !could_hold_sizes(v); };
+  for (const Op* op : ops_behind({&value, 1}, settled)) {
+    for (Value* output : op->outputs) {
+      if (could_hold_sizes(output)) known_[output] = derive(output);
+    }
+  }
+  return known_[value];
+}
+
+std::optional<Shape> Evaluator::derive(Value* value) {
+  if (product(value->shape) == 0) return Shape{};
+  if (const auto* weight = value->from<Weight>()) return elements_of(weight->constant->make());
+  if (value->is_constant) return elements_of(tensor(value));
+  if (value->from<View>() != nullptr) return derive_view(value);
+  const auto* map = value->from<Map>();
+  constexpr size_t kMostTerms = 256;
+  if (map == nullptr || map->formula.terms.size() > kMostTerms) return std::nullopt;
+  Shape elements;
+  for (int64_t element = 0; element < product(value->shape).hint(); ++element) {
+    const std::optional<Size> size = derive_term(*value->op, map->formula.terms.back(), element);
+    if (!size) return std::nullopt;
+    elements.push_back(*size);
+  }
+  return elements;
+}
+
+std::optional<Shape> Evaluator::derive_view(Value* value) {
+  const Layout layout = trace(value);
+  const std::optional<Shape>& base = known_[layout.base];
+  if (!base) return std::nullopt;
+  Strided walk{};
+  for (const Layout::Run& run : layout.runs(0, layout.axes.size())) {
+    walk.shape.push_back(graph_.guards.fix(run.size));
+    walk.strides.push_back(graph_.guards.fix(run.stride));
+  }
+  Shape elements;
+  for (int64_t element = 0; element < walk.count(); ++element) {
+    elements.push_back(
+        base->at(graph_.guards.fix(layout.offset) + walk.offset_of(element, walk.shape.size())));
+  }
+  return elements;
+}
+
+std::optional<Size> Evaluator::derive_term(const Op& map, const Formula::Term& term,
+                                           int64_t element) {
+  const auto argument = [&](size_t index) {
+    return derive_term(map, map.as<Map>()->formula.terms[term.arguments[index]], element);
+  };
+  if (term.dtype != DType::kInt64 && term.dtype != DType::kInt32 && term.dtype != DType::kBool)
+    return std::nullopt;
+  if (term.fn == Fn::kLiteral) return term.integer;
+  if (term.fn == Fn::kSize) return term.size;
+  if (term.fn == Fn::kIndex) {
+    const Dims shape = hints(map.outputs[0]->shape);
+    return element / dense_strides(shape)[term.integer] % shape[term.integer];
+  }
+  if (term.fn == Fn::kSelect) {
+    const std::optional<Size> condition = argument(0);
+    return condition ? argument(graph_.guards.equal(*condition, 0) ? 2 : 1) : std::nullopt;
+  }
+  Shape x;
+  for (size_t index = 0; index < term.arguments.size(); ++index) {
+    const std::optional<Size> size = argument(index);
+    // Larger values, such as Slice's "to the end", may wrap; the kernels know how.
+    constexpr int64_t kLargest = int64_t{1} << 31;
+    if (!size || (term.fn > Fn::kLookup && (size->hint() >= kLargest || size->hint() < -kLargest)))
+      return std::nullopt;
+    x.push_back(*size);
+  }
+  if (term.fn == Fn::kInput || term.fn == Fn::kLookup) {
+    const Value* source = map.inputs[term.integer];
+    const std::optional<Shape>& elements = known_[source];
+    if (!elements) return std::nullopt;
+    if (term.fn == Fn::kInput) return elements->at(element);
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < x.size(); ++axis) {
+      const int64_t index = graph_.guards.fix(x[axis]);
+      if (index < 0 || index >= source->shape[axis].hint()) return 0;
+      offset = offset * source->shape[axis].hint() + index;
+    }
+    return elements->at(offset);
+  }
+  const std::optional<Size> result = apply(term, x, graph_.guards);
+  const bool wraps =
+      result && term.dtype == DType::kInt32 &&
+      (graph_.guards.less(INT32_MAX, *result) || graph_.guards.less(*result, INT32_MIN));
+  return wraps ? std::nullopt : result;
+}
+
+Shape Evaluator::sizes(Value* value) {
+  require(!is_float(value->dtype), Status::kInvalidModel, "expected integers, not {}",
+          value->dtype);
+  const std::optional<Shape>& known = try_sizes(value);
+  return known ? *known : elements_of(tensor(value));
+}
+
+Tensor Evaluator::tensor(Value* value) {
+  if (const auto* weight = value->from<Weight>()) return weight->constant->make();
+  Program program = make_program({&value, 1}, nullptr);
+  const auto fix = [&](Size& size) { size = graph_.guards.fix(size); };
+  Tensor result(value->dtype, graph_.guards.fix(value->shape));
+  std::vector<Tensor> tensors;
+  for (const Buffer& buffer : program.buffers) {
+    const Dims shape = graph_.guards.fix(buffer.type.shape);
+    switch (buffer.kind) {
+      case Buffer::Kind::kConstant: tensors.push_back(buffer.constant->make()); break;
+      case Buffer::Kind::kInput: tensors.push_back(read_input_(buffer.port)); break;
+      case Buffer::Kind::kOutput: tensors.push_back(result); break;
+      case Buffer::Kind::kTemporary: tensors.emplace_back(buffer.type.dtype, shape); break;
+    }
+  }
+  for (Step& step : program.steps) {
+    for_each_size(step.attributes, fix);
+    for (std::vector<Operand>* operands : {&step.inputs, &step.outputs}) {
+      for (Operand& operand : *operands) {
+        fix(operand.offset);
+        std::ranges::for_each(operand.shape, fix);
+        std::ranges::for_each(operand.strides, fix);
+      }
+    }
+    run_on_cpu(step, {}, [&](int buffer) { return tensors[buffer].data(); });
+  }
+  return result;
+}
+
+}  // namespace reprise

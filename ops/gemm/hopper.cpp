@@ -1,0 +1,144 @@
+#include "ops/gemm/hopper.h"
+
+#include <cstdlib>
+
+#include "ops/gemm/tiling.h"
+#include "ops/kernel_writer.h"
+#include "ops/wgmma.h"
+#include "runtime/text.h"
+
+namespace reprise {
+namespace {
+
+int64_t slices_of(const RowSource& source) {
+  return ceil_div(source.channels, kSliceDepth) *
+         (source.window ? source.window->width * source.window->height : 1);
+}
+
+ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
+  const Operand& out = problem.step.outputs[0];
+  ProductSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(), out.dim(-1).hint(),
+                     slices_of(source), 1, size_of(out.dtype)};
+  for (const Formula::Term& term : epilogue_of(problem.step.attributes)->terms) {
+    if (term.fn == Fn::kInput && !problem.is_constant(problem.step.inputs[term.integer]))
+      sizes.bytes_per_element += size_of(term.dtype);
+    const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
+    if (!term.arguments.empty()) sizes.epilogue_steps += is_dear ? 12 : 1;
+  }
+  return sizes;
+}
+
+/// B's rows in the order that tile.cuh explains.
+TensorMap weights_map(const Problem& problem, int64_t width, int64_t tile_columns,
+                      int64_t fetchers) {
+  const Operand& b = problem.step.inputs[1];
+  const int64_t pitch = problem.value(b.stride(0));
+  const int64_t columns = b.dim(0).hint();
+  return {problem.address(b),
+          {product(b.shape).hint() / columns, 2, columns / width, width / 2},
+          {pitch, width * pitch, 2 * pitch},
+          {kSliceDepth, 2, tile_columns / width, width / 2 / fetchers}};
+}
+
+void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& out) {
+  declare_window(writer, source.window.value_or(Window{1, 1}));
+  writer.constant("kConvolves", source.window ? 1 : 0);
+  writer.size("out_height", source.window ? out.dim(1) : 1);
+  writer.size("out_width", source.window ? out.dim(2) : 1);
+  writer.constant("kChannels", source.channels);
+  writer.constant("kSlicesPerTap", ceil_div(source.channels, kSliceDepth));
+  writer.constant("kSlices", slices_of(source));
+}
+
+void declare_next_weights(KernelWriter& writer, const Problem& problem) {
+  constexpr int64_t kMostBytes = 12 << 20;  // a quarter of the L2 cache
+  const bool known = problem.next_weights != Address::kNowhere && !getenv("RP_NO_L2");
+  writer.pointer("next_weights", "const char", {problem.next_weights});
+  writer.number(
+      "next_bytes",
+      known ? std::min(problem.value(problem.buffers[problem.next_weights].bytes()), kMostBytes)
+            : 0);
+}
+
+KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSource source) {
+  const bool narrow = tiling.kind == Tiling::Kind::kNarrow;
+  const Operand& out = problem.step.outputs[0];
+  const Frame frame{out.shape, out.rank() - 1, narrow ? 4 : 8};
+  const int64_t shared_bytes = tiling.shared_bytes(slices_of(source));
+
+  KernelWriter writer(problem);
+  writer.constant("kTileRows", tiling.rows);
+  writer.constant("kTileColumns", tiling.columns);
+  writer.constant("kSharedBytes", shared_bytes);
+  writer.constant("kWeightsAreConstant", problem.is_constant(problem.step.inputs[1]) ? 1 : 0);
+  if (narrow) {
+    writer.constant("kSplit", tiling.cluster);
+    writer.constant("kStagesA", tiling.stages_a);
+    writer.constant("kStagesB", tiling.stages_b);
+  } else {
+    writer.constant("kTakesTurns", tiling.kind == Tiling::Kind::kTakesTurns ? 1 : 0);
+    writer.constant("kPair", tiling.cluster - 1);
+    writer.constant("kStages", tiling.stages_a);
+  }
+  declare_rows(writer, source, out);
+  declare_next_weights(writer, problem);
+  writer.declare(wgmma_from_shared("wgmma", problem.step.inputs[0].dtype, tiling.columns));
+  writer.size("rows", frame.rows());
+  writer.size("columns", frame.columns());
+  writer.output("out", out);
+  writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
+
+  KernelLaunch launch = narrow ? writer.finish("ops/gemm/device/narrow.cu", "gemm_narrow")
+                               : writer.finish("ops/gemm/device/wide.cu", "gemm_wide");
+  const int64_t down = ceil_div(problem.value(frame.rows()), tiling.rows);
+  const int64_t across = ceil_div(frame.columns().hint(), tiling.columns);
+  if (narrow) {
+    launch.grid = {down * tiling.cluster, across, 1};
+  } else {
+    launch.grid[0] = std::min(ceil_div(down, tiling.cluster) * across,
+                              problem.target.multiprocessors / tiling.cluster) *
+                     tiling.cluster;
+  }
+  launch.threads = narrow ? 160 : 384;
+  launch.cluster = tiling.cluster;
+  launch.shared_bytes = shared_bytes;
+  source.map.box = {kSliceDepth, tiling.rows};
+  if (source.map.im2col) source.map.im2col->pixels = tiling.rows;
+  launch.tensor_maps = {
+      source.map, weights_map(problem, frame.width, tiling.columns, narrow ? 1 : tiling.cluster)};
+  return launch;
+}
+
+}  // namespace
+
+void declare_window(KernelWriter& writer, const Window& w) {
+  writer.include("ops/gemm/device/window.h");
+  writer.declare(text("constexpr Window kWindow{{{}, {}, {}, {}, {}, {}, {}, {}}};\n", w.width,
+                      w.height, w.stride_x, w.stride_y, w.dilation_x, w.dilation_y, w.pad_x,
+                      w.pad_y));
+}
+
+bool suits_hopper_product(const Problem& problem) {
+  constexpr int64_t kMostColumns = 16 * 65535;  // the narrowest tile, and the limit of a grid
+  constexpr int64_t kMostRows = 1 << 30;
+  const Operand& b = problem.step.inputs[1];
+  const Operand& out = problem.step.outputs[0];
+  return problem.target.has_hopper_kernels() && is_half_width(b.dtype) && is_static(b.shape) &&
+         b.is_aligned_along(-1, 8) && b.dim(0).is_multiple_of(8) &&
+         b.dim(0).hint() <= kMostColumns &&
+         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostRows;
+}
+
+std::vector<Candidate> hopper_product_candidates(const Problem& problem,
+                                                 RowSource (*rows_of)(const Problem&)) {
+  std::vector<Candidate> candidates;
+  for (const Tiling& tiling :
+       rank_tilings(sizes_of(problem, rows_of(problem)), problem.target.multiprocessors)) {
+    candidates.push_back(own_kernel(to_string(tiling), [tiling, rows_of](const Problem& p) {
+      return product_kernel(p, tiling, rows_of(p));
+    }));
+  }
+  return candidates;
+}
+
+}  // namespace reprise

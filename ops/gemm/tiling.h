@@ -1,0 +1,37 @@
+// The ways to cut a product up for the Hopper kernels, and a guess at the time of each.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace reprise {
+
+constexpr int64_t kSliceDepth = 64;
+
+struct Tiling {
+  enum class Kind {
+    kNarrow,      // narrow.cu
+    kSplitRows,   // wide.cu, both warpgroups on each tile
+    kTakesTurns,  // wide.cu, a tile for each in turn
+  };
+  Kind kind;
+  int64_t rows, columns;
+  int64_t cluster;  // narrow: blocks that share out the depth; wide: blocks that share B
+  int64_t stages_a, stages_b;
+
+  int64_t shared_bytes(int64_t slices) const;
+};
+std::string to_string(const Tiling& tiling);
+
+/// What the choice depends on.
+struct ProductSizes {
+  int64_t rows, columns, slices;
+  int64_t epilogue_steps;     // roughly, instructions for each element
+  int64_t bytes_per_element;  // that the epilogue reads and writes
+};
+
+/// Best guess first. The set depends only on what the model fixes, never on the rows.
+std::vector<Tiling> rank_tilings(const ProductSizes& sizes, int multiprocessors);
+
+}  // namespace reprise

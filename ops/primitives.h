@@ -1,0 +1,26 @@
+// The schema and kernels of each primitive, for registry.cpp. Each lives in the primitive's folder.
+#pragma once
+
+#include "ops/registry.h"
+
+namespace reprise {
+
+Schema view_schema();
+
+#define RP_PRIMITIVES(X) \
+  X(Map, map)            \
+  X(Reduce, reduce)      \
+  X(Softmax, softmax)    \
+  X(Norm, norm)          \
+  X(Gemm, gemm)          \
+  X(Conv, conv)          \
+  X(Attention, attention)
+
+#define RP_DECLARE(Primitive, name)     \
+  Schema name##_schema();               \
+  void name##_cpu(const CpuCall& call); \
+  std::vector<Candidate> name##_candidates(const Problem& problem);
+RP_PRIMITIVES(RP_DECLARE)
+#undef RP_DECLARE
+
+}  // namespace reprise

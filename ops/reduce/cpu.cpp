@@ -1,0 +1,49 @@
+#include "ops/map/lanes.h"
+#include "ops/primitives.h"
+#include "ops/rows.h"
+
+namespace reprise {
+namespace {
+
+// Pairwise, so that the error of a sum grows with the logarithm of its length.
+template <class T, Folding kHow>
+Fold<T, kHow> fold(const T* row, int64_t begin, int64_t end, bool last_index) {
+  constexpr int64_t kBlock = 64;
+  Fold<T, kHow> result;
+  if (end - begin <= kBlock) {
+    for (int64_t i = begin; i < end; ++i) result.merge({row[i], i}, last_index);
+  } else {
+    result = fold<T, kHow>(row, begin, (begin + end) / 2, last_index);
+    result.merge(fold<T, kHow>(row, (begin + end) / 2, end, last_index), last_index);
+  }
+  return result;
+}
+
+template <Folding kHow>
+void reduce_rows(const CpuCall& call) {
+  const Strided& x = call.inputs[0];
+  const Strided& out = call.outputs[0];
+  visit_lane(x.dtype, [&]<class T>(T) {
+    for_each_row<T>(x, [&](int64_t row, std::span<T> values) {
+      const auto result = fold<T, kHow>(values.data(), 0, x.columns(), call.as<Reduce>().last_index)
+                              .result(x.columns());
+      store_lanes(out.dtype, &result, out.dtype, out.data + row * size_of(out.dtype), 1);
+    });
+  });
+}
+
+}  // namespace
+
+void reduce_cpu(const CpuCall& call) {
+  switch (call.as<Reduce>().kind) {
+    case Folding::kSum: return reduce_rows<Folding::kSum>(call);
+    case Folding::kMean: return reduce_rows<Folding::kMean>(call);
+    case Folding::kProduct: return reduce_rows<Folding::kProduct>(call);
+    case Folding::kMin: return reduce_rows<Folding::kMin>(call);
+    case Folding::kMax: return reduce_rows<Folding::kMax>(call);
+    case Folding::kArgMin: return reduce_rows<Folding::kArgMin>(call);
+    case Folding::kArgMax: return reduce_rows<Folding::kArgMax>(call);
+  }
+}
+
+}  // namespace reprise

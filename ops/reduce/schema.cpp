@@ -1,0 +1,21 @@
+#include "ops/primitives.h"
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> inputs,
+                        Guards& /*guards*/) {
+  const Reduce::Kind kind = std::get<Reduce>(attributes).kind;
+  const Value& x = *inputs[0];
+  require(x.dtype != DType::kBool || kind >= Reduce::Kind::kMin, Status::kInvalidModel,
+          "booleans have no sum or product");
+  return {{kind >= Reduce::Kind::kArgMin ? DType::kInt64 : x.dtype,
+           {x.shape.begin(), x.shape.end() - 1}}};
+}
+
+}  // namespace
+
+Schema reduce_schema() { return {"reduce", infer}; }
+
+}  // namespace reprise

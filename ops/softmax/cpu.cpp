@@ -1,0 +1,17 @@
+#include "ops/primitives.h"
+#include "ops/rows.h"
+
+namespace reprise {
+
+void softmax_cpu(const CpuCall& call) {
+  const Strided& out = call.outputs[0];
+  visit_real(out.dtype, [&]<class T>(T) {
+    for_each_row<T>(call.inputs[0], [&](int64_t row, std::span<T> values) {
+      softmax_row(values, call.as<Softmax>().log);
+      store_lanes(out.dtype, values.data(), out.dtype,
+                  out.data + row * out.columns() * size_of(out.dtype), out.columns());
+    });
+  });
+}
+
+}  // namespace reprise

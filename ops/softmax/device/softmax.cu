@@ -1,0 +1,44 @@
+// Softmax along rows, a team of threads to each. The row is read three times; the cache serves the
+// second and third.
+#include "generated.h"
+#include "ops/device/nvidia.cuh"
+#include "ops/device/team.h"
+
+namespace reprise {
+
+extern "C" __global__ __launch_bounds__(kThreads) void softmax_rows(
+    const __grid_constant__ Args args) {
+  using Real = Lane<Scores::Result>;
+  constexpr int kWidth = Scores::kWidth;
+  const Index own_row = Index(blockIdx.x) * (kThreads / kTeam) + threadIdx.x / kTeam;
+  const Index row = min(own_row, args.rows - 1);
+  const auto for_each_vector = [&](const auto& visit) {
+    for (Index column = threadIdx.x % kTeam * kWidth; column < args.columns;
+         column += kTeam * kWidth) {
+      visit(column, evaluate<Scores>(args, row, column));
+    }
+  };
+  Nvidia::wait_for_inputs();
+
+  Real highest = evaluate<Scores>(args, row, Index(0))[0];
+  for_each_vector([&](Index, const auto& x) {
+    for (int i = 0; i < kWidth; ++i) highest = fn::max(highest, x[i]);
+  });
+  highest = merge_in_team<Nvidia, kTeam>(highest, [](Real a, Real b) { return fn::max(a, b); });
+
+  Real sum = 0;
+  for_each_vector([&](Index, const auto& x) {
+    for (int i = 0; i < kWidth; ++i) sum += fn::exp(x[i] - highest);
+  });
+  sum = sum_in_team<Nvidia, kTeam>(sum);
+
+  if (own_row != row) return;
+  const Real total = kLog ? fn::log(sum) : 1 / sum;
+  for_each_vector([&](Index column, const auto& x) {
+    store_vector(args.out + row * args.columns + column, lanes<kWidth>([&](int i) {
+                   return kLog ? x[i] - highest - total : fn::exp(x[i] - highest) * total;
+                 }));
+  });
+}
+
+}  // namespace reprise
