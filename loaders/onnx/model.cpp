@@ -1,0 +1,101 @@
+#include "loaders/onnx/model.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kGiven = -1;
+
+/// The node that defines each value, or kGiven.
+std::unordered_map<std::string, int> find_definitions(const OnnxModel& model) {
+  std::unordered_map<std::string, int> definitions;
+  const auto define = [&](const std::string& name, int node) {
+    require(name.empty() || definitions.emplace(name, node).second, Status::kInvalidModel,
+            "the value '{}' is defined twice", name);
+  };
+  for (const Port& input : model.inputs) define(input.name, kGiven);
+  for (const auto& [name, tensor] : model.initializers) define(name, kGiven);
+  for (int node = 0; node < std::ssize(model.nodes); ++node) {
+    for (const std::string& output : model.nodes[node].outputs) define(output, node);
+  }
+  return definitions;
+}
+
+}  // namespace
+
+void order_nodes(OnnxModel& model) {
+  enum State : char { kUnseen, kOpen, kDone };
+  const auto definitions = find_definitions(model);
+  std::vector<State> states(model.nodes.size(), kUnseen);
+  std::vector<std::pair<int, size_t>> path;
+  const auto enter = [&](const std::string& value, const Node* reader) {
+    const auto found = definitions.find(value);
+    if (found == definitions.end()) {
+      fail(
+          Status::kInvalidModel, "{} the undefined value '{}'",
+          reader != nullptr ? text("node '{}' reads", reader->name) : "the model's outputs include",
+          value);
+    }
+    const int node = found->second;
+    if (node == kGiven || states[node] == kDone) return;
+    require(states[node] == kUnseen, Status::kInvalidModel, "node '{}' is part of a cycle",
+            model.nodes[node].name);
+    states[node] = kOpen;
+    path.emplace_back(node, 0);
+  };
+  std::vector<Node> ordered;
+  for (const Port& output : model.outputs) {
+    for (enter(output.name, nullptr); !path.empty();) {
+      const auto [index, next] = path.back();
+      Node& node = model.nodes[index];
+      if (next < node.inputs.size()) {
+        ++path.back().second;
+        if (!node.inputs[next].empty()) enter(node.inputs[next], &node);
+      } else {
+        states[index] = kDone;
+        ordered.push_back(std::move(node));
+        path.pop_back();
+      }
+    }
+  }
+  std::set<std::string> dropped;
+  for (size_t index = 0; index < states.size(); ++index) {
+    if (states[index] == kUnseen) dropped.insert(model.nodes[index].name);
+  }
+  for (const Node& node : ordered) dropped.erase(node.name);
+  std::erase_if(model.unsupported, [&](const Unsupported& entry) {
+    return entry.opset > 0 && dropped.contains(entry.node);
+  });
+  model.nodes = std::move(ordered);
+}
+
+void select_outputs(OnnxModel& model, const std::vector<std::string>& names) {
+  std::vector<std::string> all;
+  for (const Port& output : model.outputs) all.push_back(output.name);
+  std::vector<Port> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(model.outputs, name, &Port::name);
+    require(found != model.outputs.end(), Status::kInvalidArgument,
+            "there is no output '{}'; the model's outputs are {}", name, join(all));
+    chosen.push_back(*found);
+  }
+  model.outputs = std::move(chosen);
+  order_nodes(model);
+}
+
+void require_supported(const OnnxModel& model) {
+  if (model.unsupported.empty()) return;
+  std::string message = "the model uses what is not supported:";
+  for (const Unsupported& entry : model.unsupported) {
+    message += text("\n  '{}' ({}{}): {}", entry.node, entry.operator_name,
+                    entry.opset > 0 ? text(", opset {}", entry.opset) : "", entry.reason);
+  }
+  throw Error(Status::kUnsupported, message);
+}
+
+}  // namespace reprise

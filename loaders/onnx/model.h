@@ -1,0 +1,63 @@
+// An ONNX file as plain data, so that nothing beyond the parser needs protobuf.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "runtime/tensor.h"
+
+namespace reprise {
+
+/// An input or output as the file declares it.
+struct Port {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<Dims> dims;  // -1 where dynamic
+  std::vector<std::string> dim_names;
+};
+
+using Attribute = std::variant<int64_t, double, std::string, Tensor, Dims, std::vector<double>,
+                               std::vector<std::string>>;
+
+struct Node {
+  std::string name;  // the file's, or one made from the operator and its position
+  std::string domain, op_type;
+  int64_t opset = 0;
+  std::vector<std::string> inputs, outputs;  // "" where an optional one is left out
+  std::map<std::string, Attribute, std::less<>> attributes;
+
+  std::string operator_name() const { return domain.empty() ? op_type : domain + "." + op_type; }
+};
+
+struct Unsupported {
+  std::string node, operator_name;
+  int64_t opset;
+  std::string reason;
+};
+
+struct OnnxModel {
+  int64_t ir_version = 0;
+  std::string producer;
+  std::map<std::string, int64_t> opsets;
+  std::vector<std::pair<std::string, std::string>> metadata;
+  std::vector<Port> inputs, outputs;
+  std::map<std::string, Tensor> initializers;
+  std::vector<Node> nodes;  // each after those that it reads
+  std::vector<Unsupported> unsupported;
+};
+
+/// These check the file's structure. What is merely unsupported is listed, not refused.
+OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& data_folder);
+OnnxModel read_onnx(const std::string& path);
+
+/// Fails with one message that names everything unsupported.
+void require_supported(const OnnxModel& model);
+/// Keeps only these outputs, in this order, and the nodes that they need.
+void select_outputs(OnnxModel& model, const std::vector<std::string>& names);
+/// Puts the nodes in order and drops those that no output needs. Fails on a cycle, an undefined
+/// value or a value defined twice.
+void order_nodes(OnnxModel& model);
+
+}  // namespace reprise

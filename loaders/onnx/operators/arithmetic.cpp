@@ -1,0 +1,163 @@
+// Elementwise arithmetic, logic and casts.
+#include "loaders/onnx/operator_table.h"
+#include "loaders/onnx/tensor_proto.h"
+
+namespace reprise {
+namespace {
+
+template <Fn kFn>
+Results unary(Import& in) {
+  return call(kFn, {in[0]});
+}
+
+/// Before opset 7, the second operand was lined up with the first from `axis` on.
+Expr second_operand(Import& in) {
+  Value* y = in.input(1);
+  if (in.node.opset >= 7 || !in.has("axis")) return y;
+  Shape shape = y->shape;
+  shape.resize(std::max(y->rank(), in.input(0)->rank() -
+                                       checked_axis(in.integer("axis"), in.input(0)->rank())),
+               1);
+  return in.b.reshape(y, shape);
+}
+
+template <Fn kFn>
+Results binary(Import& in) {
+  return call(kFn, {in[0], second_operand(in)});
+}
+
+template <Fn kFn>
+Results swapped(Import& in) {
+  return call(kFn, {second_operand(in), in[0]});
+}
+
+template <Fn kFn>
+Results chain(Import& in) {
+  Value* result = in.input(0);
+  for (size_t index = 1; index < in.inputs.size(); ++index)
+    result = in.b.map(call(kFn, {result, in[index]}));
+  return result;
+}
+
+Results mean(Import& in) {
+  return Expr(chain<Fn::kAdd>(in).values[0]) / static_cast<double>(in.inputs.size());
+}
+
+Results power(Import& in) {
+  const Expr base = in[0];
+  const Expr exponent = second_operand(in);
+  if (is_float(base.dtype()) &&
+      (size_of(exponent.dtype()) <= size_of(base.dtype()) && is_float(exponent.dtype()))) {
+    return call(Fn::kPow, {base, cast(exponent, base.dtype())});
+  }
+  // An exponent must not be rounded to the base's type, unless it is a constant that survives that.
+  const bool constant = in.input(1)->is_constant && product(in.input(1)->shape) == 1;
+  const bool survives = constant && rounded(in.number(1), base.dtype()) == in.number(1);
+  const DType common = survives ? base.dtype()
+                       : !is_float(base.dtype())
+                           ? (is_float(exponent.dtype()) ? DType::kFloat64 : DType::kInt64)
+                       : base.dtype() == DType::kFloat64 ? DType::kFloat64
+                                                         : DType::kFloat32;
+  return cast(call(Fn::kPow, {cast(base, common), cast(exponent, common)}), base.dtype());
+}
+
+Results is_infinite(Import& in) {
+  const Expr no = literal(0, DType::kBool);
+  const DType dtype = in[0].dtype();
+  expect(is_float(dtype), "{} has no infinity", dtype);
+  const Expr any = (in.flag("detect_positive", true) ? equals(in[0], highest(dtype)) : no) |
+                   (in.flag("detect_negative", true) ? equals(in[0], lowest(dtype)) : no);
+  return in.b.map(in.input(0)->shape, any);
+}
+
+Results clip(Import& in) {
+  Expr x = in[0];
+  if (in.has("min")) x = maximum(x, in.real("min"));
+  if (in.optional_input(1) != nullptr) x = maximum(x, in[1]);
+  if (in.has("max")) x = minimum(x, in.real("max"));
+  if (in.optional_input(2) != nullptr) x = minimum(x, in[2]);
+  return x;
+}
+
+Results shift(Import& in) {
+  return call(
+      in.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::kShiftLeft : Fn::kShiftRight,
+      {in[0], in[1]});
+}
+
+Results dropout(Import& in) {
+  const bool trains = in.optional_input(2) != nullptr && in.number(2) != 0;
+  require(!trains || (in.optional_input(1) != nullptr && in.number(1) == 0), Status::kUnsupported,
+          "training mode is not supported");
+  return std::vector{in.input(0),
+                     in.b.fill(in.input(0)->shape,
+                               literal(1, in.node.opset >= 10 ? DType::kBool : in[0].dtype()))};
+}
+
+}  // namespace
+
+OperatorTable arithmetic_operators() {
+  return {
+      {"Abs", 6, 1, 1, unary<Fn::kAbs>},
+      {"Acos", 7, 1, 1, unary<Fn::kAcos>},
+      {"Acosh", 9, 1, 1, unary<Fn::kAcosh>},
+      {"Add", 6, 2, 2, binary<Fn::kAdd>},
+      {"And", 1, 2, 2, binary<Fn::kAnd>},
+      {"Asin", 7, 1, 1, unary<Fn::kAsin>},
+      {"Asinh", 9, 1, 1, unary<Fn::kAsinh>},
+      {"Atan", 7, 1, 1, unary<Fn::kAtan>},
+      {"Atanh", 9, 1, 1, unary<Fn::kAtanh>},
+      {"BitShift", 11, 2, 2, shift},
+      {"BitwiseAnd", 18, 2, 2, binary<Fn::kAnd>},
+      {"BitwiseNot", 18, 1, 1, unary<Fn::kBitNot>},
+      {"BitwiseOr", 18, 2, 2, binary<Fn::kOr>},
+      {"BitwiseXor", 18, 2, 2, binary<Fn::kXor>},
+      {"Cast", 6, 1, 1,
+       [](Import& in) -> Results { return cast(in[0], dtype_from_onnx(in.integer("to"))); }},
+      {"CastLike", 15, 2, 2, [](Import& in) -> Results { return cast(in[0], in[1].dtype()); }},
+      {"Ceil", 6, 1, 1, unary<Fn::kCeil>},
+      {"Clip", 6, 1, 3, clip},
+      {"Cos", 7, 1, 1, unary<Fn::kCos>},
+      {"Cosh", 9, 1, 1, unary<Fn::kCosh>},
+      {"Div", 6, 2, 2, binary<Fn::kDiv>},
+      {"Dropout", 7, 1, 3, dropout},
+      {"Equal", 1, 2, 2, binary<Fn::kEqual>},
+      {"Erf", 9, 1, 1, unary<Fn::kErf>},
+      {"Exp", 6, 1, 1, unary<Fn::kExp>},
+      {"Floor", 6, 1, 1, unary<Fn::kFloor>},
+      {"Greater", 1, 2, 2, swapped<Fn::kLess>},
+      {"GreaterOrEqual", 12, 2, 2, swapped<Fn::kLessEqual>},
+      {"Identity", 1, 1, 1, [](Import& in) -> Results { return in.input(0); }},
+      {"IsInf", 10, 1, 1, is_infinite},
+      {"IsNaN", 9, 1, 1, unary<Fn::kIsNan>},
+      {"Less", 1, 2, 2, binary<Fn::kLess>},
+      {"LessOrEqual", 12, 2, 2, binary<Fn::kLessEqual>},
+      {"Log", 6, 1, 1, unary<Fn::kLog>},
+      {"Max", 6, 1, kAnyCount, chain<Fn::kMax>},
+      {"Mean", 6, 1, kAnyCount, mean},
+      {"Min", 6, 1, kAnyCount, chain<Fn::kMin>},
+      {"Mod", 10, 2, 2,
+       [](Import& in) -> Results {
+         return call(in.flag("fmod") ? Fn::kRem : Fn::kMod, {in[0], in[1]});
+       }},
+      {"Mul", 6, 2, 2, binary<Fn::kMul>},
+      {"Neg", 6, 1, 1, unary<Fn::kNeg>},
+      {"Not", 1, 1, 1, [](Import& in) -> Results { return !in[0]; }},
+      {"Or", 1, 2, 2, binary<Fn::kOr>},
+      {"Pow", 1, 2, 2, power},
+      {"Reciprocal", 6, 1, 1, [](Import& in) -> Results { return 1.0 / in[0]; }},
+      {"Round", 11, 1, 1, unary<Fn::kRound>},
+      {"Sign", 9, 1, 1, unary<Fn::kSign>},
+      {"Sin", 7, 1, 1, unary<Fn::kSin>},
+      {"Sinh", 9, 1, 1, unary<Fn::kSinh>},
+      {"Sqrt", 6, 1, 1, unary<Fn::kSqrt>},
+      {"Sub", 6, 2, 2, binary<Fn::kSub>},
+      {"Sum", 6, 1, kAnyCount, chain<Fn::kAdd>},
+      {"Tan", 7, 1, 1, unary<Fn::kTan>},
+      {"Tanh", 6, 1, 1, unary<Fn::kTanh>},
+      {"Where", 9, 3, 3, [](Import& in) -> Results { return select(in[0], in[1], in[2]); }},
+      {"Xor", 1, 2, 2, binary<Fn::kXor>},
+  };
+}
+
+}  // namespace reprise

@@ -1,0 +1,85 @@
+// Reductions.
+#include <numeric>
+
+#include "loaders/onnx/operator_table.h"
+#include "ops/cpu.h"
+
+namespace reprise {
+namespace {
+
+Value* reduce(Import& in, Folding how, Value* x, std::optional<bool> keep_dims = {}) {
+  std::vector<int> axes =
+      checked_axes(in.guards.fix(in.sizes_or_attribute(1, "axes").value_or(Shape{})), x->rank());
+  if (axes.empty()) {
+    if (in.flag("noop_with_empty_axes")) return x;
+    axes.resize(x->rank());
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  return in.b.reduce({how}, x, axes, keep_dims.value_or(in.flag("keepdims", true)));
+}
+
+template <Folding kHow>
+Results plain(Import& in) {
+  return reduce(in, kHow, in.input(0));
+}
+
+/// The input, in a type in which its squares and their sum do not overflow early.
+Expr widened(const Import& in) { return cast(in[0], arithmetic_dtype(in[0].dtype())); }
+Expr as_real(const Expr& x) { return is_float(x.dtype()) ? x : cast(x, DType::kFloat64); }
+Expr sum(Import& in, const Expr& terms) { return reduce(in, Folding::kSum, in.b.map(terms)); }
+Expr like_input(const Import& in, const Expr& x) { return cast(x, in[0].dtype()); }
+
+Results log_sum_exp(Import& in) {
+  Value* x = in.b.map(as_real(widened(in)));
+  const auto finite_peak = [&](bool keep_dims) {
+    const Expr peak = reduce(in, Folding::kMax, x, keep_dims);
+    return select(call(Fn::kAbs, {peak}) < highest(x->dtype), peak, literal(0, x->dtype));
+  };
+  const Expr total = sum(in, call(Fn::kExp, {Expr(x) - finite_peak(true)}));
+  return like_input(in, call(Fn::kLog, {total}) + finite_peak(in.flag("keepdims", true)));
+}
+
+template <Folding kHow>
+Results index_of(Import& in) {
+  Value* x = in.input(0);
+  return in.b.reduce({kHow, in.flag("select_last_index")}, x,
+                     {checked_axis(in.integer("axis", 0), x->rank())}, in.flag("keepdims", true));
+}
+
+template <Folding kHow>
+Results global_pool(Import& in) {
+  Value* x = in.input(0);
+  std::vector<int> axes;
+  for (int axis = 2; axis < x->rank(); ++axis) axes.push_back(axis);
+  return in.b.reduce({kHow}, x, axes, true);
+}
+
+}  // namespace
+
+OperatorTable reduction_operators() {
+  return {
+      {"ArgMax", 1, 1, 1, index_of<Folding::kArgMax>},
+      {"ArgMin", 1, 1, 1, index_of<Folding::kArgMin>},
+      {"GlobalAveragePool", 1, 1, 1, global_pool<Folding::kMean>},
+      {"GlobalMaxPool", 1, 1, 1, global_pool<Folding::kMax>},
+      {"ReduceL1", 1, 1, 2, [](Import& in) -> Results { return sum(in, call(Fn::kAbs, {in[0]})); }},
+      {"ReduceL2", 1, 1, 2,
+       [](Import& in) -> Results {
+         return like_input(in, call(Fn::kSqrt, {as_real(sum(in, widened(in) * widened(in)))}));
+       }},
+      {"ReduceLogSum", 1, 1, 2,
+       [](Import& in) -> Results {
+         return like_input(in, call(Fn::kLog, {as_real(sum(in, widened(in)))}));
+       }},
+      {"ReduceLogSumExp", 1, 1, 2, log_sum_exp},
+      {"ReduceMax", 1, 1, 2, plain<Folding::kMax>},
+      {"ReduceMean", 1, 1, 2, plain<Folding::kMean>},
+      {"ReduceMin", 1, 1, 2, plain<Folding::kMin>},
+      {"ReduceProd", 1, 1, 2, plain<Folding::kProduct>},
+      {"ReduceSum", 1, 1, 2, plain<Folding::kSum>},
+      {"ReduceSumSquare", 1, 1, 2,
+       [](Import& in) -> Results { return like_input(in, sum(in, widened(in) * widened(in))); }},
+  };
+}
+
+}  // namespace reprise
