@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace reprise {
+
+/// Places buffers in one range of bytes, lowest address first, and remembers who lay where.
+class ArenaLayout {
+ public:
+  struct Place {
+    int64_t offset;
+    std::vector<int> evicted;  // the buffers that last held any of these bytes
+  };
+
+  Place place(int buffer, int64_t bytes);
+  void free(int64_t offset);
+  int64_t size() const { return size_; }
+
+ private:
+  struct Tenancy {
+    int64_t end;
+    int buffer;
+  };
+  void split_at(int64_t offset);
+
+  std::map<int64_t, int64_t> taken_;  // begin to end
+  std::map<int64_t, Tenancy> last_tenants_;
+  int64_t size_ = 0;
+};
+
+}  // namespace reprise

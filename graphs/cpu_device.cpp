@@ -1,0 +1,193 @@
+// The CPU device runs the same fused steps, in the same arena, as a GPU would.
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include "graphs/device.h"
+#include "ops/cpu.h"
+
+namespace reprise {
+namespace {
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name"))
+      return line.substr(std::min(line.find(':') + 2, line.size()));
+  }
+  return "CPU";
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(bool self_check) : self_check(self_check) {
+    label = "cpu";
+    name = processor_name();
+  }
+
+  void prepare(const Plan& plan) override {
+    for (const ConstantPtr& constant : plan.constants()) address_of(*constant);
+  }
+
+  std::byte* address_of(const Constant& constant) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = constants_.find(constant.id); found != constants_.end())
+      return found->second.data();
+    const Tensor& made = constants_.emplace(constant.id, constant.make()).first->second;
+    ++counters.allocations;
+    counters.weight_bytes += made.bytes();
+    return made.data();
+  }
+
+  std::unique_ptr<Executor> make_executor() override;
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return allocate_host(bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  uint64_t memory_growth() override { return 0; }
+
+  const bool self_check;
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<int64_t, Tensor> constants_;
+};
+
+struct CpuReplay : Replay {
+  std::shared_ptr<const Plan> plan;
+  size_t node_count = 0;
+  std::vector<std::byte*> constants;  // for each buffer
+};
+
+std::vector<int> random_order(const Plan& plan, size_t count, std::mt19937& random) {
+  std::vector<std::vector<int>> followers(count);
+  std::vector<size_t> waiting_for(count);
+  std::vector<int> ready;
+  std::vector<int> order;
+  for (int node = 0; node < static_cast<int>(count); ++node) {
+    for (const int earlier : plan.nodes[node].after) followers[earlier].push_back(node);
+    waiting_for[node] = plan.nodes[node].after.size();
+    if (waiting_for[node] == 0) ready.push_back(node);
+  }
+  while (!ready.empty()) {
+    std::swap(ready[random() % ready.size()], ready.back());
+    order.push_back(ready.back());
+    ready.pop_back();
+    for (const int follower : followers[order.back()]) {
+      if (--waiting_for[follower] == 0) ready.push_back(follower);
+    }
+  }
+  return order;
+}
+
+class CpuExecutor final : public Executor {
+ public:
+  explicit CpuExecutor(CpuDevice& device) : device_(device) {}
+  ~CpuExecutor() override {
+    if (result_.valid()) result_.wait();
+    device_.counters.arena_bytes -= arena_bytes_;
+  }
+
+  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
+    if (plan->arena_bytes > arena_bytes_) {
+      arena_ = allocate_host(plan->arena_bytes);
+      device_.counters.arena_bytes +=
+          plan->arena_bytes - std::exchange(arena_bytes_, plan->arena_bytes);
+      ++device_.counters.allocations;
+    }
+    auto replay = std::make_unique<CpuReplay>();
+    replay->constants.resize(plan->buffers.size());
+    for (const Step& step : plan->program->steps) {
+      for (const Operand& input : step.inputs) {
+        if (const ConstantPtr& constant = plan->buffers[input.buffer].constant)
+          replay->constants[input.buffer] = device_.address_of(*constant);
+      }
+    }
+    replay->plan = std::move(plan);
+    replay->node_count = node_count;
+    return replay;
+  }
+
+  void begin(void* stream, bool blocking) override {
+    require(stream == nullptr, Status::kInvalidArgument, "the CPU device has no streams");
+    blocking_ = blocking;
+    queue_.clear();
+  }
+  void copy(void* to, const void* from, size_t bytes) override {
+    queue_.emplace_back([=] { std::memcpy(to, from, bytes); });
+  }
+  void launch(Replay& replay, const Ports& ports) override {
+    queue_.emplace_back([this, &replay, ports] { run(static_cast<CpuReplay&>(replay), ports); });
+  }
+  void end() override {
+    result_ = std::async(blocking_ ? std::launch::deferred : std::launch::async, [this] {
+      for (const auto& work : queue_) work();
+    });
+  }
+
+  bool is_done() override {
+    return result_.wait_for(std::chrono::seconds(0)) != std::future_status::timeout;
+  }
+  void wait() override {
+    if (result_.valid()) result_.get();
+  }
+  std::byte* arena() override { return arena_.get(); }
+
+ private:
+  void run(const CpuReplay& replay, const Ports& ports) {
+    const Plan& plan = *replay.plan;
+    const auto address = [&](int buffer) {
+      if (plan.offsets[buffer] >= 0) return arena_.get() + plan.offsets[buffer];
+      return plan.buffers[buffer].is_callers()
+                 ? static_cast<std::byte*>(ports.of(plan.buffers[buffer]))
+                 : replay.constants[buffer];
+    };
+    std::vector<int> order(replay.node_count);
+    std::iota(order.begin(), order.end(), 0);
+    std::map<int, int> reads_left;
+    if (device_.self_check) {
+      order = random_order(plan, replay.node_count, random_);
+      for (const Step& step : plan.program->steps) {
+        for (const Operand& input : step.inputs) ++reads_left[input.buffer];
+      }
+    }
+    for (const int node : order) {
+      if (cancelled) return;
+      const int number = plan.nodes[node].step;
+      const Step& step = plan.program->steps[number];
+      try {
+        run_on_cpu(step, plan.symbols, address);
+      } catch (const Error& error) {
+        if (error.status() != Status::kBadRequest) throw;
+        throw StepError(number, error.what());
+      }
+      for (const Operand& input : step.inputs) {
+        const bool is_dead = device_.self_check && --reads_left[input.buffer] == 0 &&
+                             plan.offsets[input.buffer] >= 0;
+        if (is_dead) std::memset(address(input.buffer), 0xff, plan.bytes[input.buffer]);
+      }
+    }
+  }
+
+  CpuDevice& device_;
+  std::shared_ptr<std::byte> arena_;
+  int64_t arena_bytes_ = 0;
+  bool blocking_ = true;
+  std::vector<std::function<void()>> queue_;
+  std::future<void> result_;
+  std::mt19937 random_;
+};
+
+std::unique_ptr<Executor> CpuDevice::make_executor() {
+  return std::make_unique<CpuExecutor>(*this);
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_cpu_device(bool self_check) {
+  return std::make_unique<CpuDevice>(self_check);
+}
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "graphs/device.h"
+#include "runtime/cuda/driver.h"
+
+namespace reprise::cuda {
+
+class Gpu final : public Device {
+ public:
+  Gpu(int ordinal, bool portable, KernelCache& kernels);
+  ~Gpu() override;
+
+  void prepare(const Plan& plan) override;
+  std::unique_ptr<Executor> make_executor() override;
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override;
+  void copy(void* to, const void* from, size_t bytes) override;
+  uint64_t memory_growth() override;
+
+  /// These need the context to be current.
+  CUfunction function(const KernelLaunch& launch);
+  /// 0 for a constant that no prepared plan reads.
+  CUdeviceptr address_of(const Constant& constant);
+
+  const Context& context() const { return *context_; }
+
+ private:
+  struct Kernel {
+    Owned<CUmodule> module;
+    CUfunction function;
+  };
+  void upload(const std::vector<ConstantPtr>& constants);
+
+  std::shared_ptr<const Context> context_;
+  KernelCache& cache_;
+  size_t free_at_start_;
+  std::mutex mutex_, upload_mutex_;
+  std::unordered_map<const std::string*, Kernel> kernels_;  // by cubin
+  std::unordered_map<int64_t, CUdeviceptr> constants_;
+  std::vector<Memory> slabs_;
+};
+
+}  // namespace reprise::cuda

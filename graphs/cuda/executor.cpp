@@ -1,0 +1,103 @@
+#include "graphs/cuda/graph.h"
+#include "ops/cpu.h"
+#include "runtime/cuda/growing_memory.h"
+
+namespace reprise::cuda {
+namespace {
+
+Owned<void*> allocate_status_word() {
+  void* word = nullptr;
+  RP_CUDA(cuMemHostAlloc, &word, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP);
+  *static_cast<uint32_t*>(word) = 0;
+  return RP_OWN(driver(), word, cuMemFreeHost);
+}
+
+class CudaExecutor final : public Executor {
+ public:
+  explicit CudaExecutor(Gpu& gpu) : gpu_(gpu) {
+    const Context::Scope scope(gpu.context());
+    own_ = std::make_unique<Handles>(gpu.context());
+  }
+
+  ~CudaExecutor() override {
+    const Context::Scope scope(gpu_.context());
+    gpu_.counters.arena_bytes -= own_->arena.size();
+    own_.reset();
+  }
+
+  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
+    const Context::Scope scope(gpu_.context());
+    const size_t before = own_->arena.size();
+    own_->arena.grow_to(std::max<int64_t>(plan->arena_bytes, 1));
+    gpu_.counters.arena_bytes += own_->arena.size() - before;
+    gpu_.counters.allocations += own_->arena.size() > before ? 1 : 0;
+    const Workplace workplace{gpu_, own_->libraries, own_->stream, own_->arena.address(),
+                              as_address(own_->status_word)};
+    return std::make_unique<GraphReplay>(workplace, std::move(plan), node_count);
+  }
+
+  void begin(void* stream, bool /*blocking*/) override {
+    stream_ = stream != nullptr ? static_cast<CUstream>(stream) : own_->stream;
+  }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    const Context::Scope scope(gpu_.context());
+    RP_CUDA(cuMemcpyAsync, as_address(to), as_address(from), bytes, stream_);
+  }
+
+  void launch(Replay& replay, const Ports& ports) override {
+    const Context::Scope scope(gpu_.context());
+    static_cast<GraphReplay&>(replay).launch(ports, stream_);
+  }
+
+  // The caller's stream may get more work, or be destroyed, before the wait.
+  void end() override {
+    if (is_own_stream()) return;
+    const Context::Scope scope(gpu_.context());
+    RP_CUDA(cuEventRecord, own_->done, stream_);
+  }
+
+  bool is_done() override {
+    const Context::Scope scope(gpu_.context());
+    return (is_own_stream() ? RP_DRIVER(cuStreamQuery)(stream_)
+                            : RP_DRIVER(cuEventQuery)(own_->done)) != CUDA_ERROR_NOT_READY;
+  }
+
+  void wait() override {
+    const Context::Scope scope(gpu_.context());
+    check(is_own_stream() ? RP_DRIVER(cuStreamSynchronize)(stream_)
+                          : RP_DRIVER(cuEventSynchronize)(own_->done),
+          "the request");
+    const uint32_t status =
+        std::exchange(*static_cast<uint32_t*>(static_cast<void*>(own_->status_word)), 0);
+    if (status != 0)
+      throw StepError(static_cast<int>(status / kFaultKinds),
+                      describe(static_cast<Fault>(status % kFaultKinds)));
+  }
+
+  std::byte* arena() override { return static_cast<std::byte*>(as_pointer(own_->arena.address())); }
+
+ private:
+  /// Made and destroyed while the context is current.
+  struct Handles {
+    explicit Handles(const Context& context) : arena(context) {}
+
+    GrowingMemory arena;
+    Stream stream = make_stream();
+    Event done = make_event();
+    Owned<void*> status_word = allocate_status_word();
+    Libraries libraries;
+  };
+
+  bool is_own_stream() const { return stream_ == own_->stream; }
+
+  Gpu& gpu_;
+  std::unique_ptr<Handles> own_;
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> Gpu::make_executor() { return std::make_unique<CudaExecutor>(*this); }
+
+}  // namespace reprise::cuda

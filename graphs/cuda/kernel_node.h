@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ops/launch.h"
+#include "runtime/cuda/driver.h"
+
+namespace reprise::cuda {
+
+/// Where an address of the plan is now.
+using Locator = std::function<CUdeviceptr(const Address&)>;
+
+/// A launch's parameters as the driver takes them. They point into this object.
+class KernelParameters {
+ public:
+  KernelParameters(const KernelLaunch& launch, CUfunction function, const Locator& locate);
+  KernelParameters(const KernelParameters&) = delete;
+  KernelParameters& operator=(const KernelParameters&) = delete;
+
+  const CUDA_KERNEL_NODE_PARAMS* get() const { return &parameters_; }
+
+ private:
+  std::vector<uint64_t> words_;
+  std::vector<CUtensorMap> maps_;
+  std::vector<void*> pointers_;
+  CUDA_KERNEL_NODE_PARAMS parameters_{};
+};
+
+CUgraphNode add_kernel_node(CUgraph graph, const KernelLaunch& launch,
+                            const KernelParameters& parameters, const Target& target);
+/// The buffers that the launch's parameters point into.
+std::vector<int> buffers_of(const KernelLaunch& launch);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,23 @@
+// cuBLASLt and cuDNN. Each is opened when a plan first calls it.
+#pragma once
+
+#include "graphs/cuda/kernel_node.h"
+
+struct cublasLtContext;
+struct cudnnContext;
+
+namespace reprise::cuda {
+
+class Libraries {
+ public:
+  /// These do all that may not happen during a capture, and return the call itself.
+  std::function<void()> prepare(const LtMatmul& matmul, const Locator& locate, CUstream stream);
+  std::function<void()> prepare(const CudnnConv& conv, const Locator& locate, CUstream stream);
+
+ private:
+  Owned<cublasLtContext*> cublaslt_;
+  Owned<cudnnContext*> cudnn_;
+  std::set<std::string> warmed_;  // convolutions that have run once
+};
+
+}  // namespace reprise::cuda

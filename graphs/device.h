@@ -1,0 +1,95 @@
+// What the engine needs of a device. The CPU and CUDA executors implement it.
+#pragma once
+
+#include <atomic>
+
+#include "graphs/plan.h"
+#include "runtime/error.h"
+
+namespace reprise {
+
+/// The alignment that executors need of a request's buffers.
+constexpr uintptr_t kPortAlignment = 16;
+
+/// The addresses on the device of one request's inputs and outputs.
+struct Ports {
+  std::vector<void*> inputs, outputs;
+
+  bool operator==(const Ports&) const = default;
+  void* of(const Buffer& buffer) const {
+    return (buffer.kind == Buffer::Kind::kInput ? inputs : outputs)[buffer.port];
+  }
+};
+
+/// A step found something wrong with the request.
+class StepError : public Error {
+ public:
+  StepError(int step, const std::string& message)
+      : Error(Status::kBadRequest, message), step(step) {}
+  int step;
+};
+
+struct DeviceCounters {
+  std::atomic<uint64_t> allocations = 0, weight_bytes = 0, arena_bytes = 0;
+};
+
+/// A plan, or the first nodes of one, made ready to run on the executor that built it.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+};
+
+/// A runner's part of a device: a stream and an arena. It runs one request at a time.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  /// For the first `node_count` nodes. The plan must have been through Device::prepare.
+  virtual std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) = 0;
+
+  /// Opens a request. Its work goes to `stream`, or to the executor's own if that is null. With
+  /// `blocking`, the caller promises to wait at once.
+  virtual void begin(void* stream, bool blocking) = 0;
+  /// Between any two of host and device memory, in order with the request's other work.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void launch(Replay& replay, const Ports& ports) = 0;
+  virtual void end() = 0;
+
+  virtual bool is_done() = 0;
+  /// Throws what went wrong.
+  virtual void wait() = 0;
+
+  virtual std::byte* arena() = 0;
+  /// Set from any thread.
+  std::atomic<bool> cancelled = false;
+};
+
+/// A model's part of a device: its weights and kernels there. Thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Compiles the plan's kernels and uploads its constants, where that has not been done.
+  virtual void prepare(const Plan& plan) = 0;
+  virtual std::unique_ptr<Executor> make_executor() = 0;
+
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  /// Between any two of host and device memory. Blocks.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// How much more of the device is in use than when it was opened, by any process.
+  virtual uint64_t memory_growth() = 0;
+
+  Target target;
+  std::string label;     // cpu, or cuda:N
+  std::string name;      // the hardware's own
+  std::string software;  // versions that decide which kernel is fastest
+  DeviceCounters counters;
+};
+
+/// With `self_check`, launches run in a random order that the plan's edges allow, and each buffer
+/// is poisoned after its last reader.
+std::unique_ptr<Device> open_cpu_device(bool self_check);
+/// Fails with kNoDevice.
+std::unique_ptr<Device> open_cuda_device(int ordinal, bool portable, KernelCache& kernels);
+
+}  // namespace reprise

@@ -1,0 +1,116 @@
+// Rules that reshape convolutions.
+#include <algorithm>
+#include <array>
+
+#include "graphs/passes/inlining.h"
+#include "graphs/passes/passes.h"
+
+namespace reprise {
+namespace {
+
+bool all_are(const Dims& values, int64_t wanted) {
+  return std::ranges::count(values, wanted) == std::ssize(values);
+}
+
+/// Space to depth for [N, H, W, C]: each `block` of pixels, counted from -pads, becomes one pixel
+/// of `shape`. What lies outside `x`, and the channels left over, are zero.
+Value* gather_blocks(Builder& b, Value* x, const Shape& shape, const Dims& block,
+                     const Dims& pads) {
+  const Expr channels = size_expr(x->dim(3));
+  const Expr pixel = position(3) / channels;
+  const std::array within{pixel / integer_literal(block[1]), pixel % integer_literal(block[1])};
+  std::vector<Expr> at{position(0)};
+  Expr inside = position(3) < size_expr(x->dim(3) * block[0] * block[1]);
+  for (const int axis : {0, 1}) {
+    at.push_back(position(axis + 1) * integer_literal(block[axis]) - integer_literal(pads[axis]) +
+                 within.at(axis));
+    inside = inside & (0.0 <= at.back()) & (at.back() < size_expr(x->dim(axis + 1)));
+  }
+  at.push_back(position(3) % channels);
+  return b.map(shape, select(inside, lookup(x, at), literal(0, x->dtype)));
+}
+
+/// Tensor cores want channels in multiples of eight, and an image has three. Folding the stride
+/// into the channels gets there with little padding, and leaves a smaller window with stride 1.
+Value* thickened(Builder& b, const Op& op) {
+  const Conv& conv = *op.as<Conv>();
+  Value* x = op.inputs[0];
+  Value* w = op.inputs[1];
+  const Value& out = *op.outputs[0];
+  const int64_t channels = round_up(w->dim(3).hint() * conv.strides[0] * conv.strides[1], 8);
+  const int64_t height = ceil_div(w->dim(1).hint(), conv.strides[0]);
+  const int64_t width = ceil_div(w->dim(2).hint(), conv.strides[1]);
+  std::vector<Value*> inputs = op.inputs;
+  inputs[0] = gather_blocks(
+      b, x, {out.dim(0), out.dim(1) + (height - 1), out.dim(2) + (width - 1), channels},
+      conv.strides, conv.pads);
+  inputs[1] = gather_blocks(b, w, {w->dim(0), height, width, channels}, conv.strides, {0, 0});
+  return b.add(Conv{{1, 1}, {1, 1}, {0, 0}, 1, conv.epilogue}, inputs)[0];
+}
+
+Value* as_product(Builder& b, const Op& op) {
+  const Conv& conv = *op.as<Conv>();
+  Value* w = op.inputs[1];
+  const bool pointwise = w->dim(0) * w->dim(-1) == product(w->shape) && all_are(conv.strides, 1) &&
+                         all_are(conv.pads, 0);
+  if (!pointwise) return op.outputs[0];
+  std::vector<Value*> inputs = op.inputs;
+  inputs[1] = b.reshape(w, {w->dim(0), w->dim(-1)});
+  return b.add(Gemm{conv.epilogue, conv.tf32}, inputs)[0];
+}
+
+/// core × scale + shift, for constant vectors.
+struct Affine {
+  Expr scale, shift;
+  bool is_scaled = false;
+};
+
+std::optional<Affine> match_affine(Builder& b, const Expr& x) {
+  if (x.fn() == Fn::kCore) return Affine{literal(1, x.dtype()), literal(0, x.dtype())};
+  if (x.fn() != Fn::kAdd && x.fn() != Fn::kMul) return std::nullopt;
+  const size_t side = x[0].fn() == Fn::kInput ? 0 : 1;
+  Value* vector = x[side].fn() == Fn::kInput ? as_constant_vector(b, x[side].value()) : nullptr;
+  std::optional<Affine> inner = vector != nullptr ? match_affine(b, x[1 - side]) : std::nullopt;
+  if (!inner) return std::nullopt;
+  if (x.fn() == Fn::kAdd) return Affine{inner->scale, inner->shift + vector, inner->is_scaled};
+  return Affine{inner->scale * vector, inner->shift * vector, true};
+}
+
+}  // namespace
+
+void reshape_conv(Rewriter& r, const Op& op) {
+  constexpr int64_t kLargestStride = 64;
+  const auto* conv = op.as<Conv>();
+  if (conv == nullptr || conv->groups != 1) return;
+  const Value* w = op.inputs[1];
+  const bool thin = is_half_width(w->dtype) && w->rank() == 4 && is_static(w->shape) &&
+                    !w->dim(3).is_multiple_of(8) && all_are(conv->dilations, 1) &&
+                    std::ranges::max(conv->strides) <= kLargestStride;
+  r.replace(op, as_product(r, thin ? *thickened(r, op)->op : op));
+}
+
+// 16-bit weights would be rounded a second time, so their scale stays in the epilogue.
+void fold_conv_scale(Rewriter& r, const Op& op) {
+  Value* w = op.as<Conv>() != nullptr ? op.inputs[1] : nullptr;
+  if (w == nullptr || !w->is_constant || is_half_width(w->dtype)) return;
+  const Expr epilogue = epilogue_expr(op);
+  // The largest affine part, which must hold every read of the core.
+  const std::vector<Expr> nodes = nodes_of(epilogue);
+  for (size_t index = nodes.size(); index-- > 0;) {
+    const std::optional<Affine> affine = match_affine(r, nodes[index]);
+    if (!affine || !affine->is_scaled) continue;
+    const Expr folded =
+        core(w->dtype) + r.broadcast(r.map({w->dim(0)}, affine->shift), op.outputs[0]->shape);
+    const Expr rest = replace_node(epilogue, nodes[index], folded);
+    const auto is_old_core = [&](const Expr& node) {
+      return node.fn() == Fn::kCore && node.identity() != folded[0].identity();
+    };
+    if (std::ranges::any_of(nodes_of(rest), is_old_core)) return;
+    Shape by_filter(w->rank(), 1);
+    by_filter[0] = w->dim(0);
+    Value* scaled = r.map(Expr(w) * r.reshape(r.map({w->dim(0)}, affine->scale), by_filter));
+    return r.replace(op, with_epilogue(r, op, rest, {op.inputs[0], scaled})[0]);
+  }
+}
+
+}  // namespace reprise

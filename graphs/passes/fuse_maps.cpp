@@ -1,0 +1,122 @@
+// Rules that merge maps with each other.
+#include <algorithm>
+
+#include "graphs/passes/inlining.h"
+#include "graphs/passes/passes.h"
+#include "ops/program.h"
+#include "ops/view/layout.h"
+
+namespace reprise {
+namespace {
+
+using Worthwhile = bool (*)(const Op& reader, Value* input, bool is_table);
+
+bool is_generator(const Op& /*reader*/, Value* input, bool /*is_table*/) {
+  constexpr size_t kMostTerms = 32;
+  const Op& source = *behind_views(input)->op;
+  return source.inputs.empty() && source.as<Map>()->formula.terms.size() <= kMostTerms;
+}
+
+bool saves_work(const Op& reader, Value* input, bool is_table) {
+  if (is_generator(reader, input, is_table)) return true;
+  const Value* source = behind_views(input);
+  if (source->is_constant && !reader.outputs[0]->is_constant) return false;  // it will be folded
+  if (!is_private(input) || trace(input).has_broadcast()) return false;
+  if (!is_table) return true;
+  // A table's element may be wanted many times, or never.
+  constexpr size_t kMostTerms = 8;
+  const auto reads =
+      std::ranges::count_if(reader.as<Map>()->formula.terms, [&](const Formula::Term& term) {
+        return term.fn == Fn::kLookup && reader.inputs[term.integer] == input;
+      });
+  return reads == 1 && source->from<Map>()->formula.terms.size() <= kMostTerms;
+}
+
+Expr at_indices(const Expr& element, const std::vector<Expr>& indices) {
+  return transform(element, [&](const Expr& node) {
+    if (node.fn() == Fn::kIndex) return indices[node.token().integer];
+    return node.fn() == Fn::kInput ? lookup(node.value(), indices) : node;
+  });
+}
+
+void inline_inputs(Rewriter& r, const Op& op, Worthwhile worthwhile) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr) return;
+  Expr element = expr_of(op);
+  bool changed = false;
+  for (const Formula::Term& term : map->formula.terms) {
+    if (term.fn != Fn::kInput && term.fn != Fn::kLookup) continue;
+    const bool is_table = term.fn == Fn::kLookup;
+    Value* input = op.inputs[term.integer];
+    const auto* source = behind_views(input)->from<Map>();
+    // A table is also read outside its range, where a check would fail for no reason.
+    if (source == nullptr || (is_table && source->formula.can_fault()) ||
+        !worthwhile(op, input, is_table))
+      continue;
+    const std::optional<Expr> inner = formula_behind(r, input);
+    if (!inner) continue;
+    const Expr fused = transform(element, [&](const Expr& node) {
+      if (node.fn() != term.fn || node.value() != input) return node;
+      return is_table ? at_indices(*inner, node.arguments()) : *inner;
+    });
+    if (!is_modest(fused)) continue;
+    element = fused;
+    changed = true;
+  }
+  if (changed) r.replace(op, r.map(map->shape, element));
+}
+
+/// `value`, dense, straight from the map that it is a view of; or null.
+Value* written_dense(Builder& b, Value* value) {
+  if (value->from<View>() == nullptr || !is_private(value) || product(value->shape) == 0)
+    return nullptr;
+  const Layout layout = trace(value);
+  if (layout.is_whole() || layout.has_broadcast()) return nullptr;
+  const std::optional<Expr> element = formula_behind(b, value);
+  b.nodes = behind_views(value)->op->nodes;
+  return element ? b.materialise(value->shape, *element) : nullptr;
+}
+
+}  // namespace
+
+void inline_generators(Rewriter& r, const Op& op) { inline_inputs(r, op, is_generator); }
+void fuse_maps(Rewriter& r, const Op& op) { inline_inputs(r, op, saves_work); }
+
+void narrow_map(Rewriter& r, const Op& op) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr) return;
+  Shape shape = map->shape;
+  std::vector<int> flat;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] != 1 && !map->formula.uses_axis(axis)) flat.push_back(axis);
+  }
+  for (const Formula::Term& term : map->formula.terms) {
+    if (term.fn != Fn::kInput || flat.empty()) continue;
+    const Layout layout = trace(op.inputs[term.integer]);
+    std::erase_if(flat, [&](int axis) { return !layout.is_constant_along(axis); });
+  }
+  if (flat.empty()) return;
+  for (const int axis : flat) shape[axis] = 1;
+  const Expr element = transform(expr_of(op), [&](const Expr& node) -> Expr {
+    if (node.fn() != Fn::kInput) return node;
+    Value* input = node.value();
+    for (const int axis : flat) input = r.slice(input, axis, 0, 1);
+    return input;
+  });
+  r.replace(op, r.broadcast(r.map(shape, element), map->shape));
+}
+
+bool fuse_copies(Graph& graph) {
+  std::set<const Value*> copied(graph.outputs.begin(), graph.outputs.end());
+  for (const Op* op : graph.live_ops()) {
+    for (size_t slot = 0; op->as<View>() == nullptr && slot < op->inputs.size(); ++slot) {
+      if (needs_copy(*op, slot)) copied.insert(op->inputs[slot]);
+    }
+  }
+  return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
+    if (!copied.contains(op.outputs[0])) return;
+    if (Value* dense = written_dense(r, op.outputs[0])) r.replace(op, dense);
+  });
+}
+
+}  // namespace reprise

@@ -1,0 +1,26 @@
+// Reading a map's formula through the views that follow it.
+#pragma once
+
+#include "graphs/passes/rewriter.h"
+
+namespace reprise {
+
+/// The first value behind `value` that is no view.
+Value* behind_views(Value* value);
+/// Whether `value`, and each value back to behind_views(value), has just one reader.
+bool is_private(const Value* value);
+/// The element of `value` as an expression, if it is a map or a view of one, and the views can move
+/// onto the map's inputs without forcing a copy.
+std::optional<Expr> formula_behind(Builder& b, Value* value);
+/// Replaces each elementwise read of `value`.
+Expr substitute(const Expr& root, const Value* value, const Expr& replacement);
+/// Replaces one node of the tree.
+Expr replace_node(const Expr& root, const Expr& old, const Expr& replacement);
+/// Whether it is small enough to stay one kernel.
+bool is_modest(const Expr& root);
+/// Whether the formula reads its elementwise inputs and nothing else that depends on position.
+bool is_elementwise(const Formula& formula);
+/// A constant that varies along its last axis at most, as a vector; else null.
+Value* as_constant_vector(Builder& b, Value* value);
+
+}  // namespace reprise

@@ -1,0 +1,56 @@
+// The rewrites. Each is an equality over the reals, and may round less than the file does, never
+// more.
+#pragma once
+
+#include "graphs/passes/precision.h"
+#include "graphs/passes/rewriter.h"
+
+namespace reprise {
+
+struct PassOptions {
+  bool fuse = true;
+  bool verify = false;  // the op list, after each pass
+  Precision precision = Precision::kFloat32;
+  std::set<int> float32_nodes;  // that `precision` leaves alone
+
+  /// What a product of `dtype` is computed in, if it covers these nodes.
+  DType product_dtype(DType dtype, const std::vector<int>& nodes) const;
+  bool keeps(const std::vector<int>& nodes) const;
+};
+
+void run_passes(Graph& graph, const PassOptions& options);
+
+// ---- Rules, in the order of their first use ----
+
+/// Maps that read no tensor, such as ranges and sizes, move into their readers.
+void inline_generators(Rewriter& r, const Op& op);
+/// LayerNorm and RmsNorm, as exporters write them out.
+void recognise_norm(Rewriter& r, const Op& op);
+/// Two products round a softmax, in a 16-bit float.
+void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
+/// Rounds the operands of float32 products, as the user asked.
+void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
+/// A map of a transposed or reshaped result moves above the view, to meet what made the result.
+void sink_views(Rewriter& r, const Op& op);
+/// A map moves into the product or norm whose result only it reads.
+void fuse_epilogue(Rewriter& r, const Op& op);
+/// A map is computed once along each axis on which it does not vary.
+void narrow_map(Rewriter& r, const Op& op);
+/// A map moves into the only map that reads it.
+void fuse_maps(Rewriter& r, const Op& op);
+/// x (1 + erf(x / √2)) / 2, with its factors in any order.
+void recognise_gelu(Rewriter& r, const Op& op);
+/// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.
+void fold_conv_scale(Rewriter& r, const Op& op);
+/// Products of one input with several weights, such as Q, K and V, become one.
+bool merge_sibling_products(Graph& graph);
+/// A pointwise convolution is a GEMM, and one with few channels gets more.
+void reshape_conv(Rewriter& r, const Op& op);
+/// A 16-bit GEMM's weights get zeros up to multiples of eight, which tensor maps need.
+void pad_product(Rewriter& r, const Op& op);
+/// A map, such as a residual sum, moves into the norm that reads it.
+void fuse_prologue(Rewriter& r, const Op& op);
+/// A map writes the layout that its reader needs, in place of a copy after it.
+bool fuse_copies(Graph& graph);
+
+}  // namespace reprise

@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include "graphs/passes/passes.h"
+
+namespace reprise {
+
+bool PassOptions::keeps(const std::vector<int>& nodes) const {
+  return std::ranges::any_of(nodes, [&](int node) { return float32_nodes.contains(node); });
+}
+
+DType PassOptions::product_dtype(DType dtype, const std::vector<int>& nodes) const {
+  if (dtype != DType::kFloat32 || keeps(nodes)) return dtype;
+  if (precision == Precision::kFloat16) return DType::kFloat16;
+  return precision == Precision::kBFloat16 ? DType::kBFloat16 : dtype;
+}
+
+// Only operands are rounded. Masks, epsilons and the residual stream keep float32's range.
+void lower_precision(Rewriter& r, const Op& op, const PassOptions& options) {
+  const bool is_product = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
+  if (!is_product || op.inputs[0]->dtype != DType::kFloat32 || op.outputs[0]->is_constant) return;
+  if (options.precision == Precision::kFloat32 || options.keeps(op.nodes)) return;
+  if (options.precision == Precision::kTensorFloat32) {
+    Attributes attributes = op.attributes;
+    std::visit(
+        [](auto& a) {
+          if constexpr (requires { a.tf32; }) a.tf32 = true;
+        },
+        attributes);
+    return r.replace(op, r.add(attributes, op.inputs)[0]);
+  }
+  const DType dtype = options.product_dtype(DType::kFloat32, op.nodes);
+  const Expr epilogue = transform(epilogue_expr(op), [&](const Expr& node) {
+    return node.fn() == Fn::kCore ? cast(core(dtype), DType::kFloat32) : node;
+  });
+  r.replace(op, with_epilogue(r, op, epilogue,
+                              {r.cast(op.inputs[0], dtype), r.cast(op.inputs[1], dtype)})[0]);
+}
+
+}  // namespace reprise

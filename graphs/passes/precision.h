@@ -1,0 +1,8 @@
+#pragma once
+
+namespace reprise {
+
+/// How the products of a float32 model are computed.
+enum class Precision { kFloat32, kTensorFloat32, kFloat16, kBFloat16 };
+
+}  // namespace reprise

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "graphs/passes/inlining.h"
+#include "graphs/passes/matching.h"
+#include "graphs/passes/passes.h"
+
+namespace reprise {
+namespace {
+
+/// scale Q Kᵀ + bias, with keys beyond the causal offset hidden.
+struct Scores {
+  const Op* product;
+  double scale = 1;
+  std::optional<Expr> bias;
+  std::optional<Size> causal_offset;
+  std::vector<int> nodes;
+};
+
+const Op* plain_product(const Value* value) {
+  const auto* gemm = value->from<Gemm>();
+  const bool plain = gemm != nullptr && gemm->epilogue.is_identity() &&
+                     value->op->inputs[1]->rank() == value->rank();
+  return plain ? value->op : nullptr;
+}
+
+std::optional<Size> as_size(const Expr& x) {
+  if (x.fn() == Fn::kSize) return x.token().size;
+  return x.fn() == Fn::kLiteral && is_integer(x.dtype()) ? std::optional<Size>(x.token().integer)
+                                                         : std::nullopt;
+}
+
+/// The offset, if `visible` is key <= query + offset.
+std::optional<Size> match_causal(const Expr& visible, int rank) {
+  const auto is_axis = [](const Expr& x, int axis) {
+    return x.fn() == Fn::kIndex && x.token().integer == axis;
+  };
+  if (visible.fn() != Fn::kLessEqual || !is_axis(visible[0], rank - 1)) return std::nullopt;
+  if (is_axis(visible[1], rank - 2)) return 0;
+  return either_order(visible[1], Fn::kAdd, [&](const Expr& query, const Expr& offset) {
+    return is_axis(query, rank - 2) ? as_size(offset) : std::nullopt;
+  });
+}
+
+bool hides(const Expr& x) { return x.as_literal() == -std::numeric_limits<double>::infinity(); }
+
+void add_bias(Scores& scores, const Expr& term) {
+  scores.bias =
+      scores.bias ? cast(*scores.bias, DType::kFloat32) + cast(term, DType::kFloat32) : term;
+}
+
+std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
+  constexpr int kDeepest = 16;
+  if (depth > kDeepest || !is_float(x.dtype()) || x.dtype() == DType::kFloat64) return std::nullopt;
+  const auto inner = [&](const Expr& part) { return match_scores(part, depth + 1); };
+  const auto scaled = [&](const Expr& part, std::optional<double> factor) -> std::optional<Scores> {
+    std::optional<Scores> scores =
+        factor && *factor > 0 && std::isfinite(*factor) ? inner(part) : std::nullopt;
+    if (!scores) return std::nullopt;
+    scores->scale *= *factor;
+    if (scores->bias) scores->bias = cast(*scores->bias, DType::kFloat32) * *factor;
+    return scores;
+  };
+  switch (x.fn()) {
+    case Fn::kInput: {
+      const Value* value = x.value();
+      if (value->uses != 1) return std::nullopt;
+      std::optional<Scores> scores =
+          value->from<Map>() != nullptr ? inner(opened(x)) : std::nullopt;
+      if (const Op* product = plain_product(value)) scores = Scores{product};
+      if (scores)
+        scores->nodes.insert(scores->nodes.end(), value->op->nodes.begin(), value->op->nodes.end());
+      return scores;
+    }
+    case Fn::kCast: return inner(x[0]);
+    case Fn::kMul:
+      return either_order(x, Fn::kMul, [&](const Expr& part, const Expr& factor) {
+        return scaled(part, factor.as_literal());
+      });
+    case Fn::kDiv: return scaled(x[0], 1 / x[1].as_literal().value_or(0));
+    case Fn::kAdd:
+      return either_order(x, Fn::kAdd, [&](const Expr& part, const Expr& term) {
+        std::optional<Scores> scores = inner(part);
+        if (scores) add_bias(*scores, term);
+        return scores;
+      });
+    case Fn::kSelect: {
+      std::optional<Scores> scores = hides(x[2])   ? inner(x[1])
+                                     : hides(x[1]) ? inner(x[2])
+                                                   : std::nullopt;
+      if (!scores) return std::nullopt;
+      const std::optional<Size> offset =
+          hides(x[2]) ? match_causal(x[0], scores->product->outputs[0]->rank()) : std::nullopt;
+      const Expr zero = literal(0, x.dtype());
+      if (offset && !scores->causal_offset) {
+        scores->causal_offset = offset;
+      } else {
+        add_bias(*scores, hides(x[2]) ? select(x[0], zero, x[2]) : select(x[0], x[1], zero));
+      }
+      return scores;
+    }
+    default: return std::nullopt;
+  }
+}
+
+/// The softmax whose result only `weights` reads, through casts and a guard that turns NaN into 0.
+const Op* match_softmax(Value* weights, bool& zeroes_nan) {
+  for (int readers = 1; weights->uses == readers;) {
+    if (const auto* softmax = weights->from<Softmax>()) return softmax->log ? nullptr : weights->op;
+    const Expr x = opened(weights);
+    if (is_float_cast(x) && x[0].fn() == Fn::kInput) {
+      weights = x[0].value();
+      readers = 1;
+      continue;
+    }
+    if (x.fn() != Fn::kSelect || x[1].as_literal() != 0 || x[2].fn() != Fn::kInput) break;
+    const Expr test = opened(x[0]);
+    const bool test_is_apart = x[0].fn() == Fn::kInput;
+    if (test.fn() != Fn::kIsNan || !same_tree(test[0], x[2]) ||
+        (test_is_apart && x[0].value()->uses != 1))
+      break;
+    zeroes_nan = true;
+    weights = x[2].value();
+    readers = test_is_apart ? 2 : 1;
+  }
+  return nullptr;
+}
+
+/// `x` without a constant factor, which goes into `scale`.
+Value* unscaled(Builder& b, Value* x, double& scale) {
+  const std::optional<Expr> element = formula_behind(b, x);
+  if (!element || (element->fn() != Fn::kMul && element->fn() != Fn::kDiv)) return x;
+  const size_t factor = element->fn() == Fn::kMul && (*element)[0].as_literal() ? 0 : 1;
+  const std::optional<double> number = (*element)[factor].as_literal();
+  if (!number || *number == 0 || !std::isfinite(*number) ||
+      (*element)[1 - factor].fn() != Fn::kInput)
+    return x;
+  scale *= element->fn() == Fn::kMul ? *number : 1 / *number;
+  return (*element)[1 - factor].value();
+}
+
+}  // namespace
+
+void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
+  const Value& result = *op.outputs[0];
+  if (plain_product(&result) == nullptr || result.rank() > 4) return;
+  Attention attention{};
+  const Op* softmax = match_softmax(op.inputs[0], attention.zero_masked_rows);
+  std::optional<Scores> scores =
+      softmax != nullptr ? match_scores(softmax->inputs[0]) : std::nullopt;
+  if (!scores) return;
+  for (const Op* part : {softmax, &op})
+    scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
+  const DType dtype = options.product_dtype(result.dtype, scores->nodes);
+  Value* q = scores->product->inputs[0];
+  Value* k = scores->product->inputs[1];
+  if (!is_half_width(dtype) || q->dtype != result.dtype || q->dim(-1) != result.dim(-1) ||
+      !Attention::supports_head_size(q->dim(-1)))
+    return;
+
+  attention.scale = scores->scale;
+  attention.causal_offset = scores->causal_offset;
+  std::vector<Value*> inputs{unscaled(r, q, attention.scale), unscaled(r, k, attention.scale),
+                             r.move_axis(op.inputs[1], result.rank() - 2, result.rank() - 1)};
+  for (Value*& input : inputs) input = r.cast(input, dtype);
+  if (scores->bias) inputs.push_back(r.map(softmax->outputs[0]->shape, *scores->bias));
+  for (Value*& input : inputs) {
+    while (input->rank() < 4) input = r.unsqueeze(input, 0);
+  }
+  r.replace(op,
+            r.reshape(r.transpose(r.cast(r.add(attention, inputs)[0], result.dtype), {0, 2, 1, 3}),
+                      result.shape));
+}
+
+}  // namespace reprise

@@ -1,0 +1,190 @@
+#include "graphs/plan.h"
+
+#include <algorithm>
+
+#include "graphs/arena.h"
+#include "ops/map/cuda.h"
+#include "ops/registry.h"
+#include "runtime/text.h"
+
+namespace reprise {
+namespace {
+
+/// Builds the candidate on scratch copies of any buffers that are the caller's.
+std::vector<Launch> build_apart_from_caller(const Problem& problem, const Candidate& candidate) {
+  Step step = problem.step;
+  std::vector<Launch> launches;
+  std::vector<Launch> copies_out;
+  std::map<int, int> stand_ins;
+  const auto divert = [&](Operand& operand, bool is_written) {
+    const Buffer buffer = problem.buffers[operand.buffer];
+    if (!buffer.is_callers()) return;
+    if (!stand_ins.contains(operand.buffer)) {
+      const Operand theirs = Operand::dense(buffer.type, operand.buffer);
+      const Operand ours = problem.scratch(buffer.type);
+      is_written ? copies_out.push_back(copy_launch(problem, ours, theirs))
+                 : launches.push_back(copy_launch(problem, theirs, ours));
+      stand_ins[operand.buffer] = ours.buffer;
+    }
+    operand.buffer = stand_ins[operand.buffer];
+  };
+  for (Operand& input : step.inputs) divert(input, false);
+  for (Operand& output : step.outputs) divert(output, true);
+  std::ranges::move(candidate.build(problem.with_step(step)), std::back_inserter(launches));
+  std::ranges::move(copies_out, std::back_inserter(launches));
+  return launches;
+}
+
+class Planner {
+ public:
+  Planner(Plan& plan, const Chooser& choose)
+      : plan_(plan),
+        steps_(plan.program->steps),
+        choose_(choose),
+        last_reader_(plan.buffers.size(), -1),
+        next_weights_(steps_.size(), Address::kNowhere) {
+    for (int number = 0; number < std::ssize(steps_); ++number) {
+      for (const Operand& input : steps_[number].inputs) last_reader_[input.buffer] = number;
+    }
+    for (size_t number = steps_.size(); number-- > 1;) {
+      const Step& step = steps_[number];
+      const bool is_product = std::holds_alternative<Gemm>(step.attributes) ||
+                              std::holds_alternative<Conv>(step.attributes);
+      const bool has_weights = is_product && plan.buffers[step.inputs[1].buffer].constant;
+      next_weights_[number - 1] = has_weights ? step.inputs[1].buffer : next_weights_[number];
+    }
+    measure_new_buffers();
+  }
+
+  void run() {
+    for (int number = 0; number < std::ssize(steps_); ++number) {
+      const auto first_scratch = static_cast<int>(plan_.buffers.size());
+      std::vector<Launch> launches = launches_for(number);
+      measure_new_buffers();
+      std::vector<int> written;
+      for (const Operand& output : steps_[number].outputs) written.push_back(output.buffer);
+      for (int scratch = first_scratch; scratch < std::ssize(plan_.buffers); ++scratch)
+        written.push_back(scratch);
+      add_nodes(number, std::move(launches), written);
+    }
+    plan_.arena_bytes = arena_.size();
+  }
+
+ private:
+  std::vector<Launch> launches_for(int number) {
+    const Step& step = steps_[number];
+    if (plan_.target.is_cpu()) return {{"cpu", registry().schema(step.attributes).name}};
+    const Problem problem{step,         number,        plan_.symbols,
+                          plan_.target, plan_.buffers, next_weights_[number]};
+    const std::vector<Candidate> candidates = registry().cuda(step.attributes)(problem);
+    const Candidate& chosen = candidates.at(choose_(problem, candidates));
+    plan_.choices.push_back(chosen.name());
+    return chosen.calls_library ? build_apart_from_caller(problem, chosen) : chosen.build(problem);
+  }
+
+  void measure_new_buffers() {
+    for (size_t index = plan_.bytes.size(); index < plan_.buffers.size(); ++index) {
+      const Type& type = plan_.buffers[index].type;
+      plan_.bytes.push_back(element_count(evaluate(type.shape, plan_.symbols)) *
+                            size_of(type.dtype));
+    }
+    plan_.offsets.resize(plan_.buffers.size(), -1);
+    last_reader_.resize(plan_.buffers.size(), -1);
+    users_.resize(plan_.buffers.size());
+  }
+
+  void add_nodes(int number, std::vector<Launch> launches, const std::vector<int>& written) {
+    std::set<int> after;
+    std::set<int> touched(written.begin(), written.end());
+    for (const Operand& input : steps_[number].inputs) {
+      const Buffer::Kind kind = plan_.buffers[input.buffer].kind;
+      if (kind == Buffer::Kind::kInput || kind == Buffer::Kind::kConstant) continue;
+      after.insert(users_[input.buffer].front());
+      touched.insert(input.buffer);
+    }
+    for (const int buffer : written) {
+      if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary) continue;
+      const ArenaLayout::Place place = arena_.place(buffer, plan_.bytes[buffer]);
+      plan_.offsets[buffer] = place.offset;
+      for (const int evicted : place.evicted) {
+        const std::vector<int>& users = users_[evicted];  // its readers already follow its writer
+        after.insert(users.begin() + (users.size() > 1 ? 1 : 0), users.end());
+      }
+    }
+    for (Launch& launch : launches) {
+      plan_.nodes.push_back({number, std::move(launch), {after.begin(), after.end()}});
+      after = {static_cast<int>(plan_.nodes.size()) - 1};
+    }
+    for (const int buffer : touched) {
+      users_[buffer].push_back(*after.begin());
+      if (plan_.offsets[buffer] >= 0 && last_reader_[buffer] <= number)
+        arena_.free(plan_.offsets[buffer]);
+    }
+  }
+
+  Plan& plan_;
+  const std::vector<Step>& steps_;
+  const Chooser& choose_;
+  std::vector<int> last_reader_, next_weights_;
+  std::vector<std::vector<int>>
+      users_;  // for each buffer: the node that writes it, then its readers
+  ArenaLayout arena_;
+};
+
+std::string dims_text(const Type& type, Symbols symbols) {
+  return join(evaluate(type.shape, symbols), "x");
+}
+
+}  // namespace
+
+Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Target& target,
+               const Chooser& choose) {
+  Plan plan{program, std::move(symbols), target, program->buffers};
+  Planner(plan, choose).run();
+  return plan;
+}
+
+std::vector<const KernelSource*> Plan::kernel_sources() const {
+  std::vector<const KernelSource*> sources;
+  for (const Node& node : nodes) {
+    if (const auto* kernel = std::get_if<KernelLaunch>(&node.launch.work))
+      sources.push_back(&kernel->source);
+  }
+  return sources;
+}
+
+std::vector<ConstantPtr> Plan::constants() const {
+  std::vector<ConstantPtr> result;
+  std::set<const Constant*> seen;
+  for (const Step& step : program->steps) {
+    for (const Operand& input : step.inputs) {
+      const ConstantPtr& constant = buffers[input.buffer].constant;
+      if (constant && seen.insert(constant.get()).second) result.push_back(constant);
+    }
+  }
+  return result;
+}
+
+std::string problem_key(const Step& step, Symbols symbols) {
+  Attributes attributes = step.attributes;
+  for_each_size(attributes, [&](Size& size) { size = size.evaluate(symbols); });
+  std::string key = to_string(attributes);
+  for (const Operand& x : step.inputs)
+    key += text(" {}{}{}", x.dtype, evaluate(x.shape, symbols), evaluate(x.strides, symbols));
+  return key;
+}
+
+std::string describe_sizes(const Step& step, Symbols symbols) {
+  const Operand& out = step.outputs[0];
+  const std::string result = text("{} {}", out.dtype, dims_text(out, symbols));
+  if (std::holds_alternative<Gemm>(step.attributes))
+    return text("{} depth {}", result, step.inputs[0].dim(-1).evaluate(symbols));
+  if (const auto* conv = std::get_if<Conv>(&step.attributes))
+    return text("{} filters {} stride {}", result, dims_text(step.inputs[1], symbols),
+                join(conv->strides, "x"));
+  if (std::holds_alternative<Attention>(step.attributes))
+    return text("{} keys {}", result, step.inputs[1].dim(2).evaluate(symbols));
+  return result;
+}
+
+}  // namespace reprise

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "ops/launch.h"
+
+namespace reprise {
+
+/// A program at the sizes of one request, for one kind of device: launches, a place in the arena
+/// for each temporary buffer, and the edges that those places call for. It holds no CUDA object.
+struct Plan {
+  struct Node {
+    int step;
+    Launch launch;
+    std::vector<int> after;  // earlier nodes that must end first
+  };
+
+  std::shared_ptr<const Program> program;
+  Dims symbols;
+  Target target;
+  std::vector<Buffer> buffers;  // the program's, then scratch
+  Dims bytes, offsets;          // for each buffer; an offset is -1 outside the arena
+  int64_t arena_bytes = 0;
+  std::vector<Node> nodes;
+  std::vector<std::string> choices;  // the candidate that each step uses, on a GPU
+
+  std::vector<const KernelSource*> kernel_sources() const;
+  /// Those that a launch reads.
+  std::vector<ConstantPtr> constants() const;
+};
+
+/// Picks one of the candidates, which come best guess first.
+using Chooser = std::function<size_t(const Problem&, std::span<const Candidate>)>;
+
+Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Target& target,
+               const Chooser& choose);
+
+/// Equal for problems that one candidate would run equally fast.
+std::string problem_key(const Step& step, Symbols symbols);
+/// The sizes of a step, for people.
+std::string describe_sizes(const Step& step, Symbols symbols);
+
+}  // namespace reprise

@@ -1,0 +1,192 @@
+#include "graphs/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphs/timing.h"
+#include "ops/registry.h"
+#include "runtime/log.h"
+
+namespace reprise {
+namespace {
+
+constexpr double kBudgetUs = 8000;
+
+double relative_error(const std::vector<double>& got, const std::vector<double>& wanted) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+    error += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+  }
+  for (const double value : wanted) size += std::isfinite(value) ? value * value : 0;
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+/// Two right kernels differ by the order of their sums, and by roundings between their launches.
+double tolerance(const Step& step) {
+  double widest = 1e-4;
+  for (const DType dtype : {step.outputs[0].dtype, step.inputs[0].dtype}) {
+    widest = std::max(widest, dtype == DType::kBFloat16  ? 1.6e-2
+                              : dtype == DType::kFloat16 ? 2e-3
+                                                         : 0);
+  }
+  const bool tf32 = std::visit(
+      [](const auto& a) {
+        if constexpr (requires { a.tf32; }) return a.tf32;
+        return false;
+      },
+      step.attributes);
+  return tf32 ? 2e-3 : widest;
+}
+
+class Tuner {
+ public:
+  Tuner(const Plan& start, Device& device, Executor& executor, const Ports& ports)
+      : start_(start),
+        device_(device),
+        executor_(executor),
+        ports_(ports),
+        choices_(start.choices) {}
+
+  std::vector<TunedProblem> find_problems(const TuneOptions& options, KernelCache& kernels) {
+    std::vector<TunedProblem> problems;
+    std::vector<Launch> launches;
+    std::vector<Buffer> buffers = start_.program->buffers;
+    for (int number = 0; number < std::ssize(start_.program->steps); ++number) {
+      const Problem problem{start_.program->steps[number], number, start_.symbols, start_.target,
+                            buffers};
+      const std::string key = problem_key(problem.step, problem.symbols);
+      if (const auto known = std::ranges::find(problems, key, &TunedProblem::key);
+          known != problems.end()) {
+        known->steps.push_back(number);
+        continue;
+      }
+      const std::vector<Candidate> candidates = registry().cuda(problem.step.attributes)(problem);
+      TunedProblem tuned{key, {number}, choices_[number]};
+      for (int rank = 0; rank < std::ssize(candidates); ++rank) {
+        const Candidate& candidate = candidates[rank];
+        const bool has_room =
+            tuned.trials.size() < options.most_candidates || candidate.backend != kOwnBackend;
+        const bool is_tried =
+            candidate.name() == tuned.winner || (has_room && options.allows(candidate));
+        if (is_tried) tuned.trials.push_back({candidate.backend, candidate.kernel, rank});
+        if (is_tried || rank + 1 == std::ssize(candidates))
+          std::ranges::move(candidate.build(problem), std::back_inserter(launches));
+      }
+      references_[key] = candidates.back().name();
+      if (tuned.trials.size() > 1) problems.push_back(std::move(tuned));
+    }
+    std::vector<const KernelSource*> sources;
+    for (const Launch& launch : launches) {
+      if (const auto* kernel = std::get_if<KernelLaunch>(&launch.work))
+        sources.push_back(&kernel->source);
+    }
+    kernels.fill(sources, start_.target.architecture);
+    return problems;
+  }
+
+  void tune(TunedProblem& problem) {
+    const int first = problem.steps[0];
+    const std::vector<double> wanted =
+        sample_result(plan_with(problem, references_.at(problem.key)), first);
+    // The clock drifts as the card warms, so each trial is timed against the same incumbent.
+    const std::unique_ptr<Replay> incumbent = build(plan_with(problem, problem.winner));
+    const double base_us = median_us(executor_, *incumbent, ports_, kBudgetUs);
+    for (TunedProblem::Trial& trial : problem.trials) {
+      const std::string name = trial.backend + "/" + trial.kernel;
+      log(LogLevel::kDebug, "trying {} on {}", name, problem.key);
+      const std::shared_ptr<const Plan> plan = plan_with(problem, name);
+      const double error = relative_error(sample_result(plan, first), wanted);
+      if (!(error <= tolerance(start_.program->steps[first]))) {
+        trial.rejection = text("its result differs from that of {} by {:.2g}",
+                               references_.at(problem.key), error);
+        log(LogLevel::kWarning, "{} is rejected: {}", name, trial.rejection);
+        continue;
+      }
+      trial.us =
+          base_us + (name == problem.winner ? 0
+                                            : median_excess_us(executor_, *build(plan), *incumbent,
+                                                               ports_, 2 * kBudgetUs));
+    }
+    std::ranges::stable_sort(problem.trials, {}, [](const TunedProblem::Trial& trial) {
+      return trial.us.value_or(INFINITY);
+    });
+    problem.winner = problem.trials[0].us
+                         ? problem.trials[0].backend + "/" + problem.trials[0].kernel
+                         : references_.at(problem.key);
+    for (const int step : problem.steps) choices_[step] = problem.winner;
+  }
+
+ private:
+  std::unique_ptr<Replay> build(const std::shared_ptr<const Plan>& plan) {
+    return executor_.build(plan, plan->nodes.size());
+  }
+
+  std::shared_ptr<const Plan> plan_with(const TunedProblem& tuned, const std::string& name) {
+    auto plan = std::make_shared<const Plan>(
+        make_plan(start_.program, start_.symbols, start_.target,
+                  [&](const Problem& problem, std::span<const Candidate> candidates) {
+                    const bool is_tuned = std::ranges::count(tuned.steps, problem.number) > 0;
+                    const auto found = std::ranges::find(
+                        candidates, is_tuned ? name : choices_[problem.number], &Candidate::name);
+                    return found == candidates.end() ? 0 : found - candidates.begin();
+                  }));
+    device_.prepare(*plan);
+    return plan;
+  }
+
+  /// Runs the plan up to `step`, and reads the start, the middle and the end of that step's result.
+  std::vector<double> sample_result(const std::shared_ptr<const Plan>& plan, int step) {
+    const Operand& out = plan->program->steps[step].outputs[0];
+    const Buffer& buffer = plan->buffers[out.buffer];
+    const auto nodes_before = [&](int number) {
+      return static_cast<size_t>(
+          std::ranges::lower_bound(plan->nodes, number, {}, &Plan::Node::step) -
+          plan->nodes.begin());
+    };
+    const std::unique_ptr<Replay> through = executor_.build(plan, nodes_before(step + 1));
+    std::byte* data = buffer.is_callers() ? static_cast<std::byte*>(ports_.of(buffer))
+                                          : executor_.arena() + plan->offsets[out.buffer];
+    const int64_t count = plan->bytes[out.buffer] / size_of(out.dtype);
+    const Tensor window(out.dtype, {std::min<int64_t>(count, 1 << 17)});
+    const std::set<int64_t> starts{0, (count - window.count()) / 2, count - window.count()};
+    // Poison first, or a kernel that wrote nothing could pass on what the last one left.
+    std::fill_n(window.data(), window.bytes(), std::byte{0xff});
+    for (const int64_t start : starts)
+      device_.copy(data + start * size_of(out.dtype), window.data(), window.bytes());
+    run_once(executor_, *through, ports_);
+    std::vector<double> values;
+    for (const int64_t start : starts) {
+      device_.copy(window.data(), data + start * size_of(out.dtype), window.bytes());
+      visit_dtype(out.dtype, [&]<class T>(T) {
+        std::transform(window.data_as<T>(), window.data_as<T>() + window.count(),
+                       std::back_inserter(values), convert<double, T>);
+      });
+    }
+    return values;
+  }
+
+  const Plan& start_;
+  Device& device_;
+  Executor& executor_;
+  const Ports& ports_;
+  std::vector<std::string> choices_;
+  std::map<std::string, std::string>
+      references_;  // by key: the last candidate, which is the plainest
+};
+
+}  // namespace
+
+std::vector<TunedProblem> tune(const Plan& start, Device& device, KernelCache& kernels,
+                               Executor& executor, const Ports& ports, const TuneOptions& options) {
+  Tuner tuner(start, device, executor, ports);
+  std::vector<TunedProblem> problems = tuner.find_problems(options, kernels);
+  for (size_t index = 0; index < problems.size(); ++index) {
+    log(LogLevel::kProgress, "tuning: problem {} of {}", index + 1, problems.size());
+    tuner.tune(problems[index]);
+  }
+  return problems;
+}
+
+}  // namespace reprise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graphs/device.h"
+
+namespace reprise {
+
+struct TunedProblem {
+  struct Trial {
+    std::string backend, kernel;
+    int guess_rank;            // its place among the candidates before tuning
+    std::optional<double> us;  // of a whole request, with this candidate on all the problem's steps
+    std::string rejection;     // why it has no time
+  };
+  std::string key;
+  std::vector<int> steps;
+  std::string winner;
+  std::vector<Trial> trials;  // fastest first
+};
+
+struct TuneOptions {
+  size_t most_candidates = 12;  // best guesses to try for each problem, besides other backends'
+  /// Whether a candidate may be tried.
+  std::function<bool(const Candidate&)> allows;
+};
+
+/// Improves `start` one problem at a time. A candidate must first agree with a reference on the
+/// problem's real operands. It is then timed within the whole graph, because a kernel's cost
+/// depends on how it overlaps its neighbours.
+std::vector<TunedProblem> tune(const Plan& start, Device& device, KernelCache& kernels,
+                               Executor& executor, const Ports& ports, const TuneOptions& options);
+
+}  // namespace reprise
