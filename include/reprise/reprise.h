@@ -120,6 +120,8 @@ RP_API void rp_options_release(rp_options* options);
  * strict_shapes  true or false (default): refuse shapes that were not prepared
  * fuse           true (default) or false: false runs one kernel for each primitive
  * portable       true or false (default): on a Hopper card, use the path for earlier ones
+ * self_check     true or false (default): verify the op list after each pass; on the CPU device,
+ *                also shuffle the launches and poison freed memory
  * backends       comma-separated backends or kernel names to prefer, such as cublaslt,cudnn */
 RP_API rp_status rp_options_set(rp_options* options, const char* key, const char* value);
 
@@ -225,6 +227,11 @@ RP_API rp_status rp_model_plan(rp_model* model, const rp_tensor* inputs, size_t 
 /* The plan, with the time that each launch adds to a request. */
 RP_API rp_status rp_runner_profile(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
                                    char** json);
+/* Checks and times the `most_candidates` likeliest kernels (0 for the default) for each problem of
+ * these inputs, which need data. The winners go into the cache, and this runner uses them at once.
+ */
+RP_API rp_status rp_runner_tune(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                                size_t most_candidates, char** json);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,9 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(reprise SHARED ${sources})
+target_include_directories(reprise PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(reprise PRIVATE reprise_engine)
+target_compile_definitions(reprise PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
+# nodelete: the worker threads outlive any dlclose.
+target_link_options(reprise PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:--no-undefined LINKER:-z,nodelete)
+reprise_warnings(reprise)

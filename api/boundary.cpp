@@ -1,0 +1,68 @@
+#include "api/boundary.h"
+
+#include <cstring>
+
+namespace reprise::api {
+namespace {
+
+thread_local std::string last_error;
+
+rp_status record(rp_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
+  }
+  return status;
+}
+
+}  // namespace
+
+rp_status record_failure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return record(static_cast<rp_status>(error.status()), error.what());
+  } catch (const std::bad_alloc&) {
+    return record(RP_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return record(RP_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return record(RP_INTERNAL_ERROR, "an unknown exception");
+  }
+}
+
+bool is_on_device(rp_memory memory) {
+  require(memory == RP_MEMORY_HOST || memory == RP_MEMORY_DEVICE, Status::kInvalidArgument,
+          "{} is not an rp_memory", static_cast<int>(memory));
+  return memory == RP_MEMORY_DEVICE;
+}
+
+void view_inputs(const rp_tensor* tensors, size_t count, std::vector<InputView>& views) {
+  views.clear();
+  if (count > 0) given(tensors, "inputs");
+  for (const rp_tensor& tensor : std::span(tensors, count)) {
+    const std::optional<DType> dtype = dtype_from_code(tensor.dtype);
+    if (!dtype)
+      fail(Status::kInvalidArgument, "input {} has the dtype {}, which is not an rp_dtype",
+           views.size(), static_cast<int>(tensor.dtype));
+    require(tensor.shape != nullptr || tensor.rank == 0, Status::kInvalidArgument,
+            "input {} has rank {} but no shape", views.size(), tensor.rank);
+    views.push_back({tensor.name,
+                     *dtype,
+                     is_on_device(tensor.memory),
+                     {tensor.shape, tensor.rank},
+                     tensor.data});
+  }
+}
+
+char* copy_text(const std::string& text) {
+  char* copy = strdup(text.c_str());
+  if (copy == nullptr) throw std::bad_alloc();
+  return copy;
+}
+
+}  // namespace reprise::api
+
+const char* rp_last_error() { return reprise::api::last_error.c_str(); }
+void rp_text_free(char* text) { free(text); }  // NOLINT(cppcoreguidelines-no-malloc)

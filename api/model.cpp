@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "engine/reports.h"
+
+using namespace reprise;
+using api::given;
+using api::guarded;
+
+namespace {
+
+std::vector<rp_value_info> describe(const std::vector<Port>& ports, rp_model& handle) {
+  std::vector<rp_value_info> infos;
+  for (const Port& port : ports) {
+    std::vector<const char*>& names = handle.dim_names.emplace_back();
+    for (const std::string& name : port.dim_names) names.push_back(name.c_str());
+    infos.push_back({port.name.c_str(),
+                     port.dtype ? static_cast<rp_dtype>(*port.dtype) : RP_UNDEFINED,
+                     port.dims ? std::ssize(*port.dims) : -1,
+                     port.dims ? port.dims->data() : nullptr, names.data()});
+  }
+  return infos;
+}
+
+rp_status load(const std::function<OnnxModel()>& read, const rp_options* options,
+               rp_model** model) {
+  return guarded([&] {
+    given(model, "model") = nullptr;
+    auto handle = std::make_unique<rp_model>();
+    handle->model =
+        std::make_shared<Model>(read, options != nullptr ? options->options : Options());
+    handle->inputs = describe(handle->model->file().inputs, *handle);
+    handle->outputs = describe(handle->model->file().outputs, *handle);
+    *model = handle.release();
+  });
+}
+
+}  // namespace
+
+rp_status rp_model_load(const char* path, const rp_options* options, rp_model** model) {
+  return load([path] { return read_onnx(&given(path, "path")); }, options, model);
+}
+
+rp_status rp_model_load_memory(const void* bytes, size_t size, const char* data_dir,
+                               const rp_options* options, rp_model** model) {
+  const auto read = [&] {
+    return parse_onnx({&given(static_cast<const char*>(bytes), "bytes"), size},
+                      data_dir != nullptr ? std::optional<std::string>(data_dir) : std::nullopt);
+  };
+  return load(std::cref(read), options, model);
+}
+
+void rp_model_release(rp_model* model) { delete model; }
+
+const char* rp_model_device(const rp_model* model) {
+  return model != nullptr ? model->model->device().label.c_str() : nullptr;
+}
+const char* rp_model_device_name(const rp_model* model) {
+  return model != nullptr ? model->model->device().name.c_str() : nullptr;
+}
+
+size_t rp_model_input_count(const rp_model* model) {
+  return model != nullptr ? model->inputs.size() : 0;
+}
+size_t rp_model_output_count(const rp_model* model) {
+  return model != nullptr ? model->outputs.size() : 0;
+}
+size_t rp_model_metadata_count(const rp_model* model) {
+  return model != nullptr ? model->model->file().metadata.size() : 0;
+}
+
+const rp_value_info* rp_model_input(const rp_model* model, size_t index) {
+  return index < rp_model_input_count(model) ? &model->inputs[index] : nullptr;
+}
+const rp_value_info* rp_model_output(const rp_model* model, size_t index) {
+  return index < rp_model_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+const char* rp_model_metadata_key(const rp_model* model, size_t index) {
+  return index < rp_model_metadata_count(model) ? model->model->file().metadata[index].first.c_str()
+                                                : nullptr;
+}
+
+const char* rp_model_metadata(const rp_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  for (const auto& [name, value] : model->model->file().metadata) {
+    if (name == key) return value.c_str();
+  }
+  return nullptr;
+}
+
+uint64_t rp_model_counter(const rp_model* model, rp_counter counter) {
+  if (model == nullptr) return 0;
+  Model& m = *model->model;
+  uint64_t growth = 0;
+  switch (counter) {
+    case RP_COUNTER_REPLAYS: return m.replays;
+    case RP_COUNTER_GRAPH_BUILDS: return m.graph_builds;
+    case RP_COUNTER_LOWERINGS: return m.lowerings;
+    case RP_COUNTER_COMPILATIONS: return m.kernels().compilations();
+    case RP_COUNTER_ALLOCATIONS: return m.device().counters.allocations;
+    case RP_COUNTER_WEIGHT_BYTES: return m.device().counters.weight_bytes;
+    case RP_COUNTER_ARENA_BYTES: return m.device().counters.arena_bytes;
+    case RP_COUNTER_DEVICE_BYTES: guarded([&] { growth = m.device().memory_growth(); });
+  }
+  return growth;
+}
+
+rp_status rp_memory_allocate(rp_model* model, size_t bytes, void** data) {
+  return guarded([&] {
+    given(data, "data") = nullptr;
+    require(bytes < size_t{1} << 60, Status::kOutOfMemory, "cannot allocate {} bytes", bytes);
+    const std::shared_ptr<std::byte> memory =
+        given(model, "model").model->device().allocate(static_cast<int64_t>(bytes));
+    const std::scoped_lock lock(model->mutex);
+    model->allocations[memory.get()] = memory;
+    *data = memory.get();
+  });
+}
+
+void rp_memory_free(rp_model* model, void* data) {
+  if (model == nullptr) return;
+  const std::scoped_lock lock(model->mutex);
+  model->allocations.erase(data);
+}
+
+rp_status rp_memory_copy(rp_model* model, void* to, rp_memory to_memory, const void* from,
+                         rp_memory from_memory, size_t bytes) {
+  return guarded([&] {
+    api::is_on_device(to_memory);
+    api::is_on_device(from_memory);
+    Device& device = given(model, "model").model->device();
+    if (bytes > 0)
+      device.copy(&given(static_cast<char*>(to), "to"),
+                  &given(static_cast<const char*>(from), "from"), bytes);
+  });
+}
+
+rp_status rp_inspect(const char* path, char** json) {
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    *json = api::copy_text(inspect_report(read_onnx(&given(path, "path"))));
+  });
+}
+
+rp_status rp_model_plan(rp_model* model, const rp_tensor* inputs, size_t input_count,
+                        const char* target, int compile, char** json) {
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    std::vector<InputView> views;
+    api::view_inputs(inputs, input_count, views);
+    *json = api::copy_text(plan_report(*given(model, "model").model, views,
+                                       target != nullptr ? target : "", compile != 0));
+  });
+}

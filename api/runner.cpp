@@ -1,0 +1,127 @@
+#include "api/boundary.h"
+#include "engine/reports.h"
+
+using namespace reprise;
+using api::given;
+using api::guarded;
+
+struct rp_runner {
+  explicit rp_runner(std::shared_ptr<Model> model) : runner(std::move(model)) {}
+
+  std::span<const InputView> view(const rp_tensor* tensors, size_t count) {
+    api::view_inputs(tensors, count, inputs);
+    return inputs;
+  }
+
+  std::span<rp_tensor> all_outputs(rp_tensor* tensors, size_t count) {
+    const size_t wanted = runner.model().file().outputs.size();
+    require(count == wanted, Status::kInvalidArgument,
+            "the model has {} outputs, but {} were given", wanted, count);
+    return {&given(tensors, "outputs"), count};
+  }
+
+  void describe_output(const Runner::Entry& entry, size_t index, rp_tensor& tensor) {
+    tensor.name = runner.model().file().outputs[index].name.c_str();
+    tensor.dtype = static_cast<rp_dtype>(entry.output_dtype(index));
+    tensor.rank = entry.output_shapes[index].size();
+    tensor.shape = entry.output_shapes[index].data();
+  }
+
+  void submit(std::span<const InputView> views, std::span<rp_tensor> tensors, void* stream,
+              bool blocking) {
+    outputs.clear();
+    for (const rp_tensor& tensor : tensors)
+      outputs.push_back({api::is_on_device(tensor.memory), tensor.data, tensor.bytes});
+    const Runner::Entry& entry = runner.submit(views, outputs, stream, blocking);
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      describe_output(entry, index, tensors[index]);
+      tensors[index].data = outputs[index].data;
+      tensors[index].bytes = outputs[index].capacity;
+    }
+  }
+
+  Runner runner;
+  // Kept, so that a repeated request allocates nothing.
+  std::vector<InputView> inputs;
+  std::vector<OutputView> outputs;
+};
+
+rp_status rp_runner_create(rp_model* model, rp_runner** runner) {
+  return guarded([&] {
+    given(runner, "runner") = nullptr;
+    *runner = new rp_runner(given(model, "model").model);
+  });
+}
+
+void rp_runner_release(rp_runner* runner) { delete runner; }
+
+rp_status rp_runner_prepare(rp_runner* runner, const rp_tensor* inputs, size_t input_count) {
+  return guarded(
+      [&] { given(runner, "runner").runner.prepare(runner->view(inputs, input_count)); });
+}
+
+rp_status rp_runner_output_shapes(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                                  rp_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    const std::span<rp_tensor> tensors = given(runner, "runner").all_outputs(outputs, output_count);
+    const Runner::Entry& entry = runner->runner.describe(runner->view(inputs, input_count));
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      runner->describe_output(entry, index, tensors[index]);
+      tensors[index].bytes = entry.output_bytes(index);
+    }
+  });
+}
+
+rp_status rp_runner_run(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                        rp_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    given(runner, "runner")
+        .submit(runner->view(inputs, input_count), runner->all_outputs(outputs, output_count),
+                nullptr, true);
+    runner->runner.wait();
+  });
+}
+
+rp_status rp_runner_submit(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                           rp_tensor* outputs, size_t output_count, void* stream) {
+  return guarded([&] {
+    given(runner, "runner")
+        .submit(runner->view(inputs, input_count), runner->all_outputs(outputs, output_count),
+                stream, false);
+  });
+}
+
+rp_status rp_runner_poll(rp_runner* runner) {
+  bool done = false;
+  const rp_status status = guarded([&] { done = given(runner, "runner").runner.is_done(); });
+  if (status != RP_OK) return status;
+  return done ? rp_runner_wait(runner) : RP_PENDING;
+}
+
+rp_status rp_runner_wait(rp_runner* runner) {
+  return guarded([&] { given(runner, "runner").runner.wait(); });
+}
+
+void rp_runner_cancel(rp_runner* runner) {
+  if (runner != nullptr) runner->runner.cancel();
+}
+
+rp_status rp_runner_profile(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                            char** json) {
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    Runner& own = given(runner, "runner").runner;
+    *json = api::copy_text(profile_report(own, runner->view(inputs, input_count)));
+  });
+}
+
+rp_status rp_runner_tune(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
+                         size_t most_candidates, char** json) {
+  constexpr size_t kUsualCandidates = 16;
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    Runner& own = given(runner, "runner").runner;
+    *json = api::copy_text(tune_report(own, runner->view(inputs, input_count),
+                                       most_candidates > 0 ? most_candidates : kUsualCandidates));
+  });
+}

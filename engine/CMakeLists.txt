@@ -1,0 +1,2 @@
+reprise_layer(engine reprise_graphs reprise_loaders)
+target_link_libraries(reprise_engine PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,208 @@
+#include "engine/model.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graphs/passes/passes.h"
+#include "loaders/onnx/lower.h"
+#include "ops/device_files.h"
+#include "runtime/log.h"
+
+namespace reprise {
+namespace {
+
+std::unique_ptr<Device> open_device(const Options& options, KernelCache& kernels,
+                                    std::string& why_not_gpu) {
+  if (options.device == Options::DeviceKind::kCpu) return open_cpu_device(options.self_check);
+  try {
+    return open_cuda_device(options.ordinal, options.portable, kernels);
+  } catch (const Error& error) {
+    // A GPU that is there but full or broken is an error even for `auto`.
+    if (options.device == Options::DeviceKind::kCuda || error.status() != Status::kNoDevice) {
+      fail(error.status(), "the device cuda:{} cannot be used: {}", options.ordinal, error.what());
+    }
+    why_not_gpu = text("; no GPU: {}", error.what());
+    return open_cpu_device(options.self_check);
+  }
+}
+
+std::set<int> nodes_named(const OnnxModel& file, const std::vector<std::string>& names) {
+  std::set<int> nodes;
+  for (const std::string& name : names) {
+    require(std::ranges::count(file.nodes, name, &Node::name) > 0, Status::kInvalidArgument,
+            "there is no node '{}' to keep in float32", name);
+    for (int index = 0; index < std::ssize(file.nodes); ++index) {
+      if (file.nodes[index].name == name) nodes.insert(index);
+    }
+  }
+  return nodes;
+}
+
+Dims ranks_of(const Request& request) {
+  Dims ranks;
+  for (const InputView& input : request.inputs) ranks.push_back(std::ssize(input.shape));
+  return ranks;
+}
+
+bool is_ready(const std::shared_future<void>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+}  // namespace
+
+Model::Model(const std::function<OnnxModel()>& read, Options options)
+    : options_(std::move(options)), kernels_(options_.cache_dir, device_files()) {
+  std::string why_not_gpu;
+  auto opening =
+      std::async(std::launch::async, [&] { return open_device(options_, kernels_, why_not_gpu); });
+  file_ = read();
+  if (!options_.outputs.empty()) select_outputs(file_, options_.outputs);
+  require_supported(file_);
+  float32_nodes_ = nodes_named(file_, options_.keep_float32);
+  device_ = opening.get();
+  tuning_ = std::make_unique<TuningStore>(
+      options_.cache_dir,
+      text("{} {} portable={}", device_->name, device_->software, options_.portable));
+  log(options_.device == Options::DeviceKind::kAuto ? LogLevel::kInfo : LogLevel::kDebug,
+      "using the device {} ({}){}", device_->label, device_->name, why_not_gpu);
+}
+
+Model::~Model() {
+  if (improvement_.valid()) improvement_.wait();
+}
+
+Tensor Model::read_steering_input(const Request& request, int port) {
+  constexpr int64_t kMostElements = 1024;
+  const InputView& input = request.inputs[port];
+  require(element_count(input.shape) <= kMostElements, Status::kUnsupported,
+          "a shape depends on the values of the input '{}', which has over {} elements", input.name,
+          kMostElements);
+  Tensor values(input.dtype, {input.shape.begin(), input.shape.end()});
+  if (values.count() == 0) return values;
+  require(input.data != nullptr, Status::kBadRequest,
+          "the values of the input '{}' decide a shape, so they must be given", input.name);
+  if (input.on_device) {
+    device_->copy(values.data(), input.data, values.bytes());
+  } else {
+    std::memcpy(values.data(), input.data, values.bytes());
+  }
+  return values;
+}
+
+bool Model::steers_alike(const Variant& variant, const Request& request) {
+  return std::ranges::all_of(variant.steering, [&](const auto& entry) {
+    const Tensor given = read_steering_input(request, entry.first);
+    return given.shape() == entry.second.shape() &&
+           std::memcmp(given.data(), entry.second.data(), given.bytes()) == 0;
+  });
+}
+
+Variant& Model::variant_for(const Request& request) {
+  const Dims symbols = request.symbols();
+  const Dims ranks = ranks_of(request);
+  const std::scoped_lock lock(lowering_mutex_);
+  for (const std::unique_ptr<Variant>& variant : variants_) {
+    if (variant->ranks == ranks && variant->guards.hold(symbols) && steers_alike(*variant, request))
+      return *variant;
+  }
+  return *variants_.emplace_back(lower_variant(request));
+}
+
+std::unique_ptr<Variant> Model::lower_variant(const Request& request) {
+  log(LogLevel::kProgress, "lowering the model");
+  auto variant = std::make_unique<Variant>();
+  std::vector<Dims> shapes;
+  shapes.reserve(request.inputs.size());
+  for (const InputView& input : request.inputs)
+    shapes.emplace_back(input.shape.begin(), input.shape.end());
+  Graph graph(constants_);
+  try {
+    lower(
+        file_, shapes,
+        [&](int port) { return variant->steering[port] = read_steering_input(request, port); },
+        graph);
+  } catch (const Error& error) {
+    if (error.status() != Status::kBadRequest && error.status() != Status::kInvalidArgument) throw;
+    // Sizes that disagree are the request's fault only if the request had any say in them.
+    const auto is_fixed = [](const Port& port) {
+      return port.dims && std::ranges::count(*port.dims, -1) == 0;
+    };
+    const bool had_no_say =
+        variant->steering.empty() && std::ranges::all_of(file_.inputs, is_fixed);
+    if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
+    fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
+  }
+  run_passes(graph, {options_.fuse, options_.self_check, options_.precision, float32_nodes_});
+  variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
+  variant->guards = std::move(graph.guards);
+  variant->ranks = ranks_of(request);
+  variant->compiled.resize(variant->program->steps.size());
+  ++lowerings;
+  return variant;
+}
+
+bool Model::allows(const Candidate& candidate) const {
+  return options_.backends.empty() ||
+         std::ranges::any_of(options_.backends, [&](const std::string& start) {
+           return candidate.name().starts_with(start);
+         });
+}
+
+size_t Model::best_candidate(const Problem& problem, std::span<const Candidate> candidates) {
+  if (candidates.size() == 1) return 0;
+  if (const std::optional<std::string> winner =
+          tuning_->winner(problem_key(problem.step, problem.symbols))) {
+    const auto tuned = std::ranges::find(candidates, *winner, &Candidate::name);
+    if (tuned != candidates.end() && allows(*tuned)) return tuned - candidates.begin();
+  }
+  const auto allowed = std::ranges::find_if(
+      candidates, [&](const Candidate& candidate) { return allows(candidate); });
+  return allowed == candidates.end() ? 0 : allowed - candidates.begin();
+}
+
+Plan Model::best_plan(const Variant& variant, const Dims& symbols, const Target& target) {
+  return make_plan(variant.program, symbols, target,
+                   [&](const Problem& problem, std::span<const Candidate> candidates) {
+                     return best_candidate(problem, candidates);
+                   });
+}
+
+void Model::prepare(Variant& variant, const Plan& plan) {
+  device_->prepare(plan);
+  const std::scoped_lock lock(mutex_);
+  for (size_t step = 0; step < plan.choices.size(); ++step)
+    variant.compiled[step].insert(plan.choices[step]);
+}
+
+Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool wait_for_best) {
+  bool makes_do = false;
+  const Chooser choose = [&](const Problem& problem,
+                             std::span<const Candidate> candidates) -> size_t {
+    const size_t best = best_candidate(problem, candidates);
+    const std::scoped_lock lock(mutex_);
+    const auto is_compiled = [&](const Candidate& candidate) {
+      return variant.compiled[problem.number].contains(candidate.name());
+    };
+    if (wait_for_best || is_compiled(candidates[best])) return best;
+    const auto compiled = std::ranges::find_if(candidates, is_compiled);
+    makes_do |= compiled != candidates.end();
+    return compiled == candidates.end() ? best : compiled - candidates.begin();
+  };
+  auto plan =
+      std::make_shared<const Plan>(make_plan(variant.program, symbols, device_->target, choose));
+  prepare(variant, *plan);
+  return {plan, makes_do ? improve_later(variant, symbols) : std::shared_future<void>()};
+}
+
+// One at a time. A runner that finds the work was for other shapes simply asks again.
+std::shared_future<void> Model::improve_later(Variant& variant, const Dims& symbols) {
+  const std::scoped_lock lock(mutex_);
+  if (!improvement_.valid() || is_ready(improvement_)) {
+    improvement_ = std::async(std::launch::async, [this, &variant, symbols] {
+      prepare(variant, best_plan(variant, symbols, device_->target));
+    });
+  }
+  return improvement_;
+}
+
+}  // namespace reprise

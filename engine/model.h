@@ -1,0 +1,79 @@
+#pragma once
+
+#include <future>
+
+#include "engine/options.h"
+#include "engine/request.h"
+#include "graphs/device.h"
+#include "graphs/tuning_store.h"
+
+namespace reprise {
+
+/// The model, lowered and fused for all requests that pass its guards.
+struct Variant {
+  Guards guards;
+  Dims ranks;
+  /// Inputs whose values decided a shape, with those values.
+  std::map<int, Tensor> steering;
+  std::shared_ptr<const Program> program;
+
+  /// For each step, the candidates whose kernels are compiled. Guarded by the model.
+  std::vector<std::set<std::string>> compiled;
+};
+
+/// A loaded model: its file, its weights on one device, and its variants. Thread-safe.
+class Model {
+ public:
+  /// `read` parses the file, while the device starts.
+  Model(const std::function<OnnxModel()>& read, Options options);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  /// Lowers the model again if no variant's guards hold.
+  Variant& variant_for(const Request& request);
+  /// Whether the inputs that steer the variant's shapes have its values.
+  bool steers_alike(const Variant& variant, const Request& request);
+
+  struct ReadyPlan {
+    std::shared_ptr<const Plan> plan;
+    /// Set if better kernels are being compiled: plan again once this is ready.
+    std::shared_future<void> better;
+  };
+  /// A plan whose kernels and weights are on the device. Unless `wait_for_best`, it makes do with
+  /// kernels that are already compiled, where there are any.
+  ReadyPlan ready_plan(Variant& variant, const Dims& symbols, bool wait_for_best);
+  /// The best plan known for any kind of device. Nothing is compiled.
+  Plan best_plan(const Variant& variant, const Dims& symbols, const Target& target);
+  /// Whether the `backends` option names this candidate, or names none at all.
+  bool allows(const Candidate& candidate) const;
+
+  const OnnxModel& file() const { return file_; }
+  const Options& options() const { return options_; }
+  Device& device() { return *device_; }
+  KernelCache& kernels() { return kernels_; }
+  TuningStore& tuning() { return *tuning_; }
+
+  std::atomic<uint64_t> replays = 0, graph_builds = 0, lowerings = 0;
+
+ private:
+  Tensor read_steering_input(const Request& request, int port);
+  std::unique_ptr<Variant> lower_variant(const Request& request);
+  size_t best_candidate(const Problem& problem, std::span<const Candidate> candidates);
+  void prepare(Variant& variant, const Plan& plan);
+  std::shared_future<void> improve_later(Variant& variant, const Dims& symbols);
+
+  Options options_;
+  KernelCache kernels_;
+  OnnxModel file_;
+  std::set<int> float32_nodes_;
+  ConstantPool constants_;
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<TuningStore> tuning_;
+
+  std::mutex lowering_mutex_, mutex_;
+  std::vector<std::unique_ptr<Variant>> variants_;
+  std::shared_future<void> improvement_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graphs/passes/precision.h"
+
+namespace reprise {
+
+/// include/reprise/reprise.h describes each.
+struct Options {
+  enum class DeviceKind { kAuto, kCpu, kCuda };
+
+  DeviceKind device = DeviceKind::kAuto;
+  int ordinal = 0;
+  std::string cache_dir = default_cache_dir();
+  Precision precision = Precision::kFloat32;
+  std::vector<std::string> keep_float32, outputs, backends;
+  bool strict_shapes = false, fuse = true, portable = false, self_check = false;
+
+  void set(std::string_view key, const std::string& value);
+  static std::string default_cache_dir();
+};
+
+}  // namespace reprise

@@ -1,0 +1,224 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/log.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMostUnpreparedGraphs = 512;
+
+bool is_aligned(const void* data) {
+  return reinterpret_cast<uintptr_t>(data) % kPortAlignment == 0;
+}
+
+bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
+  const auto first = reinterpret_cast<intptr_t>(a);
+  const auto second = reinterpret_cast<intptr_t>(b);
+  return std::max(first, second) < std::min(first + a_bytes, second + b_bytes);
+}
+
+}  // namespace
+
+Runner::Runner(std::shared_ptr<Model> model)
+    : model_(std::move(model)),
+      executor_(model_->device().make_executor()),
+      input_staging_(model_->file().inputs.size()),
+      output_staging_(model_->file().outputs.size()),
+      host_outputs_(output_staging_.size()) {}
+
+Runner::~Runner() {
+  try {
+    if (in_flight_ != nullptr) executor_->wait();
+  } catch (const std::exception& error) {
+    log(LogLevel::kDebug, "a request that nobody waited for failed: {}", error.what());
+  }
+  if (model_->device().target.is_cpu()) return;
+  for (const std::vector<Staging>* side : {&input_staging_, &output_staging_}) {
+    for (const Staging& staging : *side)
+      model_->device().counters.arena_bytes -= std::max<int64_t>(staging.bytes, 0);
+  }
+}
+
+Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add) {
+  require(in_flight_ == nullptr, Status::kInvalidArgument,
+          "the runner's last request has not been waited for");
+  request_.assign(model_->file().inputs, inputs);
+  for (auto [known, end] = by_key_.equal_range(request_.key); known != end; ++known) {
+    if (!model_->steers_alike(*known->second->variant, request_)) continue;
+    entries_.splice(entries_.begin(), entries_, known->second);
+    if (may_add || entries_.front().prepared) return entries_.front();
+  }
+  if (!may_add)
+    fail(Status::kNotPrepared, "the shapes {} were not prepared on this runner",
+         request_.describe());
+
+  Entry entry{request_.key, &model_->variant_for(request_)};
+  for (const Type& output : entry.variant->program->outputs)
+    entry.output_shapes.push_back(evaluate(output.shape, request_.symbols()));
+  if (std::ranges::count(entries_, false, &Entry::prepared) >=
+      static_cast<int64_t>(kMostUnpreparedGraphs)) {
+    const auto oldest = std::prev(
+        std::ranges::find(entries_.rbegin(), entries_.rend(), false, &Entry::prepared).base());
+    std::erase_if(by_key_, [&](const auto& known) { return known.second == oldest; });
+    entries_.erase(oldest);
+  }
+  entries_.push_front(std::move(entry));
+  by_key_.emplace(request_.key, entries_.begin());
+  return entries_.front();
+}
+
+void Runner::build(Entry& entry, bool wait_for_best) {
+  Model::ReadyPlan ready = model_->ready_plan(*entry.variant, request_.symbols(), wait_for_best);
+  if (!entry.replay || ready.plan->choices != entry.plan->choices) {
+    entry.replay = executor_->build(ready.plan, ready.plan->nodes.size());
+    entry.plan = std::move(ready.plan);
+    ++model_->graph_builds;
+  }
+  entry.better = std::move(ready.better);
+}
+
+const Runner::Entry& Runner::prepare(std::span<const InputView> inputs) {
+  Entry& entry = entry_for(inputs, true);
+  build(entry, true);
+  entry.prepared = true;
+  return entry;
+}
+
+const Runner::Entry& Runner::describe(std::span<const InputView> inputs) {
+  return entry_for(inputs, !model_->options().strict_shapes);
+}
+
+void* Runner::staged(Staging& staging, int64_t bytes, bool on_device) {
+  if (bytes > staging.bytes) {
+    Device& device = model_->device();
+    staging.data = on_device ? device.allocate(bytes) : allocate_host(bytes);
+    if (on_device && !device.target.is_cpu())
+      device.counters.arena_bytes += bytes - std::max<int64_t>(staging.bytes, 0);
+    staging.bytes = bytes;
+    ++device.counters.allocations;
+  }
+  return staging.data.get();
+}
+
+void Runner::bind_inputs() {
+  const bool is_cpu = model_->device().target.is_cpu();
+  ports_.inputs.clear();
+  copies_in_.clear();
+  for (const InputView& input : request_.inputs) {
+    const int64_t bytes = input.bytes();
+    require(input.data != nullptr || bytes == 0, Status::kBadRequest, "the input '{}' has no data",
+            input.name);
+    void* port = const_cast<void*>(
+        input.data);  // NOLINT(cppcoreguidelines-pro-type-const-cast): inputs are only read
+    if (bytes > 0 && !((input.on_device || is_cpu) && is_aligned(port))) {
+      port = staged(input_staging_[ports_.inputs.size()], bytes, true);
+      copies_in_.push_back({port, input.data, bytes});
+    }
+    ports_.inputs.push_back(port);
+  }
+}
+
+void Runner::bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking) {
+  const bool is_cpu = model_->device().target.is_cpu();
+  ports_.outputs.clear();
+  copies_out_.clear();
+  copies_after_wait_.clear();
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    OutputView& output = outputs[index];
+    const int64_t bytes = entry.output_bytes(index);
+    const bool reachable = output.on_device || is_cpu;
+    if (output.data == nullptr) {
+      output.data =
+          staged(reachable ? output_staging_[index] : host_outputs_[index], bytes, reachable);
+      output.capacity = bytes;
+    }
+    require(output.capacity >= static_cast<size_t>(bytes), Status::kBadRequest,
+            "the output '{}' of shape {} needs {} bytes, but its buffer has {}",
+            model_->file().outputs[index].name, entry.output_shapes[index], bytes, output.capacity);
+    void* port = output.data;
+    if (bytes > 0 && !(reachable && is_aligned(port))) {
+      port = staged(output_staging_[index], bytes, true);
+      // A copy to pageable memory would make the submission wait for the whole request.
+      (reachable || blocking ? copies_out_ : copies_after_wait_)
+          .push_back({output.data, port, bytes});
+    }
+    ports_.outputs.push_back(port);
+  }
+}
+
+// Kernels write outputs while others still read the inputs.
+void Runner::check_apart(const Entry& entry) {
+  const std::vector<Port>& names = model_->file().outputs;
+  for (size_t index = 0; index < ports_.outputs.size(); ++index) {
+    const auto keep_from = [&](const void* other, int64_t bytes, std::string_view name) {
+      require(!overlap(ports_.outputs[index], entry.output_bytes(index), other, bytes),
+              Status::kBadRequest, "the output '{}' overlaps '{}' in memory", names[index].name,
+              name);
+    };
+    for (size_t input = 0; input < ports_.inputs.size(); ++input)
+      keep_from(ports_.inputs[input], request_.inputs[input].bytes(), request_.inputs[input].name);
+    for (size_t other = 0; other < index; ++other)
+      keep_from(ports_.outputs[other], entry.output_bytes(other), names[other].name);
+  }
+}
+
+const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
+                                    std::span<OutputView> outputs, void* stream, bool blocking) {
+  Entry& entry = entry_for(inputs, !model_->options().strict_shapes);
+  executor_->cancelled = false;
+  if (!entry.replay) {
+    build(entry, false);
+  } else if (entry.better.valid() &&
+             entry.better.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    try {
+      std::exchange(entry.better, {}).get();
+      build(entry, false);
+    } catch (const Error& error) {
+      log(LogLevel::kWarning, "faster kernels for {} could not be made: {}", request_.describe(),
+          error.what());
+    }
+  }
+  bind_inputs();
+  bind_outputs(entry, outputs, blocking);
+  check_apart(entry);
+
+  executor_->begin(stream, blocking);
+  for (const Copy& copy : copies_in_) executor_->copy(copy.to, copy.from, copy.bytes);
+  executor_->launch(*entry.replay, ports_);
+  for (const Copy& copy : copies_out_) executor_->copy(copy.to, copy.from, copy.bytes);
+  executor_->end();
+  ++model_->replays;
+  in_flight_ = &entry;
+  return entry;
+}
+
+void Runner::wait() {
+  const Entry* entry = std::exchange(in_flight_, nullptr);
+  if (entry == nullptr) return;
+  try {
+    executor_->wait();
+  } catch (const StepError& error) {
+    std::vector<std::string> names;
+    for (const int node : entry->plan->program->steps.at(error.step).nodes)
+      names.push_back(text("'{}'", model_->file().nodes[node].name));
+    fail(error.status(), "{}, in {} {}", error.what(),
+         names.size() == 1 ? "node" : "one of the nodes", join(names));
+  }
+  require(!executor_->cancelled, Status::kCancelled, "the request was cancelled");
+  for (const Copy& copy : copies_after_wait_) model_->device().copy(copy.to, copy.from, copy.bytes);
+}
+
+void Runner::experiment(
+    std::span<const InputView> inputs,
+    const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work) {
+  prepare(inputs);
+  std::vector<OutputView> outputs(output_staging_.size(), {true, nullptr, 0});
+  const Entry& entry = submit(inputs, outputs, nullptr, true);
+  wait();
+  work(entry.plan, *executor_, ports_);
+}
+
+}  // namespace reprise

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <list>
+
+#include "engine/model.h"
+
+namespace reprise {
+
+/// Where a caller wants an output. With null data it borrows the runner's memory.
+struct OutputView {
+  bool on_device;
+  void* data;
+  size_t capacity;
+};
+
+/// Runs requests on a model, one at a time, and keeps a graph for each shape that it has seen.
+class Runner {
+ public:
+  /// A request's shapes, made ready to replay.
+  struct Entry {
+    Dims key;
+    Variant* variant;
+    std::shared_ptr<const Plan> plan;
+    std::shared_future<void> better;
+    std::unique_ptr<Replay> replay;
+    std::vector<Dims> output_shapes;
+    bool prepared = false;
+
+    DType output_dtype(size_t index) const { return variant->program->outputs[index].dtype; }
+    int64_t output_bytes(size_t index) const {
+      return element_count(output_shapes[index]) * size_of(output_dtype(index));
+    }
+  };
+
+  explicit Runner(std::shared_ptr<Model> model);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  /// Builds the best graph for these shapes, and keeps it for good.
+  const Entry& prepare(std::span<const InputView> inputs);
+  /// Builds nothing. Entries stay valid until the runner's next call.
+  const Entry& describe(std::span<const InputView> inputs);
+  /// Starts a request, and points borrowed outputs at their memory. With `blocking`, wait() must
+  /// follow at once.
+  const Entry& submit(std::span<const InputView> inputs, std::span<OutputView> outputs,
+                      void* stream, bool blocking);
+  bool is_done() { return in_flight_ == nullptr || executor_->is_done(); }
+  /// Ends the request, and throws what went wrong with it.
+  void wait();
+  void cancel() { executor_->cancelled = true; }
+
+  /// For tools that replay plans themselves: prepares the inputs' shapes, runs them once, and lends
+  /// `work` the plan, the executor and that request's ports.
+  void experiment(
+      std::span<const InputView> inputs,
+      const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work);
+
+  Model& model() { return *model_; }
+
+ private:
+  /// Memory that grows to the largest size asked of it.
+  struct Staging {
+    std::shared_ptr<std::byte> data;
+    int64_t bytes = -1;
+  };
+  struct Copy {
+    void* to;
+    const void* from;
+    int64_t bytes;
+  };
+
+  Entry& entry_for(std::span<const InputView> inputs, bool may_add);
+  void build(Entry& entry, bool wait_for_best);
+  void* staged(Staging& staging, int64_t bytes, bool on_device);
+  void bind_inputs();
+  void bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking);
+  void check_apart(const Entry& entry);
+
+  std::shared_ptr<Model> model_;
+  std::unique_ptr<Executor> executor_;
+  std::list<Entry> entries_;  // most recently used first
+  std::multimap<Dims, std::list<Entry>::iterator> by_key_;
+  std::vector<Staging> input_staging_, output_staging_, host_outputs_;
+
+  // The latest request.
+  Request request_;
+  Ports ports_;
+  std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
+  const Entry* in_flight_ = nullptr;
+};
+
+}  // namespace reprise
