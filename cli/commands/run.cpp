@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/elements.h"
+#include "cli/input_files.h"
+#include "cli/name_list.h"
+#include "loaders/tensor_file/tensor_file.h"
+#include "runtime/error.h"
+
+namespace reprise::cli {
+namespace {
+
+std::string file_name_for(const std::string& output) {
+  std::string name;
+  unsigned char previous = 0;
+  for (const unsigned char byte : output) {
+    const bool continues_character = previous >= 0x80 && (byte & 0xc0) == 0x80;  // in UTF-8
+    const bool is_safe = std::isalnum(byte) != 0 || byte == '.' || byte == '-';
+    if (!continues_character) name += is_safe ? static_cast<char>(byte) : '_';
+    previous = byte;
+  }
+  return name + ".npy";
+}
+
+void require_distinct_files(const std::vector<Declared>& outputs) {
+  std::map<std::string, std::string> owners;
+  for (const Declared& output : outputs) {
+    const auto& [file, owner] = *owners.emplace(file_name_for(output.name), output.name).first;
+    require(owner == output.name, Status::kInvalidArgument,
+            "the outputs '{}' and '{}' would both be written to {}; pick one with --outputs", owner,
+            output.name, file);
+  }
+}
+
+std::vector<Tensor> all_inputs(const Model& model, const GivenInputs& given) {
+  std::vector<Tensor> inputs;
+  for (const std::optional<Tensor>& tensor : given) {
+    if (!tensor) {
+      const std::string& name = model.inputs()[inputs.size()].name;
+      fail_listing_inputs(model, text("the input '{}' is missing", name));
+    }
+    inputs.push_back(*tensor);
+  }
+  return inputs;
+}
+
+std::vector<std::string> first_values(const Tensor& tensor) {
+  constexpr int64_t kShown = 8;
+  std::vector<std::string> values;
+  for (int64_t index = 0; index < std::min(tensor.count(), kShown); ++index) {
+    values.push_back(element_text(tensor, index));
+  }
+  if (tensor.count() > kShown) values.emplace_back("...");
+  return values;
+}
+
+void write_output(const std::string& folder, const std::string& name, const Tensor& tensor) {
+  write_npy(text("{}/{}", folder.empty() ? "." : folder, file_name_for(name)), tensor);
+  if (tensor.dtype() == DType::kBFloat16) {
+    print_remark("note", text("wrote '{}' as float32, because NumPy has no bfloat16", name));
+  }
+}
+
+class Run : public Command {
+ public:
+  const char* name() const override { return "run"; }
+  const char* summary() const override { return "Run a model once on tensors from files"; }
+
+  Flags flags() override {
+    return Flags{model_argument(path_)} + input_flags(inputs_) +
+           Flags{text_flag("--output-dir", "DIR", folder_, "Write each output as DIR/NAME.npy"),
+                 list_flag("--outputs", "NAME,...", picked_, "Compute only these outputs")};
+  }
+
+  Outcome execute(Options& options) override {
+    for (const std::string& output : split_name_lists(picked_)) options.set("output", output);
+    const Model model(path_, options);
+    if (folder_) require_distinct_files(model.outputs());
+    const std::vector<Tensor> inputs = all_inputs(model, read_inputs(model, inputs_));
+
+    show_progress("running");
+    Runner runner(model);
+    const std::vector<Tensor> outputs = runner.run(inputs);
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const std::string& output = model.outputs()[index].name;
+      const Tensor& tensor = outputs[index];
+      if (folder_) write_output(*folder_, output, tensor);
+      print("{}: {} {} = {}", output, tensor.dtype(), tensor.shape(), first_values(tensor));
+    }
+    return Outcome::kSuccess;
+  }
+
+ private:
+  std::string path_;
+  std::vector<std::string> inputs_;
+  std::vector<std::string> picked_;
+  std::optional<std::string> folder_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<Run>(); }
+
+}  // namespace reprise::cli

@@ -1,0 +1,108 @@
+#include "cli/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+#include "runtime/error.h"
+
+namespace reprise::cli {
+namespace {
+
+std::mutex console_mutex;
+bool progress_shown = false;
+
+void erase_progress() {
+  if (std::exchange(progress_shown, false)) std::fputs("\r\033[K", stderr);
+}
+
+size_t terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void on_library_message(rp_log_level level, const char* message, void* /*user*/) {
+  static std::string last_info;  // each case of `infer test` would name the device again
+  switch (level) {
+    case RP_LOG_DEBUG: print_remark("debug", message); break;
+    case RP_LOG_PROGRESS: show_progress(message); break;
+    case RP_LOG_WARNING: print_remark("warning", message); break;
+    case RP_LOG_INFO:
+      if (std::exchange(last_info, message) != message) print_remark("info", message);
+  }
+}
+
+}  // namespace
+
+std::string escaped(std::string_view raw) {
+  std::string safe;
+  for (const char character : raw) {
+    const auto code = static_cast<unsigned char>(character);
+    if (code < ' ' || code == 0x7f) {
+      safe += text("\\x{:02x}", code);
+    } else {
+      safe += character;
+    }
+  }
+  return safe;
+}
+
+void print_line(std::string_view line) {
+  const std::scoped_lock lock(console_mutex);
+  erase_progress();
+  const bool written = std::puts(escaped(line).c_str()) >= 0 && std::fflush(stdout) == 0;
+  require(written, Status::kIoError, "cannot write to standard output");
+}
+
+void print_table(std::string_view alignment, const std::vector<Row>& rows) {
+  std::vector<size_t> widths(alignment.size());
+  for (const Row& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      widths.at(column) = std::max(widths.at(column), row[column].size());
+    }
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      const std::string padding(widths[column] - row[column].size(), ' ');
+      line += "  " + (alignment[column] == '<' ? row[column] + padding : padding + row[column]);
+    }
+    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+void print_remark(std::string_view kind, std::string_view message) {
+  std::vector<std::string> lines = split(message, '\n');
+  std::ranges::transform(lines, lines.begin(), escaped);
+  const std::scoped_lock lock(console_mutex);
+  erase_progress();
+  std::fputs(text("{}: {}\n", kind, join(lines, "\n  ")).c_str(), stderr);
+}
+
+void show_progress(std::string_view step) {
+  if (isatty(STDERR_FILENO) == 0) return;
+  const std::scoped_lock lock(console_mutex);
+  erase_progress();
+  std::fputs(escaped(step).substr(0, terminal_width() - 1).c_str(), stderr);
+  progress_shown = true;
+}
+
+void clear_progress() {
+  const std::scoped_lock lock(console_mutex);
+  erase_progress();
+}
+
+void show_library_log(rp_log_level least) {
+  rp_set_log_callback(least, on_library_message, nullptr);
+}
+
+std::string describe_bytes(uint64_t bytes) {
+  if (bytes < 100'000) return text("{} bytes", bytes);
+  return text("{:.1f} MB ({} bytes)", static_cast<double>(bytes) / 1e6, bytes);
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,66 @@
+#include "cli/conversion.h"
+
+#include <cmath>
+
+#include "cli/console.h"
+#include "cli/elements.h"
+#include "runtime/error.h"
+
+namespace reprise::cli {
+namespace {
+
+Tensor cast(const Tensor& from, DType dtype) {
+  Tensor to(dtype, from.shape());
+  const int64_t count = from.count();
+  const bool has_floats = is_float(from.dtype()) || is_float(dtype);
+  visit_dtype(dtype, [&]<class T>(T) {
+    for (int64_t index = 0; index < count; ++index) {
+      to.data_as<T>()[index] =
+          has_floats ? convert<T>(from.double_at(index)) : convert<T>(from.integer_at(index));
+    }
+  });
+  return to;
+}
+
+void require_same_values(const Declared& input, const Tensor& from, const Tensor& to) {
+  // A float this large may be an integer that was rounded on its way into the file.
+  const long double ambiguous = is_float(from.dtype()) ? 0x1p53L : HUGE_VALL;
+  const int64_t count = from.count();
+  for (int64_t index = 0; index < count; ++index) {
+    const long double value = exact_element(from, index);
+    if (value == exact_element(to, index) && std::abs(value) < ambiguous) continue;
+    fail(Status::kBadRequest,
+         "the input '{}' takes {}, and converting from {} would change the value {} at {}",
+         input.name, to.dtype(), from.dtype(), element_text(from, index),
+         position_of(index, from.shape()));
+  }
+}
+
+int64_t count_overflows(const Tensor& from, const Tensor& to) {
+  const int64_t count = from.count();
+  int64_t overflows = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    if (std::isinf(to.double_at(index)) && !std::isinf(from.double_at(index))) ++overflows;
+  }
+  return overflows;
+}
+
+}  // namespace
+
+Tensor converted_for(const Declared& input, const Tensor& tensor) {
+  if (tensor.dtype() == input.dtype) return tensor;
+  Tensor result = cast(tensor, input.dtype);
+  if (!is_float(tensor.dtype()) || !is_float(input.dtype)) {
+    require_same_values(input, tensor, result);
+  } else if (const int64_t overflows = count_overflows(tensor, result); overflows > 0) {
+    print_remark("warning", text("{} values of the input '{}' are infinite in {}", overflows,
+                                 input.name, input.dtype));
+  }
+  if (is_float(tensor.dtype()) || is_float(input.dtype)) {
+    print_remark("note", text("converted the input '{}' from {} to {}", input.name, tensor.dtype(),
+                              input.dtype));
+  }
+  return result;
+}
+
+}  // namespace reprise::cli

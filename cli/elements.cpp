@@ -1,0 +1,36 @@
+#include "cli/elements.h"
+
+#include <limits>
+
+#include "runtime/text.h"
+
+namespace reprise::cli {
+
+static_assert(std::numeric_limits<long double>::digits >= 64);
+
+long double exact_element(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kUInt64) return tensor.data_as<uint64_t>()[index];
+  if (is_float(tensor.dtype())) return tensor.double_at(index);
+  return tensor.integer_at(index);
+}
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  return visit_dtype(tensor.dtype(), [&]<class T>(T) {
+    const T value = tensor.data_as<T>()[index];
+    if constexpr (kIsHalfWidth<T>) {
+      return text("{:.5g}", convert<float>(value));
+    } else {
+      return text("{}", value);
+    }
+  });
+}
+
+Dims position_of(int64_t index, const Dims& shape) {
+  Dims position(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) {
+    position[axis] = index % shape[axis];
+  }
+  return position;
+}
+
+}  // namespace reprise::cli

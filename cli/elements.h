@@ -1,0 +1,16 @@
+// Single elements of a tensor, whatever its dtype.
+#pragma once
+
+#include <string>
+
+#include "runtime/tensor.h"
+
+namespace reprise::cli {
+
+/// A long double holds every value of every dtype, 64-bit integers included.
+long double exact_element(const Tensor& tensor, int64_t index);
+std::string element_text(const Tensor& tensor, int64_t index);
+/// The position of a flat index in `shape`.
+Dims position_of(int64_t index, const Dims& shape);
+
+}  // namespace reprise::cli

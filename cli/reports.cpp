@@ -1,0 +1,113 @@
+#include "cli/reports.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/console.h"
+
+namespace reprise::cli {
+namespace {
+
+std::string field(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
+
+/// A fused launch can stand for dozens of nodes; the JSON has them all.
+std::string first_nodes(const Json& launch) {
+  constexpr size_t kShown = 2;
+  auto nodes = launch.at("nodes").get<std::vector<std::string>>();
+  if (nodes.size() > kShown + 1) {
+    nodes[kShown] = text("and {} more", nodes.size() - kShown);
+    nodes.resize(kShown + 1);
+  }
+  return join(nodes);
+}
+
+void print_launches(const Json& plan, bool timed) {
+  std::vector<Row> rows = {
+      {"#", "us", "primitive", "backend", "kernel", "detail", "after", "nodes"}};
+  for (const Json& launch : plan.at("launches")) {
+    rows.push_back({std::to_string(rows.size() - 1), text("{:.2f}", launch.value("us", 0.0)),
+                    field(launch, "primitive"), field(launch, "backend"), field(launch, "kernel"),
+                    field(launch, "detail"), join(launch.at("after").get<std::vector<int>>(), ","),
+                    first_nodes(launch)});
+  }
+  if (!timed) {
+    for (Row& row : rows) row.erase(row.begin() + 1);
+  }
+  print_table(timed ? ">><<<<<<" : "><<<<<<", rows);
+}
+
+struct KernelTotal {
+  std::string kernel;
+  std::string detail;
+  int launches = 0;
+  double us = 0;
+};
+
+std::vector<KernelTotal> kernel_totals(const Json& profile) {
+  std::vector<KernelTotal> totals;
+  for (const Json& launch : profile.at("launches")) {
+    const KernelTotal blank{field(launch, "kernel"), field(launch, "detail")};
+    auto total = std::ranges::find_if(totals, [&](const KernelTotal& other) {
+      return other.kernel == blank.kernel && other.detail == blank.detail;
+    });
+    if (total == totals.end()) total = totals.insert(total, blank);
+    ++total->launches;
+    total->us += launch.at("us").get<double>();
+  }
+  std::ranges::sort(totals, std::greater(), &KernelTotal::us);
+  return totals;
+}
+
+std::string dot_escaped(const std::string& raw) {
+  std::string safe;
+  for (const char character : escaped(raw)) {
+    if (character == '"' || character == '\\') safe += '\\';
+    safe += character;
+    if (character == '&') safe += "amp;";  // Graphviz expands entities in labels
+  }
+  return safe;
+}
+
+}  // namespace
+
+void print_json(const Json& value) {
+  print_line(value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+}
+
+void print_plan(const Json& plan) {
+  print("plan for {}: {} launches", field(plan, "target"), plan.at("launches").size());
+  print_launches(plan, false);
+  print("arena: {}", describe_bytes(plan.at("arena_bytes").get<uint64_t>()));
+  print("packed weights: {}", describe_bytes(plan.at("weight_bytes").get<uint64_t>()));
+}
+
+void print_profile(const Json& profile) {
+  const auto total_us = profile.at("total_us").get<double>();
+  print("profile: {} launches, {:.1f} us", profile.at("launches").size(), total_us);
+  print_launches(profile, true);
+  std::vector<Row> rows = {{"us", "share", "launches", "us each", "kernel", "detail"}};
+  for (const KernelTotal& total : kernel_totals(profile)) {
+    rows.push_back({text("{:.2f}", total.us), text("{:.1f}%", 100 * total.us / total_us),
+                    std::to_string(total.launches), text("{:.2f}", total.us / total.launches),
+                    total.kernel, total.detail});
+  }
+  print_line("by kernel:");
+  print_table(">>>><<", rows);
+}
+
+void print_dot(const Json& plan) {
+  print_line("digraph plan {");
+  print_line("  node [shape=box];");
+  size_t index = 0;
+  for (const Json& launch : plan.at("launches")) {
+    Row lines = {text("{}: {}", field(launch, "primitive"), field(launch, "backend")),
+                 field(launch, "kernel"), field(launch, "detail"), first_nodes(launch)};
+    std::ranges::transform(lines, lines.begin(), dot_escaped);
+    print("  n{} [label=\"{}\"];", index, join(lines, "\\n"));
+    for (const Json& before : launch.at("after")) print("  n{} -> n{};", before.get<int>(), index);
+    ++index;
+  }
+  print_line("}");
+}
+
+}  // namespace reprise::cli

@@ -1,0 +1,17 @@
+// The library's JSON about plans, for people and for Graphviz.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace reprise::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// On one line. Bytes that are not UTF-8 are replaced.
+void print_json(const Json& value);
+void print_plan(const Json& plan);
+/// Each launch with its time, and then the times summed by kernel and sizes.
+void print_profile(const Json& profile);
+void print_dot(const Json& plan);
+
+}  // namespace reprise::cli
