@@ -28,7 +28,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
-foreach(folder runtime ops loaders graphs engine api cli)
+foreach(folder runtime ops loaders graphs engine api cli examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

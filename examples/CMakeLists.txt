@@ -1,0 +1,6 @@
+add_executable(run_model run_model.c)
+set_target_properties(run_model PROPERTIES C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+target_compile_options(run_model PRIVATE -pedantic-errors)
+target_include_directories(run_model PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(run_model PRIVATE reprise)
+reprise_warnings(run_model)
