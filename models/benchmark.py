@@ -108,18 +108,19 @@ class Benchmark:
                 self.results["checks"][name] = verdict
                 self.save()
 
-    def bench(self, case: Case) -> Json:
+    def bench(self, case: Case, *flags: object) -> Json:
         folder = self.args.work / case.workload
-        flags = ["--duration", self.args.duration] + ["--profile"] * self.args.profile
         if WORKLOADS[case.workload].takes_tokens:  # as varied as the peer's
             np.save(folder / "ids.npy", token_ids(np.random.default_rng(0), case.size))
-            flags += ["--input", f"input_ids={folder / 'ids.npy'}"]
+            flags += ("--input", f"input_ids={folder / 'ids.npy'}")
         return self.infer.bench(folder / "model.onnx", case.shapes(), *flags)
 
     def time_case(self, case: Case) -> None:
         result = self.results["cases"][str(case)] = {"check": self.results["checks"][case.workload]}
         try:
-            result["bench"] = self.bench(case)
+            result["bench"] = self.bench(case, "--duration", self.args.duration)
+            if self.args.profile:  # a call of its own, whose failure leaves the timing
+                result["profile"] = self.bench(case, "--duration", 0.05, "--profile")["profile"]
         except (InferError, OSError, ValueError) as error:
             self.record_error(f"timing {case}", error)
         self.save()
