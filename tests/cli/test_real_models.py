@@ -1,0 +1,70 @@
+"""Whole models against ONNX Runtime, through the scripts in models/ and examples/."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from .support import INFER, infer, script
+
+
+@pytest.mark.parametrize(("name", "bound"), [("minilm", 1e-4), ("minilm-fp16", 5e-3)])
+def test_real_minilm(hub_files, name, bound):
+    script("models/minilm_case.py", hub_files[name], "case")
+    assert infer("test", "case", "--rel-l2", bound).stdout.startswith("PASS case: 3 data sets")
+
+
+def test_the_demo_pairs_sentences_by_meaning(hub_files):
+    files = ["--model", hub_files["minilm"], "--tokenizer", hub_files["minilm-tokenizer"]]
+    _, *pairs = script("examples/similarity.py", "--infer", INFER, *files).stdout.splitlines()
+    assert len(pairs) == 6
+    assert any("guitar" in pair and "instrument" in pair for pair in pairs[:2])
+    assert any("stock" in pair and "Share" in pair for pair in pairs[:2])
+
+
+def test_the_cpu_timer_reports_both_sides(hub_files):
+    flags = ["--infer", INFER, "--model", hub_files["minilm"], "--threads", 1, "--duration", 0]
+    printed = script("models/minilm_cpu_time.py", *flags).stdout
+    assert re.search(r"1 threads\nReprise +[\d.]+ ms.*\nONNX Runtime +[\d.]+ ms", printed)
+
+
+def test_workloads():
+    script("models/fill.py", ".", "minilm", "rmsnorm", "--expected", "small")
+    assert infer("test", "minilm", "rmsnorm", "--rel-l2", 5e-3).stdout.endswith(
+        "2 passed, 0 failed\n"
+    )
+
+
+def benchmark(*arguments, status=0):
+    flags = ["--infer", INFER, "--work", "work", "--json", "results.json", "--duration", 0]
+    printed = script("models/benchmark.py", *flags, *arguments, status=status).stdout
+    return printed, json.loads(Path("results.json").read_text())
+
+
+def test_the_benchmark_checks_and_times_any_size():
+    printed, results = benchmark("minilm:3x7", "rmsnorm:5x4096", "--profile", "--", "--threads", 1)
+    assert results["checks"] == {"minilm": "passed", "rmsnorm": "passed"}
+    report = results["cases"]["minilm:3x7"]["bench"]
+    assert (report["shapes"], report["threads"]) == ("input_ids:3x7,attention_mask:3x7", 1)
+    assert re.search(rf"minilm:3x7 +passed +{report['p50_us']:.1f}", printed)
+    assert "minilm: 4 data sets" in printed
+    assert results["cases"]["rmsnorm:5x4096"]["profile"]["launches"][0]["primitive"] == "norm"
+
+
+def test_the_benchmark_reuses_its_folder_and_outlives_a_failed_check():
+    benchmark("rmsnorm:2x4096")
+    Path("work/rmsnorm/model.onnx.data").write_bytes(bytes(8192))
+    _, results = benchmark("rmsnorm:2x4096", status=1)
+    assert results["checks"] == {"rmsnorm": "FAILED"}
+    assert "relative L2 error is 1," in results["errors"][0]
+    assert results["cases"]["rmsnorm:2x4096"]["bench"]["requests"] == 1
+    assert benchmark("rmsnorm:2x4096", "--skip-check")[1]["checks"] == {"rmsnorm": "skipped"}
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [("gpt:1", "not one of"), ("bert:4", "bert:BATCHxLENGTH"), ("rmsnorm:1x8", "BATCHx4096")],
+)
+def test_the_benchmark_refuses_bad_cases(case, cause):
+    assert cause in script("models/benchmark.py", "--infer", INFER, case, status=2).stderr
