@@ -1,0 +1,176 @@
+import numpy as np
+
+from ..nets import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    HALVES,
+    I32,
+    I64,
+    Input,
+    Net,
+    Weight,
+    code,
+    integers,
+    matrix,
+    scalar,
+)
+from .case import CUBLASLT, NARROW, WIDE, Case
+
+ALL = (NARROW, WIDE, CUBLASLT)
+EPILOGUES = {
+    "plain": "y = Identity(p)",
+    "bias": "y = Add(p, bias)",
+    "relu": "q = Add(p, bias) y = Relu(q)",
+    "gelu": "q = Add(p, bias) y = Gelu(q)",
+    "residual": "q = Add(p, bias) y = Add(q, other)",
+    "gate": "s = Sigmoid(p) q = Mul(p, s) y = Mul(q, other)",
+    "row_scale": "y = Mul(p, other)",
+    "float32_output": f"q = Cast<to = {code(F32)}>(p) y = Add(q, other)",
+}
+# Each structure of the two Hopper kernels: splits of the depth, tile shapes, turns and pairs.
+TILINGS = (
+    "narrow/64x16-split1",
+    "narrow/64x32-split2",
+    "narrow/64x48-split3",
+    "narrow/64x64-split4",
+    "narrow/64x96-split6",
+    "narrow/64x128-split8",
+    "narrow/64x128-split1",
+    "wide/128x64",
+    "wide/128x256-pair",
+    "wide/256x96",
+    "wide/256x192-pair",
+    "wide/64x256-turns",
+    "wide/128x192-turns",
+    "wide/128x128-turns-pair",
+)
+
+
+def linear(dtype, rows, depth, columns, epilogue="bias"):
+    other = {
+        "row_scale": Input(dtype, (*rows, 1)),
+        "float32_output": Input(F32, (*rows, columns)),
+    }.get(epilogue, Input(dtype, (*rows, columns)))
+    return Net(
+        "p = MatMul(x, w) " + EPILOGUES[epilogue],
+        x=Input(dtype, (*rows, depth)),
+        w=matrix(dtype, depth, columns),
+        bias=Weight(dtype, (columns,)),
+        **({"other": other} if "other" in EPILOGUES[epilogue] else {}),
+    )
+
+
+def rows(*counts):
+    return tuple({"m": count} for count in counts)
+
+
+def epilogues():
+    for dtype in FLOATS:
+        for epilogue in EPILOGUES:
+            net = linear(dtype, (3, 47), 200, 136, epilogue)
+            kernels = ALL if dtype in HALVES else (CUBLASLT,)
+            yield Case(f"{epilogue}-{dtype}", net, kernels, computed_in=dtype)
+
+
+def tilings():
+    for number, tiling in enumerate(TILINGS):
+        net = linear(HALVES[number % 2], ("m",), 1000, 760, "residual")
+        yield Case(tiling.replace("/", "-"), net, (f"reprise/{tiling}",), rows(65, 2, 391))
+    # More tiles than multiprocessors, so that a persistent block takes several.
+    wide = tuple(f"reprise/{tiling}" for tiling in TILINGS if tiling.startswith("wide"))
+    yield Case("many_tiles", linear(F16, ("m",), 136, 760, "residual"), wide, rows(12001))
+
+
+def ragged_sizes():
+    for number, (m, k, n) in enumerate(
+        [(1, 8, 8), (1, 768, 1000), (63, 56, 24), (129, 72, 264), (7, 4104, 40), (70, 131, 301)]
+    ):
+        yield Case(f"ragged-{m}x{k}x{n}", linear(HALVES[number % 2], (m,), k, n, "residual"), ALL)
+    for dtype in FLOATS:
+        for m, k, n in [(1, 1, 1), (5, 3, 7), (33, 64, 2), (40, 1, 9)]:
+            net = linear(dtype, (m,), k, n, "residual")
+            yield Case(f"tiny-{m}x{k}x{n}-{dtype}", net, (CUBLASLT,))
+    yield Case("float64", linear(F64, (19,), 33, 21, "residual"), (CUBLASLT,))
+
+
+def operand_layouts():
+    x, b = Input(F16, (77, 88)), Input(F16, (72, 88))
+    yield Case("input_as_b", Net("y = Gemm<transB = 1>(x, b)", x=x, b=b), ALL)
+    body = "c = Relu(b) y = Gemm<transB = 1>(x, c)"
+    yield Case("computed_b", Net(body, x=x, b=b), ALL)
+    body = "a = Slice(x, starts, ends, axes) y = MatMul(a, w)"
+    for start, kernels in [(8, ALL), (3, (CUBLASLT,))]:
+        net = Net(body, x=x, w=matrix(F16, 40, 48), starts=[start], ends=[start + 40], axes=[1])
+        yield Case(f"sliced_a-{start}", net, kernels)
+    yield Case(
+        "chain",
+        Net(
+            "a = MatMul(x, u) b = Relu(a) c = MatMul(b, v) d = MatMul(c, u) y = MatMul(d, v)",
+            x=Input(F16, (150, 128)),
+            u=matrix(F16, 128, 256),
+            v=matrix(F16, 256, 128),
+        ),
+        ALL,
+        slack=2,
+    )
+    for dtype in FLOATS:
+        net = Net(
+            "y = Gemm<transA = 1, alpha = 0.5, beta = 2.0>(a, b, c)",
+            a=Input(dtype, (37, 21)),
+            b=Input(dtype, (37, 19)),
+            c=Input(dtype, (21, 1)),
+        )
+        yield Case(f"transposed_a-{dtype}", net, (CUBLASLT,))
+
+
+def batches():
+    shapes = {
+        "batched": (("n", 3, 17, 24), ("n", 3, 24, 9)),
+        "broadcast": (("n", 1, 17, 24), (3, 24, 9)),
+        "shared_a": ((17, 24), ("n", 24, 9)),
+        "vector_a": ((24,), ("n", 24, 9)),
+        "vector_b": (("n", 17, 24), (24,)),
+    }
+    for name, (a, b) in shapes.items():
+        for dtype in (BF16, F32):
+            net = Net("y = MatMul(a, b)", a=Input(dtype, a), b=Input(dtype, b))
+            yield Case(f"{name}-{dtype}", net, (CUBLASLT,), ({"n": 2}, {"n": 5}))
+    for dtype, limit in [(I32, 1000), (I64, 1 << 28)]:
+        draw = integers(-limit, limit)
+        net = Net(
+            "p = MatMul(a, b) y = Add(p, one)",
+            a=Input(dtype, (2, 13, 21), draw),
+            b=Input(dtype, (2, 21, 11), draw),
+            one=scalar(dtype, 1),
+        )
+        yield Case(f"integer-{dtype}", net, ("reprise/plain",))
+
+
+def float32_sums():
+    """A sum of many small positive terms stalls in a 16-bit accumulator."""
+    net = Net(
+        "y = MatMul(x, w)",
+        oracle=lambda x, w: np.matmul(x, w),
+        x=Input(F16, (9, 4096), integers(1, 4)),
+        w=Weight(F16, (4096, 64), integers(1, 4)),
+    )
+    yield Case("long_sum", net, ALL)
+
+
+def earlier_cards():
+    net = linear(F16, (3, 47), 200, 136, "gelu")
+    yield Case("portable", net, (CUBLASLT,), options={"portable": True, "backends": "reprise"})
+
+
+CASES = [
+    *epilogues(),
+    *tilings(),
+    *ragged_sizes(),
+    *operand_layouts(),
+    *batches(),
+    *float32_sums(),
+    *earlier_cards(),
+]
