@@ -1,7 +1,6 @@
 #include "graphs/cuda/graph.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace reprise::cuda {
 namespace {
@@ -63,30 +62,19 @@ Locator GraphReplay::locator(const Ports& ports) const {
   };
 }
 
+// One chain, in the plan's order, which honours all its edges. A chain replays faster than the
+// branching graph that the edges would allow, and its neighbours overlap anyway.
 void GraphReplay::emit(size_t node_count) {
-  std::vector<std::vector<CUgraphNode>> ends;
-  std::vector<std::set<int>> before;
+  std::vector<CUgraphNode> last;
   for (const Plan::Node& node : std::span(plan_->nodes).first(node_count)) {
-    std::vector<CUgraphNode> after;
-    if (getenv("RP_DAG")) {
-      std::set<int> all;
-      for (const int earlier : node.after)
-        all.insert(before[earlier].begin(), before[earlier].end());
-      for (const int earlier : node.after)
-        if (all.insert(earlier).second)
-          after.insert(after.end(), ends[earlier].begin(), ends[earlier].end());
-      before.push_back(all);
-    } else if (!ends.empty()) {
-      after = ends.back();
-    }
     std::visit(
         [&]<class Work>(const Work& work) {
           if constexpr (kSame<Work, KernelLaunch>) {
-            ends.push_back({add_kernel(work, after)});
+            last = {add_kernel(work, last)};
           } else if constexpr (!kSame<Work, CpuLaunch>) {
-            ends.push_back(capture(
+            last = capture(
                 workplace_.libraries.prepare(work, locator(bound_), workplace_.capture_stream),
-                after));
+                last);
           }
         },
         node.launch.work);

@@ -1,7 +1,5 @@
 #include "ops/gemm/hopper.h"
 
-#include <cstdlib>
-
 #include "ops/gemm/tiling.h"
 #include "ops/kernel_writer.h"
 #include "ops/wgmma.h"
@@ -52,7 +50,7 @@ void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& 
 
 void declare_next_weights(KernelWriter& writer, const Problem& problem) {
   constexpr int64_t kMostBytes = 12 << 20;  // a quarter of the L2 cache
-  const bool known = problem.next_weights != Address::kNowhere && !getenv("RP_NO_L2");
+  const bool known = problem.next_weights != Address::kNowhere;
   writer.pointer("next_weights", "const char", {problem.next_weights});
   writer.number(
       "next_bytes",

@@ -131,8 +131,10 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
     const auto load_bands = [&](int begin, int end) {
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
-        const Index column = first_column + band * 4 * kWidth;
-        if (band < begin || band >= end || !has_column(args, column)) continue;
+        if (band < begin || band >= end) continue;
+        // Clamped rather than skipped: a load that may not happen would stay live through the loop.
+        const Index wanted = first_column + band * 4 * kWidth;
+        const Index column = has_column(args, wanted) ? wanted : 0;
         operands[band].columns = Epilogue::load_columns(args, column);
 #pragma unroll
         for (int r = 0; r < 2 * kStrips; ++r)
