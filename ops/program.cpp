@@ -11,21 +11,34 @@
 namespace reprise {
 namespace {
 
-/// The value as `op` would read it in place, if it can.
-std::optional<Operand> in_place(const Op& op, size_t slot, Layout layout) {
-  Type type = *op.inputs[slot];
-  if (op.as<Attention>() != nullptr && (slot == 1 || slot == 2)) {
-    // Key and value heads that the file repeats are the kernels' grouped heads.
-    Layout::Axis& heads = layout.axes[1];
-    if (heads.size() == 2 && heads[1].stride == 0) {
-      heads.pop_back();
-      type.shape[1] = heads[0].size;
-    }
-  }
+std::optional<Operand> if_accepted(const Op& op, size_t slot, const Type& type,
+                                   const Layout& layout) {
   if (!layout.is_strided()) return std::nullopt;
   const Operand operand{type, -1, layout.offset, layout.strides()};
   const auto accepts = registry().schema(op.attributes).accepts;
   return accepts == nullptr || accepts(op, slot, operand) ? std::optional(operand) : std::nullopt;
+}
+
+/// Key or value heads that the file repeats, as the kernels' grouped heads.
+std::optional<Operand> grouped_heads(const Op& attention, size_t slot) {
+  Layout layout = trace(attention.inputs[slot]);
+  Layout::Axis& heads = layout.axes[1];
+  if (heads.empty() || heads.back().stride != 0) return std::nullopt;
+  heads.pop_back();
+  Type type = *attention.inputs[slot];
+  type.shape[1] = heads.empty() ? 1 : heads[0].size;
+  return if_accepted(attention, slot, type, layout);
+}
+
+/// The value as `op` would read it in place, if it can.
+std::optional<Operand> in_place(const Op& op, size_t slot, const Layout& layout) {
+  if (op.as<Attention>() != nullptr && (slot == 1 || slot == 2)) {
+    // The kernels have one grouping for both.
+    const std::optional<Operand> keys = grouped_heads(op, 1);
+    const std::optional<Operand> values = grouped_heads(op, 2);
+    if (keys && values && keys->dim(1) == values->dim(1)) return slot == 1 ? keys : values;
+  }
+  return if_accepted(op, slot, *op.inputs[slot], layout);
 }
 
 class ProgramWriter {
@@ -43,6 +56,10 @@ class ProgramWriter {
         copied.push_back(port);
     }
     for (const Op* op : ops_behind(outputs)) write_op(*op);
+    // A base that is itself a view is copied only on demand, and no op may have asked for it.
+    for (Value* output : outputs) {
+      if (Value* base = trace(output).base; ports_.contains(base)) dense_buffer(base);
+    }
     for (const int port : copied) {
       if (product(outputs[port]->shape) != 0) copy(outputs[port], port);
     }
