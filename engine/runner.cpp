@@ -20,6 +20,17 @@ bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
   return std::max(first, second) < std::min(first + a_bytes, second + b_bytes);
 }
 
+/// A request that passes the guards can still make a size too large to count.
+template <class Work>
+auto blaming(const Request& request, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.status() != Status::kInvalidArgument) throw;
+    fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
+  }
+}
+
 }  // namespace
 
 Runner::Runner(std::shared_ptr<Model> model)
@@ -56,8 +67,10 @@ Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add
          request_.describe());
 
   Entry entry{request_.key, &model_->variant_for(request_)};
-  for (const Type& output : entry.variant->program->outputs)
+  for (const Type& output : entry.variant->program->outputs) {
     entry.output_shapes.push_back(evaluate(output.shape, request_.symbols()));
+    blaming(request_, [&] { return element_count(entry.output_shapes.back()); });
+  }
   if (std::ranges::count(entries_, false, &Entry::prepared) >=
       static_cast<int64_t>(kMostUnpreparedGraphs)) {
     const auto oldest = std::prev(
@@ -71,7 +84,9 @@ Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add
 }
 
 void Runner::build(Entry& entry, bool wait_for_best) {
-  Model::ReadyPlan ready = model_->ready_plan(*entry.variant, request_.symbols(), wait_for_best);
+  Model::ReadyPlan ready = blaming(request_, [&] {
+    return model_->ready_plan(*entry.variant, request_.symbols(), wait_for_best);
+  });
   if (!entry.replay || ready.plan->choices != entry.plan->choices) {
     entry.replay = executor_->build(ready.plan, ready.plan->nodes.size());
     entry.plan = std::move(ready.plan);
