@@ -133,6 +133,16 @@ def test_outputs_that_are_inputs_constants_or_each_other(load):
         assert_right(model, net, net.request(n=length))
 
 
+def test_an_output_that_reshapes_a_view_which_must_be_copied(load):
+    net = Net(
+        "t = Transpose(x) y = Reshape(t, shape) z = Flatten<axis = 0>(y)",
+        "y z",
+        x=Input(F32, (2, 3)),
+        shape=[2, 3],
+    )
+    assert_right(load(net), net, net.request())
+
+
 def test_inputs_go_by_name_or_by_position(load):
     runner, request = Runner(load(DIFFERENCE)), DIFFERENCE.request(n=4, m=4)
     a, b = request.values()

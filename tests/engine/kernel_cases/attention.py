@@ -61,7 +61,7 @@ def lengths():
     )
     mask = Input(F16, ("b", 1, 1, "n"))
     net = written_out(F16, 64, mask, batch="b", queries="m", keys="n")
-    tiles = [f"{FLASH_WGMMA}/{tile}" for tile in ("64x1", "64x2", "80x2", "96x1", "112x2", "128x2")]
+    tiles = [f"{FLASH_WGMMA}/{tile}" for tile in (64, 80, 96, 112, 128)]
     yield Case("lengths", net, (*tiles, f"{FLASH_MMA}/64", f"{FLASH_MMA}/128"), sizes, SLACK)
     net = written_out(BF16, 32, batch=1, queries=1, keys=77)
     yield Case("one_query", net, BOTH, slack=SLACK)
@@ -131,7 +131,7 @@ def attention_operator():
         {"m": queries, "past": past, "total": queries + past}
         for queries, past in [(5, 7), (150, 61), (70, 0), (1, 140)]
     )
-    kernels = (f"{FLASH_WGMMA}/64x2", f"{FLASH_WGMMA}/128x1", f"{FLASH_MMA}/64")
+    kernels = (f"{FLASH_WGMMA}/64", f"{FLASH_WGMMA}/128", f"{FLASH_MMA}/64")
     yield Case("causal", with_past(F16, 64, 2, 2, False), kernels, sizes, SLACK)
     yield Case("causal_grouped", with_past(BF16, 128, 6, 2, True), kernels[::2], sizes, SLACK)
     yield Case("one_key_head", with_past(F16, 32, 4, 1, False), BOTH, sizes[:1], SLACK)
