@@ -78,7 +78,8 @@ std::vector<Op*> ops_behind(std::span<Value* const> roots,
 }
 
 std::string signature(const Op& op) {
-  std::string result = to_string(op.attributes);
+  // A formula's text does not say to what its core is rounded.
+  std::string result = text("{} {}", op.outputs[0]->dtype, op.attributes);
   for (const Value* input : op.inputs) result += text(" %{}", input->id);
   return result;
 }
