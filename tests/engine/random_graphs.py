@@ -5,7 +5,7 @@ import random
 import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
-from .nets import BOOL, Input, Net, Weight, code, integers, normal, scalar
+from .nets import BOOL, F32, I64, Input, Net, Weight, code, integers, normal, scalar
 
 REFUSALS = (ort.Fail, ort.InvalidArgument, ort.InvalidGraph, ort.RuntimeException)
 MOST_ELEMENTS = 20000
@@ -141,9 +141,7 @@ def concat(g, x, shape):
 
 
 def gather(g, x, shape):
-    indices = g.rng.choice(
-        [np.int64(-1), [0, -1, 0], Input(np.dtype(np.int64), ("a",), integers(-1, 1))]
-    )
+    indices = g.rng.choice([np.int64(-1), [0, -1, 0], Input(I64, ("a",), integers(-1, 1))])
     return g.node("Gather", x, indices, axis=g.axis(shape))
 
 
@@ -229,7 +227,39 @@ def conv(g, x, shape):
     return g.node("Mul", y, g.weight(filters, *[1] * len(window))) if g.rng.random() < 0.5 else y
 
 
+def constant(g, _, shape):
+    return g.node("Identity", g.weight(*shape[g.axis(shape) :]))
+
+
+def in_float32(g, x, _):
+    wide = g.node("Cast", x, to=code(F32))
+    return g.node("Cast", g.node(g.rng.choice(["Softmax", "Tanh"]), wide), to=code(g.dtype))
+
+
+def tile(g, x, shape):
+    return g.node("Tile", x, [g.rng.choice([1, 1, 2]) for _ in shape])
+
+
+def pool(g, x, shape):
+    if len(shape) < 3:
+        return None
+    window = [g.rng.randint(1, 2) for _ in shape[2:]]
+    # ONNX Runtime departs from the standard where a window is larger than the padded image.
+    pads = [size - 1 for size in window] + [g.rng.randint(0, size - 1) for size in window]
+    operator = g.rng.choice(["MaxPool", "AveragePool"])
+    return g.node(operator, x, kernel_shape=window, strides=window, pads=pads)
+
+
+def attention_operator(g, x, shape):
+    """Queries, keys and values are views of one tensor, with shared heads now and then."""
+    if len(shape) != 4:
+        return None
+    shared = g.node("Slice", x, [0], [1], [1]) if g.rng.random() < 0.5 else x
+    return g.node("Attention", x, shared, g.node("Neg", shared), is_causal=g.rng.randint(0, 1))
+
+
 STEPS = (
+    *[constant, in_float32, tile, pool, attention_operator],
     *[unary, binary, binary, transpose, reshape, linear] * 2,
     *[where, reshape_like, expand, cut, concat, gather, pad, triangle, add_positions],
     *[reduce, softmax, norm, written_out_norm, product, attention, attention, conv, conv],

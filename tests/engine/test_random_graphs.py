@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from .binding import Runner
+from .binding import RepriseError, Runner, Status
 from .checks import run_fenced
 from .machine import needs_gpu
 from .nets import F16, F32
@@ -17,31 +17,47 @@ GPU_GRAPHS = 16
 BOUNDS = {F32: 1e-4, F16: 2e-2}
 
 
-def check_graph(load_on, device, seed, fusing):
-    dtype = (F32, F16)[seed % 2]
-    graph = RandomGraph(seed, dtype)
-    runners = [Runner(load_on(device, graph.net, fuse=fuse)) for fuse in fusing]
-    for request in graph.requests(graph.net):
-        results = [graph.net.expected(request), *(run_fenced(r, request) for r in runners)]
-        for first, *others in zip(*results, strict=True):
-            bound = BOUNDS[dtype] * max(1, np.abs(first).max())
-            for one, other in zip([first, *others], [*others, first], strict=True):
-                np.testing.assert_allclose(
-                    one.astype(F32),
-                    other.astype(F32),
-                    0,
-                    bound,
-                    strict=True,
-                    err_msg=graph.net.body,
-                )
+def make_graph(seed):
+    return RandomGraph(seed, (F32, F16)[seed % 2])
+
+
+def assert_agree(graph, got, wanted):
+    for ours, theirs in zip(got, wanted, strict=True):
+        ours, theirs = ours.astype(F32), theirs.astype(F32)
+        bound = BOUNDS[graph.dtype] * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        np.testing.assert_allclose(ours, theirs, 0, bound, strict=True, err_msg=graph.net.body)
+
+
+def outcome(runner, request):
+    try:
+        return run_fenced(runner, request)
+    except RepriseError as error:
+        assert error.status == Status.BAD_REQUEST, error
+        return None
 
 
 @pytest.mark.parametrize("seed", range(CPU_GRAPHS))
 def test_on_cpu(load_on, seed):
-    check_graph(load_on, "cpu", seed, fusing=(True, False))
+    graph = make_graph(seed)
+    fused, unfused = (Runner(load_on("cpu", graph.net, fuse=fuse)) for fuse in (True, False))
+    for request in graph.requests(graph.net):
+        for runner in (fused, unfused):
+            assert_agree(graph, run_fenced(runner, request), graph.net.expected(request))
+        for target in ("sm_90", "sm_80"):
+            assert fused.model.plan(request, target)["target"] == target
+    # Sizes that the graph may not take: old variants must answer as a fresh lowering does.
+    for a, b in [(0, 4), (2, 0), (1, 1), (2, 2), (7, 3), (6, 8)]:
+        request = graph.net.request(a=a, b=b)
+        got = outcome(fused, request)
+        wanted = outcome(Runner(load_on("cpu", graph.net, fuse=False)), request)
+        assert (got is None) == (wanted is None), (a, b, graph.net.body)
+        assert_agree(graph, got or [], wanted or [])
 
 
 @needs_gpu
 @pytest.mark.parametrize("seed", range(GPU_GRAPHS))
 def test_on_cuda(load_on, seed):
-    check_graph(load_on, "cuda", seed, fusing=(True,))
+    graph = make_graph(seed)
+    runner = Runner(load_on("cuda", graph.net))
+    for request in graph.requests(graph.net):
+        assert_agree(graph, run_fenced(runner, request), graph.net.expected(request))

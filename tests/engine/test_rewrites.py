@@ -424,6 +424,21 @@ rule = Rule("equal_ops", "a = Softmax(x) b = Softmax(x) y = Add(a, b)", x=X)
 rule.expect("shared", "softmax map")
 rule.expect("other_attribute", "softmax softmax map", ("b = Softmax", "b = LogSoftmax"))
 
+rule.expect(
+    "other_rounding",
+    "norm norm",
+    (
+        rule.body,
+        "a = RMSNormalization(x, w) s = Mul(x, x) m = ReduceMean(s, last) e = Add(m, epsilon) r = Sqrt(e) y = Div(x, r)",
+    ),
+    ("Normalization", "Normalization<epsilon = 0.5>"),
+    outputs="a y",
+    x=Input(F16, X.shape),
+    w=Weight(F16, (16,)),
+    last=[-1],
+    epsilon=scalar(F16, 0.5),
+)
+
 each_rule = pytest.mark.parametrize("expected", RULES.values(), ids=RULES)
 
 

@@ -63,6 +63,9 @@ def lengths():
     net = written_out(F16, 64, mask, batch="b", queries="m", keys="n")
     tiles = [f"{FLASH_WGMMA}/{tile}" for tile in (64, 80, 96, 112, 128)]
     yield Case("lengths", net, (*tiles, f"{FLASH_MMA}/64", f"{FLASH_MMA}/128"), sizes, SLACK)
+    # More tiles of queries than blocks fit on a card, so that a persistent block takes several.
+    net = written_out(F16, 32, Input(F16, (120, 1, 1, 150)), batch=120, queries=130)
+    yield Case("many_heads", net, BOTH, slack=SLACK)
     net = written_out(BF16, 32, batch=1, queries=1, keys=77)
     yield Case("one_query", net, BOTH, slack=SLACK)
 
