@@ -109,7 +109,8 @@ const Runner::Entry& Runner::describe(std::span<const InputView> inputs) {
 void* Runner::staged(Staging& staging, int64_t bytes, bool on_device) {
   if (bytes > staging.bytes) {
     Device& device = model_->device();
-    staging.data = on_device ? device.allocate(bytes) : allocate_host(bytes);
+    outgrown_.push_back(
+        std::exchange(staging.data, on_device ? device.allocate(bytes) : allocate_host(bytes)));
     if (on_device && !device.target.is_cpu())
       device.counters.arena_bytes += bytes - std::max<int64_t>(staging.bytes, 0);
     staging.bytes = bytes;
@@ -213,6 +214,7 @@ const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
 void Runner::wait() {
   const Entry* entry = std::exchange(in_flight_, nullptr);
   if (entry == nullptr) return;
+  const auto outgrown = std::exchange(outgrown_, {});
   try {
     executor_->wait();
   } catch (const StepError& error) {

@@ -87,6 +87,8 @@ class Runner {
   Request request_;
   Ports ports_;
   std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
+  // Replaced by larger memory. A caller may have passed it back as an input.
+  std::vector<std::shared_ptr<std::byte>> outgrown_;
   const Entry* in_flight_ = nullptr;
 };
 
