@@ -3,7 +3,7 @@ import pytest
 
 from .binding import DEVICE, HOST, Buffer, Runner, Status, Tensor, as_tensors, lib
 from .checks import assert_all_close, assert_right, fails_with
-from .nets import F16, F32, Input, Net, matrix
+from .nets import BOOL, F16, F32, Input, Net, matrix
 from .samples import CENTRE, DIFFERENCE, LINEAR
 
 # Its input is read through a tensor map on Hopper, which holds the address.
@@ -112,6 +112,24 @@ def test_an_output_may_not_overlap_another_buffer(load):
         runner.run_into([x], [x, peak])
     with fails_with(Status.BAD_REQUEST, "'peak' overlaps 'y'"):
         runner.run_into([x], [y, y])
+
+
+@each_memory
+def test_a_borrowed_output_outlives_the_request_that_outgrows_it(load, memory):
+    net = Net("y = Concat<axis = 0>(x, x)", x=Input(F32, ("n",)))
+    model, x = load(net), net.request(n=1 << 16)["x"]
+    runner, y = Runner(model), x
+    for _ in range(3):
+        (y,) = runner.run_into([y], [Buffer(F32, (), None, memory)])
+    np.testing.assert_array_equal(model.read(y), np.tile(x, 8))
+
+
+def test_a_callers_boolean_may_be_any_byte(load):
+    flags = Input(BOOL, (8,))
+    net = Net("y = And(a, b) n = Not(a) z = Cast<to = 1>(a)", "y n z", a=flags, b=flags)
+    a, b = (np.uint8(bytes_ * 2).view(BOOL) for bytes_ in ([0, 1, 2, 255], [4, 2, 1, 0]))
+    results = [result.astype(F32)[:4].tolist() for result in Runner(load(net)).run([a, b])]
+    assert results == [[0, 1, 1, 0], [1, 0, 0, 0], [0, 1, 1, 1]]
 
 
 def test_one_buffer_for_two_inputs(load):

@@ -7,7 +7,7 @@ import pytest
 
 from .binding import RepriseError, Runner, Status
 from .checks import run_fenced
-from .machine import needs_gpu
+from .machine import needs_gpu, needs_no_gpu, needs_nvrtc
 from .nets import F16, F32
 from .random_graphs import RandomGraph
 
@@ -61,3 +61,13 @@ def test_on_cuda(load_on, seed):
     runner = Runner(load_on("cuda", graph.net))
     for request in graph.requests(graph.net):
         assert_agree(graph, run_fenced(runner, request), graph.net.expected(request))
+
+
+@needs_nvrtc
+@needs_no_gpu
+@pytest.mark.parametrize("seed", range(GPU_GRAPHS))
+def test_compiles(load_on, seed):
+    graph = make_graph(seed)
+    model = load_on("cpu", graph.net, cache_dir="")
+    model.plan(graph.requests(graph.net)[0], "sm_90", compile=True)
+    assert model.counters()["compilations"] > 0

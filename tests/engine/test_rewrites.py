@@ -429,7 +429,8 @@ rule.expect(
     "norm norm",
     (
         rule.body,
-        "a = RMSNormalization(x, w) s = Mul(x, x) m = ReduceMean(s, last) e = Add(m, epsilon) r = Sqrt(e) y = Div(x, r)",
+        "a = RMSNormalization(x, w) s = Mul(x, x) m = ReduceMean(s, last) "
+        "e = Add(m, epsilon) r = Sqrt(e) y = Div(x, r)",
     ),
     ("Normalization", "Normalization<epsilon = 0.5>"),
     outputs="a y",

@@ -2,6 +2,7 @@ import numpy as np
 
 from ..nets import (
     BF16,
+    BOOL,
     F16,
     F32,
     F64,
@@ -160,6 +161,37 @@ def float32_sums():
     yield Case("long_sum", net, ALL)
 
 
+def other_results():
+    """Small integers keep the products exact."""
+    operands = {
+        "x": Input(F16, (70, 72), integers(-3, 4)),
+        "w": Weight(F16, (72, 40), integers(-3, 4)),
+    }
+    for dtype in (BOOL, I64):
+        net = Net(f"p = MatMul(x, w) y = Cast<to = {code(dtype)}>(p)", **operands)
+        yield Case(f"{dtype}_output", net, ALL)
+
+
+def nan_rows():
+    """A NaN passes through ReLU, and stays in its row. The slice leaves out the last column."""
+
+    def with_nans(rng, shape):
+        x = rng.standard_normal(shape)
+        x[5, 3] = x[:, -1] = np.nan
+        return x
+
+    net = Net(
+        "a = Slice(x, starts, ends, axes) p = MatMul(a, w) y = Relu(p)",
+        oracle=lambda x, w, **_: np.maximum(x[:, :40] @ w, 0),
+        x=Input(F16, (70, 48), with_nans),
+        w=matrix(F16, 40, 48),
+        starts=[0],
+        ends=[40],
+        axes=[1],
+    )
+    yield Case("nan_rows", net, ALL)
+
+
 def earlier_cards():
     net = linear(F16, (3, 47), 200, 136, "gelu")
     yield Case("portable", net, (CUBLASLT,), options={"portable": True, "backends": "reprise"})
@@ -172,5 +204,7 @@ CASES = [
     *operand_layouts(),
     *batches(),
     *float32_sums(),
+    *other_results(),
+    *nan_rows(),
     *earlier_cards(),
 ]
