@@ -1,6 +1,7 @@
 #include "loaders/onnx/import.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace reprise {
 
@@ -8,6 +9,32 @@ Value* Import::input(size_t index) const {
   Value* value = optional_input(index);
   if (value == nullptr) fail(Status::kInvalidModel, "input {} is missing", index);
   return value;
+}
+
+Value* Import::input_of_rank(size_t index, int rank) const {
+  Value* value = input(index);
+  expect(value->rank() == rank, "input {} must have rank {}, not {}", index, rank, value->rank());
+  return value;
+}
+
+Value* Import::input_of_shape(size_t index, const Shape& shape) const {
+  Value* value = input(index);
+  require(guards.equal(value->shape, shape), Status::kBadRequest,
+          "input {} must have the shape {}, not {}", index, hints(shape), hints(value->shape));
+  return value;
+}
+
+Value* Import::float_input(size_t index) const {
+  Value* value = input(index);
+  expect(is_float(value->dtype), "input {} must hold floats, not {}", index, value->dtype);
+  return value;
+}
+
+Value* Import::scalar(size_t index) const {
+  Value* value = input(index);
+  const Size count = product(value->shape);
+  expect(guards.equal(count, 1), "input {} must hold one value, not {}", index, count.hint());
+  return b.reshape(value, {});
 }
 
 Size Import::size(size_t index) const {
@@ -28,11 +55,28 @@ std::optional<Shape> Import::sizes_or_attribute(size_t index, std::string_view n
   return std::nullopt;
 }
 
-std::string Import::choice(std::string_view name, const std::vector<std::string>& choices) const {
-  auto given = attribute<std::string>(name, choices[0]);
-  expect(std::ranges::count(choices, given) == 1, "the attribute '{}' is '{}', which is none of {}",
-         name, given, choices);
-  return given;
+int Import::axis(int rank, int64_t fallback) const {
+  return checked_axis(integer("axis", fallback), rank);
+}
+
+std::vector<int> Import::axes(int rank) const {
+  return has("axes") ? checked_axes(attribute<Dims>("axes"), rank) : axis_range(0, rank);
+}
+
+Size Import::divided(const Size& size, const Size& parts, std::string_view what) const {
+  const bool has_parts = guards.less(0, parts);
+  const Size each = has_parts ? floor_div(guards.simplified(size), guards.simplified(parts)) : 0;
+  require(has_parts && guards.equal(each * parts, size), Status::kBadRequest,
+          "{} {} cannot be divided by {}", size.hint(), what, parts.hint());
+  return each;
+}
+
+int64_t Import::unrolled_steps(const Size& length) const {
+  constexpr int64_t kMostSteps = 2048;
+  const int64_t steps = guards.fix(length);
+  require(steps > 0 && steps <= kMostSteps, Status::kUnsupported,
+          "a recurrence of {} steps is not supported; it may have 1 to {}", steps, kMostSteps);
+  return steps;
 }
 
 int checked_axis(int64_t axis, int rank) {
@@ -48,6 +92,12 @@ std::vector<int> checked_axes(const Dims& axes, int rank) {
     result.push_back(axis);
   }
   return result;
+}
+
+std::vector<int> axis_range(int first, int end) {
+  std::vector<int> axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 }  // namespace reprise

@@ -5,16 +5,18 @@
 namespace reprise {
 namespace {
 
+/// Lowers one graph: the model's, or a subgraph, which also sees the values of those around it.
 class Lowering {
  public:
-  Lowering(const OnnxModel& model, const Evaluator::InputReader& read_input, Graph& graph)
-      : model_(model), builder_(graph), evaluator_(graph, read_input) {}
+  Lowering(const OnnxGraph& source, Builder& builder, Evaluator& evaluator,
+           Lowering* outer = nullptr)
+      : source_(source), builder_(builder), evaluator_(evaluator), outer_(outer) {}
 
   void add_inputs(const std::vector<Dims>& shapes) {
     std::map<std::string, Size> named;
     int symbol = 0;
     for (int index = 0; index < std::ssize(shapes); ++index) {
-      const Port& port = model_.inputs[index];
+      const Port& port = source_.inputs[index];
       Shape shape;
       for (const int64_t dim : shapes[index]) {
         const size_t axis = shape.size();
@@ -30,31 +32,80 @@ class Lowering {
     }
   }
 
-  void add_node(int index) {
-    const Node& node = model_.nodes[index];
-    builder_.nodes = {index};
-    std::vector<Value*> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const std::string& name : node.inputs)
-      inputs.push_back(name.empty() ? nullptr : value(name));
-    Import import(builder_, evaluator_, node, std::move(inputs));
-    Results results = find_operator(node).import(import);
+  /// Gives the graph's outputs.
+  std::vector<Value*> add_nodes() {
+    for (int index = 0; index < std::ssize(source_.nodes); ++index) {
+      const Node& node = source_.nodes[index];
+      if (outer_ == nullptr) builder_.nodes = {index};
+      with_context(text("node '{}' ({})", node.name, node.operator_name()),
+                   [&] { add_node(node); });
+    }
+    std::vector<Value*> outputs;
+    for (const Port& port : source_.outputs) {
+      const DType dtype = outputs.emplace_back(tensor(port.name))->dtype;
+      expect(port.dtype.value_or(dtype) == dtype, "the output '{}' is declared as {}, but is {}",
+             port.name, port.dtype.value_or(dtype), dtype);
+    }
+    return outputs;
+  }
+
+ private:
+  using Binding = std::variant<Value*, Sequence>;
+
+  void add_node(const Node& node) {
+    const Operator& entry = find_operator(node);
+    Import import(builder_, evaluator_, node);
+    for (const std::string& name : node.inputs) {
+      const bool is_sequence = import.inputs.empty() && entry.first_input == FirstInput::kSequence;
+      if (is_sequence) import.sequence = sequence(name);
+      import.inputs.push_back(is_sequence || name.empty() ? nullptr : tensor(name));
+    }
+    import.lower_subgraph = std::bind_front(&Lowering::add_subgraph, this);
+    Results results = entry.import(import);
     if (results.element) results.values = {builder_.map(*results.element)};
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       if (!import.wants_output(output)) continue;
-      require(output < results.values.size() && results.values[output] != nullptr,
-              Status::kUnsupported, "output {} is not supported", output);
+      if (output == 0 && results.sequence) {
+        values_[node.outputs[0]] = *results.sequence;
+        continue;
+      }
+      expect(output < results.values.size() && results.values[output] != nullptr,
+             "the operator has no output {} here", output);
       values_[node.outputs[output]] = folded(results.values[output]);
     }
   }
 
-  Value* value(const std::string& name) {
-    Value*& known = values_[name];
-    if (known == nullptr) known = builder_.constant(model_.initializers.at(name));
-    return known;
+  std::vector<Value*> add_subgraph(const OnnxGraph& subgraph,
+                                   const std::vector<Value*>& arguments) {
+    expect(arguments.size() == subgraph.inputs.size(), "its subgraph has {} inputs, but needs {}",
+           subgraph.inputs.size(), arguments.size());
+    Lowering inner(subgraph, builder_, evaluator_, this);
+    for (size_t index = 0; index < arguments.size(); ++index)
+      inner.values_[subgraph.inputs[index].name] = arguments[index];
+    return inner.add_nodes();
   }
 
- private:
+  const Binding& binding(const std::string& name) {
+    if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    if (const auto found = source_.initializers.find(name); found != source_.initializers.end())
+      return values_[name] = builder_.constant(found->second);
+    if (outer_ == nullptr) fail(Status::kInvalidModel, "the value '{}' is undefined", name);
+    return outer_->binding(name);
+  }
+
+  Value* tensor(const std::string& name) {
+    const Binding& bound = binding(name);
+    require(std::holds_alternative<Value*>(bound), Status::kUnsupported,
+            "'{}' is a sequence, which is not supported in this place", name);
+    return std::get<Value*>(bound);
+  }
+
+  const Sequence& sequence(const std::string& name) {
+    const Binding& bound = binding(name);
+    expect(std::holds_alternative<Sequence>(bound), "'{}' must be a sequence", name);
+    return std::get<Sequence>(bound);
+  }
+
   /// Shape arithmetic becomes its result at once, so that each element depends only on its own
   /// sizes.
   Value* folded(Value* value) {
@@ -63,30 +114,22 @@ class Lowering {
                                         : value;
   }
 
-  const OnnxModel& model_;
-  Builder builder_;
-  Evaluator evaluator_;
-  std::unordered_map<std::string, Value*> values_;
+  const OnnxGraph& source_;
+  Builder& builder_;
+  Evaluator& evaluator_;
+  Lowering* outer_;
+  std::unordered_map<std::string, Binding> values_;
 };
 
 }  // namespace
 
 void lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
            const Evaluator::InputReader& read_input, Graph& graph) {
-  Lowering lowering(model, read_input, graph);
+  Builder builder(graph);
+  Evaluator evaluator(graph, read_input);
+  Lowering lowering(model, builder, evaluator);
   lowering.add_inputs(input_shapes);
-  for (int index = 0; index < std::ssize(model.nodes); ++index) {
-    const Node& node = model.nodes[index];
-    with_context(text("node '{}' ({})", node.name, node.operator_name()),
-                 [&] { lowering.add_node(index); });
-  }
-  for (const Port& port : model.outputs) {
-    Value* value = lowering.value(port.name);
-    expect(port.dtype.value_or(value->dtype) == value->dtype,
-           "the output '{}' is declared as {}, but is {}", port.name,
-           port.dtype.value_or(value->dtype), value->dtype);
-    graph.outputs.push_back(value);
-  }
+  graph.outputs = lowering.add_nodes();
   graph.simplify_sizes();
 }
 

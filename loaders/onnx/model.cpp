@@ -12,30 +12,31 @@ namespace {
 constexpr int kGiven = -1;
 
 /// The node that defines each value, or kGiven.
-std::unordered_map<std::string, int> find_definitions(const OnnxModel& model) {
+std::unordered_map<std::string, int> find_definitions(const OnnxGraph& graph) {
   std::unordered_map<std::string, int> definitions;
   const auto define = [&](const std::string& name, int node) {
     require(name.empty() || definitions.emplace(name, node).second, Status::kInvalidModel,
             "the value '{}' is defined twice", name);
   };
-  for (const Port& input : model.inputs) define(input.name, kGiven);
-  for (const auto& [name, tensor] : model.initializers) define(name, kGiven);
-  for (int node = 0; node < std::ssize(model.nodes); ++node) {
-    for (const std::string& output : model.nodes[node].outputs) define(output, node);
+  for (const Port& input : graph.inputs) define(input.name, kGiven);
+  for (const auto& [name, tensor] : graph.initializers) define(name, kGiven);
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    for (const std::string& output : graph.nodes[node].outputs) define(output, node);
   }
   return definitions;
 }
 
 }  // namespace
 
-void order_nodes(OnnxModel& model) {
+void order_nodes(OnnxGraph& graph, std::vector<std::string>* captures) {
   enum State : char { kUnseen, kOpen, kDone };
-  const auto definitions = find_definitions(model);
-  std::vector<State> states(model.nodes.size(), kUnseen);
+  const auto definitions = find_definitions(graph);
+  std::vector<State> states(graph.nodes.size(), kUnseen);
   std::vector<std::pair<int, size_t>> path;
   const auto enter = [&](const std::string& value, const Node* reader) {
     const auto found = definitions.find(value);
     if (found == definitions.end()) {
+      if (captures != nullptr) return captures->push_back(value);
       fail(
           Status::kInvalidModel, "{} the undefined value '{}'",
           reader != nullptr ? text("node '{}' reads", reader->name) : "the model's outputs include",
@@ -44,18 +45,20 @@ void order_nodes(OnnxModel& model) {
     const int node = found->second;
     if (node == kGiven || states[node] == kDone) return;
     require(states[node] == kUnseen, Status::kInvalidModel, "node '{}' is part of a cycle",
-            model.nodes[node].name);
+            graph.nodes[node].name);
     states[node] = kOpen;
     path.emplace_back(node, 0);
   };
   std::vector<Node> ordered;
-  for (const Port& output : model.outputs) {
+  for (const Port& output : graph.outputs) {
     for (enter(output.name, nullptr); !path.empty();) {
       const auto [index, next] = path.back();
-      Node& node = model.nodes[index];
-      if (next < node.inputs.size()) {
+      Node& node = graph.nodes[index];
+      const size_t own = node.inputs.size();
+      if (next < own + node.captures.size()) {
         ++path.back().second;
-        if (!node.inputs[next].empty()) enter(node.inputs[next], &node);
+        const std::string& read = next < own ? node.inputs[next] : node.captures[next - own];
+        if (!read.empty()) enter(read, &node);
       } else {
         states[index] = kDone;
         ordered.push_back(std::move(node));
@@ -65,13 +68,13 @@ void order_nodes(OnnxModel& model) {
   }
   std::set<std::string> dropped;
   for (size_t index = 0; index < states.size(); ++index) {
-    if (states[index] == kUnseen) dropped.insert(model.nodes[index].name);
+    if (states[index] == kUnseen) dropped.insert(graph.nodes[index].name);
   }
   for (const Node& node : ordered) dropped.erase(node.name);
-  std::erase_if(model.unsupported, [&](const Unsupported& entry) {
+  std::erase_if(graph.unsupported, [&](const Unsupported& entry) {
     return entry.opset > 0 && dropped.contains(entry.node);
   });
-  model.nodes = std::move(ordered);
+  graph.nodes = std::move(ordered);
 }
 
 void select_outputs(OnnxModel& model, const std::vector<std::string>& names) {

@@ -18,14 +18,18 @@ struct Port {
   std::vector<std::string> dim_names;
 };
 
+struct OnnxGraph;
+using Subgraph = std::shared_ptr<const OnnxGraph>;
+
 using Attribute = std::variant<int64_t, double, std::string, Tensor, Dims, std::vector<double>,
-                               std::vector<std::string>>;
+                               std::vector<std::string>, Subgraph>;
 
 struct Node {
   std::string name;  // the file's, or one made from the operator and its position
   std::string domain, op_type;
   int64_t opset = 0;
   std::vector<std::string> inputs, outputs;  // "" where an optional one is left out
+  std::vector<std::string> captures;         // what its subgraphs read from outside themselves
   std::map<std::string, Attribute, std::less<>> attributes;
 
   std::string operator_name() const { return domain.empty() ? op_type : domain + "." + op_type; }
@@ -37,15 +41,18 @@ struct Unsupported {
   std::string reason;
 };
 
-struct OnnxModel {
+struct OnnxGraph {
+  std::vector<Port> inputs, outputs;
+  std::map<std::string, Tensor> initializers;
+  std::vector<Node> nodes;  // each after those that it reads; calls of functions are expanded
+  std::vector<Unsupported> unsupported;
+};
+
+struct OnnxModel : OnnxGraph {
   int64_t ir_version = 0;
   std::string producer;
   std::map<std::string, int64_t> opsets;
   std::vector<std::pair<std::string, std::string>> metadata;
-  std::vector<Port> inputs, outputs;
-  std::map<std::string, Tensor> initializers;
-  std::vector<Node> nodes;  // each after those that it reads
-  std::vector<Unsupported> unsupported;
 };
 
 /// These check the file's structure. What is merely unsupported is listed, not refused.
@@ -56,8 +63,8 @@ OnnxModel read_onnx(const std::string& path);
 void require_supported(const OnnxModel& model);
 /// Keeps only these outputs, in this order, and the nodes that they need.
 void select_outputs(OnnxModel& model, const std::vector<std::string>& names);
-/// Puts the nodes in order and drops those that no output needs. Fails on a cycle, an undefined
-/// value or a value defined twice.
-void order_nodes(OnnxModel& model);
+/// Puts the nodes in order and drops those that no output needs. Fails on a cycle or a value
+/// defined twice. An undefined value is added to `captures` for a subgraph, and else is an error.
+void order_nodes(OnnxGraph& graph, std::vector<std::string>* captures = nullptr);
 
 }  // namespace reprise

@@ -5,10 +5,33 @@ namespace {
 
 std::map<std::string, Operator> all_operators() {
   std::map<std::string, Operator> all;
-  for (const auto family :
-       {activation_operators, arithmetic_operators, attention_operators, constant_operators,
-        indexing_operators, normalisation_operators, product_operators, reduction_operators,
-        shape_operators, window_operators}) {
+  for (const auto family : {activation_operators,
+                            arithmetic_operators,
+                            attention_operators,
+                            constant_operators,
+                            control_flow_operators,
+                            convolution_operators,
+                            cumulative_operators,
+                            einsum_operators,
+                            indexing_operators,
+                            linear_attention_operators,
+                            loss_operators,
+                            microsoft_attention_operators,
+                            microsoft_quantised_operators,
+                            microsoft_transformer_operators,
+                            normalisation_operators,
+                            pooling_operators,
+                            product_operators,
+                            quantised_operators,
+                            recurrent_operators,
+                            reduction_operators,
+                            resize_operators,
+                            sampling_operators,
+                            scatter_operators,
+                            selection_operators,
+                            sequence_operators,
+                            shape_operators,
+                            signal_operators}) {
     for (const Operator& entry : family()) all.emplace(entry.name, entry);
   }
   return all;
@@ -21,8 +44,9 @@ const Operator& find_operator(const Node& node) {
   const auto found = all.find(node.operator_name());
   require(found != all.end(), Status::kUnsupported, "the operator is not implemented");
   const Operator& entry = found->second;
-  require(node.opset >= entry.first_opset && node.opset <= kNewestOpset, Status::kUnsupported,
-          "the operator is implemented for opsets {} to {}", entry.first_opset, kNewestOpset);
+  const int64_t newest = node.domain.empty() ? kNewestOpset : 1;
+  require(node.opset >= entry.first_opset && node.opset <= newest, Status::kUnsupported,
+          "the operator is implemented for opsets {} to {}", entry.first_opset, newest);
   const auto count = std::ssize(node.inputs);
   require(count >= entry.least_inputs, Status::kInvalidModel, "it has {} inputs, but needs {}",
           count, entry.least_inputs);

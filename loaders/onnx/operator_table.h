@@ -8,11 +8,16 @@ namespace reprise {
 constexpr int64_t kNewestOpset = 27;
 constexpr int kAnyCount = INT32_MAX;
 
+enum class FirstInput { kTensor, kSequence };
+
 struct Operator {
   const char* name;  // with its domain in front, outside the standard one
   int first_opset;
   int least_inputs, most_inputs;
   Results (*import)(Import&);
+  /// Run at load. Fails with kUnsupported on a form of the operator that `import` does not cover.
+  void (*check)(const NodeReader&) = nullptr;
+  FirstInput first_input = FirstInput::kTensor;
 };
 using OperatorTable = std::vector<Operator>;
 
@@ -21,12 +26,29 @@ OperatorTable activation_operators();
 OperatorTable arithmetic_operators();
 OperatorTable attention_operators();
 OperatorTable constant_operators();
+OperatorTable control_flow_operators();
+OperatorTable convolution_operators();
+OperatorTable cumulative_operators();
+OperatorTable einsum_operators();
 OperatorTable indexing_operators();
+OperatorTable linear_attention_operators();
+OperatorTable loss_operators();
+OperatorTable microsoft_attention_operators();
+OperatorTable microsoft_quantised_operators();
+OperatorTable microsoft_transformer_operators();
 OperatorTable normalisation_operators();
+OperatorTable pooling_operators();
 OperatorTable product_operators();
+OperatorTable quantised_operators();
+OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
+OperatorTable resize_operators();
+OperatorTable sampling_operators();
+OperatorTable scatter_operators();
+OperatorTable selection_operators();
+OperatorTable sequence_operators();
 OperatorTable shape_operators();
-OperatorTable window_operators();
+OperatorTable signal_operators();
 
 /// Fails with kUnsupported if there is none, and with kInvalidModel on a wrong number of inputs.
 const Operator& find_operator(const Node& node);

@@ -1,8 +1,10 @@
 #include <onnx-ml.pb.h>
 
+#include <array>
 #include <climits>
 #include <filesystem>
 
+#include "loaders/onnx/function_call.h"
 #include "loaders/onnx/model.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/tensor_proto.h"
@@ -30,72 +32,112 @@ std::string_view guess_contents(std::string_view bytes) {
 
 std::string standard_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
+using Opsets = std::map<std::string, int64_t>;
+
+/// `opsets`, with those that a model or function imports laid over them.
+template <class Proto>
+Opsets with_imports(Opsets opsets, const Proto& proto) {
+  for (const auto& opset : proto.opset_import())
+    opsets[standard_domain(opset.domain())] = opset.version();
+  return opsets;
+}
+
+/// Lists what is unsupported and goes on; any other error ends the parse.
+template <class Work>
+bool attempt(OnnxGraph& graph, Unsupported subject, const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    if (error.status() != Status::kUnsupported)
+      fail(kInvalid, "{} '{}': {}", subject.operator_name, subject.node, error.what());
+    subject.reason = error.what();
+    graph.unsupported.push_back(std::move(subject));
+    return false;
+  }
+}
+
+Port read_port(OnnxGraph& graph, const onnx::ValueInfoProto& info, const std::string& side,
+               bool needs_type) {
+  Port port{info.name()};
+  if (!needs_type && info.type().value_case() == onnx::TypeProto::VALUE_NOT_SET) return port;
+  attempt(graph, {info.name(), side}, [&] {
+    require(info.type().has_tensor_type(), Status::kUnsupported, "only tensors are supported");
+    const auto& type = info.type().tensor_type();
+    if (needs_type || type.elem_type() != 0) port.dtype = dtype_from_onnx(type.elem_type());
+    if (!type.has_shape()) return;
+    Dims& dims = port.dims.emplace();
+    for (const auto& dim : type.shape().dim()) {
+      dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
+      port.dim_names.push_back(dim.dim_param());
+    }
+  });
+  return port;
+}
+
+/// Lists what is unsupported inside a node's subgraphs under that node, to be dropped with it.
+void list_nested(OnnxGraph& graph, const Node& node) {
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* subgraph = std::get_if<Subgraph>(&attribute);
+    if (subgraph == nullptr) continue;
+    for (const Unsupported& entry : (*subgraph)->unsupported) {
+      graph.unsupported.push_back(
+          {node.name, node.operator_name(), node.opset,
+           text("in {}, '{}' ({}): {}", name, entry.node, entry.operator_name, entry.reason)});
+    }
+  }
+}
+
 class Parser {
  public:
   explicit Parser(const std::optional<std::string>& data_folder) : external_(data_folder) {}
 
   OnnxModel parse(onnx::ModelProto& proto) {
-    model_.ir_version = proto.ir_version();
-    model_.producer = proto.producer_name() +
-                      (proto.producer_version().empty() ? "" : " " + proto.producer_version());
-    for (const auto& opset : proto.opset_import())
-      model_.opsets[standard_domain(opset.domain())] = opset.version();
+    OnnxModel model;
+    model.ir_version = proto.ir_version();
+    model.producer = proto.producer_name() +
+                     (proto.producer_version().empty() ? "" : " " + proto.producer_version());
+    model.opsets = with_imports({}, proto);
     for (const auto& entry : proto.metadata_props())
-      model_.metadata.emplace_back(entry.key(), entry.value());
-
-    onnx::GraphProto& graph = *proto.mutable_graph();
-    for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
-      require(!model_.initializers.contains(tensor.name()), kInvalid,
-              "the value '{}' is defined twice", tensor.name());
-      Tensor& slot = model_.initializers[tensor.name()];
-      attempt({tensor.name(), "initializer"}, [&] { slot = take_tensor(tensor, external_); });
-    }
-    for (const auto& sparse : graph.sparse_initializer()) {
-      model_.initializers[sparse.values().name()] = {};
-      model_.unsupported.push_back(
-          {sparse.values().name(), "initializer", 0, "sparse tensors are not supported"});
-    }
-    for (const auto& input : graph.input()) {
-      if (!model_.initializers.contains(input.name()))
-        model_.inputs.push_back(port(input, "input"));
-    }
-    for (const auto& output : graph.output()) model_.outputs.push_back(port(output, "output"));
-    require(!model_.outputs.empty(), kInvalid, "the model has no outputs");
-    for (onnx::NodeProto& node : *graph.mutable_node()) add_node(node);
-    // What an unsupported node's subgraphs read is unknown, so it cannot be told what is needed.
-    if (!has_subgraphs_) order_nodes(model_);
-    return std::move(model_);
+      model.metadata.emplace_back(entry.key(), entry.value());
+    for (const auto& function : proto.functions())
+      functions_[{function.domain(), function.name(), function.overload()}] = &function;
+    require(proto.graph().output_size() > 0, kInvalid, "the model has no outputs");
+    read_graph(model, *proto.mutable_graph(), {model.opsets}, nullptr);
+    return model;
   }
 
  private:
-  /// Lists what is unsupported and goes on; any other error ends the parse.
-  template <class Work>
-  void attempt(Unsupported subject, const Work& work) {
-    try {
-      work();
-    } catch (const Error& error) {
-      if (error.status() != Status::kUnsupported)
-        fail(kInvalid, "{} '{}': {}", subject.operator_name, subject.node, error.what());
-      subject.reason = error.what();
-      model_.unsupported.push_back(std::move(subject));
-    }
-  }
+  /// What a node inherits from the calls and subgraphs that it lies in.
+  struct Scope {
+    Opsets opsets;
+    std::string name_prefix;
+    int depth = 0;
+  };
 
-  Port port(const onnx::ValueInfoProto& info, const std::string& side) {
-    Port port{info.name()};
-    if (side == "output" && info.type().value_case() == onnx::TypeProto::VALUE_NOT_SET) return port;
-    attempt({info.name(), side}, [&] {
-      require(info.type().has_tensor_type(), Status::kUnsupported, "only tensors are supported");
-      const auto& type = info.type().tensor_type();
-      if (side == "input" || type.elem_type() != 0) port.dtype = dtype_from_onnx(type.elem_type());
-      if (!type.has_shape()) return;
-      Dims& dims = port.dims.emplace();
-      for (const auto& dim : type.shape().dim()) {
-        dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
-        port.dim_names.push_back(dim.dim_param());
-      }
-    });
-    return port;
+  /// `captures` is null for the model's own graph.
+  void read_graph(OnnxGraph& graph, onnx::GraphProto& proto, const Scope& scope,
+                  std::vector<std::string>* captures) {
+    for (onnx::TensorProto& tensor : *proto.mutable_initializer()) {
+      require(!graph.initializers.contains(tensor.name()), kInvalid,
+              "the value '{}' is defined twice", tensor.name());
+      Tensor& slot = graph.initializers[tensor.name()];
+      attempt(graph, {tensor.name(), "initializer"},
+              [&] { slot = take_tensor(tensor, external_); });
+    }
+    for (const auto& sparse : proto.sparse_initializer()) {
+      graph.initializers[sparse.values().name()] = {};
+      graph.unsupported.push_back(
+          {sparse.values().name(), "initializer", 0, "sparse tensors are not supported"});
+    }
+    for (const auto& input : proto.input()) {
+      if (!graph.initializers.contains(input.name()))
+        graph.inputs.push_back(read_port(graph, input, "input", captures == nullptr));
+    }
+    for (const auto& output : proto.output())
+      graph.outputs.push_back(read_port(graph, output, "output", false));
+    for (onnx::NodeProto& node : *proto.mutable_node()) add_node(graph, node, scope);
+    order_nodes(graph, captures);
   }
 
   Attribute attribute(onnx::AttributeProto& proto) {
@@ -116,29 +158,59 @@ class Parser {
     }
   }
 
-  void add_node(onnx::NodeProto& proto) {
-    Node node{
-        proto.name().empty() ? text("{}#{}", proto.op_type(), model_.nodes.size()) : proto.name(),
-        standard_domain(proto.domain()), proto.op_type()};
+  void add_node(OnnxGraph& graph, onnx::NodeProto& proto, const Scope& scope) {
+    const std::string name =
+        scope.name_prefix +
+        (proto.name().empty() ? text("{}#{}", proto.op_type(), graph.nodes.size()) : proto.name());
+    const auto function = functions_.find({proto.domain(), proto.op_type(), proto.overload()});
+    if (function != functions_.end()) return add_call(graph, *function->second, proto, name, scope);
+
+    Node node{name, standard_domain(proto.domain()), proto.op_type()};
     node.inputs.assign(proto.input().begin(), proto.input().end());
     node.outputs.assign(proto.output().begin(), proto.output().end());
-    const auto opset = model_.opsets.find(node.domain);
-    require(opset != model_.opsets.end() && opset->second > 0, kInvalid,
-            "node '{}' uses the domain '{}', which the model does not import", node.name,
-            node.domain);
+    const auto opset = scope.opsets.find(node.domain);
+    require(opset != scope.opsets.end() && opset->second > 0, kInvalid,
+            "node '{}' uses the domain '{}', which the model does not import", name, node.domain);
     node.opset = opset->second;
-    for (const auto& given : proto.attribute()) has_subgraphs_ |= given.has_g();
-    attempt({node.name, node.operator_name(), node.opset}, [&] {
-      find_operator(node);
-      for (onnx::AttributeProto& given : *proto.mutable_attribute())
-        node.attributes[given.name()] = attribute(given);
+    const bool supported = attempt(graph, {name, node.operator_name(), node.opset}, [&] {
+      // Subgraphs come first: even an unsupported node must tell which values it needs.
+      for (onnx::AttributeProto& given : *proto.mutable_attribute()) {
+        if (!given.has_g()) continue;
+        const auto subgraph = std::make_shared<OnnxGraph>();
+        read_graph(*subgraph, *given.mutable_g(), {scope.opsets, "", scope.depth + 1},
+                   &node.captures);
+        node.attributes[given.name()] = subgraph;
+      }
+      const Operator& entry = find_operator(node);
+      for (onnx::AttributeProto& given : *proto.mutable_attribute()) {
+        if (!given.has_g()) node.attributes[given.name()] = attribute(given);
+      }
+      if (entry.check != nullptr) entry.check(NodeReader(node));
     });
-    model_.nodes.push_back(std::move(node));
+    if (supported) list_nested(graph, node);
+    graph.nodes.push_back(std::move(node));
+  }
+
+  void add_call(OnnxGraph& graph, const onnx::FunctionProto& function, const onnx::NodeProto& call,
+                const std::string& name, const Scope& scope) {
+    constexpr int kDeepest = 64;
+    constexpr int64_t kMostExpandedNodes = 1 << 20;
+    require(scope.depth < kDeepest, kInvalid,
+            "the function '{}' calls itself, or lies more than {} calls deep", function.name(),
+            kDeepest);
+    expanded_nodes_ += function.node_size() + 1;
+    require(expanded_nodes_ <= kMostExpandedNodes, kInvalid,
+            "the model's functions expand to more than {} nodes", kMostExpandedNodes);
+    const Scope inner{with_imports(scope.opsets, function), name + "/", scope.depth + 1};
+    const std::string unique_prefix = text("{}#{}/", function.name(), expanded_nodes_);
+    for (onnx::NodeProto& node : expand_call(function, call, unique_prefix))
+      add_node(graph, node, inner);
   }
 
   ExternalData external_;
-  OnnxModel model_;
-  bool has_subgraphs_ = false;
+  /// By domain, name and overload.
+  std::map<std::array<std::string, 3>, const onnx::FunctionProto*> functions_;
+  int64_t expanded_nodes_ = 0;
 };
 
 }  // namespace

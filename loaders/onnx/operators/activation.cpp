@@ -1,25 +1,13 @@
 // Activation functions.
-#include <numbers>
-
+#include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
 namespace {
 
-Expr of(Fn fn, const Expr& x) { return call(fn, {x}); }
-Expr clamp01(const Expr& x) { return minimum(maximum(x, 0.0), 1.0); }
-/// In the form that cannot overflow.
-Expr softplus(const Expr& x) {
-  return maximum(x, 0.0) + of(Fn::kLog1p, of(Fn::kExp, -of(Fn::kAbs, x)));
-}
-Expr elu(const Expr& x, double alpha) { return select(x < 0.0, alpha * of(Fn::kExpm1, x), x); }
-
 Results gelu(Import& in) {
-  const Expr x = in[0];
-  if (in.choice("approximate", {"none", "tanh"}) == "none") return of(Fn::kGelu, x);
-  // 1 + tanh(u) = 2 sigmoid(2 u), which keeps the negative tail accurate.
-  constexpr double kTwiceRoot = std::numbers::sqrt2 * 2 * std::numbers::inv_sqrtpi;
-  return x * of(Fn::kSigmoid, x * (kTwiceRoot + (kTwiceRoot * 0.044715) * (x * x)));
+  return in.choice("approximate", {"none", "tanh"}) == "none" ? of(Fn::kGelu, in[0])
+                                                              : tanh_gelu(in[0]);
 }
 
 Results prelu(Import& in) {
@@ -29,7 +17,7 @@ Results prelu(Import& in) {
     shape.resize(in.input(0)->rank() - 1, 1);
     slope = in.b.reshape(slope, shape);
   }
-  return select(in[0] < 0.0, in[0] * slope, in[0]);
+  return in.b.map(in.input(0)->shape, select(in[0] < 0.0, in[0] * slope, in[0]));
 }
 
 Results celu(Import& in) {
@@ -45,16 +33,28 @@ Results shrink(Import& in) {
               in[0].dtype());
 }
 
-template <bool kLog>
-Results softmax(Import& in) {
-  Value* x = in.input(0);
-  if (in.node.opset >= 13)
-    return in.b.softmax(x, checked_axis(in.integer("axis", -1), x->rank()), kLog);
-  // Earlier versions work on all the axes from `axis` on.
-  const int axis = checked_axis(in.integer("axis", 1), x->rank());
+/// Applies `work(x, axis)`. Before opset 13, all the axes from 'axis' on count as one.
+template <class Work>
+Value* along_rows(Import& in, const Work& work) {
+  Value* x = in.float_input(0);
+  if (in.node.opset >= 13) return work(x, in.axis(x->rank(), -1));
+  const int axis = in.axis(x->rank(), 1);
   Shape rows(x->shape.begin(), x->shape.begin() + axis);
   rows.push_back(product(std::span(x->shape).subspan(axis)));
-  return in.b.reshape(in.b.softmax(in.b.reshape(x, rows), axis, kLog), x->shape);
+  return in.b.reshape(work(in.b.reshape(x, rows), axis), x->shape);
+}
+
+template <bool kLog>
+Results softmax(Import& in) {
+  return along_rows(in, [&](Value* x, int axis) { return in.b.softmax(x, axis, kLog); });
+}
+
+Results hardmax(Import& in) {
+  return along_rows(in, [&](Value* x, int axis) {
+    if (x->dim(axis) == 0) return x;
+    Value* first = in.b.reduce({Folding::kArgMax}, x, {axis}, true);
+    return in.b.map(x->shape, cast(equals(position(axis), first), x->dtype));
+  });
 }
 
 }  // namespace
@@ -64,12 +64,13 @@ OperatorTable activation_operators() {
       {"Celu", 12, 1, 1, celu},
       {"Elu", 6, 1, 1, [](Import& in) -> Results { return elu(in[0], in.real("alpha", 1)); }},
       {"Gelu", 20, 1, 1, gelu},
+      {"Hardmax", 1, 1, 1, hardmax},
       {"HardSigmoid", 6, 1, 1,
        [](Import& in) -> Results {
-         return clamp01(in[0] * in.real("alpha", 0.2) + in.real("beta", 0.5));
+         return clamp(in[0] * in.real("alpha", 0.2) + in.real("beta", 0.5), 0, 1);
        }},
       {"HardSwish", 14, 1, 1,
-       [](Import& in) -> Results { return in[0] * clamp01(in[0] * (1.0 / 6) + 0.5); }},
+       [](Import& in) -> Results { return in[0] * clamp(in[0] * (1.0 / 6) + 0.5, 0, 1); }},
       {"LeakyRelu", 6, 1, 1,
        [](Import& in) -> Results {
          return select(in[0] < 0.0, in[0] * in.real("alpha", 0.01), in[0]);

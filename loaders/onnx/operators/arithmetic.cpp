@@ -1,4 +1,6 @@
 // Elementwise arithmetic, logic and casts.
+#include <limits>
+
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/tensor_proto.h"
 
@@ -71,24 +73,39 @@ Results is_infinite(Import& in) {
 }
 
 Results clip(Import& in) {
+  if (in.node.opset < 11) {
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    return minimum(maximum(in[0], in.real("min", -kLargest)), in.real("max", kLargest));
+  }
   Expr x = in[0];
-  if (in.has("min")) x = maximum(x, in.real("min"));
-  if (in.optional_input(1) != nullptr) x = maximum(x, in[1]);
-  if (in.has("max")) x = minimum(x, in.real("max"));
-  if (in.optional_input(2) != nullptr) x = minimum(x, in[2]);
+  if (in.has_input(1)) x = maximum(x, in.scalar(1));
+  if (in.has_input(2)) x = minimum(x, in.scalar(2));
   return x;
 }
 
 Results shift(Import& in) {
-  return call(
-      in.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::kShiftLeft : Fn::kShiftRight,
-      {in[0], in[1]});
+  expect(in.has("direction"), "the attribute 'direction' is missing");
+  const bool left = in.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return call(left ? Fn::kShiftLeft : Fn::kShiftRight, {in[0], in[1]});
+}
+
+template <Fn kFn>
+Results logical(Import& in) {
+  expect(in[0].dtype() == DType::kBool, "the operands must be bool, not {}", in[0].dtype());
+  return binary<kFn>(in);
+}
+
+void check_cast(const NodeReader& in) { dtype_from_onnx(in.integer("to")); }
+
+constexpr std::string_view kNoTraining = "training mode is not supported";
+
+void check_dropout(const NodeReader& in) {
+  require(in.node.opset >= 7 || in.flag("is_test"), Status::kUnsupported, kNoTraining);
 }
 
 Results dropout(Import& in) {
-  const bool trains = in.optional_input(2) != nullptr && in.number(2) != 0;
-  require(!trains || (in.optional_input(1) != nullptr && in.number(1) == 0), Status::kUnsupported,
-          "training mode is not supported");
+  const bool trains = in.has_input(2) && in.number(2) != 0;
+  require(!trains || (in.has_input(1) && in.number(1) == 0), Status::kUnsupported, kNoTraining);
   return std::vector{in.input(0),
                      in.b.fill(in.input(0)->shape,
                                literal(1, in.node.opset >= 10 ? DType::kBool : in[0].dtype()))};
@@ -102,7 +119,7 @@ OperatorTable arithmetic_operators() {
       {"Acos", 7, 1, 1, unary<Fn::kAcos>},
       {"Acosh", 9, 1, 1, unary<Fn::kAcosh>},
       {"Add", 6, 2, 2, binary<Fn::kAdd>},
-      {"And", 1, 2, 2, binary<Fn::kAnd>},
+      {"And", 1, 2, 2, logical<Fn::kAnd>},
       {"Asin", 7, 1, 1, unary<Fn::kAsin>},
       {"Asinh", 9, 1, 1, unary<Fn::kAsinh>},
       {"Atan", 7, 1, 1, unary<Fn::kAtan>},
@@ -113,14 +130,15 @@ OperatorTable arithmetic_operators() {
       {"BitwiseOr", 18, 2, 2, binary<Fn::kOr>},
       {"BitwiseXor", 18, 2, 2, binary<Fn::kXor>},
       {"Cast", 6, 1, 1,
-       [](Import& in) -> Results { return cast(in[0], dtype_from_onnx(in.integer("to"))); }},
+       [](Import& in) -> Results { return cast(in[0], dtype_from_onnx(in.integer("to"))); },
+       check_cast},
       {"CastLike", 15, 2, 2, [](Import& in) -> Results { return cast(in[0], in[1].dtype()); }},
       {"Ceil", 6, 1, 1, unary<Fn::kCeil>},
       {"Clip", 6, 1, 3, clip},
       {"Cos", 7, 1, 1, unary<Fn::kCos>},
       {"Cosh", 9, 1, 1, unary<Fn::kCosh>},
       {"Div", 6, 2, 2, binary<Fn::kDiv>},
-      {"Dropout", 7, 1, 3, dropout},
+      {"Dropout", 6, 1, 3, dropout, check_dropout},
       {"Equal", 1, 2, 2, binary<Fn::kEqual>},
       {"Erf", 9, 1, 1, unary<Fn::kErf>},
       {"Exp", 6, 1, 1, unary<Fn::kExp>},
@@ -143,7 +161,7 @@ OperatorTable arithmetic_operators() {
       {"Mul", 6, 2, 2, binary<Fn::kMul>},
       {"Neg", 6, 1, 1, unary<Fn::kNeg>},
       {"Not", 1, 1, 1, [](Import& in) -> Results { return !in[0]; }},
-      {"Or", 1, 2, 2, binary<Fn::kOr>},
+      {"Or", 1, 2, 2, logical<Fn::kOr>},
       {"Pow", 1, 2, 2, power},
       {"Reciprocal", 6, 1, 1, [](Import& in) -> Results { return 1.0 / in[0]; }},
       {"Round", 11, 1, 1, unary<Fn::kRound>},
@@ -156,7 +174,7 @@ OperatorTable arithmetic_operators() {
       {"Tan", 7, 1, 1, unary<Fn::kTan>},
       {"Tanh", 6, 1, 1, unary<Fn::kTanh>},
       {"Where", 9, 3, 3, [](Import& in) -> Results { return select(in[0], in[1], in[2]); }},
-      {"Xor", 1, 2, 2, binary<Fn::kXor>},
+      {"Xor", 1, 2, 2, logical<Fn::kXor>},
   };
 }
 

@@ -7,6 +7,11 @@
 namespace reprise {
 namespace {
 
+void check_constant(const NodeReader& in) {
+  require(!in.has("value_string") && !in.has("value_strings"), Status::kUnsupported,
+          "strings are not supported");
+}
+
 Tensor constant_value(const Import& in) {
   if (in.has("value_float"))
     return Tensor::from_doubles(DType::kFloat32, {}, std::vector{in.real("value_float")});
@@ -20,8 +25,6 @@ Tensor constant_value(const Import& in) {
     const auto values = in.attribute<Dims>("value_ints");
     return Tensor::from_integers(DType::kInt64, {std::ssize(values)}, values);
   }
-  require(!in.has("value_string") && !in.has("value_strings"), Status::kUnsupported,
-          "strings are not supported");
   return in.attribute<Tensor>("value");
 }
 
@@ -30,6 +33,12 @@ Results constant_of_shape(Import& in) {
   const auto value = in.attribute<Tensor>("value");
   expect(value.count() == 1, "the value must have one element, not {}", value.count());
   return in.b.fill(in.sizes(0), literal_from(value));
+}
+
+Results eye_like(Import& in) {
+  const Value* x = in.input_of_rank(0, 2);
+  const Expr on_diagonal = equals(position(1) - position(0), integer_literal(in.integer("k", 0)));
+  return in.b.map(x->shape, cast(on_diagonal, in.dtype("dtype").value_or(x->dtype)));
 }
 
 Results range(Import& in) {
@@ -66,9 +75,10 @@ Results shape(Import& in) {
 
 OperatorTable constant_operators() {
   return {
-      {"Constant", 1, 0, 0,
-       [](Import& in) -> Results { return in.b.constant(constant_value(in)); }},
+      {"Constant", 1, 0, 0, [](Import& in) -> Results { return in.b.constant(constant_value(in)); },
+       check_constant},
       {"ConstantOfShape", 9, 1, 1, constant_of_shape},
+      {"EyeLike", 9, 1, 1, eye_like, [](const NodeReader& in) { in.dtype("dtype"); }},
       {"Range", 11, 3, 3, range},
       {"Shape", 1, 1, 1, shape},
       {"Size", 1, 1, 1,

@@ -1,4 +1,5 @@
 // Operators that read a tensor at computed positions.
+#include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
@@ -50,23 +51,12 @@ Results gather_nd(Import& in) {
   return in.b.map(shape, lookup(table, at));
 }
 
-/// Where a position outside [0, size) reads from.
-Expr folded_inside(const Expr& at, const Size& size, const std::string& mode) {
-  if (mode == "edge") return minimum(maximum(at, 0.0), size_expr(size - 1));
-  if (mode == "wrap") return at % size_expr(size);
-  const Expr period = maximum(size_expr(size * 2 - 2), 1.0);
-  return minimum(at % period, period - at % period);
-}
-
 Results pad(Import& in) {
   Value* x = in.input(0);
   const Shape amounts = in.sizes_or_attribute(1, "pads").value_or(Shape{});
-  std::vector<int> axes;
-  if (in.optional_input(3) != nullptr) {
-    axes = checked_axes(in.guards.fix(in.sizes(3)), x->rank());
-  } else {
-    for (int axis = 0; axis < x->rank(); ++axis) axes.push_back(axis);
-  }
+  const std::vector<int> axes = in.has_input(3)
+                                    ? checked_axes(in.guards.fix(in.sizes(3)), x->rank())
+                                    : axis_range(0, x->rank());
   expect(amounts.size() == 2 * axes.size(), "there are {} pads for {} axes", amounts.size(),
          axes.size());
   Shape before(x->rank());
@@ -83,27 +73,76 @@ Results pad(Import& in) {
   const std::string mode = in.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
     return in.b.pad(x, before, after,
-                    in.optional_input(2) != nullptr ? Expr(in.b.reshape(in.input(2), {}))
-                                                    : literal(in.real("value", 0), x->dtype));
+                    in.has_input(2) ? Expr(in.scalar(2)) : literal(in.real("value", 0), x->dtype));
   }
+  const Border border = mode == "edge"   ? Border::kEdge
+                        : mode == "wrap" ? Border::kWrap
+                                         : Border::kReflect;
   Shape shape = x->shape;
   std::vector<Expr> at = positions(x->rank());
   for (const int axis : axes) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     require(shape[axis] != 0, Status::kBadRequest,
             "an empty axis can only be padded with a constant");
-    at[axis] = folded_inside(at[axis] - size_expr(before[axis]), shape[axis], mode);
+    at[axis] = folded_inside(at[axis] - size_expr(before[axis]), shape[axis], border);
     shape[axis] += before[axis] + after[axis];
   }
   return in.b.map(shape, lookup(x, at));
+}
+
+Results centre_crop_pad(Import& in) {
+  Value* x = in.input(0);
+  const std::vector<int> axes = in.axes(x->rank());
+  const Shape wanted = in.sizes(1);
+  expect(wanted.size() == axes.size(), "there are {} sizes for {} axes", wanted.size(),
+         axes.size());
+  Shape before(x->rank());
+  Shape after(x->rank());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int axis = axes[i];
+    const Size missing = wanted[i] - x->dim(axis);
+    if (in.guards.less(missing, 0)) {
+      x = in.b.slice(x, axis, floor_div(0 - missing, 2), wanted[i]);
+    } else {
+      before[axis] = floor_div(missing, 2);
+      after[axis] = missing - before[axis];
+    }
+  }
+  return in.b.pad(x, before, after, literal(0, x->dtype));
+}
+
+Results one_hot(Import& in) {
+  const int axis = in.axis(in.input(0)->rank() + 1, -1);
+  const Size depth = is_float(in[1].dtype()) ? convert<int64_t>(in.number(1)) : in.size(1);
+  require(in.guards.less(0, depth), Status::kBadRequest, "the depth must be positive, not {}",
+          depth.hint());
+  Value* indices = in.b.unsqueeze(in.input(0), axis);
+  Shape shape = indices->shape;
+  shape[axis] = depth;
+  Expr index = cast(indices, DType::kInt64);
+  if (in.node.opset >= 11) index = select(index < 0.0, index + size_expr(depth), index);
+  Value* values = in.input_of_shape(2, {2});
+  return in.b.map(shape, select(equals(index, position(axis)), in.b.slice(values, 0, 1, 1),
+                                in.b.slice(values, 0, 0, 1)));
+}
+
+Results reverse_sequence(Import& in) {
+  Value* x = in.input(0);
+  const int time = checked_axis(in.integer("time_axis", 0), x->rank());
+  const int batch = checked_axis(in.integer("batch_axis", 1), x->rank());
+  expect(time + batch == 1, "'time_axis' and 'batch_axis' must be 0 and 1, in either order");
+  Value* lengths = along_axis(in.b, in.input_of_shape(1, {x->dim(batch)}), batch, x->rank());
+  const Expr length = checked_count(lengths, x->dim(time));
+  std::vector<Expr> at = positions(x->rank());
+  at[time] = select(at[time] < length, length - 1.0 - at[time], at[time]);
+  return in.b.map(x->shape, lookup(x, at));
 }
 
 Results triangle(Import& in) {
   Value* x = in.input(0);
   const Expr diagonal =
       position(checked_axis(-1, x->rank())) - position(checked_axis(-2, x->rank()));
-  const Expr k =
-      in.optional_input(1) != nullptr ? Expr(in.b.reshape(in.input(1), {})) : integer_literal(0);
+  const Expr k = in.has_input(1) ? Expr(in.scalar(1)) : integer_literal(0);
   return in.b.map(x->shape, select(in.flag("upper", true) ? k <= diagonal : diagonal <= k, x,
                                    literal(0, x->dtype)));
 }
@@ -112,8 +151,13 @@ Results triangle(Import& in) {
 
 OperatorTable indexing_operators() {
   return {
-      {"Gather", 1, 2, 2, gather},       {"GatherElements", 11, 2, 2, gather_elements},
-      {"GatherND", 11, 2, 2, gather_nd}, {"Pad", 2, 1, 4, pad},
+      {"CenterCropPad", 18, 2, 2, centre_crop_pad},
+      {"Gather", 1, 2, 2, gather},
+      {"GatherElements", 11, 2, 2, gather_elements},
+      {"GatherND", 11, 2, 2, gather_nd},
+      {"OneHot", 9, 3, 3, one_hot},
+      {"Pad", 2, 1, 4, pad},
+      {"ReverseSequence", 10, 2, 2, reverse_sequence},
       {"Trilu", 14, 1, 2, triangle},
   };
 }

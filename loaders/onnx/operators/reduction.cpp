@@ -1,8 +1,6 @@
 // Reductions.
-#include <numeric>
-
+#include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
-#include "ops/cpu.h"
 
 namespace reprise {
 namespace {
@@ -12,8 +10,7 @@ Value* reduce(Import& in, Folding how, Value* x, std::optional<bool> keep_dims =
       checked_axes(in.guards.fix(in.sizes_or_attribute(1, "axes").value_or(Shape{})), x->rank());
   if (axes.empty()) {
     if (in.flag("noop_with_empty_axes")) return x;
-    axes.resize(x->rank());
-    std::iota(axes.begin(), axes.end(), 0);
+    axes = axis_range(0, x->rank());
   }
   return in.b.reduce({how}, x, axes, keep_dims.value_or(in.flag("keepdims", true)));
 }
@@ -23,14 +20,12 @@ Results plain(Import& in) {
   return reduce(in, kHow, in.input(0));
 }
 
-/// The input, in a type in which its squares and their sum do not overflow early.
-Expr widened(const Import& in) { return cast(in[0], arithmetic_dtype(in[0].dtype())); }
 Expr as_real(const Expr& x) { return is_float(x.dtype()) ? x : cast(x, DType::kFloat64); }
 Expr sum(Import& in, const Expr& terms) { return reduce(in, Folding::kSum, in.b.map(terms)); }
 Expr like_input(const Import& in, const Expr& x) { return cast(x, in[0].dtype()); }
 
 Results log_sum_exp(Import& in) {
-  Value* x = in.b.map(as_real(widened(in)));
+  Value* x = in.b.map(as_real(widened(in[0])));
   const auto finite_peak = [&](bool keep_dims) {
     const Expr peak = reduce(in, Folding::kMax, x, keep_dims);
     return select(call(Fn::kAbs, {peak}) < highest(x->dtype), peak, literal(0, x->dtype));
@@ -49,9 +44,7 @@ Results index_of(Import& in) {
 template <Folding kHow>
 Results global_pool(Import& in) {
   Value* x = in.input(0);
-  std::vector<int> axes;
-  for (int axis = 2; axis < x->rank(); ++axis) axes.push_back(axis);
-  return in.b.reduce({kHow}, x, axes, true);
+  return in.b.reduce({kHow}, x, axis_range(2, x->rank()), true);
 }
 
 }  // namespace
@@ -65,11 +58,12 @@ OperatorTable reduction_operators() {
       {"ReduceL1", 1, 1, 2, [](Import& in) -> Results { return sum(in, call(Fn::kAbs, {in[0]})); }},
       {"ReduceL2", 1, 1, 2,
        [](Import& in) -> Results {
-         return like_input(in, call(Fn::kSqrt, {as_real(sum(in, widened(in) * widened(in)))}));
+         return like_input(in,
+                           call(Fn::kSqrt, {as_real(sum(in, widened(in[0]) * widened(in[0])))}));
        }},
       {"ReduceLogSum", 1, 1, 2,
        [](Import& in) -> Results {
-         return like_input(in, call(Fn::kLog, {as_real(sum(in, widened(in)))}));
+         return like_input(in, call(Fn::kLog, {as_real(sum(in, widened(in[0])))}));
        }},
       {"ReduceLogSumExp", 1, 1, 2, log_sum_exp},
       {"ReduceMax", 1, 1, 2, plain<Folding::kMax>},
@@ -78,7 +72,9 @@ OperatorTable reduction_operators() {
       {"ReduceProd", 1, 1, 2, plain<Folding::kProduct>},
       {"ReduceSum", 1, 1, 2, plain<Folding::kSum>},
       {"ReduceSumSquare", 1, 1, 2,
-       [](Import& in) -> Results { return like_input(in, sum(in, widened(in) * widened(in))); }},
+       [](Import& in) -> Results {
+         return like_input(in, sum(in, widened(in[0]) * widened(in[0])));
+       }},
   };
 }
 

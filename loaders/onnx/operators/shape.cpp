@@ -14,8 +14,8 @@ Results reshape(Import& in) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (in.guards.less(0, shape[axis])) continue;
     const int64_t special = in.guards.fix(shape[axis]);
-    expect(special == 0 || (special == -1 && !inferred),
-           "the shape {} has a negative size other than one -1", hints(shape));
+    require(special == 0 || (special == -1 && !inferred), Status::kBadRequest,
+            "the shape {} has a negative size other than one -1", hints(in.sizes(1)));
     shape[axis] = special == 0 ? 0 : 1;
     if (special == -1) {
       inferred = axis;
@@ -25,9 +25,11 @@ Results reshape(Import& in) {
       shape[axis] = x->shape[axis];
     }
   }
-  if (inferred)
-    shape[*inferred] =
-        floor_div(in.guards.simplified(product(x->shape)), in.guards.simplified(product(shape)));
+  if (inferred) {
+    const Size others = in.guards.simplified(product(shape));
+    require(others != 0, Status::kBadRequest, "-1 cannot be worked out beside a size of 0");
+    shape[*inferred] = floor_div(in.guards.simplified(product(x->shape)), others);
+  }
   return in.b.reshape(x, shape);
 }
 
@@ -114,8 +116,12 @@ Results split(Import& in) {
   const Size size = x->shape[axis];
   const auto count = std::ssize(in.node.outputs);
   Shape lengths = in.sizes_or_attribute(1, "split").value_or(Shape{});
+  expect(in.integer("num_outputs", count) == count, "'num_outputs' is {}, but there are {} outputs",
+         in.integer("num_outputs", count), count);
   if (lengths.empty()) {
-    const Size each = floor_div(size + (count - 1), count);
+    // Only since opset 18 may the last part be shorter.
+    const Size each = in.node.opset >= 18 ? floor_div(size + (count - 1), count)
+                                          : in.divided(size, count, "entries");
     for (int64_t part = 0; part < count; ++part)
       lengths.push_back(in.guards.max(in.guards.min(each, size - each * part), 0));
   }
@@ -135,6 +141,30 @@ Results split(Import& in) {
 Results concat(Import& in) {
   for (size_t index = 0; index < in.inputs.size(); ++index) in.input(index);
   return in.b.concat(in.inputs, checked_axis(in.integer("axis"), in.input(0)->rank()));
+}
+
+Results depth_to_space(Import& in) {
+  Value* x = in.input_of_rank(0, 4);
+  const Size block = in.positive("blocksize");
+  const Size depth = in.divided(x->dim(1), block * block, "channels");
+  const bool depth_first = in.choice("mode", {"DCR", "CRD"}) == "CRD";
+  Value* blocks =
+      depth_first
+          ? in.b.transpose(in.b.reshape(x, {x->dim(0), depth, block, block, x->dim(2), x->dim(3)}),
+                           {0, 1, 4, 2, 5, 3})
+          : in.b.transpose(in.b.reshape(x, {x->dim(0), block, block, depth, x->dim(2), x->dim(3)}),
+                           {0, 3, 4, 1, 5, 2});
+  return in.b.reshape(blocks, {x->dim(0), depth, x->dim(2) * block, x->dim(3) * block});
+}
+
+Results space_to_depth(Import& in) {
+  Value* x = in.input_of_rank(0, 4);
+  const Size block = in.positive("blocksize");
+  const Size rows = in.divided(x->dim(2), block, "rows");
+  const Size columns = in.divided(x->dim(3), block, "columns");
+  Value* blocks = in.b.reshape(x, {x->dim(0), x->dim(1), rows, block, columns, block});
+  return in.b.reshape(in.b.transpose(blocks, {0, 3, 5, 1, 2, 4}),
+                      {x->dim(0), x->dim(1) * block * block, rows, columns});
 }
 
 Results tile(Import& in) {
@@ -158,6 +188,7 @@ Results tile(Import& in) {
 OperatorTable shape_operators() {
   return {
       {"Concat", 4, 1, kAnyCount, concat},
+      {"DepthToSpace", 1, 1, 1, depth_to_space},
       {"Expand", 8, 2, 2,
        [](Import& in) -> Results {
          return in.b.broadcast(in.input(0), in.b.broadcast_shape(in.input(0)->shape, in.sizes(1)));
@@ -165,6 +196,7 @@ OperatorTable shape_operators() {
       {"Flatten", 1, 1, 1, flatten},
       {"Reshape", 5, 2, 2, reshape},
       {"Slice", 1, 1, 5, slice},
+      {"SpaceToDepth", 1, 1, 1, space_to_depth},
       {"Split", 2, 1, 2, split},
       {"Squeeze", 1, 1, 2, squeeze},
       {"Tile", 6, 2, 2, tile},

@@ -1,0 +1,58 @@
+#include "loaders/onnx/compose/quantisation.h"
+
+#include "loaders/onnx/compose/elements.h"
+
+namespace reprise {
+
+Expr quantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
+  expect(is_integer(zero_point.dtype()), "a quantised type must be an integer, not {}",
+         zero_point.dtype());
+  const Expr steps = of(Fn::kRound, widened(x / scale));
+  return saturated(steps + cast(zero_point, steps.dtype()), zero_point.dtype());
+}
+
+Expr dequantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
+  expect(is_integer(x.dtype()) && x.dtype() == zero_point.dtype(),
+         "the values and their zero point must be integers of one type, not {} and {}", x.dtype(),
+         zero_point.dtype());
+  const DType exact = size_of(x.dtype()) > 2 ? DType::kInt64 : DType::kFloat32;
+  return cast(cast(x, exact) - cast(zero_point, exact), DType::kFloat32) *
+         cast(scale, DType::kFloat32);
+}
+
+Expr zero_point(Import& in, size_t index, DType dtype) {
+  return in.has_input(index) ? Expr(in.scalar(index)) : literal(0, dtype);
+}
+
+Quantised quantise_dynamically(Builder& b, Value* x) {
+  const auto extreme = [&](Folding how) {
+    // Rows first, so that a large tensor is not left to one block of threads.
+    Value* rows = x->rank() > 1 ? b.reduce({how}, x, {x->rank() - 1}, false) : x;
+    return Expr(b.reduce({how}, rows, axis_range(0, rows->rank()), false));
+  };
+  const Expr least = minimum(extreme(Folding::kMin), 0.0);
+  const Expr span = maximum(extreme(Folding::kMax), 0.0) - least;
+  Value* scale = b.map(select(equals(span, 0.0), literal(1, x->dtype), span / 255.0));
+  Value* zero = b.map(saturated(-least / scale, DType::kUInt8));
+  return {b.map(quantised(x, scale, zero)), scale, zero};
+}
+
+Value* centred(Builder& b, Value* x, Value* zero_point) {
+  expect(is_integer(x->dtype) && size_of(x->dtype) == 1, "expected 8-bit integers, not {}",
+         x->dtype);
+  if (zero_point == nullptr) return b.cast(x, DType::kFloat64);
+  expect(zero_point->dtype == x->dtype, "the values are {}, but their zero point is {}", x->dtype,
+         zero_point->dtype);
+  return b.map(x->shape, cast(x, DType::kFloat64) - cast(zero_point, DType::kFloat64));
+}
+
+Value* integer_product(Builder& b, Value* left, Value* left_zero, Value* right, Value* right_zero) {
+  return b.matmul(centred(b, left, by_row(b, left_zero)), centred(b, right, right_zero));
+}
+
+Value* by_row(Builder& b, Value* parameter) {
+  if (parameter == nullptr || parameter->rank() != 1) return parameter;
+  return parameter->dim(0) == 1 ? b.squeeze(parameter, 0) : b.unsqueeze(parameter, 1);
+}
+
+}  // namespace reprise

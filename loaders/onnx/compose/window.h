@@ -1,0 +1,42 @@
+// Sliding windows. Convolutions and pools work channels last, between two transposes that cancel
+// their neighbours'.
+#pragma once
+
+#include "loaders/onnx/import.h"
+
+namespace reprise {
+
+/// A node's kernel_shape, strides, dilations and pads.
+struct Window {
+  Dims taps, strides, dilations;
+  Shape pads;  // all the beginnings, then all the ends
+
+  int axes() const { return static_cast<int>(taps.size()); }
+  const Size& before(int axis) const { return pads[axis]; }
+  const Size& after(int axis) const { return pads[axes() + axis]; }
+  Size reach(int axis) const { return Size(taps[axis] - 1) * dilations[axis] + 1; }
+  /// How far the window can move along an axis of this size.
+  Size room(int axis, const Size& size) const {
+    return size + before(axis) + after(axis) - reach(axis);
+  }
+  /// Shares `total` between the two ends.
+  void centre(int axis, const Size& total, bool more_before);
+};
+
+/// An attribute with `count` integers of at least `least`, which is also their default.
+Dims window_attribute(const NodeReader& in, std::string_view name, size_t count, int64_t least);
+std::string auto_pad(const NodeReader& in);
+/// Takes the pads as they are written.
+Window read_window(const NodeReader& in, const Dims& taps);
+/// Also applies auto_pad. `x` is channels last.
+Window window_over(Import& in, const Value* x, const Dims& taps);
+
+Value* channels_last(Builder& b, Value* x);
+Value* channels_first(Builder& b, Value* x);
+/// The sizes between the first and last axes.
+Shape spatial_sizes(const Value* x);
+
+/// ONNX's Conv, with the node's attributes. The bias may be null.
+Value* convolve(Import& in, Value* x, Value* weights, Value* bias);
+
+}  // namespace reprise

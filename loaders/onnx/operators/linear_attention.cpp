@@ -1,0 +1,60 @@
+// Attention as a recurrence over a matrix of state, unrolled.
+#include <cmath>
+
+#include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/heads.h"
+#include "loaders/onnx/operator_table.h"
+
+namespace reprise {
+namespace {
+
+Results linear_attention(Import& in) {
+  Builder& b = in.b;
+  const std::string rule = in.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const bool decays = rule.starts_with("gated");
+  const bool corrects = rule.ends_with("delta");
+  expect(decays == in.has_input(4) && corrects == in.has_input(5),
+         "the rule '{}' takes {} decay and {} beta", rule, decays ? "a" : "no",
+         corrects ? "a" : "no");
+  const int64_t heads = in.positive("kv_num_heads");
+  const Size batch = in.input_of_rank(0, 3)->dim(0);
+  const Size length = in.input(0)->dim(1);
+  const auto by_head = [&](size_t index, int64_t count) {
+    in.float_input(index);
+    Value* x = in.input_of_shape(index, {batch, length, in.input_of_rank(index, 3)->dim(2)});
+    return split_heads(in, b.map(widened(x)), count);
+  };
+  Value* q = by_head(0, in.positive("q_num_heads"));
+  Value* k = by_head(1, heads);
+  Value* v = by_head(2, heads);
+  Value* decay = decays ? b.map(of(Fn::kExp, by_head(4, heads))) : nullptr;
+  Value* beta = corrects ? by_head(5, in.guards.fix(in.input_of_rank(5, 3)->dim(2))) : nullptr;
+  const Size group = in.divided(q->dim(1), heads, "query heads");
+
+  const Shape state_shape{batch, heads, k->dim(3), v->dim(3)};
+  Value* state = b.map(state_shape, in.has_input(3) ? widened(in.input_of_shape(3, state_shape))
+                                                    : literal(0, q->dtype));
+  std::vector<Value*> rows(in.unrolled_steps(length));
+  for (int64_t step = 0; step < std::ssize(rows); ++step) {
+    const auto row = [&](Value* x) { return b.slice(x, 2, step, 1); };
+    const auto column = [&](Value* x) { return Expr(b.move_axis(row(x), 2, 3)); };
+    if (decays) state = b.map(state_shape, state * column(decay));
+    const Expr written = corrects ? (Expr(row(v)) - b.matmul(row(k), state)) * row(beta) : row(v);
+    state = b.map(state_shape, state + column(k) * written);
+    Value* read = b.matmul(b.reshape(row(q), {batch, heads, group, q->dim(3)}), state);
+    rows[step] = b.reshape(read, {batch, 1, q->dim(1) * v->dim(3)});
+  }
+  const double scale = in.real("scale", 0) != 0
+                           ? in.real("scale")
+                           : 1 / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3))));
+  return std::vector{b.map(cast(Expr(b.concat(rows, 1)) * scale, in[0].dtype())),
+                     b.cast(state, in[in.has_input(3) ? 3 : 0].dtype())};
+}
+
+}  // namespace
+
+OperatorTable linear_attention_operators() {
+  return {{"LinearAttention", 27, 3, 6, linear_attention}};
+}
+
+}  // namespace reprise

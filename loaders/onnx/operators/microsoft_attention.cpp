@@ -1,0 +1,263 @@
+// ONNX Runtime's attention operators.
+#include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/heads.h"
+#include "loaders/onnx/operator_table.h"
+
+namespace reprise {
+namespace {
+
+AttentionForm scaled_form(const Import& in) {
+  AttentionForm form;
+  if (in.real("scale", 0) != 0) form.scale = in.real("scale");
+  return form;
+}
+
+/// Which keys the input `index` lets through. It holds each sample's end, its ends and then its
+/// starts, or a flag for each key or for each query and key.
+Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k) {
+  Builder& b = in.b;
+  Value* mask = in.input(index);
+  const Size batch = q->dim(0);
+  if (mask->rank() == 2) return 0.0 < Expr(b.unsqueeze(b.unsqueeze(mask, 1), 1));
+  if (mask->rank() == 3)
+    return 0.0 < Expr(b.unsqueeze(in.input_of_shape(index, {batch, q->dim(2), k->dim(2)}), 1));
+  const bool has_starts = mask->rank() == 1 && in.guards.equal(mask->dim(0), batch * 2);
+  require(has_starts || in.guards.equal(mask->shape, {batch}), Status::kUnsupported,
+          "a mask of the shape {} is not supported", hints(mask->shape));
+  const auto bound = [&](const Size& first) {
+    return cast(along_axis(b, b.slice(mask, 0, first, batch), 0, 4), DType::kInt64);
+  };
+  const Expr before_end = position(3) < bound(0);
+  return has_starts ? before_end & (bound(batch) <= position(3)) : before_end;
+}
+
+/// What Attention and MultiHeadAttention do once they have their heads.
+Value* masked_attention(Import& in, Value* q, Value* k, Value* v, const Size& past,
+                        size_t mask_index) {
+  constexpr size_t kBiasIndex = 5;
+  AttentionForm form = scaled_form(in);
+  form.mask = [&](Expr scores) {
+    if (in.has_input(kBiasIndex)) scores = scores + in.input_of_rank(kBiasIndex, 4);
+    if (in.has_input(mask_index)) {
+      const Expr penalty = literal(in.real("mask_filter_value", -10000), q->dtype);
+      scores = scores + where(!visible_keys(in, mask_index, q, k), penalty);
+    }
+    return in.flag("unidirectional") ? only_visible(causal(size_expr(past)), scores) : scores;
+  };
+  return merge_heads(in.b, attend(in, q, k, v, form).result);
+}
+
+void check_attention(const NodeReader& in) {
+  in.refuse_attributes_except({"do_rotary", "mask_filter_value", "num_heads",
+                               "past_present_share_buffer", "qkv_hidden_sizes",
+                               "rotary_embedding_dim", "scale", "unidirectional"});
+  in.refuse_flag("do_rotary");
+  in.refuse_flag("past_present_share_buffer");
+}
+
+Results attention(Import& in) {
+  Builder& b = in.b;
+  const Size width = in.guards.fix(in.input_of_rank(1, 2)->dim(1));
+  Value* packed = b.matmul(in.input_of_rank(0, 3), in.input(1));
+  if (in.has_input(2)) packed = b.map(Expr(packed) + in.input_of_shape(2, {width}));
+  const Shape widths = in.has("qkv_hidden_sizes") ? to_shape(in.attribute<Dims>("qkv_hidden_sizes"))
+                                                  : Shape(3, in.divided(width, 3, "columns"));
+  expect(widths.size() == 3 && widths[0] == widths[1] && widths[0] * 2 + widths[2] == width,
+         "'qkv_hidden_sizes' is {}, but the weights have {} columns", hints(widths), width.hint());
+  const auto part = [&](int index) {
+    return split_heads(in, b.slice(packed, 2, widths[0] * index, widths[index]),
+                       in.positive("num_heads"));
+  };
+  Value* k = part(1);
+  Value* v = part(2);
+  Size past;
+  if (in.has_input(4)) {
+    past = in.input_of_rank(4, 5)->dim(3);
+    Value* both = in.input_of_shape(4, {2, k->dim(0), k->dim(1), past, k->dim(3)});
+    k = b.concat({b.squeeze(b.slice(both, 0, 0, 1), 0), k}, 2);
+    v = b.concat({b.squeeze(b.slice(both, 0, 1, 1), 0), v}, 2);
+  }
+  Value* y = masked_attention(in, part(0), k, v, past, 3);
+  if (!in.wants_output(1)) return y;
+  return std::vector{y, b.concat({b.unsqueeze(k, 0), b.unsqueeze(v, 0)}, 0)};
+}
+
+void check_multi_head_attention(const NodeReader& in) {
+  in.refuse_attributes_except({"mask_filter_value", "num_heads", "scale", "unidirectional"});
+  require(in.has_input(1) && in.has_input(2), Status::kUnsupported,
+          "packed queries, keys and values are not supported");
+  in.refuse_input(8, "past_sequence_length");
+  in.refuse_input(9, "cache_indirection");
+  in.refuse_output(3, "qk");
+}
+
+Results multi_head_attention(Import& in) {
+  const int64_t heads = in.positive("num_heads");
+  const Size width = in.input_of_rank(0, 3)->dim(2);
+  const auto part = [&](int index) {
+    Value* x = in.input(index);
+    if (x->rank() == 4) return x;  // from a cache, and so with its bias
+    if (in.has_input(3)) {
+      const Size value_width = in.input(2)->rank() == 3 ? in.input(2)->dim(2) : width;
+      Value* bias = in.input_of_shape(3, {width * 2 + value_width});
+      x = in.b.map(Expr(x) + in.b.slice(bias, 0, width * index, index == 2 ? value_width : width));
+    }
+    return split_heads(in, x, heads);
+  };
+  Value* k = part(1);
+  Value* v = part(2);
+  Size past;
+  if (in.has_input(6) || in.has_input(7)) {
+    past = in.input_of_rank(6, 4)->dim(2);
+    k = in.b.concat({in.input(6), k}, 2);
+    v = in.b.concat({in.input_of_rank(7, 4), v}, 2);
+  }
+  return std::vector{masked_attention(in, part(0), k, v, past, 4), k, v};
+}
+
+void check_group_query_attention(const NodeReader& in) {
+  in.refuse_attributes_except({"do_rotary", "kv_num_heads", "local_window_size", "num_heads",
+                               "rotary_interleaved", "scale", "smooth_softmax", "softcap"});
+  require(in.integer("smooth_softmax", 0) != 1, Status::kUnsupported,
+          "'smooth_softmax' is not supported");
+  constexpr size_t kFirstRefused = 11;
+  for (size_t index = kFirstRefused; index < in.node.inputs.size(); ++index) {
+    require(!in.has_input(index), Status::kUnsupported,
+            "the inputs from head_sink on are not supported");
+  }
+  in.refuse_output(3, "output_qk");
+}
+
+/// Each sample has its own length, and its new keys and values go where its old ones end.
+class GroupQueryAttention {
+ public:
+  explicit GroupQueryAttention(Import& in)
+      : in_(in),
+        b_(in.b),
+        batch_(in.input_of_rank(0, 3)->dim(0)),
+        length_(in.input(0)->dim(1)),
+        total_(in.size(6)),
+        is_prompt_(in.guards.equal(length_, total_)) {
+    const Size kept = in.has_input(3) ? in.input_of_rank(3, 4)->dim(2) : 0;
+    capacity_ = in.guards.max(total_, kept);
+    require(!in.guards.less(total_, length_), Status::kBadRequest,
+            "total_sequence_length is {}, but there are {} new tokens", total_.hint(),
+            length_.hint());
+    ends_ = b_.map(checked_offset(b_.reshape(in.input(5), {batch_}), capacity_) + 1.0);
+    starts_ = b_.map({batch_}, is_prompt_ ? integer_literal(0)
+                                          : checked_count(Expr(ends_) - size_expr(length_), kept));
+  }
+
+  std::vector<Value*> lower() {
+    const int64_t heads = in_.positive("num_heads");
+    const int64_t groups = in_.positive("kv_num_heads");
+    const auto part = [&](size_t index, int64_t first, int64_t count) {
+      if (in_.has_input(1)) return split_heads(in_, in_.input(index), count);
+      return b_.slice(split_heads(in_, in_.input(0), heads + 2 * groups), 1, first, count);
+    };
+    Value* k = appended(3, rotated(part(1, heads, groups)));
+    Value* v = appended(4, part(2, heads + groups, groups));
+    AttentionForm form = scaled_form(in_);
+    form.softcap = in_.real("softcap", 0);
+    form.mask = [&](const Expr& scores) { return masked(scores); };
+    return {merge_heads(b_, attend(in_, rotated(part(0, 0, heads)), k, v, form).result), k, v};
+  }
+
+ private:
+  Expr by_sample(Value* vector) const { return along_axis(b_, vector, 0, 4); }
+
+  Value* rotated(Value* x) const {
+    if (!in_.flag("do_rotary")) return x;
+    Value* ids = b_.map({batch_, length_}, position(1) + b_.unsqueeze(starts_, 1));
+    if (in_.has_input(9)) {
+      // A prompt counts on from the first id.
+      Value* given = in_.input_of_rank(9, 2);
+      ids = !is_prompt_
+                ? given
+                : b_.map(Expr(ids) + lookup(given, {integer_literal(0), integer_literal(0)}));
+    }
+    return rotate(in_, x, rows_at(b_, in_.input(7), ids), rows_at(b_, in_.input(8), ids),
+                  in_.flag("rotary_interleaved"));
+  }
+
+  Value* appended(size_t past_index, Value* fresh) const {
+    require(in_.guards.equal(fresh->dim(0), batch_) && in_.guards.equal(fresh->dim(2), length_),
+            Status::kBadRequest, "the keys and values must have the queries' batch and length");
+    Shape shape = fresh->shape;
+    std::vector<Expr> at = positions(4);
+    at[2] = at[2] - by_sample(starts_);
+    Expr element = where(at[2] < size_expr(length_), lookup(fresh, at));
+    if (in_.has_input(3)) {
+      shape[2] = in_.input(3)->dim(2);
+      element =
+          select(at[2] < 0.0, lookup(in_.input_of_shape(past_index, shape), positions(4)), element);
+    }
+    shape[2] = capacity_;
+    return b_.map(shape, element);
+  }
+
+  Expr masked(Expr scores) const {
+    if (in_.has_input(10)) {
+      Value* bias = in_.input_of_rank(10, 4);
+      scores = scores +
+               b_.pad(bias, Shape(4), {0, 0, 0, capacity_ - bias->dim(3)}, literal(0, bias->dtype));
+    }
+    Expr visible = causal(by_sample(starts_)) & (position(3) < by_sample(ends_));
+    if (const int64_t window = in_.integer("local_window_size", -1); window >= 0)
+      visible = visible & (!causal(by_sample(starts_) - integer_literal(window)));
+    return only_visible(visible, scores);
+  }
+
+  Import& in_;
+  Builder& b_;
+  Size batch_, length_, total_;
+  bool is_prompt_;
+  Size capacity_;
+  Value* starts_;
+  Value* ends_;
+};
+
+void check_rotary_embedding(const NodeReader& in) {
+  in.refuse_attributes_except(
+      {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"});
+  in.refuse_flag("is_packed_batching");
+  require(in.real("scale", 1) == 1, Status::kUnsupported, "'scale' is supported only as 1");
+}
+
+Results rotary_embedding(Import& in) {
+  Builder& b = in.b;
+  const int64_t pairs = in.guards.fix(in.input_of_rank(2, 2)->dim(1));
+  const int64_t stated = in.integer("rotary_embedding_dim", 0);
+  expect(stated == 0 || stated == 2 * pairs,
+         "'rotary_embedding_dim' is {}, but the tables have {} pairs", stated, pairs);
+  Value* x = in.input(0);
+  if (x->rank() != 4) {
+    const Size width = in.input_of_rank(0, 3)->dim(2);
+    x = split_heads(in, x,
+                    in.integer("num_heads", 0) > 0
+                        ? in.positive("num_heads")
+                        : in.guards.fix(in.divided(width, 2 * pairs, "features")));
+  }
+  // A single id is where the sequence starts.
+  Value* ids =
+      in.input(1)->rank() == 2 ? in.input(1) : b.map({1, x->dim(2)}, position(1) + in.scalar(1));
+  Value* y = rotate(in, x, rows_at(b, in.input(2), ids), rows_at(b, in.input(3), ids),
+                    in.flag("interleaved"));
+  return in.input(0)->rank() == 3 ? merge_heads(b, y) : y;
+}
+
+}  // namespace
+
+OperatorTable microsoft_attention_operators() {
+  return {
+      {"com.microsoft.Attention", 1, 2, 7, attention, check_attention},
+      {"com.microsoft.GroupQueryAttention", 1, 7, kAnyCount,
+       [](Import& in) -> Results { return GroupQueryAttention(in).lower(); },
+       check_group_query_attention},
+      {"com.microsoft.MultiHeadAttention", 1, 1, 10, multi_head_attention,
+       check_multi_head_attention},
+      {"com.microsoft.RotaryEmbedding", 1, 4, 4, rotary_embedding, check_rotary_embedding},
+  };
+}
+
+}  // namespace reprise

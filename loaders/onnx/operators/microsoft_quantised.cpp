@@ -1,0 +1,142 @@
+// The quantised operators that ONNX Runtime's tools write.
+#include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/quantisation.h"
+#include "loaders/onnx/operator_table.h"
+
+namespace reprise {
+namespace {
+
+/// Field `index` of a row of bytes, whose lowest bits come first.
+Expr packed_field(Value* bytes, const Expr& row, const Expr& index, int64_t bits) {
+  expect(bytes->dtype == DType::kUInt8, "packed values must be uint8, not {}", bytes->dtype);
+  const Expr per_byte = integer_literal(8 / bits);
+  const Expr byte = cast(lookup(bytes, {row, index / per_byte}), DType::kInt64);
+  return call(Fn::kShiftRight, {byte, index % per_byte * integer_literal(bits)}) &
+         integer_literal((1 << bits) - 1);
+}
+
+void check_matmul_n_bits(const NodeReader& in) {
+  in.refuse_attributes_except(
+      {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"});
+  in.refuse_flag("weight_prepacked");
+  in.refuse_input(4, "g_idx");
+  const int64_t bits = in.integer("bits", 4);
+  require(bits == 2 || bits == 4 || bits == 8, Status::kUnsupported,
+          "weights may have 2, 4 or 8 bits, not {}", bits);
+}
+
+Results matmul_n_bits(Import& in) {
+  Builder& b = in.b;
+  const DType dtype = in.float_input(0)->dtype;
+  const int64_t depth = in.positive("K");
+  const int64_t columns = in.positive("N");
+  const int64_t bits = in.integer("bits", 4);
+  const int64_t block_size = in.positive("block_size");
+  const int64_t blocks = ceil_div(depth, block_size);
+  const auto rows_of = [&](size_t index, int64_t length) {
+    return with_context(text("input {}", index),
+                        [&] { return b.reshape(in.input(index), {columns, length}); });
+  };
+  const Expr column = position(0);
+  const Expr block = position(1) / integer_literal(block_size);
+  const Expr zero = !in.has_input(3) ? integer_literal(1 << (bits - 1))
+                    : is_float(in[3].dtype())
+                        ? lookup(rows_of(3, blocks), {column, block})
+                        : packed_field(rows_of(3, ceil_div(blocks * bits, 8)), column, block, bits);
+  const Expr field =
+      packed_field(rows_of(1, blocks * block_size * bits / 8), column, position(1), bits);
+  const Expr weight = (cast(field, DType::kFloat32) - cast(zero, DType::kFloat32)) *
+                      cast(lookup(rows_of(2, blocks), {column, block}), DType::kFloat32);
+  Value* y =
+      b.matmul(in.input(0), b.transpose(b.map({columns, depth}, cast(weight, dtype)), {1, 0}));
+  return in.has_input(5) ? Expr(y) + in.input_of_shape(5, {columns}) : y;
+}
+
+/// sum × scale + bias, where the bias is the input `bias_index`, if that is given.
+Value* scaled_sum(Import& in, Value* sum, const Expr& scale, size_t bias_index) {
+  Expr y = cast(sum, DType::kFloat32) * cast(scale, DType::kFloat32);
+  if (in.has_input(bias_index)) y = y + cast(in[bias_index], DType::kFloat32);
+  return in.b.map(sum->shape, cast(y, scale.dtype()));
+}
+
+Results dynamic_quantize_matmul(Import& in) {
+  const Quantised a = quantise_dynamically(in.b, in.float_input(0));
+  Value* sum = integer_product(in.b, a.values, a.zero_point, in.input(1), in.optional_input(3));
+  return scaled_sum(in, sum, Expr(a.scale) * in[2], 4);
+}
+
+Results matmul_integer_to_float(Import& in) {
+  Value* sum =
+      integer_product(in.b, in.input(0), in.optional_input(4), in.input(1), in.optional_input(5));
+  return scaled_sum(in, sum, Expr(by_row(in.b, in.float_input(2))) * in[3], 6);
+}
+
+Results quantised_gemm(Import& in) {
+  const auto matrix = [&](size_t index, std::string_view flag) {
+    Value* x = in.input_of_rank(index, 2);
+    return in.flag(flag) ? in.b.transpose(x, {1, 0}) : x;
+  };
+  Value* sum =
+      integer_product(in.b, matrix(0, "transA"), in.scalar(2), matrix(3, "transB"), in.input(5));
+  const Expr biased = in.has_input(6) ? Expr(sum) + cast(in[6], sum->dtype) : sum;
+  const Expr y = cast(biased, DType::kFloat32) * (Expr(in.scalar(1)) * in[4] * in.real("alpha", 1));
+  return in.b.map(sum->shape, in.has_input(7) ? quantised(y, in.scalar(7), in.scalar(8)) : y);
+}
+
+/// The input `index`, by the scale and zero point that follow it.
+Expr real_operand(Import& in, size_t index) {
+  return dequantised(in[index], in.scalar(index + 1), zero_point(in, index + 2, in[index].dtype()));
+}
+
+/// `y` by the scale that is the input `index`, and the zero point after it.
+Expr quantised_result(Import& in, const Expr& y, size_t index) {
+  return quantised(y, in.scalar(index), zero_point(in, index + 1, in[0].dtype()));
+}
+
+template <Fn kFn>
+Results qlinear_binary(Import& in) {
+  return quantised_result(in, call(kFn, {real_operand(in, 0), real_operand(in, 3)}), 6);
+}
+
+Results qlinear_sigmoid(Import& in) {
+  return quantised_result(in, of(Fn::kSigmoid, real_operand(in, 0)), 3);
+}
+
+Results qlinear_leaky_relu(Import& in) {
+  const Expr x = real_operand(in, 0);
+  return quantised_result(in, select(x < 0.0, x * in.real("alpha", 0.01), x), 3);
+}
+
+Results qlinear_global_average_pool(Import& in) {
+  const int rank = in.input(0)->rank();
+  const std::vector<int> axes =
+      in.flag("channels_last") ? axis_range(1, rank - 1) : axis_range(2, rank);
+  return quantised_result(
+      in, in.b.reduce({Folding::kMean}, in.b.map(real_operand(in, 0)), axes, true), 3);
+}
+
+Results qlinear_concat(Import& in) {
+  std::vector<Value*> parts;
+  for (size_t index = 2; index < in.inputs.size(); index += 3)
+    parts.push_back(in.b.map(quantised(real_operand(in, index), in.scalar(0), in.scalar(1))));
+  return in.b.concat(parts, checked_axis(in.integer("axis"), parts[0]->rank()));
+}
+
+}  // namespace
+
+OperatorTable microsoft_quantised_operators() {
+  return {
+      {"com.microsoft.DynamicQuantizeMatMul", 1, 3, 5, dynamic_quantize_matmul},
+      {"com.microsoft.MatMulIntegerToFloat", 1, 4, 7, matmul_integer_to_float},
+      {"com.microsoft.MatMulNBits", 1, 3, 6, matmul_n_bits, check_matmul_n_bits},
+      {"com.microsoft.QGemm", 1, 6, 9, quantised_gemm},
+      {"com.microsoft.QLinearAdd", 1, 7, 8, qlinear_binary<Fn::kAdd>},
+      {"com.microsoft.QLinearConcat", 1, 5, kAnyCount, qlinear_concat},
+      {"com.microsoft.QLinearGlobalAveragePool", 1, 5, 5, qlinear_global_average_pool},
+      {"com.microsoft.QLinearLeakyRelu", 1, 4, 5, qlinear_leaky_relu},
+      {"com.microsoft.QLinearMul", 1, 7, 8, qlinear_binary<Fn::kMul>},
+      {"com.microsoft.QLinearSigmoid", 1, 4, 5, qlinear_sigmoid},
+  };
+}
+
+}  // namespace reprise

@@ -1,0 +1,107 @@
+// The standard's quantised operators.
+#include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/quantisation.h"
+#include "loaders/onnx/compose/window.h"
+#include "loaders/onnx/operator_table.h"
+
+namespace reprise {
+namespace {
+
+/// The scale or zero point that each element of the first input has: for the whole tensor, along
+/// an axis, or for blocks along one.
+Expr parameter(Import& in, size_t index) {
+  const Value* x = in.input(0);
+  const int64_t block = in.integer("block_size", 0);
+  if (block == 0 && in.guards.equal(product(in.input(index)->shape), 1)) return in.scalar(index);
+  const int axis = in.axis(x->rank(), 1);
+  if (block == 0)
+    return along_axis(in.b, in.input_of_shape(index, {x->dim(axis)}), axis, x->rank());
+  Shape shape = x->shape;
+  shape[axis] = floor_div(shape[axis] + (in.positive("block_size") - 1), block);
+  std::vector<Expr> at = positions(x->rank());
+  at[axis] = at[axis] / integer_literal(block);
+  return lookup(in.input_of_shape(index, shape), at);
+}
+
+void check_types(const NodeReader& in) {
+  in.dtype("output_dtype");
+  in.dtype("precision");
+}
+
+Results quantize(Import& in) {
+  const std::optional<DType> stated = in.dtype("output_dtype");
+  const Expr zero = in.has_input(2) ? parameter(in, 2) : literal(0, stated.value_or(DType::kUInt8));
+  expect(stated.value_or(zero.dtype()) == zero.dtype(),
+         "'output_dtype' differs from the zero point's type, {}", zero.dtype());
+  const Expr scale = parameter(in, 1);
+  const DType precision =
+      in.dtype("precision").value_or(is_float(scale.dtype()) ? scale.dtype() : DType::kFloat64);
+  return in.b.map(in.input(0)->shape,
+                  quantised(cast(in[0], precision), cast(scale, precision), zero));
+}
+
+Results dequantize(Import& in) {
+  const Expr zero = in.has_input(2) ? parameter(in, 2) : literal(0, in[0].dtype());
+  const DType dtype = in.dtype("output_dtype").value_or(in.float_input(1)->dtype);
+  return in.b.map(in.input(0)->shape, cast(dequantised(in[0], parameter(in, 1), zero), dtype));
+}
+
+Results dynamic_quantize(Import& in) {
+  const auto [values, scale, zero] = quantise_dynamically(in.b, in.float_input(0));
+  return std::vector{values, scale, zero};
+}
+
+Expr as_int32(const Expr& exact_sum) { return cast(cast(exact_sum, DType::kInt64), DType::kInt32); }
+
+Results matmul_integer(Import& in) {
+  return as_int32(
+      integer_product(in.b, in.input(0), in.optional_input(2), in.input(1), in.optional_input(3)));
+}
+
+/// An exact sum of products, in the steps of a QLinear operator's result.
+Value* requantised(Import& in, Value* sum, const Expr& left_scale, const Expr& right_scale) {
+  const Expr factor = widened(left_scale) * widened(right_scale) / widened(in.scalar(6));
+  const Expr steps = cast(sum, factor.dtype()) * factor;
+  return in.b.map(sum->shape, quantised(steps, literal(1, steps.dtype()), in.scalar(7)));
+}
+
+Results qlinear_matmul(Import& in) {
+  Value* sum = integer_product(in.b, in.input(0), in.input(2), in.input(3), in.input(5));
+  return requantised(in, sum, by_row(in.b, in.float_input(1)), in.float_input(4));
+}
+
+/// The inputs are given by their indices.
+Value* integer_convolution(Import& in, size_t x_zero, size_t weights, size_t weights_zero,
+                           Value* bias) {
+  Value* w = in.input(weights);
+  expect(w->rank() >= 3, "weights of rank {} have no spatial axis", w->rank());
+  Value* w_zero =
+      in.has_input(weights_zero) ? along_axis(in.b, in.input(weights_zero), 0, w->rank()) : nullptr;
+  Value* x = centred(in.b, in.input(0), in.has_input(x_zero) ? in.scalar(x_zero) : nullptr);
+  return convolve(in, x, centred(in.b, w, w_zero), bias);
+}
+
+Results qlinear_conv(Import& in) {
+  Value* bias = in.has_input(8) ? in.b.cast(in.input(8), DType::kFloat64) : nullptr;
+  Value* sum = integer_convolution(in, 2, 3, 5, bias);
+  return requantised(in, sum, in.scalar(1), along_axis(in.b, in.float_input(4), 1, sum->rank()));
+}
+
+}  // namespace
+
+OperatorTable quantised_operators() {
+  return {
+      {"ConvInteger", 10, 2, 4,
+       [](Import& in) -> Results { return as_int32(integer_convolution(in, 2, 1, 3, nullptr)); }},
+      {"DequantizeLinear", 10, 2, 3, dequantize, check_types},
+      {"DynamicQuantizeLinear", 11, 1, 1, dynamic_quantize},
+      {"MatMulInteger", 10, 2, 4, matmul_integer},
+      {"QLinearConv", 10, 8, 9, qlinear_conv},
+      {"QLinearMatMul", 10, 8, 8, qlinear_matmul},
+      {"QuantizeLinear", 10, 2, 3, quantize, check_types},
+      {"com.microsoft.DequantizeLinear", 1, 2, 3, dequantize, check_types},
+      {"com.microsoft.QuantizeLinear", 1, 2, 3, quantize, check_types},
+  };
+}
+
+}  // namespace reprise

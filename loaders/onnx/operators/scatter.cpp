@@ -1,0 +1,169 @@
+// Operators that write at computed positions. Each is turned around into a read: the updates are
+// sorted by their target, and each element of the result searches for its own.
+#include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/ordering.h"
+#include "loaders/onnx/compose/window.h"
+#include "loaders/onnx/operator_table.h"
+
+namespace reprise {
+namespace {
+
+std::optional<Fn> reduction(const Import& in) {
+  const std::string name = in.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (name == "none") return std::nullopt;
+  const bool is_logic = in[0].dtype() == DType::kBool;
+  if (name == "add") return is_logic ? Fn::kOr : Fn::kAdd;
+  if (name == "mul") return is_logic ? Fn::kAnd : Fn::kMul;
+  return name == "max" ? Fn::kMax : Fn::kMin;
+}
+
+/// For each of `rows` rows of each batch, the last place in `sorted` that holds it, or -1.
+Value* last_places(Builder& b, Value* sorted, const Size& rows) {
+  const Expr row = position(1);
+  Expr place = integer_literal(0);
+  for (int64_t step = power_of_two_above(b.guards, sorted->dim(1)) / 2; step > 0; step /= 2) {
+    const Expr next = place + integer_literal(step);
+    const Expr fits =
+        (next < size_expr(sorted->dim(1))) & (lookup(sorted, {position(0), next}) <= row);
+    place = select(fits, next, place);
+  }
+  return b.map({sorted->dim(0), rows}, select(equals(lookup(sorted, {position(0), place}), row),
+                                              place, integer_literal(-1)));
+}
+
+/// Writes updates [batch, count, width] into the rows of data [batch, rows, width] that targets
+/// [batch, count] name. A target of `rows` is passed over. With no reduction, the last write stays.
+Value* scatter_rows(Builder& b, Value* data, Value* targets, Value* updates,
+                    std::optional<Fn> merge) {
+  expect(data->dtype == updates->dtype, "the data is {}, but the updates are {}", data->dtype,
+         updates->dtype);
+  if (product(updates->shape) == 0) return data;
+  require(data->dim(1) != 0, Status::kBadRequest, "there are updates, but the data is empty");
+  const Expr batch = position(0);
+  Value* order = sorted_positions(b, targets, targets->dim(1), false);
+  Value* sorted = b.map(order->shape, lookup(targets, {batch, order}));
+  const Expr place = b.unsqueeze(last_places(b, sorted, data->dim(1)), 2);
+  const auto update_at = [&](const Expr& sorted_place) {
+    return lookup(updates, {batch, lookup(order, {batch, sorted_place}), position(2)});
+  };
+  if (!merge) return b.map(data->shape, select(0.0 <= place, update_at(place), data));
+  const auto same_target = [&](const std::vector<Expr>& earlier) {
+    return equals(lookup(sorted, {batch, earlier[1]}), lookup(sorted, {batch, position(1)}));
+  };
+  Value* totals = inclusive_scan(b, *merge, b.map(updates->shape, widened(update_at(position(1)))),
+                                 1, false, same_target);
+  const Expr merged = call(*merge, {widened(data), lookup(totals, {batch, place, position(2)})});
+  return b.map(data->shape, select(0.0 <= place, cast(merged, data->dtype), data));
+}
+
+Results scatter_elements(Import& in) {
+  Builder& b = in.b;
+  const int last = in.input(0)->rank() - 1;
+  const int axis = in.axis(last + 1, 0);
+  Value* data = b.move_axis(in.input(0), axis, last);
+  Value* indices = b.move_axis(in.input_of_rank(1, last + 1), axis, last);
+  Value* updates = b.move_axis(in.input_of_shape(2, in.input(1)->shape), axis, last);
+  Shape missing(last + 1);
+  for (int other = 0; other < last; ++other) {
+    if (in.guards.equal(data->dim(other), indices->dim(other))) continue;
+    require(in.guards.less(indices->dim(other), data->dim(other)), Status::kBadRequest,
+            "the indices {} reach beyond the data {}", hints(in.input(1)->shape),
+            hints(in.input(0)->shape));
+    missing[other] = data->dim(other) - indices->dim(other);
+  }
+  const Size rows = data->dim(last);
+  const Size count = indices->dim(last);
+  const Size batch = product(std::span(data->shape).first(last));
+  Value* targets = b.pad(b.map(indices->shape, checked_index(indices, rows)), Shape(last + 1),
+                         missing, size_expr(rows));
+  updates = b.pad(updates, Shape(last + 1), missing, literal(0, updates->dtype));
+  Value* y = scatter_rows(b, b.reshape(data, {batch, rows, 1}), b.reshape(targets, {batch, count}),
+                          b.reshape(updates, {batch, count, 1}), reduction(in));
+  return b.move_axis(b.reshape(y, data->shape), last, axis);
+}
+
+Results scatter_nd(Import& in) {
+  Builder& b = in.b;
+  Value* data = in.input(0);
+  Value* indices = in.input(1);
+  const int64_t depth = in.guards.fix(indices->dim(checked_axis(-1, indices->rank())));
+  expect(depth <= data->rank(), "{} indices do not suit data of rank {}", depth, data->rank());
+  Shape shape(indices->shape.begin(), indices->shape.end() - 1);
+  const Size count = product(shape);
+  shape.insert(shape.end(), data->shape.begin() + depth, data->shape.end());
+  Value* updates = in.input_of_shape(2, shape);
+  indices = b.reshape(indices, {count, depth});
+  Expr target = integer_literal(0);
+  for (int axis = 0; axis < depth; ++axis) {
+    target = target * size_expr(data->dim(axis)) +
+             checked_index(lookup(indices, {position(1), integer_literal(axis)}), data->dim(axis));
+  }
+  const Size rows = product(std::span(data->shape).first(depth));
+  const Size width = product(std::span(data->shape).subspan(depth));
+  return b.reshape(scatter_rows(b, b.reshape(data, {1, rows, width}), b.map({1, count}, target),
+                                b.reshape(updates, {1, count, width}), reduction(in)),
+                   data->shape);
+}
+
+Results max_unpool(Import& in) {
+  Builder& b = in.b;
+  Value* x = in.input(0);
+  const Window window = read_window(in, in.attribute<Dims>("kernel_shape"));
+  Shape shape = in.input_of_rank(0, window.axes() + 2)->shape;
+  for (int axis = 0; axis < window.axes(); ++axis) {
+    shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + window.reach(axis) -
+                      window.before(axis) - window.after(axis);
+  }
+  const Size count = product(x->shape);
+  const Size size = product(shape);
+  Value* targets = b.map(
+      {1, count}, checked_offset(b.reshape(in.input_of_shape(1, x->shape), {1, count}), size));
+  const Expr zero = literal(0, x->dtype);
+  Value* y = b.reshape(
+      scatter_rows(b, b.fill({1, size, 1}, zero), targets, b.reshape(x, {1, count, 1}), {}), shape);
+  if (!in.has_input(2)) return y;
+  // As in the standard's test, the indices count within the shape that the attributes give.
+  Shape after = in.sizes(2);
+  expect(after.size() == shape.size(), "'output_shape' must have {} sizes", shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    require(!in.guards.less(after[axis], shape[axis]), Status::kBadRequest,
+            "'output_shape' must be at least {}", hints(shape));
+    after[axis] = after[axis] - shape[axis];
+  }
+  return b.pad(y, Shape(shape.size()), after, zero);
+}
+
+/// One run of positions for each sample, so there is nothing to sort.
+Results tensor_scatter(Import& in) {
+  Value* cache = in.input(0);
+  const int axis = in.axis(cache->rank(), -2);
+  expect(axis != 0, "the axis must not be the batch's");
+  const Size& capacity = cache->dim(axis);
+  Shape shape = cache->shape;
+  const Size length = shape[axis] = in.input_of_rank(1, cache->rank())->dim(axis);
+  Value* update = in.input_of_shape(1, shape);
+  require(!in.guards.less(capacity, length), Status::kBadRequest,
+          "an update of {} does not fit in a cache of {}", length.hint(), capacity.hint());
+  const Expr start = in.has_input(2)
+                         ? along_axis(in.b, in.input_of_shape(2, {shape[0]}), 0, cache->rank())
+                         : integer_literal(0);
+  std::vector<Expr> at = positions(cache->rank());
+  at[axis] = in.choice("mode", {"linear", "circular"}) == "circular"
+                 ? (at[axis] - start) % size_expr(capacity)
+                 : at[axis] - checked_count(start, capacity - length);
+  return in.b.map(cache->shape, select(is_within(at[axis], length), lookup(update, at), cache));
+}
+
+}  // namespace
+
+OperatorTable scatter_operators() {
+  return {
+      {"MaxUnpool", 9, 2, 3, max_unpool},
+      {"Scatter", 9, 3, 3, scatter_elements},
+      {"ScatterElements", 11, 3, 3, scatter_elements},
+      {"ScatterND", 11, 3, 3, scatter_nd},
+      {"TensorScatter", 24, 2, 3, tensor_scatter},
+  };
+}
+
+}  // namespace reprise
