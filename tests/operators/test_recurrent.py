@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from engine.nets import F32, I32, Weight, normal
+
+from .support import Net, check, floats
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def layer(operator, attributes, directions):
+    width = 5 * GATES[operator]
+    is_lstm = operator == "LSTM"
+    outputs = "y, y_h, y_c" if is_lstm else "y, y_h"
+    inputs = "x, w, r, b, lengths, h" + (", c, p" if is_lstm else "")
+    return Net(
+        f"{outputs} = {operator}<hidden_size=5, {attributes}>({inputs})",
+        outputs.replace(",", ""),
+        x=floats("steps", 3, 4),
+        w=Weight(F32, (directions, width, 4), normal(0.5)),
+        r=Weight(F32, (directions, width, 5), normal(0.3)),
+        b=Weight(F32, (directions, 2 * width)),
+        lengths=np.array([9, 1, 4], I32),
+        h=floats(directions, 3, 5),
+        c=floats(directions, 3, 5),
+        p=Weight(F32, (directions, 15)),
+    )
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("operator", GATES)
+def test_samples_of_different_lengths(load, operator, direction):
+    net = layer(operator, f'direction="{direction}"', 1 + (direction == "bidirectional"))
+    check(load, net, {"steps": 9}, {"steps": 11})
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes"),
+    [
+        ("GRU", "linear_before_reset=1"),
+        ("GRU", "clip=0.4"),
+        ("LSTM", "clip=0.4"),
+        ("LSTM", "input_forget=1"),
+        (
+            "LSTM",
+            'activations=["HardSigmoid", "Relu", "Softsign"],'
+            "activation_alpha=[0.3], activation_beta=[0.4]",
+        ),
+        ("RNN", 'activations=["LeakyRelu"], activation_alpha=[0.2]'),
+    ],
+)
+def test_attributes(load, operator, attributes):
+    check(load, layer(operator, attributes, 1), {"steps": 9})
+
+
+def test_the_longest_sequence(load):
+    net = Net(
+        "y = LSTM<hidden_size=8>(x, w, r)",
+        x=floats(2048, 1, 4),
+        w=Weight(F32, (1, 32, 4), normal(0.5)),
+        r=Weight(F32, (1, 32, 8), normal(0.3)),
+    )
+    check(load, net)
