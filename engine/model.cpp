@@ -116,19 +116,22 @@ std::unique_ptr<Variant> Model::lower_variant(const Request& request) {
   for (const InputView& input : request.inputs)
     shapes.emplace_back(input.shape.begin(), input.shape.end());
   Graph graph(constants_);
+  bool steered = false;
+  const Evaluator::InputReader read_input = [&](int port) {
+    steered = true;
+    return variant->steering[port] = read_steering_input(request, port);
+  };
   try {
-    lower(
-        file_, shapes,
-        [&](int port) { return variant->steering[port] = read_steering_input(request, port); },
-        graph);
+    lower(file_, shapes, read_input, graph);
   } catch (const Error& error) {
-    if (error.status() != Status::kBadRequest && error.status() != Status::kInvalidArgument) throw;
+    const Status status = error.status();
+    const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;
+    if (!about_sizes && !(steered && status == Status::kInvalidModel)) throw;
     // Sizes that disagree are the request's fault only if the request had any say in them.
     const auto is_fixed = [](const Port& port) {
       return port.dims && std::ranges::count(*port.dims, -1) == 0;
     };
-    const bool had_no_say =
-        variant->steering.empty() && std::ranges::all_of(file_.inputs, is_fixed);
+    const bool had_no_say = !steered && std::ranges::all_of(file_.inputs, is_fixed);
     if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }

@@ -101,9 +101,9 @@ struct {0} {{
                              kernel_.problem_.value(term.size));
       case Fn::kIndex:
         return term.integer == frame_.split
-                   ? "int64_t(column + i)"
-                   : text("int64_t({})", coordinate(static_cast<int>(term.integer),
-                                                    static_cast<int>(term.integer) + 1));
+                   ? "widen(column + i)"
+                   : text("widen({})", coordinate(static_cast<int>(term.integer),
+                                                  static_cast<int>(term.integer) + 1));
       case Fn::kCast: return text("narrow<{}>({})", type, x[0]);
       case Fn::kSelect: return text("({} ? {} : {})", x[0], x[1], x[2]);
       case Fn::kCheckedIndex:
@@ -159,7 +159,7 @@ struct {0} {{
         text(" Vector<{}, {}> in{};", type_name(x.dtype == DType::kBool ? DType::kUInt8 : x.dtype),
              width, term.integer);
     group.loads.push_back(
-        aligned ? text("load_vector<{}>({})", width, address)
+        aligned ? text("{}_vector<{}>({})", varies_by_row ? "stream" : "load", width, address)
                 : text("load_strided<{}>({}, {})", width, address, kernel_.spell(step)));
     return text("{}.in{}", varies_by_row ? "cells" : "columns", term.integer);
   }

@@ -13,20 +13,28 @@ bool all_are(const Dims& values, int64_t wanted) {
 }
 
 /// Space to depth for [N, H, W, C]: each `block` of pixels, counted from -pads, becomes one pixel
-/// of `shape`. What lies outside `x`, and the channels left over, are zero.
+/// of `shape`, with its channels outermost. What lies outside `x`, and the channels left over, are
+/// zero.
 Value* gather_blocks(Builder& b, Value* x, const Shape& shape, const Dims& block,
                      const Dims& pads) {
-  const Expr channels = size_expr(x->dim(3));
-  const Expr pixel = position(3) / channels;
-  const std::array within{pixel / integer_literal(block[1]), pixel % integer_literal(block[1])};
+  const Shape blocked{shape[0], shape[1], block[0], shape[2], block[1], x->dim(3)};
+  const bool tiles_exactly =
+      all_are(pads, 0) && x->dim(1) == shape[1] * block[0] && x->dim(2) == shape[2] * block[1];
+  const Size filled = x->dim(3) * block[0] * block[1];
+  if (tiles_exactly && filled == shape[3])
+    return b.reshape(b.transpose(b.reshape(x, blocked), {0, 1, 3, 5, 2, 4}), shape);
+
+  const Expr line = position(3) / integer_literal(block[1]);
+  const std::array within{line % integer_literal(block[0]),
+                          position(3) % integer_literal(block[1])};
   std::vector<Expr> at{position(0)};
-  Expr inside = position(3) < size_expr(x->dim(3) * block[0] * block[1]);
+  Expr inside = position(3) < size_expr(filled);
   for (const int axis : {0, 1}) {
     at.push_back(position(axis + 1) * integer_literal(block[axis]) - integer_literal(pads[axis]) +
                  within.at(axis));
     inside = inside & (0.0 <= at.back()) & (at.back() < size_expr(x->dim(axis + 1)));
   }
-  at.push_back(position(3) % channels);
+  at.push_back(line / integer_literal(block[0]));
   return b.map(shape, select(inside, lookup(x, at), literal(0, x->dtype)));
 }
 

@@ -205,7 +205,8 @@ RP_API rp_status rp_runner_run(rp_runner* runner, const rp_tensor* inputs, size_
 /* Starts a request on `stream`, a cudaStream_t, or on the runner's own if that is NULL (pass
  * cudaStreamLegacy for the default stream). Device outputs are ready in stream order; host outputs
  * when poll or wait reports the end. The buffers must live until then, and a runner takes its next
- * request only after that report. */
+ * request only after that report. An input whose values decide a shape is read during the call, so
+ * it must be complete by then. */
 RP_API rp_status rp_runner_submit(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
                                   rp_tensor* outputs, size_t output_count, void* stream);
 /* RP_PENDING, or the request's final status. */

@@ -13,6 +13,11 @@ constexpr int64_t kThreads = 128;
 
 int64_t head_size(const Problem& problem) { return problem.step.inputs[0].dim(3).hint(); }
 
+int64_t count_pieces(const Problem& problem) {
+  const Dims q = evaluate(problem.step.inputs[0].shape, problem.symbols);
+  return q[0] * q[1] * ceil_div(q[2], kQueries);
+}
+
 /// What online_softmax.cuh needs.
 KernelWriter start_kernel(const Problem& problem, int64_t keys, int64_t shared_bytes) {
   const auto& attention = problem.as<Attention>();
@@ -44,9 +49,8 @@ KernelWriter start_kernel(const Problem& problem, int64_t keys, int64_t shared_b
 
 KernelLaunch finish_kernel(KernelWriter& writer, const Problem& problem, const std::string& name,
                            int64_t shared_bytes) {
-  const Dims q = evaluate(problem.step.inputs[0].shape, problem.symbols);
   KernelLaunch launch = writer.finish(text("ops/attention/device/{}.cu", name), name);
-  launch.grid[0] = q[0] * q[1] * ceil_div(q[2], kQueries);
+  launch.grid[0] = count_pieces(problem);
   launch.threads = kThreads;
   launch.shared_bytes = shared_bytes;
   return launch;
@@ -76,22 +80,22 @@ TensorMap head_map(const Problem& problem, const Operand& x, int64_t rows) {
   return map;
 }
 
-KernelLaunch wgmma_kernel(const Problem& problem, int64_t keys, int64_t stages) {
+KernelLaunch wgmma_kernel(const Problem& problem, int64_t keys) {
   const std::vector<Operand>& inputs = problem.step.inputs;
   const int64_t panels = ceil_div(head_size(problem), 64);
   const int64_t panel_columns = head_size(problem) <= 32 ? 32 : 64;
-  const int64_t shared_bytes =
-      (kQueries + 2 * stages * keys) * panels * 128 + 2 * keys * 4 + 16 * stages;
-  const int64_t registers = keys / 2 + panels * panel_columns / 2 + (keys > 64 ? 64 : 38);
+  const int64_t shared_bytes = (kQueries + 2 * keys) * panels * 128 + 2 * keys * 4 + 16;
+  const int64_t registers = keys / 2 + panels * panel_columns / 2 + 48;
+  const int64_t resident =
+      std::max<int64_t>(1, std::min(512 / registers, (227 << 10) / (shared_bytes + 1024)));
   KernelWriter writer = start_kernel(problem, keys, shared_bytes);
-  writer.constant("kStages", stages);
   writer.constant("kPanelColumns", panel_columns);
-  writer.constant(
-      "kBlocksPerMultiprocessor",
-      std::max<int64_t>(1, std::min(512 / registers, (227 << 10) / (shared_bytes + 1024))));
+  writer.constant("kBlocksPerMultiprocessor", resident);
+  writer.number("pieces", count_pieces(problem));
   writer.declare(wgmma_from_shared("multiply_keys", inputs[0].dtype, keys));
   writer.declare(wgmma_from_registers("multiply_values", inputs[0].dtype, panel_columns));
   KernelLaunch launch = finish_kernel(writer, problem, "flash_wgmma", shared_bytes);
+  launch.grid[0] = std::min(launch.grid[0], resident * problem.target.multiprocessors);
   launch.tensor_maps = {head_map(problem, inputs[0], kQueries), head_map(problem, inputs[1], keys),
                         head_map(problem, inputs[2], keys)};
   return launch;
@@ -113,11 +117,8 @@ std::vector<Candidate> attention_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
   if (problem.target.has_hopper_kernels()) {
     for (const int64_t keys : rank_tile_keys(problem)) {
-      for (const int64_t stages : {1, 2}) {
-        candidates.push_back(
-            own_kernel(text("flash_wgmma/{}x{}", keys, stages),
-                       [=](const Problem& p) { return wgmma_kernel(p, keys, stages); }));
-      }
+      candidates.push_back(own_kernel(text("flash_wgmma/{}", keys),
+                                      [=](const Problem& p) { return wgmma_kernel(p, keys); }));
     }
   }
   for (const int64_t keys : head_size(problem) > 128 ? Dims{32} : Dims{64, 128}) {

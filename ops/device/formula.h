@@ -54,6 +54,22 @@ RP_INLINE Vector<T, kCount> load_vector(const T* from) {
   return bits_as<Vector<T, kCount>>(words);
 }
 
+/// For operands that are streamed through once. It asks the L2 cache for the neighbouring bytes
+/// too, since a GEMM's epilogue visits a row 64 bytes at a time and DRAM is slow at that size.
+template <int kCount, class T>
+RP_INLINE Vector<T, kCount> stream_vector(const T* from) {
+#ifdef __CUDACC_RTC__
+  if constexpr (sizeof(T) * kCount == 16) {
+    Vector<uint32_t, 4> words;
+    asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+    return bits_as<Vector<T, kCount>>(words);
+  }
+#endif
+  return load_vector<kCount>(from);
+}
+
 template <int kCount, class T, class Stride>
 RP_INLINE Vector<T, kCount> load_strided(const T* from, Stride stride) {
   return lanes<kCount>([&](int i) { return from[i * stride]; });
@@ -111,6 +127,8 @@ template <class Index>
 RP_INLINE Index remainder_of(Index a, Index b) {
   return a - quotient(a, b) * b;
 }
+RP_INLINE int64_t widen(int32_t coordinate) { return static_cast<uint32_t>(coordinate); }
+RP_INLINE int64_t widen(int64_t coordinate) { return coordinate; }
 RP_INLINE bool is_within(int64_t index, int64_t size) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
 }

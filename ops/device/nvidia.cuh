@@ -14,8 +14,8 @@ struct Nvidia {
   static RP_INLINE int block() { return blockIdx.x; }
   static RP_INLINE void sync_block() { __syncthreads(); }
   static RP_INLINE void wait_for_inputs() {
-    let_next_kernel_start();
     reprise::wait_for_inputs();
+    let_next_kernel_start();
   }
 
   /// The value of the lane whose number differs in the bits of `mask`.

@@ -15,11 +15,15 @@ int64_t slices_of(const RowSource& source) {
 
 ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
   const Operand& out = problem.step.outputs[0];
-  ProductSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(), out.dim(-1).hint(),
-                     slices_of(source), 1, size_of(out.dtype)};
+  ProductSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(),
+                     out.dim(-1).hint(),
+                     slices_of(source),
+                     1,
+                     false,
+                     source.window.has_value()};
   for (const Formula::Term& term : epilogue_of(problem.step.attributes)->terms) {
-    if (term.fn == Fn::kInput && !problem.is_constant(problem.step.inputs[term.integer]))
-      sizes.bytes_per_element += size_of(term.dtype);
+    sizes.reads_cells |= term.fn == Fn::kInput &&
+                         problem.step.inputs[term.integer].merged_stride(0, out.rank() - 1) != 0;
     const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
     if (!term.arguments.empty()) sizes.epilogue_steps += is_dear ? 12 : 1;
   }

@@ -62,39 +62,53 @@ std::vector<Tiling> all_tilings(const ProductSizes& sizes) {
   return all;
 }
 
-// The estimates are in cycles. Their constants were fitted to `infer tune` on an H100.
+// The estimates are in microseconds, less what every launch costs. Their constants are a
+// least-squares fit to what `infer tune` measured for the benchmark workloads and other sizes of
+// them, on an H200.
+
+double real(int64_t value) { return static_cast<double>(value); }
+double kilobytes(int64_t tile_rows) { return real(tile_rows * kRowBytes) / 1e3; }
+
 double estimate_narrow(const Tiling& t, const ProductSizes& sizes, int multiprocessors) {
+  constexpr int64_t kLostToClusters = 12;  // large clusters do not pack every multiprocessor
   const int64_t slices = ceil_div(sizes.slices, t.cluster);
   const int64_t blocks =
       ceil_div(sizes.rows, t.rows) * ceil_div(sizes.columns, t.columns) * t.cluster;
-  const int64_t usable = t.cluster > 2 ? multiprocessors - 12 : multiprocessors;
-  const auto waves = static_cast<double>(ceil_div(blocks, usable));
-  const auto late_bytes =
-      static_cast<double>((slices * t.rows + (slices - t.stages_b) * t.columns) * kRowBytes);
-  const double products =
-      static_cast<double>(slices) * std::max(2.0 * static_cast<double>(t.columns), 100.0);
-  const double epilogue =
-      static_cast<double>(t.columns * (sizes.epilogue_steps + 6)) / static_cast<double>(t.cluster);
-  const double exchange = t.cluster > 1 ? 600.0 + 8.0 * static_cast<double>(t.columns) : 0;
-  const double crowding = t.shared_bytes(sizes.slices) > kHalfShared ? 2000 : 0;
-  return 3000 + waves * (std::max(late_bytes / 50, products) + epilogue + exchange + crowding) +
-         (waves - 1) * 1200;
+  const double waves =
+      real(ceil_div(blocks, t.cluster > 2 ? multiprocessors - kLostToClusters : multiprocessors));
+  const bool starts_late = t.shared_bytes(sizes.slices) > kHalfShared;
+
+  const double fetching = 0.012 * kilobytes(slices * t.rows + (slices - t.stages_b) * t.columns);
+  const double products = 0.0012 * real(slices * t.columns);
+  const double refills = 0.022 * real(slices - t.stages_a);
+  const double weights = starts_late ? 0.0043 * kilobytes(t.stages_b * t.columns) : 0;
+  const double exchange = t.cluster > 1 ? 0.12 + 0.0079 * real(t.columns) : 0;
+  const double epilogue = 0.00027 * real(t.columns * (sizes.epilogue_steps + 6)) / real(t.cluster);
+  return waves * (std::max(fetching, products) + refills + weights + exchange + epilogue) +
+         (waves - 1) * (starts_late ? 1.8 : 0.1);
 }
 
 double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiprocessors) {
+  const bool pairs = t.cluster > 1;
   const int64_t tiles =
       ceil_div(sizes.rows, t.rows * t.cluster) * ceil_div(sizes.columns, t.columns);
-  const auto turns = static_cast<double>(ceil_div(tiles, multiprocessors / t.cluster));
-  const auto elements = static_cast<double>(t.rows * t.columns);
-  const auto fetched = static_cast<double>((t.rows + t.columns / t.cluster) * kRowBytes);
-  const double per_slice =
-      std::max({elements / 32, fetched / 48, static_cast<double>(t.rows * (64 + t.columns)) / 56});
-  const double products = static_cast<double>(sizes.slices) * per_slice;
-  const double epilogue = elements * std::max(static_cast<double>(sizes.epilogue_steps) / 110,
-                                              static_cast<double>(sizes.bytes_per_element) / 28);
-  const double start = 5000 + (t.cluster > 1 ? 500 : 0);
-  if (t.kind == Kind::kSplitRows) return start + turns * (products + epilogue + 200);
-  return start + products + (turns - 1) * (std::max(products, epilogue) + 100) + 1.3 * epilogue;
+  const double turns = real(ceil_div(tiles, multiprocessors / t.cluster));
+  const double elements = real(t.rows * t.columns) / 1e4;
+
+  // A slice is bound by the tensor cores, by the L2 cache, or by wgmma's reads of shared memory.
+  const double slice = std::max(
+      {0.14 * elements, 0.007 * (kilobytes(t.rows) + (pairs ? 0.86 : 1) * kilobytes(t.columns)),
+       0.089 * real(t.rows * (64 + t.columns)) / 1e4});
+  const double products = real(sizes.slices) * slice * (pairs && sizes.convolves ? 1.10 : 1);
+  // Many accumulators leave few registers for loading a residual ahead.
+  const bool is_cramped =
+      t.rows * t.columns / (t.kind == Kind::kSplitRows ? 2 : 1) > int64_t{128} * 96;
+  const double loading = !sizes.reads_cells ? 0 : is_cramped ? 0.43 : 0.35;
+  const double epilogue = elements * (0.26 + 0.0081 * real(sizes.epilogue_steps) + loading);
+  const double start = pairs ? 0.24 : 0.1;
+  if (t.kind == Kind::kSplitRows) return start + turns * (products + epilogue + 0.11);
+  return start + products + (turns - 1) * (std::max(products, 1.2 * epilogue) + 0.15) +
+         2 * epilogue;
 }
 
 }  // namespace

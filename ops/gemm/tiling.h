@@ -27,8 +27,9 @@ std::string to_string(const Tiling& tiling);
 /// What the choice depends on.
 struct ProductSizes {
   int64_t rows, columns, slices;
-  int64_t epilogue_steps;     // roughly, instructions for each element
-  int64_t bytes_per_element;  // that the epilogue reads and writes
+  int64_t epilogue_steps;  // roughly, instructions for each element
+  bool reads_cells;        // the epilogue loads an operand for each element
+  bool convolves;
 };
 
 /// Best guess first. The set depends only on what the model fixes, never on the rows.

@@ -77,13 +77,13 @@ extern "C" __global__ __launch_bounds__(kThreads) void flash_mma(
     const __grid_constant__ Args args) {
   extern __shared__ __align__(16) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const Place place(args);
+  const Place place(args, blockIdx.x);
   const int lane = threadIdx.x % 32;
   const Element* q = args.q + (place.batch * args.q_batch + place.head * args.q_head);
   const Element* k = args.k + (place.batch * args.k_batch + place.key_head * args.k_head);
   const Element* v = args.v + (place.batch * args.v_batch + place.key_head * args.v_head);
-  let_next_kernel_start();
   wait_for_inputs();
+  let_next_kernel_start();
   fetch_rows(shared.q, q, args.q_row, place.first_query, args.queries);
   fetch_rows(shared.k, k, args.k_row, 0, args.keys);
 

@@ -15,15 +15,15 @@ constexpr int kQueries = 64;
 constexpr float kLog2E = 1.4426950408889634F;
 RP_INLINE float minus_infinity() { return bits_as<float>(0xff800000U); }
 
-/// Which queries a block takes.
+/// One piece of work: 64 queries of one head.
 struct Place {
   int batch, head, key_head, first_query, tiles;
 
-  RP_INLINE explicit Place(const Args& args) {
-    const uint32_t blocks = (args.queries + kQueries - 1) / kQueries;
-    first_query = blockIdx.x % blocks * kQueries;
-    head = blockIdx.x / blocks % uint32_t(args.heads);
-    batch = blockIdx.x / blocks / uint32_t(args.heads);
+  RP_INLINE Place(const Args& args, uint32_t piece) {
+    const uint32_t pieces = (args.queries + kQueries - 1) / kQueries;
+    first_query = piece % pieces * kQueries;
+    head = piece / pieces % uint32_t(args.heads);
+    batch = piece / pieces / uint32_t(args.heads);
     key_head = head / uint32_t(args.heads_per_key);
     const int keys =
         kCausal ? max(1, min(int(args.keys), first_query + kQueries + int(args.causal_offset)))
@@ -103,22 +103,20 @@ class OnlineSoftmax {
       float sum = sum_[r] + __shfl_xor_sync(~0U, sum_[r], 1);
       sum += __shfl_xor_sync(~0U, sum, 2);
       const float share = __fdividef(1, sum);
-      const bool blank = kZeroMaskedRows && !(sum > 0);
+      const uint32_t kept = kZeroMaskedRows && !(sum > 0) ? 0 : ~0U;
       Element* to = args.out + ((Index(place.batch) * args.queries + place.query(r)) * args.heads +
                                 place.head) *
                                    kHeadSize;
 #pragma unroll
       for (int j = 0; j < (kHeadSize + 15) / 16 * 2; j += 2) {
-        const auto pair = [&](int at) {
-          return blank
-                     ? 0
-                     : pack<Element>(out[4 * at + 2 * r] * share, out[4 * at + 2 * r + 1] * share);
-        };
-        const uint32_t traded = __shfl_xor_sync(~0U, odd ? pair(j) : pair(j + 1), 1);
+        const uint32_t left =
+            pack<Element>(out[4 * j + 2 * r] * share, out[4 * j + 2 * r + 1] * share) & kept;
+        const uint32_t right =
+            pack<Element>(out[4 * j + 2 * r + 4] * share, out[4 * j + 2 * r + 5] * share) & kept;
+        const uint32_t traded = __shfl_xor_sync(~0U, odd ? left : right, 1);
         const int column = 8 * (j + odd) + threadIdx.x % 4 / 2 * 4;
         if (place.query(r) < args.queries && (kHeadSize % 16 == 0 || column < kHeadSize)) {
-          *reinterpret_cast<uint2*>(to + column) =
-              odd ? uint2{traded, pair(j + 1)} : uint2{pair(j), traded};
+          *reinterpret_cast<uint2*>(to + column) = uint2{odd ? traded : left, odd ? right : traded};
         }
       }
     }

@@ -22,8 +22,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
   const Index out_x = take((args.out_width + kRun - 1) / kRun) * kRun;
   const Index out_y = take(args.out_height);
   const Index image = rest;
-  let_next_kernel_start();
   wait_for_inputs();
+  let_next_kernel_start();
   if (image >= args.images) return;
 
   // The filters of one vector of channels lie together, and so are aligned like the vector itself.

@@ -104,6 +104,7 @@ RP_INLINE void multiply(const Args& args, const Block& block) {
       if (slice > 0 && threadIdx.x % 32 == 0) block.consumed(slice - 1).arrive();
     }
   }
+
   wgmma_wait<0>();
   pin(d[0]);
 
@@ -161,7 +162,6 @@ extern "C" __global__ __launch_bounds__(kGroupThreads +
     if (kSplit > 1) cluster_wait();
     multiply(args, block);
   } else {
-    let_next_kernel_start();
     if (threadIdx.x == kGroupThreads) feed(args, a, b, block);
     __syncwarp();
     prefetch_next_weights(args);

@@ -9,8 +9,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void gemm_plain(
   const Index element = Index(blockIdx.x) * kThreads + threadIdx.x;
   const Index row = element / args.columns;  // counted across the batch
   const Index column = element % args.columns;
-  let_next_kernel_start();
   wait_for_inputs();
+  let_next_kernel_start();
   if (row >= args.batch * args.rows) return;
   const Element* a = args.a + row / args.rows * args.a_batch + row % args.rows * args.a_row;
   const Element* b = args.b + row / args.rows * args.b_batch + column * args.b_row;

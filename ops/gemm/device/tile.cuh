@@ -98,6 +98,7 @@ RP_INLINE void multiply_slice(Accumulators (&d)[kStrips], uint32_t tile_a, uint3
 /// One warp of each block pulls the block's share of the next product's weights into the L2 cache.
 RP_INLINE void prefetch_next_weights(const Args& args) {
   constexpr int kPiece = 4096;
+
   const int blocks = gridDim.x * gridDim.y * gridDim.z;
   const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
   for (int at = (threadIdx.x % 32 * blocks + block) * kPiece; at + kPiece <= args.next_bytes;

@@ -71,10 +71,10 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
       fetch_columns(at.tile_b(), b, at.full(), slice, column);
     }
   };
-  constexpr int kEarly = !kWeightsAreConstant ? 0 : kSlices < kStages ? kSlices : kStages;
+  // Only the first slice's weights go ahead. This kernel needs a whole multiprocessor, so it seldom
+  // has to wait, and more of them would only hold up the first tile of A.
   prefetch(a);
-  for (int slice = 0; slice < kEarly; ++slice)
-    fetch_weights({shared, uint32_t(slice)}, slice, tiles.column(0));
+  if (kWeightsAreConstant) fetch_weights({shared}, 0, tiles.column(0));
   wait_for_inputs();
 
   Cursor at{shared};
@@ -84,10 +84,13 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
 #pragma unroll 1
     for (int slice = 0; slice < kSlices; ++slice, at.advance()) {
       at.empty().wait(at.parity ^ 1);
-      if (turn > 0 || slice >= kEarly) fetch_weights(at, slice, column);
+      if (!kWeightsAreConstant || turn > 0 || slice > 0) fetch_weights(at, slice, column);
       fetch_rows(at.tile_a(), a, at.full(), slice);
     }
   }
+  // A block must outlive its partner's last arrivals at its barriers.
+  for (int stage = 0; kPair && stage < kStages; ++stage, at.advance())
+    at.empty().wait(at.parity ^ 1);
 }
 
 /// The epilogue's operands for one band of a thread's rows.
@@ -122,6 +125,7 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
   Cursor at{shared};
   if (kTakesTurns && group == 1) at.skip_tile();
   wait_for_inputs();
+  let_next_kernel_start();
 
   for (int turn = kTakesTurns ? group : 0; tiles.has(turn); turn += kTakesTurns ? 2 : 1) {
     const Index first_row = tiles.row(turn) + group_row + row_in_group();
@@ -194,7 +198,6 @@ extern "C" __global__ __launch_bounds__(3 * kGroupThreads,
   if (kPair) cluster_arrive();
   __syncthreads();
   if (kPair) cluster_wait();
-  let_next_kernel_start();
 
   // Taking it from lane 0 tells the compiler that a warp agrees on its role.
   const int group = __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0);
@@ -206,10 +209,6 @@ extern "C" __global__ __launch_bounds__(3 * kGroupThreads,
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     multiply(args, shared, group - 1);
-  }
-  if (kPair) {  // a block's barriers must outlive its partner's arrivals
-    cluster_arrive();
-    cluster_wait();
   }
 }
 

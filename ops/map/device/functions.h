@@ -163,6 +163,11 @@ RP_INLINE T abs(T x) {
 /// An integer divisor is never 0 here: the formula checks it first.
 template <class T>
 RP_INLINE T div(T a, T b) {
+  if constexpr (!kIsFloat<T>) {
+    // Coordinates nearly always take this way, which on a GPU is several times as fast.
+    if ((wrapping(a) | wrapping(b)) >> 32 == 0)
+      return static_cast<uint32_t>(a) / static_cast<uint32_t>(b);
+  }
   if (kSame<T, int64_t> && b == T(-1)) return neg(a);
   return a / b;
 }
