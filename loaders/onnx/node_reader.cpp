@@ -22,7 +22,9 @@ double NodeReader::real(std::string_view name, std::optional<double> fallback) c
 }
 
 bool NodeReader::flag(std::string_view name, bool fallback) const {
-  return integer(name, fallback ? 1 : 0) != 0;
+  const int64_t value = integer(name, fallback ? 1 : 0);
+  expect(value == 0 || value == 1, "the attribute '{}' must be 0 or 1, not {}", name, value);
+  return value == 1;
 }
 
 std::string NodeReader::choice(std::string_view name,

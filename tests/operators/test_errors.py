@@ -74,6 +74,7 @@ def test_limits(load, body, message):
         ("y, i = TopK(row, five)", "k is 5"),
         ("y = DepthToSpace<blocksize=3>(x)", "4 channels cannot be divided by 9"),
         ("y = SpaceToDepth<blocksize=0>(x)", "'blocksize' must be"),
+        ("y = ReduceSum<keepdims=2>(row)", "must be 0 or 1"),
         ("y = CumSum(row, five)", "axis 5"),
         ("y = LSTM(row, unit, unit)", "rank 3"),
         ("y = GRU(unit, unit, unit)", r"must have the shape \[1, 3, 1\]"),

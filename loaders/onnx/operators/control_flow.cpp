@@ -12,8 +12,10 @@ bool is_settled_early(Value* value) {
   constexpr int64_t kMostElements = 8;
   return std::ranges::all_of(ops_behind({&value, 1}), [](const Op* op) {
     const auto* input = op->as<Input>();
-    return input == nullptr || (!is_float(input->dtype) && is_static(input->shape) &&
-                                product(input->shape).hint() <= kMostElements);
+    if (input == nullptr) return true;
+    const Size count = product(input->shape);
+    if (input->dtype == DType::kBool && count.hint() == 1) return true;
+    return !is_float(input->dtype) && count.is_constant() && count.hint() <= kMostElements;
   });
 }
 

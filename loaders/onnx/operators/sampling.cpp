@@ -100,10 +100,9 @@ Results affine_grid(Import& in) {
   Expr y = entry(axes);
   for (int axis = 0; axis < axes; ++axis) {
     const Expr size = cast(size_expr(shape.emplace_back(image[axis + 2])), DType::kFloat64);
-    const Expr twice = cast(position(axis + 1), DType::kFloat64) * 2.0;
-    const Expr spread =
-        in.flag("align_corners") ? twice / maximum(size - 1.0, 1.0) : (twice + 1.0) / size;
-    y = y + entry(axes - 1 - axis) * (spread - 1.0);
+    const Expr from_centre = cast(position(axis + 1), DType::kFloat64) * 2.0 - (size - 1.0);
+    const Expr extent = in.flag("align_corners") ? maximum(size - 1.0, 1.0) : size;
+    y = y + entry(axes - 1 - axis) * (from_centre / extent);
   }
   shape.emplace_back(axes);
   return in.b.map(shape, cast(y, dtype));

@@ -114,23 +114,16 @@ Results max_unpool(Import& in) {
     shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + window.reach(axis) -
                       window.before(axis) - window.after(axis);
   }
+  // The standard's case counts indices within this shape, and MaxPool within the stated one.
+  require(!in.has_input(2) || in.guards.equal(in.sizes(2), shape), Status::kUnsupported,
+          "an output_shape that the attributes do not give is not supported; they give {}",
+          hints(shape));
   const Size count = product(x->shape);
   const Size size = product(shape);
   Value* targets = b.map(
       {1, count}, checked_offset(b.reshape(in.input_of_shape(1, x->shape), {1, count}), size));
-  const Expr zero = literal(0, x->dtype);
-  Value* y = b.reshape(
-      scatter_rows(b, b.fill({1, size, 1}, zero), targets, b.reshape(x, {1, count, 1}), {}), shape);
-  if (!in.has_input(2)) return y;
-  // As in the standard's test, the indices count within the shape that the attributes give.
-  Shape after = in.sizes(2);
-  expect(after.size() == shape.size(), "'output_shape' must have {} sizes", shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    require(!in.guards.less(after[axis], shape[axis]), Status::kBadRequest,
-            "'output_shape' must be at least {}", hints(shape));
-    after[axis] = after[axis] - shape[axis];
-  }
-  return b.pad(y, Shape(shape.size()), after, zero);
+  Value* zeros = b.fill({1, size, 1}, literal(0, x->dtype));
+  return b.reshape(scatter_rows(b, zeros, targets, b.reshape(x, {1, count, 1}), {}), shape);
 }
 
 /// One run of positions for each sample, so there is nothing to sort.
