@@ -16,6 +16,7 @@ from ..nets import (
     code,
     integers,
     matrix,
+    normal,
     scalar,
 )
 from .case import CUBLASLT, NARROW, WIDE, Case
@@ -92,7 +93,14 @@ def ragged_sizes():
         yield Case(f"ragged-{m}x{k}x{n}", linear(HALVES[number % 2], (m,), k, n, "residual"), ALL)
     for dtype in FLOATS:
         for m, k, n in [(1, 1, 1), (5, 3, 7), (33, 64, 2), (40, 1, 9)]:
-            net = linear(dtype, (m,), k, n, "residual")
+            # All positive: a lone result whose terms cancel is no scale for their roundings.
+            net = Net(
+                "p = MatMul(x, w) " + EPILOGUES["residual"],
+                x=Input(dtype, (m, k), normal(0.2, 1)),
+                w=Weight(dtype, (k, n), normal(0.2 / k, 1 / k)),
+                bias=Weight(dtype, (n,), normal(0.2, 1)),
+                other=Input(dtype, (m, n), normal(0.2, 1)),
+            )
             yield Case(f"tiny-{m}x{k}x{n}-{dtype}", net, (CUBLASLT,))
     yield Case("float64", linear(F64, (19,), 33, 21, "residual"), (CUBLASLT,))
 
