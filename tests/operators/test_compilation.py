@@ -1,6 +1,7 @@
 """The kernels of composed operators compile for the GPU, which needs no GPU."""
 
 import pytest
+
 from cli.support import infer
 from engine.machine import needs_nvrtc
 

@@ -58,14 +58,16 @@ def test_skip_norms(load, node):
     check(load, using(f"y, , , sum = com.microsoft.{node}", "y sum", **TENSORS), {"n": 5})
 
 
-def test_simplified_layer_norm(load):
-    net = using("y = SimplifiedLayerNormalization<epsilon=0.1>(x, gamma)", opset=17, **TENSORS)
+@pytest.mark.parametrize("operator", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_norms_in_an_opset_that_lacks_them(load, operator):
+    net = using(f"y = {operator}<epsilon=0.1>(x, gamma)", opset=11, **TENSORS)
     check(load, net, {"n": 5})
 
 
 @pytest.mark.parametrize("rest", ["", ", mask", ", mask, places"])
-def test_embeddings(load, rest):
-    inputs = "ids, segments, words, positions, kinds, gamma, beta" + rest
+@pytest.mark.parametrize("segments", ["segments", ""])
+def test_embeddings(load, segments, rest):
+    inputs = f"ids, {segments}, words, positions, kinds, gamma, beta" + rest
     tensors = TENSORS | {
         "ids": between(0, 30, 2, 5, dtype=I32),
         "segments": between(0, 2, 2, 5, dtype=I32),

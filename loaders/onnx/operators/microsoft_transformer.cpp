@@ -51,7 +51,8 @@ Results embed_layer_norm(Import& in) {
   };
   const auto given = [&](size_t index) { return Expr(b.unsqueeze(in.input_of_rank(index, 2), 2)); };
   Expr element = embedding(2, given(0)) + embedding(3, in.has_input(8) ? given(8) : position(1));
-  if (in.has_input(1)) element = element + embedding(4, given(1));
+  if (in.has_input(1) || in.has_input(4))
+    element = element + embedding(4, in.has_input(1) ? given(1) : integer_literal(0));
   Value* sum = b.map({ids->dim(0), ids->dim(1), width}, element);
   Value* y = scaled_and_shifted(b, b.norm(sum, 2, true, in.real("epsilon", kEpsilon)), in.input(5),
                                 in.input(6), sum->dtype);

@@ -133,7 +133,8 @@ OperatorTable normalisation_operators() {
       {"BatchNormalization", 6, 5, 5, batch_norm, check_batch_norm},
       {"GroupNormalization", 18, 3, 3, group_norm},
       {"InstanceNormalization", 6, 3, 3, instance_norm},
-      {"LayerNormalization", 17, 2, 3, layer_norm},
+      // Standard from opset 17 on, but ONNX Runtime's optimiser writes it into any.
+      {"LayerNormalization", 1, 2, 3, layer_norm},
       {"LpNormalization", 1, 1, 1, lp_normalisation},
       {"LRN", 1, 1, 1, local_response_normalisation},
       {"MeanVarianceNormalization", 9, 1, 1, mean_variance_normalisation},

@@ -145,7 +145,7 @@ class Resize {
       return start * (from - 1.0) +
              select(is_long, x * span * (from - 1.0) / (length - 1.0), span * (from - 1.0) * 0.5);
     }
-    const Expr centred = unscaled(x + 0.5) - 0.5;
+    Expr centred = unscaled(x + 0.5) - 0.5;
     if (transform_ == "pytorch_half_pixel") return where(is_long, centred);
     if (transform_ == "half_pixel") return centred;
     return from * 0.5 * (1.0 - real_size(s.to) / length) + centred;
