@@ -62,9 +62,8 @@ std::vector<Tiling> all_tilings(const ProductSizes& sizes) {
   return all;
 }
 
-// The estimates are in microseconds, less what every launch costs. Their constants are a
-// least-squares fit to what `infer tune` measured for the benchmark workloads and other sizes of
-// them, on an H200.
+// The estimates are in microseconds, less what every launch costs. Their constants are fitted
+// to what `infer tune` measured for the benchmark workloads and other sizes of them, on an H200.
 
 double real(int64_t value) { return static_cast<double>(value); }
 double kilobytes(int64_t tile_rows) { return real(tile_rows * kRowBytes) / 1e3; }
@@ -80,12 +79,11 @@ double estimate_narrow(const Tiling& t, const ProductSizes& sizes, int multiproc
 
   const double fetching = 0.012 * kilobytes(slices * t.rows + (slices - t.stages_b) * t.columns);
   const double products = 0.0012 * real(slices * t.columns);
-  const double refills = 0.022 * real(slices - t.stages_a);
-  const double weights = starts_late ? 0.0043 * kilobytes(t.stages_b * t.columns) : 0;
-  const double exchange = t.cluster > 1 ? 0.12 + 0.0079 * real(t.columns) : 0;
-  const double epilogue = 0.00027 * real(t.columns * (sizes.epilogue_steps + 6)) / real(t.cluster);
-  return waves * (std::max(fetching, products) + refills + weights + exchange + epilogue) +
-         (waves - 1) * (starts_late ? 1.8 : 0.1);
+  const double weights = starts_late ? 0.0073 * kilobytes(t.stages_b * t.columns) : 0;
+  const double exchange = t.cluster > 1 ? 0.15 + 0.0083 * real(t.columns) : 0;
+  const double epilogue = 0.00049 * real(t.columns * (sizes.epilogue_steps + 6)) / real(t.cluster);
+  return waves * (std::max(fetching, products) + weights + exchange + epilogue) +
+         (waves - 1) * (starts_late ? 1.7 : 0.022);
 }
 
 double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiprocessors) {
@@ -97,18 +95,18 @@ double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiproces
 
   // A slice is bound by the tensor cores, by the L2 cache, or by wgmma's reads of shared memory.
   const double slice = std::max(
-      {0.14 * elements, 0.007 * (kilobytes(t.rows) + (pairs ? 0.86 : 1) * kilobytes(t.columns)),
-       0.089 * real(t.rows * (64 + t.columns)) / 1e4});
+      {0.15 * elements, 0.0077 * (kilobytes(t.rows) + (pairs ? 0.82 : 1) * kilobytes(t.columns)),
+       0.081 * real(t.rows * (64 + t.columns)) / 1e4});
   const double products = real(sizes.slices) * slice * (pairs && sizes.convolves ? 1.10 : 1);
   // Many accumulators leave few registers for loading a residual ahead.
   const bool is_cramped =
       t.rows * t.columns / (t.kind == Kind::kSplitRows ? 2 : 1) > int64_t{128} * 96;
-  const double loading = !sizes.reads_cells ? 0 : is_cramped ? 0.43 : 0.35;
-  const double epilogue = elements * (0.26 + 0.0081 * real(sizes.epilogue_steps) + loading);
-  const double start = pairs ? 0.24 : 0.1;
-  if (t.kind == Kind::kSplitRows) return start + turns * (products + epilogue + 0.11);
-  return start + products + (turns - 1) * (std::max(products, 1.2 * epilogue) + 0.15) +
-         2 * epilogue;
+  const double loading = !sizes.reads_cells ? 0 : is_cramped ? 0.81 : 0.39;
+  const double epilogue = elements * (0.037 + 0.029 * real(sizes.epilogue_steps) + loading);
+  const double start = pairs ? 1.1 : 0.59;
+  if (t.kind == Kind::kSplitRows) return start + turns * (products + epilogue + 0.42);
+  return start + products + (turns - 1) * (std::max(products, 1.4 * epilogue) + 0.073) +
+         2.8 * epilogue;
 }
 
 }  // namespace
