@@ -1,6 +1,6 @@
 """Checks the workloads' results and then times them, beside PyTorch if asked. Works offline.
 
-    python3 models/benchmark.py [CASE ...] [--peer] [--startup] [-- FLAGS FOR INFER]
+    python3 models/benchmark.py [CASE ...] [--peer] [--tune] [--startup] [-- FLAGS FOR INFER]
 
 A case is written like bert:3x77 or vit:8, and a workload's name stands for its standard cases.
 A ratio is the peer's time over ours on the same card. The peer's time is the best of its recorded
@@ -115,12 +115,29 @@ class Benchmark:
             flags += ("--input", f"input_ids={folder / 'ids.npy'}")
         return self.infer.bench(folder / "model.onnx", case.shapes(), *flags)
 
+    def tune_and_bench(self, case: Case) -> Json:
+        """In a cache of its own, so that no untuned figure can meet the winners."""
+        folder = self.args.work / case.workload
+        with tempfile.TemporaryDirectory() as cache:
+            start = time.monotonic()
+            self.infer(
+                "tune", folder / "model.onnx", "--shapes", case.shapes(), "--cache-dir", cache
+            )
+            tuning_s = time.monotonic() - start
+            if not self.args.skip_check:
+                bound = WORKLOADS[case.workload].bound
+                self.infer("test", folder, "--rel-l2", bound, "--cache-dir", cache)
+            report = self.bench(case, "--duration", self.args.duration, "--cache-dir", cache)
+        return report | {"tuning_s": tuning_s}
+
     def time_case(self, case: Case) -> None:
         result = self.results["cases"][str(case)] = {"check": self.results["checks"][case.workload]}
         try:
             result["bench"] = self.bench(case, "--duration", self.args.duration)
             if self.args.profile:  # a call of its own, whose failure leaves the timing
                 result["profile"] = self.bench(case, "--duration", 0.05, "--profile")["profile"]
+            if self.args.tune:
+                result["tuned"] = self.tune_and_bench(case)
         except (InferError, OSError, ValueError) as error:
             self.record_error(f"timing {case}", error)
         self.save()
@@ -129,6 +146,8 @@ class Benchmark:
             result.update(peer=peer, ratio=peer["us"] / result["bench"]["p50_us"])
         self.save()
         print(table_row(str(case), result))
+        if tuned := result.get("tuned"):
+            print(f"    tuned in {tuned['tuning_s']:.0f} s: {tuned['p50_us']:.1f}")
         for figure in fresh:
             print(f"    peer, {figure['mode']}: {figure.get('error') or figure['us']}")
 
@@ -187,6 +206,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--timeout", type=float, default=90, help="seconds for one call of infer (default 90)")
     add("--skip-check", action="store_true", help="only time")
     add("--profile", action="store_true", help="add each launch's time to the JSON")
+    add("--tune", action="store_true", help="also tune each case, then check and time it again")
     add("--startup", action="store_true", help="also BERT's start-up, new lengths and memory")
     add("--peer", action="store_true", help="time PyTorch again")
     add("--peer-modes", nargs="+", choices=MODES, help="default: graph and the recorded winner")

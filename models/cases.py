@@ -59,16 +59,19 @@ WORKLOADS = {
 
 # The least ratio of the peer's time to ours that each standard case should reach.
 TARGET_RATIOS = {
-    "minilm:1x128": 1.15,
-    "bert:1x128": 1.15,
-    "vit:1": 1.15,
-    "minilm:64x128": 1.0,
-    "bert:32x128": 1.0,
-    "bert:8x384": 1.0,
-    "vit:32": 1.0,
-    "resnet50:1": 0.95,
-    "resnet50:64": 0.95,
-    "rmsnorm:32768x4096": 0.95,
+    "minilm:1x128": 1.7,
+    "bert:1x128": 1.7,
+    "vit:1": 1.45,
+    "resnet50:1": 1.45,
+    "bert:3x77": 1.3,
+    "bert:1x384": 1.3,
+    "vit:5": 1.3,
+    "minilm:64x128": 1.25,
+    "bert:32x128": 1.18,
+    "bert:8x384": 1.18,
+    "vit:32": 1.25,
+    "resnet50:64": 1.1,
+    "rmsnorm:32768x4096": 0.98,
 }
 RMSNORM_WIDTH = 4096
 

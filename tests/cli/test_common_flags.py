@@ -26,7 +26,7 @@ def calls():
     }
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [*COMMANDS, "tune"])
 def test_help_lists_flags_that_the_manual_describes(command):
     flags = set(re.findall(r"--[a-z0-9-]+", infer(command, "--help").stdout))
     assert {"--device", "--cache-dir", "--help"} <= flags
@@ -123,3 +123,7 @@ def test_a_full_stdout_is_an_error(calls):
         done = subprocess.run([INFER, *calls["run"]], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 2
     assert b"standard output" in done.stderr
+
+
+def test_tuning_needs_a_gpu(calls):
+    assert "needs a GPU" in refusal("tune", "model.onnx", "--shapes", "x:2x3", "--device", "cpu")
