@@ -16,6 +16,9 @@ Flags common_flags(Options& options) {
   Flag keep_float32 = setting("--keep-float32", "NODE", "keep_float32",
                               "A node that --precision leaves alone; may be repeated");
   keep_float32.repeats = true;
+  Flag manifest =
+      setting("--manifest", "FILE", "manifest", "A manifest of external kernels; may be repeated");
+  manifest.repeats = true;
   return {
       setting("--device", "auto|cpu|cuda[:N]", "device", "Default: auto, a GPU if there is one"),
       setting("--cache-dir", "DIR", "cache_dir", "Where compiled kernels are kept; '' for nowhere"),
@@ -27,6 +30,7 @@ Flags common_flags(Options& options) {
       fixed("--no-fuse", "fuse", "false", "Run one kernel for each primitive"),
       fixed("--portable", "portable", "true", "On a Hopper card, use the path for earlier ones"),
       setting("--backends", "NAME,...", "backends", "Backends or kernels to prefer"),
+      manifest,
       {"--verbose", "", "Show the library's debug messages",
        [](const std::string&) { show_library_log(RP_LOG_DEBUG); }},
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/backends.h"
 #include "graphs/passes/passes.h"
 #include "loaders/onnx/lower.h"
 #include "ops/device_files.h"
@@ -60,6 +61,7 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   require_supported(file_);
   float32_nodes_ = nodes_named(file_, options_.keep_float32);
   device_ = opening.get();
+  device_->target.external = load_external_kernels(options_);
   tuning_ = std::make_unique<TuningStore>(
       options_.cache_dir,
       text("{} {} portable={}", device_->name, device_->software, options_.portable));
@@ -158,9 +160,12 @@ size_t Model::best_candidate(const Problem& problem, std::span<const Candidate> 
     const auto tuned = std::ranges::find(candidates, *winner, &Candidate::name);
     if (tuned != candidates.end() && allows(*tuned)) return tuned - candidates.begin();
   }
-  const auto allowed = std::ranges::find_if(
-      candidates, [&](const Candidate& candidate) { return allows(candidate); });
-  return allowed == candidates.end() ? 0 : allowed - candidates.begin();
+  auto chosen = std::ranges::find_if(candidates, [&](const Candidate& candidate) {
+    return !options_.backends.empty() && allows(candidate);
+  });
+  if (chosen == candidates.end())
+    chosen = std::ranges::find(candidates, false, &Candidate::is_external);
+  return chosen - candidates.begin();
 }
 
 Plan Model::best_plan(const Variant& variant, const Dims& symbols, const Target& target) {
@@ -187,7 +192,9 @@ Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool w
       return variant.compiled[problem.number].contains(candidate.name());
     };
     if (wait_for_best || is_compiled(candidates[best])) return best;
-    const auto compiled = std::ranges::find_if(candidates, is_compiled);
+    const auto compiled = std::ranges::find_if(candidates, [&](const Candidate& candidate) {
+      return !candidate.is_external && is_compiled(candidate);
+    });
     makes_do |= compiled != candidates.end();
     return compiled == candidates.end() ? best : compiled - candidates.begin();
   };

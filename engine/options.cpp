@@ -37,7 +37,8 @@ void set_device(Options& options, const std::string& value) {
 void set_backends(Options& options, const std::string& value) {
   const std::vector<std::string> names = split(value, ',');
   for (const std::string& name : names)
-    pick("a backend", name.substr(0, name.find('/')), {"reprise", "cublaslt", "cudnn"});
+    pick("a backend", name.substr(0, name.find('/')),
+         {"reprise", "cublaslt", "cudnn", "cutlass", "triton", "cute", "external"});
   options.backends = names;
 }
 
@@ -60,6 +61,8 @@ void Options::set(std::string_view key, const std::string& value) {
     keep_float32.push_back(value);
   } else if (key == "output") {
     outputs.push_back(value);
+  } else if (key == "manifest") {
+    manifests.push_back(value);
   } else if (key == "backends") {
     set_backends(*this, value);
   } else {

@@ -15,7 +15,7 @@ struct Options {
   int ordinal = 0;
   std::string cache_dir = default_cache_dir();
   Precision precision = Precision::kFloat32;
-  std::vector<std::string> keep_float32, outputs, backends;
+  std::vector<std::string> keep_float32, outputs, backends, manifests;
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
 
   void set(std::string_view key, const std::string& value);

@@ -40,8 +40,8 @@ Target parse_target(const std::string& name, Model& model) {
   require(numbered && architecture >= 80, Status::kInvalidArgument,
           "the target must be cpu, or sm_80 or later, not '{}'", name);
   if (architecture == model.device().target.architecture) return model.device().target;
-  return {architecture, architecture == 80 ? 108 : 132,
-          model.options().portable};  // an A100, or an H100
+  const int multiprocessors = architecture == 80 ? 108 : 132;  // an A100, or an H100
+  return {architecture, multiprocessors, model.options().portable, model.device().target.external};
 }
 
 Json plan_json(const Model& model, const Plan& plan) {

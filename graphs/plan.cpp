@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs/arena.h"
+#include "ops/external/candidates.h"
 #include "ops/map/cuda.h"
 #include "ops/registry.h"
 #include "runtime/text.h"
@@ -76,7 +77,7 @@ class Planner {
     if (plan_.target.is_cpu()) return {{"cpu", registry().schema(step.attributes).name}};
     const Problem problem{step,         number,        plan_.symbols,
                           plan_.target, plan_.buffers, next_weights_[number]};
-    const std::vector<Candidate> candidates = registry().cuda(step.attributes)(problem);
+    const std::vector<Candidate> candidates = candidates_for(problem);
     const Candidate& chosen = candidates.at(choose_(problem, candidates));
     plan_.choices.push_back(chosen.name());
     return chosen.calls_library ? build_apart_from_caller(problem, chosen) : chosen.build(problem);

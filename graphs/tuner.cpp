@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "graphs/timing.h"
-#include "ops/registry.h"
+#include "ops/external/candidates.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -40,6 +40,14 @@ double tolerance(const Step& step) {
   return tf32 ? 2e-3 : widest;
 }
 
+/// An external kernel is never a guess, so those rank after all the others.
+int guess_rank(std::span<const Candidate> candidates, int index) {
+  const bool is_external = candidates[index].is_external;
+  return static_cast<int>(
+      std::ranges::count(candidates.first(index), is_external, &Candidate::is_external) +
+      (is_external ? std::ranges::count(candidates, false, &Candidate::is_external) : 0));
+}
+
 class Tuner {
  public:
   Tuner(const Plan& start, Device& device, Executor& executor, const Ports& ports)
@@ -62,7 +70,7 @@ class Tuner {
         known->steps.push_back(number);
         continue;
       }
-      const std::vector<Candidate> candidates = registry().cuda(problem.step.attributes)(problem);
+      const std::vector<Candidate> candidates = candidates_for(problem);
       TunedProblem tuned{key, {number}, choices_[number]};
       for (int rank = 0; rank < std::ssize(candidates); ++rank) {
         const Candidate& candidate = candidates[rank];
@@ -70,7 +78,9 @@ class Tuner {
             tuned.trials.size() < options.most_candidates || candidate.backend != kOwnBackend;
         const bool is_tried =
             candidate.name() == tuned.winner || (has_room && options.allows(candidate));
-        if (is_tried) tuned.trials.push_back({candidate.backend, candidate.kernel, rank});
+        if (is_tried)
+          tuned.trials.push_back(
+              {candidate.backend, candidate.kernel, guess_rank(candidates, rank)});
         if (is_tried || rank + 1 == std::ssize(candidates))
           std::ranges::move(candidate.build(problem), std::back_inserter(launches));
       }
@@ -152,9 +162,18 @@ class Tuner {
     const Tensor window(out.dtype, {std::min<int64_t>(count, 1 << 17)});
     const std::set<int64_t> starts{0, (count - window.count()) / 2, count - window.count()};
     // Poison first, or a kernel that wrote nothing could pass on what the last one left.
-    std::fill_n(window.data(), window.bytes(), std::byte{0xff});
-    for (const int64_t start : starts)
-      device_.copy(data + start * size_of(out.dtype), window.data(), window.bytes());
+    // A library call may write its result to scratch, from where a map takes it.
+    std::set<std::pair<std::byte*, int64_t>> results{{data, size_of(out.dtype)}};
+    for (size_t index = plan->program->buffers.size(); index < plan->buffers.size(); ++index) {
+      const int64_t width = size_of(plan->buffers[index].type.dtype);
+      if (plan->bytes[index] == count * width)
+        results.emplace(executor_.arena() + plan->offsets[index], width);
+    }
+    for (const auto& [result, width] : results) {
+      const std::vector<std::byte> poison(window.count() * width, std::byte{0xff});
+      for (const int64_t start : starts)
+        device_.copy(result + start * width, poison.data(), poison.size());
+    }
     run_once(executor_, *through, ports_);
     std::vector<double> values;
     for (const int64_t start : starts) {

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "ops/external/kernel.h"
 #include "ops/program.h"
 #include "runtime/kernel_cache.h"
 
@@ -14,6 +15,7 @@ struct Target {
   int architecture = 0;  // 90 for sm_90; 0 for the CPU device
   int multiprocessors = 0;
   bool portable = false;  // keep to what cards before Hopper can run
+  std::shared_ptr<const ExternalKernels> external;
 
   bool is_cpu() const { return architecture == 0; }
   bool has_hopper_kernels() const { return architecture == 90 && !portable; }
@@ -88,12 +90,28 @@ struct CudnnConv {
   LibraryEpilogue epilogue;
 };
 
+/// out = A Bᵀ through CUTLASS.
+struct CutlassGemm {
+  const CutlassKernel* kernel;
+  CutlassOperands sizes;  // without their pointers
+  Address a, b, out;
+  LibraryEpilogue epilogue;
+};
+
+/// A kernel from a manifest.
+struct CubinLaunch {
+  std::shared_ptr<const CubinKernel> kernel;
+  std::array<int64_t, 3> grid;
+  bool starts_early;        // on a programmatic edge
+  std::vector<Word> words;  // one for each parameter
+};
+
 /// The CPU device runs the step itself.
 struct CpuLaunch {};
 
 struct Launch {
   std::string backend, kernel;
-  std::variant<CpuLaunch, KernelLaunch, LtMatmul, CudnnConv> work;
+  std::variant<CpuLaunch, KernelLaunch, LtMatmul, CudnnConv, CutlassGemm, CubinLaunch> work;
 };
 
 /// A step at the sizes of one request.
@@ -130,6 +148,8 @@ struct Candidate {
   std::function<std::vector<Launch>(const Problem&)> build;
   /// A library call cannot be patched for each request, so it must not touch a caller's memory.
   bool calls_library = false;
+  /// It runs only where the tuner has checked it, or where the user names it.
+  bool is_external = false;
 
   std::string name() const { return backend + "/" + kernel; }
 };

@@ -65,7 +65,7 @@ Formula rest_after(const Formula& formula, int done, int64_t slot) {
 
 }  // namespace
 
-std::vector<Launch> call_library(const Problem& problem, LibraryFuses fuses,
+std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
                                  const LibraryCall& call) {
   const Formula& formula = *epilogue_of(problem.step.attributes);
   int done = static_cast<int>(std::ranges::find(formula.terms, Fn::kCore, &Token::fn) -

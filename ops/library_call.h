@@ -8,11 +8,11 @@ namespace reprise {
 using LibraryCall =
     std::function<Launch(const Address& out, const Address& workspace, const LibraryEpilogue&)>;
 /// Whether the library can fuse this.
-using LibraryFuses = bool (*)(const LibraryEpilogue&);
+using LibraryFuses = std::function<bool(const LibraryEpilogue&)>;
 
 /// The launches for a step with an epilogue: the library call with as much of the epilogue as it
 /// can fuse, then a map for any rest.
-std::vector<Launch> call_library(const Problem& problem, LibraryFuses fuses,
+std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
                                  const LibraryCall& call);
 
 inline bool is_given(const Address& address) { return address.buffer != Address::kNowhere; }

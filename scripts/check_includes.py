@@ -11,6 +11,7 @@ LAYERS = {
     "include": [],
     "runtime": [],
     "ops": ["runtime"],
+    "backends": ["ops"],
     "loaders": ["ops"],
     "graphs": ["ops"],
     "engine": ["loaders", "graphs"],

@@ -49,10 +49,7 @@ CUtensorMap encode(const TensorMap& map, CUdeviceptr address) {
 
 KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction function,
                                    const Locator& locate) {
-  for (const Word& word : launch.words) {
-    const auto* address = std::get_if<Address>(&word);
-    words_.push_back(address != nullptr ? locate(*address) : std::get<int64_t>(word));
-  }
+  for (const Word& word : launch.words) words_.push_back(value_of(word, locate));
   for (const TensorMap& map : launch.tensor_maps) maps_.push_back(encode(map, locate(map.address)));
   pointers_.push_back(words_.data());
   for (CUtensorMap& map : maps_) pointers_.push_back(&map);

@@ -8,6 +8,11 @@ namespace reprise::cuda {
 /// Where an address of the plan is now.
 using Locator = std::function<CUdeviceptr(const Address&)>;
 
+inline uint64_t value_of(const Word& word, const Locator& locate) {
+  const auto* address = std::get_if<Address>(&word);
+  return address != nullptr ? locate(*address) : std::get<int64_t>(word);
+}
+
 /// A launch's parameters as the driver takes them. They point into this object.
 class KernelParameters {
  public:

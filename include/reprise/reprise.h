@@ -122,6 +122,7 @@ RP_API void rp_options_release(rp_options* options);
  * portable       true or false (default): on a Hopper card, use the path for earlier ones
  * self_check     true or false (default): verify the op list after each pass; on the CPU device,
  *                also shuffle the launches and poison freed memory
+ * manifest       a manifest of external kernels (docs/backends.md); set it once for each
  * backends       comma-separated backends or kernel names to prefer, such as cublaslt,cudnn */
 RP_API rp_status rp_options_set(rp_options* options, const char* key, const char* value);
 

@@ -1,0 +1,23 @@
+#include "graphs/cuda/libraries.h"
+#include "runtime/error.h"
+
+namespace reprise::cuda {
+
+std::function<void()> Libraries::prepare(const CutlassGemm& gemm, const Locator& locate,
+                                         CUstream stream) {
+  CutlassOperands operands = gemm.sizes;
+  operands.a = as_pointer(locate(gemm.a));
+  operands.b = as_pointer(locate(gemm.b));
+  operands.bias = as_pointer(locate(gemm.epilogue.bias));
+  operands.residual = as_pointer(locate(gemm.epilogue.residual));
+  operands.out = as_pointer(locate(gemm.out));
+  const CutlassKernel* kernel = gemm.kernel;
+  const auto check_cutlass = [=](const char* complaint) {
+    require(complaint == nullptr, Status::kInternal, "cutlass/{} failed on {} by {} by {}: {}",
+            kernel->name, operands.m, operands.n, operands.k, complaint);
+  };
+  check_cutlass(kernel->load(operands));
+  return [=] { check_cutlass(kernel->launch(operands, stream)); };
+}
+
+}  // namespace reprise::cuda
