@@ -62,9 +62,9 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   float32_nodes_ = nodes_named(file_, options_.keep_float32);
   device_ = opening.get();
   device_->target.external = load_external_kernels(options_);
-  tuning_ = std::make_unique<TuningStore>(
-      options_.cache_dir,
-      text("{} {} portable={}", device_->name, device_->software, options_.portable));
+  tuning_ = std::make_unique<TuningStore>(options_.cache_dir, [this] {
+    return text("{} {} portable={}", device_->name, device_->software(), options_.portable);
+  });
   log(options_.device == Options::DeviceKind::kAuto ? LogLevel::kInfo : LogLevel::kDebug,
       "using the device {} ({}){}", device_->label, device_->name, why_not_gpu);
 }

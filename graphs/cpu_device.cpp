@@ -47,6 +47,7 @@ class CpuDevice final : public Device {
   std::shared_ptr<std::byte> allocate(int64_t bytes) override { return allocate_host(bytes); }
   void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
   uint64_t memory_growth() override { return 0; }
+  std::string software() override { return ""; }
 
   const bool self_check;
 

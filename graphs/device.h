@@ -78,11 +78,12 @@ class Device {
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   /// How much more of the device is in use than when it was opened, by any process.
   virtual uint64_t memory_growth() = 0;
+  /// The versions that decide which kernel is fastest. Asking opens the libraries.
+  virtual std::string software() = 0;
 
   Target target;
-  std::string label;     // cpu, or cuda:N
-  std::string name;      // the hardware's own
-  std::string software;  // versions that decide which kernel is fastest
+  std::string label;  // cpu, or cuda:N
+  std::string name;   // the hardware's own
   DeviceCounters counters;
 };
 

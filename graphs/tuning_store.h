@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -11,15 +12,19 @@ namespace reprise {
 /// never lose each other's results and a folder can be shipped read-only. Thread-safe.
 class TuningStore {
  public:
-  /// `setting` names the card and software; results for any other are not seen.
-  TuningStore(const std::string& cache_folder, const std::string& setting);
+  /// `setting` names the card and software; results for any other are not seen. It is asked only
+  /// once there are results.
+  TuningStore(const std::string& cache_folder, std::function<std::string()> setting);
 
   std::optional<std::string> winner(const std::string& problem);
   /// A folder that cannot be written gets a warning.
   void record(const std::string& problem, const std::string& winner);
 
  private:
-  std::string folder_;
+  std::string path_of(const std::string& problem);
+
+  std::string folder_, setting_hash_;
+  std::function<std::string()> setting_;
   std::mutex mutex_;
   std::unordered_map<std::string, std::string> known_;
 };

@@ -99,6 +99,8 @@ Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
 
 }  // namespace
 
+size_t cublaslt_version() { return RP_SYMBOL(library(), cublasLtGetVersion)(); }
+
 std::function<void()> Libraries::prepare(const LtMatmul& matmul, const Locator& locate,
                                          CUstream stream) {
   if (cublaslt_ == nullptr) {

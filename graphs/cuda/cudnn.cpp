@@ -1,6 +1,7 @@
 #include <cudnn.h>
 
 #include <algorithm>
+#include <array>
 
 #include "graphs/cuda/libraries.h"
 #include "runtime/error.h"
@@ -76,16 +77,31 @@ struct Call {
     RP_CUDNN(cudnnSetConvolutionMathType, conv,
              is_half_width(given.dtype) || g.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
     RP_CUDNN(cudnnSetActivationDescriptor, relu, CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0.0);
-    // Only the two direct algorithms: Winograd and FFT round more than the file does.
-    size_t workspace = 0;
-    const cudnnStatus_t status = RP_SYMBOL(library(), cudnnGetConvolutionForwardWorkspaceSize)(
-        handle, x, w, conv, out, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, &workspace);
-    if (status == CUDNN_STATUS_SUCCESS && workspace <= kLibraryWorkspaceBytes)
-      algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+    choose_algorithm(handle);
+  }
+
+  // cuDNN's own ranking, less Winograd and FFT, which round more than the file does.
+  void choose_algorithm(cudnnHandle_t handle) {
+    std::array<cudnnConvolutionFwdAlgoPerf_t, CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranked{};
+    int count = 0;
+    RP_CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, x, w, conv, out, ranked.size(), &count,
+             ranked.data());
+    for (const cudnnConvolutionFwdAlgoPerf_t& option : std::span(ranked).first(count)) {
+      size_t workspace = 0;
+      const bool usable =
+          option.status == CUDNN_STATUS_SUCCESS && option.algo <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM &&
+          RP_SYMBOL(library(), cudnnGetConvolutionForwardWorkspaceSize)(
+              handle, x, w, conv, out, option.algo, &workspace) == CUDNN_STATUS_SUCCESS;
+      if (!usable || workspace > kLibraryWorkspaceBytes) continue;
+      algorithm = option.algo;
+      return;
+    }
   }
 };
 
 }  // namespace
+
+size_t cudnn_version() { return RP_SYMBOL(library(), cudnnGetVersion)(); }
 
 std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& locate,
                                          CUstream stream) {

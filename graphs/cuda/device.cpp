@@ -1,7 +1,9 @@
 #include "graphs/cuda/device.h"
 
+#include <algorithm>
 #include <future>
 
+#include "graphs/cuda/libraries.h"
 #include "runtime/threads.h"
 
 namespace reprise {
@@ -29,9 +31,6 @@ Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
   name = context_->name();
   require(target.architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
           name, target.architecture);
-  int version = 0;
-  RP_CUDA(cuDriverGetVersion, &version);
-  software = text("CUDA {}.{}", version / 1000, version % 1000 / 10);
 }
 
 Gpu::~Gpu() {
@@ -41,13 +40,19 @@ Gpu::~Gpu() {
 }
 
 void Gpu::prepare(const Plan& plan) {
-  const std::scoped_lock lock(upload_mutex_);
-  std::vector<ConstantPtr> missing = plan.constants();
-  std::erase_if(missing, [&](const ConstantPtr& constant) { return address_of(*constant) != 0; });
-  auto uploaded = std::async(missing.empty() ? std::launch::deferred : std::launch::async,
-                             [&] { upload(missing); });
+  const auto is_uploaded = [&](const ConstantPtr& constant) { return address_of(*constant) != 0; };
+  std::vector<ConstantPtr> constants = plan.constants();
+  std::future<void> uploaded;
+  if (!std::ranges::all_of(constants, is_uploaded)) {
+    // The lock is not held while kernels compile: a request must not wait for another plan's.
+    uploaded = std::async(std::launch::async, [&] {
+      const std::scoped_lock lock(upload_mutex_);
+      std::erase_if(constants, is_uploaded);
+      upload(constants);
+    });
+  }
   cache_.fill(plan.kernel_sources(), target.architecture);
-  uploaded.get();
+  if (uploaded.valid()) uploaded.get();
 }
 
 // One allocation for all, because the driver rounds each one up to 2 MiB.
@@ -104,6 +109,20 @@ void Gpu::copy(void* to, const void* from, size_t bytes) {
   const Context::Scope scope(*context_);
   RP_CUDA(cuMemcpyAsync, as_address(to), as_address(from), bytes, CU_STREAM_PER_THREAD);
   RP_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+}
+
+std::string Gpu::software() {
+  const auto version_of = [](size_t (*ask)()) {
+    try {
+      return std::to_string(ask());
+    } catch (const Error&) {
+      return std::string("absent");
+    }
+  };
+  int version = 0;
+  RP_CUDA(cuDriverGetVersion, &version);
+  return text("CUDA {} cuBLASLt {} cuDNN {}", version, version_of(cublaslt_version),
+              version_of(cudnn_version));
 }
 
 uint64_t Gpu::memory_growth() {

@@ -15,6 +15,7 @@ class Gpu final : public Device {
   std::shared_ptr<std::byte> allocate(int64_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
   uint64_t memory_growth() override;
+  std::string software() override;
 
   /// These need the context to be current.
   CUfunction function(const KernelLaunch& launch);

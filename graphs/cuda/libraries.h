@@ -13,6 +13,9 @@ struct LoadedCubin {
   CUfunction function;
 };
 
+size_t cublaslt_version();
+size_t cudnn_version();
+
 class Libraries {
  public:
   /// These do all that may not happen during a capture, and return the call itself.
