@@ -75,6 +75,13 @@ struct Conv {
   int64_t groups = 1;
   Formula epilogue;
   bool tf32 = false;
+
+  /// One small two-dimensional filter for each channel. Such weights may also lie filters
+  /// innermost.
+  bool is_depthwise(const Shape& weights) const {
+    return weights.size() == 4 && weights[0] == groups && weights[3] == 1 &&
+           weights[1].hint() * weights[2].hint() <= 128;
+  }
 };
 
 /// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where

@@ -67,6 +67,16 @@ Value* as_product(Builder& b, const Op& op) {
   return b.add(Gemm{conv.epilogue, conv.tf32}, inputs)[0];
 }
 
+/// A depthwise kernel's threads take neighbouring channels, so their weights should be neighbours.
+Value* with_filters_innermost(Builder& b, const Op& op) {
+  Value* w = op.inputs[1];
+  if (!w->is_constant || !op.as<Conv>()->is_depthwise(w->shape)) return op.outputs[0];
+  Value* turned = b.move_axis(w, 0, 3);
+  std::vector<Value*> inputs = op.inputs;
+  inputs[1] = b.move_axis(b.materialise(turned->shape, turned), 3, 0);
+  return b.add(op.attributes, inputs)[0];
+}
+
 /// core × scale + shift, for constant vectors.
 struct Affine {
   Expr scale, shift;
@@ -89,7 +99,8 @@ std::optional<Affine> match_affine(Builder& b, const Expr& x) {
 void reshape_conv(Rewriter& r, const Op& op) {
   constexpr int64_t kLargestStride = 64;
   const auto* conv = op.as<Conv>();
-  if (conv == nullptr || conv->groups != 1) return;
+  if (conv == nullptr) return;
+  if (conv->groups != 1) return r.replace(op, with_filters_innermost(r, op));
   const Value* w = op.inputs[1];
   const bool thin = is_half_width(w->dtype) && w->rank() == 4 && is_static(w->shape) &&
                     !w->dim(3).is_multiple_of(8) && all_are(conv->dilations, 1) &&

@@ -44,7 +44,8 @@ void recognise_gelu(Rewriter& r, const Op& op);
 void fold_conv_scale(Rewriter& r, const Op& op);
 /// Products of one input with several weights, such as Q, K and V, become one.
 bool merge_sibling_products(Graph& graph);
-/// A pointwise convolution is a GEMM, and one with few channels gets more.
+/// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its
+/// weights turned.
 void reshape_conv(Rewriter& r, const Op& op);
 /// A 16-bit GEMM's weights get zeros up to multiples of eight, which tensor maps need.
 void pad_product(Rewriter& r, const Op& op);

@@ -67,7 +67,7 @@ void conv_cpu(const CpuCall& call) {
   Tensor x_copy;
   Tensor w_copy;
   const Strided x = as_dtype(call.inputs[0], dtype, x_copy);
-  const Strided w = as_dtype(call.inputs[1], dtype, w_copy);
+  const Strided w = as_dense(call.inputs[1], dtype, w_copy);
   with_epilogue(call, conv.epilogue, dtype, [&](const Strided& out) {
     visit_real(dtype, [&]<class T>(T) { convolve<T>(conv, x, w, out); });
   });

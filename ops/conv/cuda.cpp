@@ -4,6 +4,7 @@
 #include "ops/gemm/tiling.h"
 #include "ops/kernel_writer.h"
 #include "ops/library_call.h"
+#include "ops/map/cuda.h"
 #include "ops/primitives.h"
 
 namespace reprise {
@@ -59,12 +60,22 @@ bool suits_tensor_map(const Problem& problem) {
 std::vector<Launch> through_cudnn(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const Operand& w = problem.step.inputs[1];
+  if (!w.is_dense()) {  // packed for the depthwise kernel
+    Step unpacked = problem.step;
+    unpacked.inputs[1] = problem.scratch(w);
+    std::vector<Launch> launches = through_cudnn(problem.with_step(unpacked));
+    launches.insert(launches.begin(), copy_launch(problem, w, unpacked.inputs[1]));
+    return launches;
+  }
   const LibraryFuses with_bias_and_relu = [](const LibraryEpilogue& e) {
     return e.relu && is_given(e.bias);
   };
   const LibraryFuses nothing = [](const LibraryEpilogue&) { return false; };
   return call_library(
-      problem, x.rank() == 4 && x.dtype != DType::kFloat64 ? with_bias_and_relu : nothing,
+      problem,
+      x.rank() == 4 && problem.as<Conv>().groups == 1 && x.dtype != DType::kFloat64
+          ? with_bias_and_relu
+          : nothing,
       [&](const Address& out, const Address& workspace, const LibraryEpilogue& epilogue) {
         return Launch{"cudnn", "conv",
                       CudnnConv{x.dtype, problem.as<Conv>(), evaluate(x.shape, problem.symbols),
@@ -72,13 +83,6 @@ std::vector<Launch> through_cudnn(const Problem& problem) {
                                 evaluate(problem.step.outputs[0].shape, problem.symbols),
                                 problem.address(x), problem.address(w), out, workspace, epilogue}};
       });
-}
-
-bool is_depthwise(const Problem& problem) {
-  const Operand& w = problem.step.inputs[1];
-  constexpr int64_t kMostTaps = 128;
-  return w.rank() == 4 && w.dim(3) == 1 && w.dim(0) == problem.as<Conv>().groups &&
-         w.dim(1).hint() * w.dim(2).hint() <= kMostTaps;
 }
 
 KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
@@ -93,6 +97,8 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
   writer.alias("Element", x.dtype);
   writer.input("x", x);
   writer.input("weights", problem.step.inputs[1]);
+  writer.size("filter_stride", problem.step.inputs[1].stride(0));
+  writer.size("tap_stride", problem.step.inputs[1].merged_stride(1, 3).value());
   writer.output("out", out);
   writer.size("images", x.dim(0));
   writer.size("height", x.dim(1));
@@ -115,7 +121,7 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
   if (suits_tensor_map(problem) && suits_hopper_product(problem))
     candidates = hopper_product_candidates(problem, window_rows);
-  if (is_depthwise(problem)) {
+  if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;
     const bool large = problem.value(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;
     for (const int64_t run : large ? Dims{4, 7, 1} : Dims{1, 4, 7}) {

@@ -35,8 +35,11 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   return {{conv.epilogue.dtype(), shape}};
 }
 
-bool accepts(const Op& /*op*/, size_t slot, const Operand& x) {
-  return slot >= 2 || (x.is_dense() && x.offset.is_multiple_of(8));
+bool accepts(const Op& op, size_t slot, const Operand& x) {
+  if (slot >= 2) return true;
+  const bool filters_innermost = slot == 1 && op.as<Conv>()->is_depthwise(x.shape) &&
+                                 x.stride(0) == 1 && x.merged_stride(1, 3) == x.dim(0);
+  return (x.is_dense() || filters_innermost) && x.offset.is_multiple_of(8);
 }
 
 }  // namespace

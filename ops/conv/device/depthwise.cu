@@ -10,7 +10,6 @@ extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
     const __grid_constant__ Args args) {
   using Real = Lane<Element>;
   constexpr int kWidth = Epilogue::kWidth;
-  constexpr int kTaps = kWindow.width * kWindow.height;
 
   Index rest = Index(blockIdx.x) * kThreads + threadIdx.x;
   const auto take = [&](Index size) {
@@ -26,21 +25,19 @@ extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
   let_next_kernel_start();
   if (image >= args.images) return;
 
-  // The filters of one vector of channels lie together, and so are aligned like the vector itself.
-  Vector<Element, kWidth> filters[kTaps];
-#pragma unroll
-  for (int i = 0; i < kTaps; ++i)
-    filters[i] = load_vector<kWidth>(args.weights + channel * kTaps + i * kWidth);
-  const auto weight = [&](int lane, int tap) {
-    const int at = lane * kTaps + tap;
-    return narrow<Element>(filters[at / kWidth][at % kWidth]);
-  };
-
   Vector<Real, kWidth> sums[kRun] = {};
 #pragma unroll
   for (int tap_y = 0; tap_y < kWindow.height; ++tap_y) {
     const Index y = out_y * kWindow.stride_y + tap_y * kWindow.dilation_y - kWindow.pad_y;
     const Element* line = args.x + (image * args.height + y) * args.width * args.channels + channel;
+    Vector<Element, kWidth> weights[kWindow.width];
+#pragma unroll
+    for (int tap_x = 0; tap_x < kWindow.width; ++tap_x) {
+      const Element* tap = args.weights + (tap_y * kWindow.width + tap_x) * args.tap_stride +
+                           channel * args.filter_stride;
+      weights[tap_x] = args.filter_stride == 1 ? load_vector<kWidth>(tap)
+                                               : load_strided<kWidth>(tap, args.filter_stride);
+    }
     const Index left = out_x * kWindow.stride_x - kWindow.pad_x;
 #pragma unroll
     for (int pixel = 0; pixel < kRun; ++pixel) {
@@ -51,7 +48,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
             is_within(y, args.height) & is_within(x, args.width), line + x * args.channels);
 #pragma unroll
         for (int i = 0; i < kWidth; ++i)
-          sums[pixel][i] += in[i] * weight(i, tap_y * kWindow.width + tap_x);
+          sums[pixel][i] += in[i] * narrow<Element>(weights[tap_x][i]);
       }
     }
   }
