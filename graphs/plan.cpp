@@ -68,7 +68,8 @@ class Planner {
         written.push_back(scratch);
       add_nodes(number, std::move(launches), written);
     }
-    plan_.arena_bytes = arena_.size();
+    for (const int buffer : long_lived_) plan_.offsets[buffer] += brief_.size();
+    plan_.arena_bytes = brief_.size() + lasting_.size();
   }
 
  private:
@@ -82,6 +83,8 @@ class Planner {
     plan_.choices.push_back(chosen.name());
     return chosen.calls_library ? build_apart_from_caller(problem, chosen) : chosen.build(problem);
   }
+
+  ArenaLayout& region_of(int buffer) { return long_lived_.contains(buffer) ? lasting_ : brief_; }
 
   void measure_new_buffers() {
     for (size_t index = plan_.bytes.size(); index < plan_.buffers.size(); ++index) {
@@ -105,7 +108,8 @@ class Planner {
     }
     for (const int buffer : written) {
       if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary) continue;
-      const ArenaLayout::Place place = arena_.place(buffer, plan_.bytes[buffer]);
+      if (last_reader_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
+      const ArenaLayout::Place place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
       plan_.offsets[buffer] = place.offset;
       for (const int evicted : place.evicted) {
         const std::vector<int>& users = users_[evicted];  // its readers already follow its writer
@@ -119,7 +123,7 @@ class Planner {
     for (const int buffer : touched) {
       users_[buffer].push_back(*after.begin());
       if (plan_.offsets[buffer] >= 0 && last_reader_[buffer] <= number)
-        arena_.free(plan_.offsets[buffer]);
+        region_of(buffer).free(plan_.offsets[buffer]);
     }
   }
 
@@ -129,7 +133,10 @@ class Planner {
   std::vector<int> last_reader_, next_weights_;
   std::vector<std::vector<int>>
       users_;  // for each buffer: the node that writes it, then its readers
-  ArenaLayout arena_;
+  // A buffer that lasts, such as a mask, would split the room that the brief ones keep reusing.
+  static constexpr int kBriefSteps = 24;
+  std::set<int> long_lived_;
+  ArenaLayout brief_, lasting_;
 };
 
 std::string dims_text(const Type& type, Symbols symbols) {

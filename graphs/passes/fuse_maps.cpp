@@ -17,11 +17,21 @@ bool is_generator(const Op& /*reader*/, Value* input, bool /*is_table*/) {
   return source.inputs.empty() && source.as<Map>()->formula.terms.size() <= kMostTerms;
 }
 
+/// Repeating such a map costs its reader about as much as loading its result would.
+bool only_gathers(const Formula& formula) {
+  constexpr size_t kMostTerms = 16;
+  return formula.terms.size() <= kMostTerms &&
+         std::ranges::all_of(formula.terms, [](const Token& term) {
+           return info(term.fn).arity <= 0 || term.fn == Fn::kCheckedIndex;
+         });
+}
+
 bool saves_work(const Op& reader, Value* input, bool is_table) {
   if (is_generator(reader, input, is_table)) return true;
   const Value* source = behind_views(input);
   if (source->is_constant && !reader.outputs[0]->is_constant) return false;  // it will be folded
-  if (!is_private(input) || trace(input).has_broadcast()) return false;
+  if (!is_private(input)) return false;
+  if (trace(input).has_broadcast() && !only_gathers(source->from<Map>()->formula)) return false;
   if (!is_table) return true;
   // A table's element may be wanted many times, or never.
   constexpr size_t kMostTerms = 8;
