@@ -184,7 +184,7 @@ std::string problem_key(const Step& step, Symbols symbols) {
 
 std::string describe_sizes(const Step& step, Symbols symbols) {
   const Operand& out = step.outputs[0];
-  const std::string result = text("{} {}", out.dtype, dims_text(out, symbols));
+  std::string result = text("{} {}", out.dtype, dims_text(out, symbols));
   if (std::holds_alternative<Gemm>(step.attributes))
     return text("{} depth {}", result, step.inputs[0].dim(-1).evaluate(symbols));
   if (const auto* conv = std::get_if<Conv>(&step.attributes))

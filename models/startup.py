@@ -1,5 +1,6 @@
 """BERT's costs outside the steady state: start-up, new lengths, other buffers and memory."""
 
+import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,8 +38,12 @@ def measure_startup(infer: Infer, folder: Path, duration_s: float) -> Iterator[F
         if warm["device"] != "cpu":
             yield Figure("device memory beyond the weights", extra_bytes / 1e6, 150, "MB")
 
-        rotated = bench("--duration", duration_s, "--rotate")
-        yield Figure("extra time with --rotate", rotated["p50_us"] - warm["p50_us"], 5, "us")
+        def p50_us(*flags: str) -> float:
+            return float(bench("--duration", duration_s / 3, *flags)["p50_us"])
+
+        # Processes differ by a few microseconds, which is as much as the limit.
+        extra_us = statistics.median(p50_us("--rotate") - p50_us() for _ in range(5))
+        yield Figure("extra time with --rotate", extra_us, 5, "us")
 
         cases = [Case.parse(f"bert:1x{length}") for length in NEW_LENGTHS]
         later = bench("--duration", 0.01, *(f"--then-shapes={case.shapes()}" for case in cases))

@@ -190,9 +190,8 @@ Expr transform(const Expr& root, const std::function<Expr(const Expr&)>& rule) {
       changed |=
           arguments.emplace_back(rebuilt.at(argument.identity())).identity() != argument.identity();
     }
-    rebuilt.emplace(
-        node.identity(),
-        rule(changed ? folded(node.token(), std::move(arguments), node.value()) : node));
+    const Expr same_node = changed ? folded(node.token(), arguments, node.value()) : node;
+    rebuilt.emplace(node.identity(), rule(same_node));
   }
   return rebuilt.at(root.identity());
 }

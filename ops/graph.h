@@ -27,6 +27,7 @@ struct Value : Type {
   /// By live ops and the graph's outputs. Kept exact while a pass runs, and only then.
   int uses = 0;
 
+  const Type& type() const { return *this; }
   /// The attributes of its op, if that is a T.
   template <class T>
   const T* from() const;

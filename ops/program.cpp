@@ -25,7 +25,7 @@ std::optional<Operand> grouped_heads(const Op& attention, size_t slot) {
   Layout::Axis& heads = layout.axes[1];
   if (heads.empty() || heads.back().stride != 0) return std::nullopt;
   heads.pop_back();
-  Type type = *attention.inputs[slot];
+  Type type = attention.inputs[slot]->type();
   type.shape[1] = heads.empty() ? 1 : heads[0].size;
   return if_accepted(attention, slot, type, layout);
 }
@@ -84,9 +84,9 @@ class ProgramWriter {
   void write_op(const Op& op) {
     const Value* first = op.outputs[0];
     if (const auto* input = op.as<Input>()) {
-      buffers_[first] = add_buffer({Buffer::Kind::kInput, *first, input->port});
+      buffers_[first] = add_buffer({Buffer::Kind::kInput, first->type(), input->port});
     } else if (const auto* weight = op.as<Weight>()) {
-      buffers_[first] = add_buffer({Buffer::Kind::kConstant, *first, -1, weight->constant});
+      buffers_[first] = add_buffer({Buffer::Kind::kConstant, first->type(), -1, weight->constant});
     } else if (op.as<View>() == nullptr) {
       Step step{op.attributes, {}, {}, op.nodes};
       for (size_t slot = 0; slot < op.inputs.size(); ++slot)

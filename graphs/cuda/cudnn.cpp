@@ -113,7 +113,7 @@ std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& l
   cudnnHandle_t handle = cudnn_;
   RP_CUDNN(cudnnSetStream, handle, stream);
   const auto call = std::make_shared<Call>(handle, conv);
-  const auto run = [=] {
+  auto run = [=] {
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(conv.epilogue.residual);
     const Tensor factors =

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/capture.h"
+
 namespace reprise::cuda {
 namespace {
 
@@ -65,20 +67,26 @@ Locator GraphReplay::locator(const Ports& ports) const {
 // One chain, in the plan's order, which honours all its edges. A chain replays faster than the
 // branching graph that the edges would allow, and its neighbours overlap anyway.
 void GraphReplay::emit(size_t node_count) {
-  std::vector<CUgraphNode> last;
-  for (const Plan::Node& node : std::span(plan_->nodes).first(node_count)) {
+  const auto nodes = std::span(plan_->nodes).first(node_count);
+  std::vector<std::function<void()>> library_calls(node_count);
+  for (size_t index = 0; index < node_count; ++index) {
     std::visit(
         [&]<class Work>(const Work& work) {
-          if constexpr (kSame<Work, KernelLaunch>) {
-            last = {add_kernel(work, last)};
-          } else if constexpr (!kSame<Work, CpuLaunch>) {
-            last = capture(
-                workplace_.libraries.prepare(work, locator(bound_), workplace_.capture_stream),
-                last);
+          if constexpr (!kSame<Work, KernelLaunch> && !kSame<Work, CpuLaunch>) {
+            library_calls[index] =
+                workplace_.libraries.prepare(work, locator(bound_), workplace_.capture_stream);
           }
         },
-        node.launch.work);
+        nodes[index].launch.work);
   }
+  Capture capture(workplace_.capture_stream, graph_);
+  std::vector<CUgraphNode> last;
+  for (size_t index = 0; index < node_count; ++index) {
+    const auto* kernel = std::get_if<KernelLaunch>(&nodes[index].launch.work);
+    last = kernel != nullptr ? std::vector{add_kernel(*kernel, last)}
+                             : capture.add(library_calls[index], last);
+  }
+  capture.end(last);
 }
 
 CUgraphNode GraphReplay::add_kernel(const KernelLaunch& launch,
@@ -100,29 +108,6 @@ CUgraphNode GraphReplay::add_kernel(const KernelLaunch& launch,
   }
   if (!reader.ports.empty()) port_readers_.push_back(std::move(reader));
   return node;
-}
-
-std::vector<CUgraphNode> GraphReplay::capture(const std::function<void()>& call,
-                                              const std::vector<CUgraphNode>& after) {
-  CUstream stream = workplace_.capture_stream;
-  CUgraph graph = graph_;
-  RP_CUDA(cuStreamBeginCaptureToGraph, stream, graph, after.data(), nullptr, after.size(),
-          CU_STREAM_CAPTURE_MODE_RELAXED);
-  std::vector<CUgraphNode> ends;
-  try {
-    call();
-    CUstreamCaptureStatus status{};
-    const CUgraphNode* nodes = nullptr;
-    const CUgraphEdgeData* edges = nullptr;
-    size_t count = 0;
-    RP_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &nodes, &edges, &count);
-    ends.assign(nodes, nodes + count);
-  } catch (...) {
-    RP_DRIVER(cuStreamEndCapture)(stream, &graph);
-    throw;
-  }
-  RP_CUDA(cuStreamEndCapture, stream, &graph);
-  return ends;
 }
 
 void GraphReplay::launch(const Ports& ports, CUstream stream) {

@@ -33,8 +33,6 @@ class GraphReplay final : public Replay {
   Locator locator(const Ports& ports) const;
   void emit(size_t node_count);
   CUgraphNode add_kernel(const KernelLaunch& launch, const std::vector<CUgraphNode>& after);
-  std::vector<CUgraphNode> capture(const std::function<void()>& call,
-                                   const std::vector<CUgraphNode>& after);
 
   Workplace workplace_;
   std::shared_ptr<const Plan> plan_;

@@ -128,9 +128,10 @@ std::string to_string(const Tiling& t) {
 
 std::vector<Tiling> rank_tilings(const ProductSizes& sizes, int multiprocessors) {
   std::vector<Tiling> all = all_tilings(sizes);
-  std::ranges::stable_sort(all, {}, [&](const Tiling& t) {
-    return (t.kind == Kind::kNarrow ? estimate_narrow : estimate_wide)(t, sizes, multiprocessors);
-  });
+  for (Tiling& t : all)
+    t.estimate =
+        (t.kind == Kind::kNarrow ? estimate_narrow : estimate_wide)(t, sizes, multiprocessors);
+  std::ranges::stable_sort(all, {}, &Tiling::estimate);
   return all;
 }
 

@@ -19,6 +19,7 @@ struct Tiling {
   int64_t rows, columns;
   int64_t cluster;  // narrow: blocks that share out the depth; wide: blocks that share B
   int64_t stages_a, stages_b;
+  double estimate = 0;  // of its time, for ranking
 
   int64_t shared_bytes(int64_t slices) const;
 };

@@ -8,7 +8,7 @@ std::vector<Type> infer(const Attributes& /*attributes*/, std::span<Value* const
                         Guards& /*guards*/) {
   require(is_float(inputs[0]->dtype), Status::kInvalidModel, "softmax is not defined for {}",
           inputs[0]->dtype);
-  return {*inputs[0]};
+  return {inputs[0]->type()};
 }
 
 }  // namespace
