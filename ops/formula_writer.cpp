@@ -21,8 +21,14 @@ class FormulaWriter {
 
   std::string write() {
     std::string body;
-    for (size_t index = 0; index < formula_.terms.size(); ++index)
-      body += text("    const auto t{} = {};\n", index, definition(index));
+    for (size_t index = 0; index < formula_.terms.size(); ++index) {
+      // Assigned, not initialised: for each variable that a lambda captures, NVRTC walks the
+      // initialisers behind it, in time that doubles with each link of a chain.
+      const std::string lane = text("Lane<{}>", type_name(formula_.terms[index].dtype));
+      body += text("    {0} t{1}; t{1} = {2};\n",
+                   is_uniform(index) ? lane : text("Vector<{}, kWidth>", lane), index,
+                   definition(index));
+    }
     if (formula_.can_fault()) {
       const std::string status =
           kernel_.pointer(name_ + "_status", "uint32_t", {Address::kStatusWord});
@@ -81,7 +87,8 @@ struct {0} {{
     }
     const std::string element = element_of(term, is_uniform(index));
     return is_uniform(index) ? element
-                             : text("lanes<kWidth>([&](int i) {{ return {}; }})", element);
+                             : text("lanes<kWidth>([&](int i) -> Lane<{}> {{ return {}; }})",
+                                    type_name(term.dtype), element);
   }
 
   std::string element_of(const Formula::Term& term, bool uniform) {

@@ -4,6 +4,7 @@ import pytest
 
 from cli.support import infer
 from engine.machine import needs_nvrtc
+from engine.nets import F32, I64, Input, Net
 
 from .test_standard_cases import DATA
 
@@ -32,3 +33,16 @@ def test_compiles(case, kernel_cache):
     inputs = sorted(folder.glob("test_data_set_0/input_*.pb"))
     flags = ["--plan", "--compile", "--device", "cpu", "--cache-dir", kernel_cache]
     infer("inspect", folder / "model.onnx", *inputs, *flags)
+
+
+@needs_nvrtc
+def test_a_long_chain_of_dependent_lookups_compiles(load_on):
+    """A binary search of 17 steps, which must not take the compiler 2^17 times as long as one."""
+    net = Net(
+        "y = ScatterElements(x, i, u)",
+        x=Input(F32, (20,)),
+        i=Input(I64, (100_000,)),
+        u=Input(F32, (100_000,)),
+    )
+    model = load_on("cpu", net)
+    assert model.plan(net.request(), "sm_90", compile=True)["launches"]
