@@ -11,8 +11,8 @@ LEFT, TOP, ROW, UNIT, WIDTH = 160, 44, 24, 180, 700
 
 
 def read_ratios(page: str) -> dict[str, float]:
-    row = r"^\| `(\S+)` \| ([\d.]+) \|[\d. ]*\| ([\d.]+) \| [\d.]+ \|$"
-    return {case: float(peer) / float(ours) for case, ours, peer in re.findall(row, page, re.M)}
+    row = r"^\| `(\S+)` (?:\|[\d. ]+){3}\| ([\d.]+) \|$"
+    return {case: float(ratio) for case, ratio in re.findall(row, page, re.M)}
 
 
 def draw(ratios: dict[str, float]) -> str:
