@@ -10,18 +10,14 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from retype import retype_graph
+
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]
 
 
 def widen_array(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == np.float16 else array
-
-
-def widen_tensor(tensor: TensorProto) -> None:
-    if tensor.data_type == TensorProto.FLOAT16:
-        wide = widen_array(numpy_helper.to_array(tensor))
-        tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
 
 
 def widened(model: onnx.ModelProto, weights: Tensors) -> onnx.ModelProto:
@@ -36,16 +32,7 @@ def widened(model: onnx.ModelProto, weights: Tensors) -> onnx.ModelProto:
         helper.make_tensor_value_info(name, TensorProto.FLOAT, weight.shape)
         for name, weight in weights.items()
     )
-    for tensor in graph.initializer:
-        widen_tensor(tensor)
-    for value in (*graph.input, *graph.output):
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
-            attribute.i = TensorProto.FLOAT
-        elif attribute.HasField("t"):
-            widen_tensor(attribute.t)
+    retype_graph(graph, TensorProto.FLOAT)
     return wide
 
 
