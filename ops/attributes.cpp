@@ -10,6 +10,7 @@ namespace {
 std::string describe(const Input& a) { return text("input {}", a.port); }
 std::string describe(const Weight& a) { return text("weight {}", a.constant->id); }
 std::string describe(const Map& a) { return text("map {} {}", a.shape, a.formula); }
+std::string describe(const Custom& a) { return a.description; }
 std::string describe(const Softmax& a) { return a.log ? "log softmax" : "softmax"; }
 std::string describe(const Gemm& a) { return text("gemm tf32={} {}", a.tf32, a.epilogue); }
 

@@ -96,8 +96,16 @@ struct Attention {
   }
 };
 
+struct CustomNode;
+
+/// An operator that the host program has registered. It is never folded.
+struct Custom {
+  std::shared_ptr<const CustomNode> node;
+  std::string description;  // its name and attributes
+};
+
 using Attributes =
-    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention>;
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

@@ -9,7 +9,8 @@
 namespace reprise {
 
 void Op::update_constness() {
-  bool constant = as<Input>() == nullptr && std::ranges::all_of(inputs, &Value::is_constant);
+  bool constant = as<Input>() == nullptr && as<Custom>() == nullptr &&
+                  std::ranges::all_of(inputs, &Value::is_constant);
   if (constant)
     for_each_size(attributes, [&](const Size& size) { constant &= size.is_constant(); });
   for (Value* output : outputs) output->is_constant = constant;

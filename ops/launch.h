@@ -106,12 +106,24 @@ struct CubinLaunch {
   std::vector<Word> words;  // one for each parameter
 };
 
+/// What a custom operator puts on a stream.
+struct CustomLaunch {
+  struct Argument {
+    DType dtype;
+    Dims shape;
+    Address address;
+  };
+  std::shared_ptr<const CustomNode> node;
+  std::vector<Argument> inputs, outputs;
+};
+
 /// The CPU device runs the step itself.
 struct CpuLaunch {};
 
 struct Launch {
   std::string backend, kernel;
-  std::variant<CpuLaunch, KernelLaunch, LtMatmul, CudnnConv, CutlassGemm, CubinLaunch> work;
+  std::variant<CpuLaunch, KernelLaunch, LtMatmul, CudnnConv, CutlassGemm, CubinLaunch, CustomLaunch>
+      work;
 };
 
 /// A step at the sizes of one request.

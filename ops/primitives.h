@@ -13,6 +13,7 @@ Schema view_schema();
   X(Softmax, softmax)    \
   X(Norm, norm)          \
   X(Gemm, gemm)          \
+  X(Custom, custom)      \
   X(Conv, conv)          \
   X(Attention, attention)
 

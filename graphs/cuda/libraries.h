@@ -23,6 +23,7 @@ class Libraries {
   std::function<void()> prepare(const CudnnConv& conv, const Locator& locate, CUstream stream);
   std::function<void()> prepare(const CutlassGemm& gemm, const Locator& locate, CUstream stream);
   std::function<void()> prepare(const CubinLaunch& launch, const Locator& locate, CUstream stream);
+  std::function<void()> prepare(const CustomLaunch& launch, const Locator& locate, CUstream stream);
 
  private:
   std::map<std::shared_ptr<const CubinKernel>, LoadedCubin> cubins_;

@@ -1,0 +1,19 @@
+#include "graphs/cuda/libraries.h"
+#include "ops/custom/operator.h"
+
+namespace reprise::cuda {
+
+std::function<void()> Libraries::prepare(const CustomLaunch& launch, const Locator& locate,
+                                         CUstream stream) {
+  CustomCall call{.attributes = launch.node->attributes, .stream = stream};
+  RP_CUDA(cuCtxGetDevice, &call.gpu);
+  const auto place = [&](const CustomLaunch::Argument& x) {
+    return CustomCall::Argument{x.dtype, x.shape,
+                                static_cast<std::byte*>(as_pointer(locate(x.address)))};
+  };
+  for (const CustomLaunch::Argument& x : launch.inputs) call.inputs.push_back(place(x));
+  for (const CustomLaunch::Argument& x : launch.outputs) call.outputs.push_back(place(x));
+  return [call, node = launch.node]() mutable { node->definition.cuda(call); };
+}
+
+}  // namespace reprise::cuda
