@@ -1,0 +1,91 @@
+// What the generator's scheduler needs of a decoder and its caches.
+#pragma once
+
+#include "engine/generation/decoder_ports.h"
+#include "engine/model.h"
+#include "ops/sample/device/sampling.h"
+
+namespace reprise {
+
+struct Decoder {
+  std::shared_ptr<Model> model;
+  DecoderPorts ports;
+};
+
+struct Decoders {
+  Decoder main;
+  /// Set where an exporter wrote another file for a sequence's first step, which has no past.
+  std::optional<Decoder> first;
+};
+
+struct StepperLimits {
+  int max_sequences = 1;
+  /// Positions in each slot.
+  int64_t capacity = 0;
+  /// Whether to run step by step even if the cache could be written in place.
+  bool stepwise = false;
+};
+
+/// An encoder's results for one sequence, in host memory.
+struct Encoded {
+  Tensor states;  // [1, source, width]
+  Tensor mask;    // [1, source], int64
+};
+
+/// One sequence's part in Stepper::run.
+struct Turn {
+  int slot = 0;
+  Sampling sampling;
+  std::vector<int32_t> stop_tokens;
+  /// How many tokens it may still make: at least 1, and they fit in the slot.
+  int64_t budget = 0;
+  /// The whole sequence so far.
+  std::vector<int32_t> tokens;
+  /// Whether the last of `tokens` is still to be fed. If not, the slot holds its logits.
+  bool is_pending = false;
+};
+
+/// A failure that leaves the other slots as they were.
+class SlotError : public Error {
+ public:
+  SlotError(int slot, const Error& cause) : Error(cause), slot(slot) {}
+  int slot;
+};
+
+/// Holds a cache in each of several slots, and runs the decoder on them. It is used by one thread
+/// at a time, which has checked that tokens are in the vocabulary and fit in their slot. After a
+/// failure, the slots involved are truncated to nothing or reset before they are used again.
+class Stepper {
+ public:
+  /// Returns whether to go on. It does not throw.
+  using OnToken = std::function<bool(int slot, int32_t token)>;
+
+  virtual ~Stepper() = default;
+
+  /// Empties the slot for another sequence. `encoded` is null for a model with no encoder.
+  virtual void reset(int slot, const Encoded* encoded) = 0;
+  /// Keeps the first `length` positions, and the encoder's results. The slot's logits are lost.
+  virtual void truncate(int slot, int64_t length) = 0;
+
+  /// Appends at least one token. The slot keeps the logits of the last until it is next changed,
+  /// whatever the other slots do.
+  virtual void feed(int slot, std::span<const int32_t> tokens) = 0;
+  /// Feeds one token to each of the slots, as one batch.
+  virtual void step(std::span<const int> slots, std::span<const int32_t> tokens) = 0;
+  /// One for each token of the vocabulary.
+  virtual void logits(int slot, std::span<float> logits) = 0;
+
+  /// Repeats, for all turns as one batch: feed the pending token if there is one, draw the next,
+  /// and pass it to `on_token`. A turn finishes with a stop token, with kNoToken or with the last
+  /// of its budget, and gets no token after that. Returns once a turn finishes or `on_token` says
+  /// so; a device that runs ahead may first deliver a few more tokens. Each slot then holds all of
+  /// its sequence but the last token delivered.
+  virtual void run(std::span<const Turn> turns, const OnToken& on_token) = 0;
+
+  /// Whether one graph serves every step, with the cache written in place.
+  virtual bool is_in_place() const = 0;
+};
+
+std::unique_ptr<Stepper> make_stepper(const Decoders& decoders, const StepperLimits& limits);
+
+}  // namespace reprise

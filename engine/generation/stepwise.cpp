@@ -1,0 +1,109 @@
+#include "engine/generation/stepwise.h"
+
+#include <algorithm>
+
+#include "engine/generation/decoder_runner.h"
+#include "ops/sample/sample.h"
+#include "runtime/log.h"
+
+namespace reprise {
+namespace {
+
+class Stepwise final : public Stepper {
+ public:
+  Stepwise(const Decoders& decoders, const StepperLimits& limits)
+      : main_(decoders.main), slots_(limits.max_sequences) {
+    if (decoders.first) first_.emplace(*decoders.first);
+  }
+
+  void reset(int slot, const Encoded* encoded) override {
+    truncate(slot, 0);
+    slots_[slot].encoded = encoded != nullptr ? std::optional(*encoded) : std::nullopt;
+  }
+
+  // Nothing is known of what the caches mean, so they cannot be cut. The next feed makes them anew.
+  void truncate(int slot, int64_t length) override {
+    Slot& state = slots_[slot];
+    state.tokens.resize(length);
+    if (length < state.cached || length == 0) state.forget();
+  }
+
+  void feed(int slot, std::span<const int32_t> tokens) override {
+    Slot& state = slots_[slot];
+    state.tokens.insert(state.tokens.end(), tokens.begin(), tokens.end());
+    if (!main_.ports().takes_past()) state.forget();
+    try {
+      while (state.cached < std::ssize(state.tokens)) advance(state);
+    } catch (const Error& error) {
+      throw SlotError(slot, error);
+    }
+  }
+
+  void step(std::span<const int> slots, std::span<const int32_t> tokens) override {
+    for (size_t row = 0; row < slots.size(); ++row) feed(slots[row], tokens.subspan(row, 1));
+  }
+
+  void logits(int slot, std::span<float> logits) override {
+    std::ranges::copy(slots_[slot].logits, logits.begin());
+  }
+
+  void run(std::span<const Turn> turns, const OnToken& on_token) override {
+    std::vector<int32_t> latest(turns.size());
+    bool goes_on = true;
+    for (int64_t round = 0; goes_on; ++round) {
+      for (size_t row = 0; row < turns.size(); ++row) {
+        const Turn& turn = turns[row];
+        int32_t& token = latest[row];
+        if (round == 0) token = turn.tokens.back();
+        if (round > 0 || turn.is_pending) feed(turn.slot, {&token, 1});
+        token = sample(slots_[turn.slot].logits, slots_[turn.slot].tokens, turn.sampling);
+        goes_on &= on_token(turn.slot, token);
+        goes_on &= token != kNoToken && round + 1 < turn.budget &&
+                   std::ranges::count(turn.stop_tokens, token) == 0;
+      }
+    }
+  }
+
+  bool is_in_place() const override { return false; }
+
+ private:
+  struct Slot {
+    std::optional<Encoded> encoded;
+    std::vector<int32_t> tokens;
+    /// How many of the tokens the caches cover.
+    int64_t cached = 0;
+    CacheTensors caches;
+    std::vector<float> logits;
+
+    void forget() {
+      cached = 0;
+      for (auto& [name, tensor] : caches) tensor.clear();
+    }
+  };
+
+  void advance(Slot& slot) {
+    DecoderRunner& decoder = slot.cached == 0 && first_ ? *first_ : main_;
+    // An exporter that writes a branch or a file for later steps traces it with one new token, and
+    // may leave out the causal mask, whatever sizes the file admits.
+    const bool is_later_step = slot.cached > 0 && (first_ || main_.ports().use_cache_branch);
+    std::span<const int32_t> tokens = std::span(slot.tokens).subspan(slot.cached);
+    if (is_later_step || decoder.ports().takes_one_token) tokens = tokens.first(1);
+    slot.logits =
+        decoder.run(tokens, slot.cached, slot.encoded ? &*slot.encoded : nullptr, slot.caches);
+    slot.cached += std::ssize(tokens);
+  }
+
+  DecoderRunner main_;
+  std::optional<DecoderRunner> first_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stepper> make_stepwise(const Decoders& decoders, const StepperLimits& limits,
+                                       std::string_view why) {
+  log(LogLevel::kInfo, "generating step by step, which is slower, because {}", why);
+  return std::make_unique<Stepwise>(decoders, limits);
+}
+
+}  // namespace reprise

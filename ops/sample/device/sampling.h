@@ -1,0 +1,66 @@
+// How a token is drawn from logits. Both the host compiler and NVRTC read this file.
+//
+// A draw is the token with the greatest score_of + gumbel_noise among those that top-k and then
+// top-p keep, which has the distribution of a softmax over them. A greedy draw has neither noise
+// nor filters. The lowest id wins a tie. The noise is a function of the seed, the position and the
+// token alone, so a draw depends on neither the batch nor the device.
+#pragma once
+
+#include "runtime/device/numbers.h"
+#ifndef __CUDACC_RTC__
+#include <cmath>
+#endif
+
+namespace reprise {
+
+struct Sampling {
+  /// 0 is greedy.
+  float temperature = 0;
+  /// Keeps a token if fewer than this many have a greater score. 0 keeps all.
+  int32_t top_k = 0;
+  /// Keeps a token if those with a greater score have less than this share of the probability that
+  /// top-k left. 1 keeps all.
+  float top_p = 1;
+  /// Applies to every token that the sequence holds, its prompt included. 1 is none.
+  float repetition_penalty = 1;
+  uint64_t seed = 0;
+};
+
+/// The draw when every score is minus infinity.
+inline constexpr int32_t kNoToken = -1;
+
+/// Below this temperature scores could overflow, and the noise would be lost in their rounding.
+RP_INLINE bool is_greedy(const Sampling& sampling) { return sampling.temperature < 1e-5F; }
+
+RP_INLINE float minus_infinity() { return bits_as<float>(0xff800000U); }
+
+/// `seen` is whether the sequence holds the token. A NaN scores minus infinity.
+RP_INLINE float score_of(float logit, bool seen, const Sampling& sampling) {
+  if (logit != logit) return minus_infinity();
+  if (seen) {
+    logit = logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
+  }
+  return is_greedy(sampling) ? logit : logit / sampling.temperature;
+}
+
+/// Output number `index` of SplitMix64.
+RP_INLINE uint64_t split_mix(uint64_t state, uint64_t index) {
+  uint64_t word = state + (index + 1) * 0x9e3779b97f4a7c15ULL;
+  word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9ULL;
+  word = (word ^ word >> 27) * 0x94d049bb133111ebULL;
+  return word ^ word >> 31;
+}
+
+/// What all tokens of one draw share. `position` is how many tokens come before the one drawn.
+RP_INLINE uint64_t noise_key(uint64_t seed, int64_t position) {
+  return split_mix(split_mix(seed, 0), static_cast<uint64_t>(position));
+}
+
+RP_INLINE float gumbel_noise(uint64_t key, int32_t token) {
+  const auto bits = static_cast<uint32_t>(split_mix(key, static_cast<uint64_t>(token)) >> 32);
+  // Large noise decides a draw, so it comes from the uniforms near 0, where floats are dense.
+  const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
+  return -logf(-log1pf(-uniform));
+}
+
+}  // namespace reprise
