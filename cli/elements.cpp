@@ -15,13 +15,10 @@ long double exact_element(const Tensor& tensor, int64_t index) {
 }
 
 std::string element_text(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kString) return text("'{}'", tensor.string_at(index));
   return visit_dtype(tensor.dtype(), [&]<class T>(T) {
-    const T value = tensor.data_as<T>()[index];
-    if constexpr (kIsHalfWidth<T>) {
-      return text("{:.5g}", convert<float>(value));
-    } else {
-      return text("{}", value);
-    }
+    return text(kIsShortFloat<T> ? "{:.5g}" : "{}",
+                convert<Arithmetic<T>>(tensor.data_as<T>()[index]));
   });
 }
 

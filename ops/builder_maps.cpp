@@ -10,6 +10,7 @@ namespace reprise {
 namespace {
 
 std::optional<Expr> as_scalar(Value* value) {
+  if (value->dtype == DType::kString) return std::nullopt;  // no address goes into kernel source
   const Value* base = trace(value).base;
   if (const auto* weight = base->from<Weight>(); weight != nullptr && product(base->shape) == 1) {
     return literal_from(weight->constant->make());
@@ -150,16 +151,12 @@ std::vector<Expr> positions(int rank) {
 
 Expr lowest(DType dtype) {
   if (is_float(dtype)) return literal(-std::numeric_limits<double>::infinity(), dtype);
-  return visit_dtype(dtype, [&]<class T>(T) {
-    return integer_literal(convert<int64_t>(std::numeric_limits<T>::min()), dtype);
-  });
+  return literal(finite_range(dtype).first, dtype);
 }
 
 Expr highest(DType dtype) {
   if (is_float(dtype)) return literal(std::numeric_limits<double>::infinity(), dtype);
-  return visit_dtype(dtype, [&]<class T>(T) {
-    return integer_literal(convert<int64_t>(std::numeric_limits<T>::max()), dtype);
-  });
+  return literal(finite_range(dtype).second, dtype);  // which saturates where that was rounded up
 }
 
 }  // namespace reprise

@@ -13,6 +13,7 @@ namespace {
 constexpr Status kInvalid = Status::kInvalidModel;
 
 bool in_domain(DType dtype, Domain domain) {
+  if (is_storage_only(dtype)) return false;
   switch (domain) {
     case Domain::kNumber: return dtype != DType::kBool;
     case Domain::kFloat: return is_float(dtype);
@@ -43,6 +44,7 @@ std::optional<Expr> folded_identity(const Token& token, const std::vector<Expr>&
   const bool integer = is_integer(token.dtype);
   switch (token.fn) {
     case Fn::kCast:
+    case Fn::kBitCast:
       if (x[0].dtype() == token.dtype) return x[0];
       break;
     case Fn::kSelect:
@@ -150,7 +152,18 @@ Expr checked_index(const Expr& index, const Size& size) {
   return call(Fn::kCheckedIndex, {cast(index, DType::kInt64), size_expr(size)});
 }
 
-Expr cast(const Expr& x, DType dtype) { return folded({Fn::kCast, dtype}, {x}); }
+Expr cast(const Expr& x, DType dtype) {
+  require((x.dtype() == DType::kString) == (dtype == DType::kString), kInvalid,
+          "{} cannot be used as {}", x.dtype(), dtype);
+  return folded({Fn::kCast, dtype}, {x});
+}
+
+Expr bit_cast(const Expr& x, DType dtype) {
+  require(bit_width(x.dtype()) == bit_width(dtype) && x.dtype() != DType::kString &&
+              dtype != DType::kString,
+          kInvalid, "the bits of {} cannot be read as {}", x.dtype(), dtype);
+  return folded({Fn::kBitCast, dtype}, {x});
+}
 
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   require(condition.dtype() == DType::kBool, kInvalid, "a condition must be bool, not {}",

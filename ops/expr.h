@@ -50,6 +50,8 @@ Expr lookup(Value* table, std::vector<Expr> indices);
 /// Counts a negative index from the end, and fails the request if it is out of range.
 Expr checked_index(const Expr& index, const Size& size);
 Expr cast(const Expr& x, DType dtype);
+/// The same bits as another dtype of the same width.
+Expr bit_cast(const Expr& x, DType dtype);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 /// Integer division by zero fails the request.
 Expr call(Fn fn, std::vector<Expr> arguments);

@@ -112,6 +112,9 @@ struct {0} {{
                    : text("widen({})", coordinate(static_cast<int>(term.integer),
                                                   static_cast<int>(term.integer) + 1));
       case Fn::kCast: return text("narrow<{}>({})", type, x[0]);
+      case Fn::kBitCast:
+        return text("reinterpret<{}, {}>({})", type,
+                    type_name(formula_.terms[term.arguments[0]].dtype), x[0]);
       case Fn::kSelect: return text("({} ? {} : {})", x[0], x[1], x[2]);
       case Fn::kCheckedIndex:
       case Fn::kCheckedDivisor: x.emplace_back("fault"); break;

@@ -68,7 +68,30 @@ Tensor Tensor::from_integers(DType dtype, Dims shape, std::span<const int64_t> v
   return converted(dtype, std::move(shape), values);
 }
 
+Tensor Tensor::from_strings(Dims shape, std::vector<std::string> values) {
+  require(element_count(shape) == std::ssize(values), Status::kInvalidArgument,
+          "{} strings do not fill the shape {}", values.size(), shape);
+  struct Storage {
+    std::vector<std::string> strings;
+    Tensor pointers;
+  };
+  const auto storage =
+      std::make_shared<Storage>(Storage{std::move(values), {DType::kString, shape}});
+  auto* next = storage->pointers.data_as<const char*>();
+  for (const std::string& value : storage->strings) {
+    require(value.find('\0') == std::string::npos, Status::kInvalidArgument,
+            "a string holds a zero byte");
+    *next++ = value.c_str();
+  }
+  return {DType::kString, std::move(shape), {storage, storage->pointers.data()}};
+}
+
 double Tensor::double_at(int64_t index) const { return element<double>(*this, index); }
 int64_t Tensor::integer_at(int64_t index) const { return element<int64_t>(*this, index); }
+
+std::string_view Tensor::string_at(int64_t index) const {
+  const char* value = data_as<const char*>()[index];
+  return value != nullptr ? value : "";
+}
 
 }  // namespace reprise

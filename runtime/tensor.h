@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/dtype.h"
@@ -30,6 +31,8 @@ class Tensor {
   /// Converts `values`, one for each element, to `dtype`.
   static Tensor from_doubles(DType dtype, Dims shape, std::span<const double> values);
   static Tensor from_integers(DType dtype, Dims shape, std::span<const int64_t> values);
+  /// The storage owns the strings. Fails with kInvalidArgument on one that holds a zero byte.
+  static Tensor from_strings(Dims shape, std::vector<std::string> values);
 
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_; }
@@ -44,6 +47,7 @@ class Tensor {
 
   double double_at(int64_t index) const;
   int64_t integer_at(int64_t index) const;
+  std::string_view string_at(int64_t index) const;
 
  private:
   DType dtype_ = DType::kFloat32;

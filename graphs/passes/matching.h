@@ -19,7 +19,8 @@ auto either_order(const Expr& x, Fn fn, const Match& match) -> decltype(match(x,
 }
 
 inline bool is_float_cast(const Expr& x) {
-  return x.fn() == Fn::kCast && is_float(x.dtype()) && is_float(x[0].dtype());
+  return x.fn() == Fn::kCast && is_float(x.dtype()) && is_float(x[0].dtype()) &&
+         !is_storage_only(x.dtype()) && !is_storage_only(x[0].dtype());
 }
 
 }  // namespace reprise

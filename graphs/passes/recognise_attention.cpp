@@ -73,7 +73,7 @@ std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
         scores->nodes.insert(scores->nodes.end(), value->op->nodes.begin(), value->op->nodes.end());
       return scores;
     }
-    case Fn::kCast: return inner(x[0]);
+    case Fn::kCast: return is_float_cast(x) ? inner(x[0]) : std::nullopt;
     case Fn::kMul:
       return either_order(x, Fn::kMul, [&](const Expr& part, const Expr& factor) {
         return scaled(part, factor.as_literal());

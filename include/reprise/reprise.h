@@ -59,7 +59,14 @@ RP_API void rp_text_free(char* text);
 
 /* ---- Tensors ---- */
 
-/* The values are those of ONNX's TensorProto.DataType. */
+/* The values are those of ONNX's TensorProto.DataType.
+ *
+ * An element of 2 or 4 bits takes a whole byte, as in NumPy's ml_dtypes. The value is in the low
+ * bits; the others are ignored in an input, and zero in an output.
+ *
+ * A string is a const char* to zero-terminated UTF-8 in host memory; NULL stands for "". An
+ * output's strings stay valid until the runner's next request, except that one which an input
+ * supplied is still the caller's own. */
 typedef enum rp_dtype {
   RP_UNDEFINED = 0,
   RP_FLOAT32 = 1,
@@ -69,12 +76,23 @@ typedef enum rp_dtype {
   RP_INT16 = 5,
   RP_INT32 = 6,
   RP_INT64 = 7,
+  RP_STRING = 8,
   RP_BOOL = 9,
   RP_FLOAT16 = 10,
   RP_FLOAT64 = 11,
   RP_UINT32 = 12,
   RP_UINT64 = 13,
-  RP_BFLOAT16 = 16
+  RP_BFLOAT16 = 16,
+  RP_FLOAT8_E4M3FN = 17,
+  RP_FLOAT8_E4M3FNUZ = 18,
+  RP_FLOAT8_E5M2 = 19,
+  RP_FLOAT8_E5M2FNUZ = 20,
+  RP_UINT4 = 21,
+  RP_INT4 = 22,
+  RP_FLOAT4_E2M1 = 23,
+  RP_FLOAT8_E8M0 = 24,
+  RP_UINT2 = 25,
+  RP_INT2 = 26
 } rp_dtype;
 
 RP_API const char* rp_dtype_name(rp_dtype dtype);

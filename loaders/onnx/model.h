@@ -12,10 +12,16 @@ namespace reprise {
 
 /// An input or output as the file declares it.
 struct Port {
+  enum class Kind { kTensor, kSequence, kSequenceOfMaps };
+
   std::string name;
+  // Of the tensor, of each tensor in the sequence, or of the maps' values.
   std::optional<DType> dtype;
   std::optional<Dims> dims;  // -1 where dynamic
   std::vector<std::string> dim_names;
+  Kind kind = Kind::kTensor;
+  bool is_optional = false;
+  std::optional<DType> key_dtype;
 };
 
 struct OnnxGraph;
@@ -53,6 +59,10 @@ struct OnnxModel : OnnxGraph {
   std::string producer;
   std::map<std::string, int64_t> opsets;
   std::vector<std::pair<std::string, std::string>> metadata;
+  /// The file's descriptive fields, such as producer_name and doc_string.
+  std::map<std::string, std::string> properties;
+  /// The initializers that a request may replace.
+  std::vector<Port> overridable;
 };
 
 /// These check the file's structure. What is merely unsupported is listed, not refused.

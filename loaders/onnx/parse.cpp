@@ -97,6 +97,13 @@ class Parser {
     model.ir_version = proto.ir_version();
     model.producer = proto.producer_name() +
                      (proto.producer_version().empty() ? "" : " " + proto.producer_version());
+    model.properties = {{"producer_name", proto.producer_name()},
+                        {"producer_version", proto.producer_version()},
+                        {"domain", proto.domain()},
+                        {"model_version", std::to_string(proto.model_version())},
+                        {"doc_string", proto.doc_string()},
+                        {"graph_name", proto.graph().name()},
+                        {"graph_doc_string", proto.graph().doc_string()}};
     model.opsets = with_imports({}, proto);
     for (const auto& entry : proto.metadata_props())
       model.metadata.emplace_back(entry.key(), entry.value());

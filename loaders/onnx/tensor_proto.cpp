@@ -22,10 +22,27 @@ size_t parse_count(const std::string& key, const std::string& value) {
   return count;
 }
 
+/// A file packs elements of under 8 bits, the first in a byte's low bits.
+int64_t bytes_in_file(DType dtype, const Dims& shape) {
+  return (element_count(shape) * bit_width(dtype) + 7) / 8;
+}
+
+Tensor unpacked(DType dtype, const Dims& shape, const std::byte* packed) {
+  const int bits = bit_width(dtype);
+  const auto mask = static_cast<std::byte>((1 << bits) - 1);
+  Tensor tensor(dtype, shape);
+  for (int64_t at = 0; std::byte& element : std::span(tensor.data(), tensor.count())) {
+    element = packed[at / 8] >> at % 8 & mask;
+    at += bits;
+  }
+  return tensor;
+}
+
 Tensor from_bytes(DType dtype, const Dims& shape, std::shared_ptr<std::byte> data, size_t size) {
-  const size_t needed = element_count(shape) * size_of(dtype);
+  const size_t needed = bytes_in_file(dtype, shape);
   require(size == needed, kInvalid, "{} {} needs {} bytes of data, but there are {}", dtype, shape,
           needed, size);
+  if (bit_width(dtype) < 8) return unpacked(dtype, shape, data.get());
   if (dtype != DType::kBool && reinterpret_cast<uintptr_t>(data.get()) % size_of(dtype) == 0) {
     return {dtype, shape, std::move(data)};
   }
@@ -40,7 +57,7 @@ Tensor from_external(const onnx::TensorProto& proto, DType dtype, const Dims& sh
                      ExternalData& external) {
   std::string location;
   size_t offset = 0;
-  size_t length = element_count(shape) * size_of(dtype);
+  size_t length = bytes_in_file(dtype, shape);
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_count(entry.key(), entry.value());
@@ -61,8 +78,8 @@ Tensor from_field(DType dtype, const Dims& shape, const Field& field) {
   Tensor tensor(dtype, shape);
   visit_dtype(dtype, [&]<class T>(T) {
     std::ranges::transform(field, tensor.data_as<T>(), [](auto value) {
-      if constexpr (kIsHalfWidth<T>) {
-        return bits_as<T>(static_cast<uint16_t>(value));
+      if constexpr (std::is_class_v<T>) {
+        return bits_as<T>(static_cast<decltype(T::bits)>(value));
       } else {
         return static_cast<T>(value);
       }
@@ -85,7 +102,7 @@ const MappedFile& ExternalData::open(const std::string& location) {
 }
 
 DType dtype_from_onnx(int64_t code) {
-  if (const auto dtype = dtype_from_code(code)) return *dtype;
+  if (const auto dtype = dtype_from_code(code); dtype && dtype != DType::kString) return *dtype;
   require(code > 0 && code <= onnx::TensorProto::DataType_MAX, kInvalid,
           "{} is not an ONNX element type", code);
   fail(Status::kUnsupported, "the element type {} is not supported",
@@ -101,6 +118,11 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   if (proto.has_raw_data()) {
     const auto raw = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
     return from_bytes(dtype, shape, {raw, reinterpret_cast<std::byte*>(raw->data())}, raw->size());
+  }
+  if (bit_width(dtype) < 8) {
+    const Tensor bytes =
+        from_field(DType::kUInt8, {bytes_in_file(dtype, shape)}, proto.int32_data());
+    return unpacked(dtype, shape, bytes.data());
   }
   switch (dtype) {
     case DType::kFloat32: return from_field(dtype, shape, proto.float_data());

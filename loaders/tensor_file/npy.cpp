@@ -43,7 +43,8 @@ Element parse_element(std::string_view value) {
   const std::string_view code = whole.substr(whole.find_first_of("<>|=") == 0 ? 1 : 0);
   for (int onnx_code = 0; onnx_code < static_cast<int>(DType::kBFloat16); ++onnx_code) {
     const auto dtype = dtype_from_code(onnx_code);
-    if (dtype && type_code(*dtype) == code) return {*dtype, whole.starts_with('>')};
+    if (dtype && dtype != DType::kString && type_code(*dtype) == code)
+      return {*dtype, whole.starts_with('>')};
   }
   fail(kInvalid, "its dtype '{}' is not bool, an integer or a float of up to 64 bits",
        whole.substr(0, 20));

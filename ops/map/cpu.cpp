@@ -211,9 +211,12 @@ void run_formula(const Formula& formula, std::span<const Strided> inputs, const 
   if (core != nullptr) job.inputs.push_back(*core);
   job.merge_trailing_axes();
   if (formula.is_identity() && job.source(formula.terms[0]).dtype == output.dtype &&
-      output.dtype != DType::kBool) {
-    visit_dtype(output.dtype,
-                [&]<class T>(T) { copy_elements<T>(job.source(formula.terms[0]), job.output); });
+      output.dtype != DType::kBool && bit_width(output.dtype) >= 8) {
+    const auto copy = size_of(output.dtype) == 1   ? copy_elements<uint8_t>
+                      : size_of(output.dtype) == 2 ? copy_elements<uint16_t>
+                      : size_of(output.dtype) == 4 ? copy_elements<uint32_t>
+                                                   : copy_elements<uint64_t>;
+    copy(job.source(formula.terms[0]), job.output);
     return;
   }
   const int64_t columns = job.output.columns();

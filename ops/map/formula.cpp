@@ -17,6 +17,7 @@ const FnInfo& info(Fn fn) {
                                        FnInfo{"size", 0},
                                        FnInfo{"index", 0},
                                        FnInfo{"cast", 1},
+                                       FnInfo{"bit_cast", 1},
                                        FnInfo{"select", 3},
                                        FnInfo{"checked_index", 2, Domain::kInteger},
                                        FnInfo{"checked_divisor", 1, Domain::kInteger},
@@ -35,6 +36,7 @@ std::string to_string(const Token& token) {
                                    : text("{}:{}", token.integer, token.dtype);
     case Fn::kSize: return to_string(token.size);
     case Fn::kCast: return to_string(token.dtype);
+    case Fn::kBitCast: return text("bits_as_{}", token.dtype);
     default: return info(token.fn).name;
   }
 }

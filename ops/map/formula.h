@@ -15,6 +15,7 @@ enum class Fn {
   kSize,     // `size`
   kIndex,    // this element's position along the axis `integer`
   kCast,
+  kBitCast,
   kSelect,
   kCheckedIndex,
   kCheckedDivisor,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/tensor.h"
+
 namespace reprise {
 namespace {
 
@@ -73,6 +75,12 @@ Fault apply(const Token& term, std::span<const void* const> arguments, void* out
 
 Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const void* const> arguments,
                      void* out, int64_t count) {
+  if (term.fn == Fn::kBitCast) {
+    const std::shared_ptr<std::byte> stored = allocate_host(count * size_of(term.dtype));
+    store_lanes(operand_dtype, arguments[0], operand_dtype, stored.get(), count);
+    load_lanes(term.dtype, stored.get(), 1, out, count);
+    return kNoFault;
+  }
   const Fault fault =
       visit_lane(operand_dtype, [&]<class T>(T) { return apply<T>(term, arguments, out, count); });
   if (is_integer(term.dtype) && size_of(term.dtype) < 8) {

@@ -90,19 +90,125 @@ struct BFloat16 {
   }
 };
 
+/// Which codes of a Minifloat are not numbers.
+enum class Specials {
+  kIeee,          // the highest exponent is infinity or NaN
+  kHighestIsNan,  // no infinity
+  kOneZero,       // no infinity, and NaN takes the place of -0
+  kNone,          // what is too large saturates, and NaN becomes 0
+};
+
+/// A float of at most 8 bits, in the low bits of a byte. Storage only. It rounds to the nearest,
+/// with ties to even.
+template <int kExponentBits, int kFractionBits, Specials kSpecials>
+struct Minifloat {
+  uint8_t bits;
+
+  Minifloat() = default;
+  RP_INLINE explicit Minifloat(float value) {
+    const auto word = bits_as<uint32_t>(value);
+    const uint32_t magnitude = word & 0x7fffffff;
+    uint32_t code = (magnitude - kRebias + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1));
+    code >>= kDropped;
+    if (magnitude < kLeastNormal) {  // adding this power of two rounds at the right bit
+      constexpr uint32_t kLarge = kLeastNormal + (kDropped << 23);
+      code = bits_as<uint32_t>(bits_as<float>(magnitude) + bits_as<float>(kLarge)) - kLarge;
+    }
+    if (code > kLargest) code = kSpecials == Specials::kNone ? kLargest : kLargest + 1;
+    if (value != value && kSpecials == Specials::kIeee) code |= 1 << (kFractionBits - 1);
+    if (value != value && kSpecials == Specials::kNone) code = 0;
+    const bool has_sign = word >> 31 != 0 && (code != 0 || kSpecials != Specials::kOneZero);
+    bits = static_cast<uint8_t>(has_sign ? code | kSign : code);
+  }
+  RP_INLINE explicit operator float() const {
+    const uint32_t code = bits & (kSign - 1);
+    uint32_t magnitude = (code << kDropped) + kRebias;
+    if (code >> kFractionBits == 0) {
+      magnitude =
+          bits_as<uint32_t>(bits_as<float>(magnitude + (1 << 23)) - bits_as<float>(kLeastNormal));
+    }
+    if (code > kLargest || (kSpecials == Specials::kOneZero && bits == kSign))
+      magnitude = kSpecials == Specials::kIeee && code == kLargest + 1 ? 0x7f800000 : 0x7fc00000;
+    return bits_as<float>((bits & kSign) != 0 ? magnitude | 0x80000000 : magnitude);
+  }
+
+ private:
+  static constexpr uint32_t kSign = 1 << (kExponentBits + kFractionBits);
+  static constexpr uint32_t kLargest = kSpecials == Specials::kIeee
+                                           ? kSign - 1 - (1 << kFractionBits)
+                                       : kSpecials == Specials::kHighestIsNan ? kSign - 2
+                                                                              : kSign - 1;
+  static constexpr int kBias =
+      (1 << (kExponentBits - 1)) - (kSpecials == Specials::kOneZero ? 0 : 1);
+  // These three are in terms of a float's bits.
+  static constexpr uint32_t kDropped = 23 - kFractionBits;
+  static constexpr uint32_t kRebias = (127 - kBias) << 23;
+  static constexpr uint32_t kLeastNormal = kRebias + (1 << 23);
+};
+using Float8E4M3FN = Minifloat<4, 3, Specials::kHighestIsNan>;
+using Float8E4M3FNUZ = Minifloat<4, 3, Specials::kOneZero>;
+using Float8E5M2 = Minifloat<5, 2, Specials::kIeee>;
+using Float8E5M2FNUZ = Minifloat<5, 2, Specials::kOneZero>;
+using Float4E2M1 = Minifloat<2, 1, Specials::kNone>;
+
+/// A float's exponent alone: a power of two from 2^-127 to 2^127, or NaN. Storage only.
+struct Float8E8M0 {
+  uint8_t bits;
+
+  Float8E8M0() = default;
+  RP_INLINE explicit Float8E8M0(float value) {
+    const auto word = bits_as<uint32_t>(value);
+    bits = word >= 0x7f800000 ? 0xff : word < 0x600000 ? 0 : (word + 0x400000) >> 23;
+  }
+  RP_INLINE explicit operator float() const {
+    return bits_as<float>(bits << 23 | (bits == 0 || bits == 0xff ? 0x400000 : 0));
+  }
+};
+
+/// An integer in the low bits of a byte. Storage only.
+template <int kBits, bool kSigned>
+struct SubByte {
+  uint8_t bits;
+
+  SubByte() = default;
+  RP_INLINE explicit SubByte(int64_t value) : bits(value & ((1 << kBits) - 1)) {}
+  RP_INLINE explicit operator int() const {
+    constexpr int kSign = kSigned ? 1 << (kBits - 1) : 0;
+    return ((bits & ((1 << kBits) - 1)) ^ kSign) - kSign;
+  }
+};
+using Int4 = SubByte<4, true>;
+using UInt4 = SubByte<4, false>;
+using Int2 = SubByte<2, true>;
+using UInt2 = SubByte<2, false>;
+
 template <class T>
 inline constexpr bool kIsHalfWidth = kSame<T, Half> || kSame<T, BFloat16>;
+/// The floats that are computed as float32.
 template <class T>
-inline constexpr bool kIsFloat = kIsHalfWidth<T> || kSame<T, float> || kSame<T, double>;
+inline constexpr bool kIsShortFloat = kIsHalfWidth<T> || kSame<T, Float8E8M0>;
+template <int kExponentBits, int kFractionBits, Specials kSpecials>
+inline constexpr bool kIsShortFloat<Minifloat<kExponentBits, kFractionBits, kSpecials>> = true;
+template <class T>
+inline constexpr bool kIsFloat = kIsShortFloat<T> || kSame<T, float> || kSame<T, double>;
+template <class T>
+inline constexpr bool kIsSubByte = false;
+template <int kBits, bool kSigned>
+inline constexpr bool kIsSubByte<SubByte<kBits, kSigned>> = true;
 
 template <class T>
 struct ArithmeticOf {
   using Type = T;
 };
 template <class T>
-  requires kIsHalfWidth<T>
+  requires kIsShortFloat<T>
 struct ArithmeticOf<T> {
   using Type = float;
+};
+template <class T>
+  requires kIsSubByte<T>
+struct ArithmeticOf<T> {
+  using Type = int;
 };
 /// The type in which values of T are computed.
 template <class T>
@@ -120,15 +226,17 @@ RP_INLINE To float_to_integer(From value) {
   return static_cast<To>(static_cast<int64_t>(value));
 }
 
-/// ONNX's Cast.
+/// ONNX's Cast, without saturation.
 template <class To, class From>
 RP_INLINE To convert(From value) {
   if constexpr (kSame<To, From>) {
     return value;
-  } else if constexpr (kIsHalfWidth<From>) {
-    return convert<To>(static_cast<float>(value));
-  } else if constexpr (kIsHalfWidth<To>) {
+  } else if constexpr (!kSame<Arithmetic<From>, From>) {
+    return convert<To>(static_cast<Arithmetic<From>>(value));
+  } else if constexpr (kIsShortFloat<To>) {
     return To(static_cast<float>(value));
+  } else if constexpr (kIsSubByte<To>) {
+    return To(convert<int64_t>(value));
   } else if constexpr (kSame<To, bool>) {
     return value != 0;
   } else if constexpr (kIsFloat<From> && !kIsFloat<To>) {

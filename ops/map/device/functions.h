@@ -54,6 +54,7 @@
   X(kXor, one_of, 2, kBits, false)                \
   X(kShiftLeft, shift_left, 2, kInteger, false)   \
   X(kShiftRight, shift_right, 2, kInteger, false) \
+  X(kPhilox, philox, 2, kInteger, false)          \
   X(kEqual, equal, 2, kAny, true)                 \
   X(kLess, less, 2, kAny, true)                   \
   X(kLessEqual, less_equal, 2, kAny, true)
@@ -76,6 +77,12 @@ using Lane = typename LaneOf<T>::Type;
 template <class T, class From>
 RP_INLINE Lane<T> narrow(From value) {
   return convert<Lane<T>>(convert<T>(value));
+}
+
+/// The To that has the bits of `value` as a From.
+template <class To, class From>
+RP_INLINE Lane<To> reinterpret(Lane<From> value) {
+  return narrow<To>(bits_as<To>(convert<From>(value)));
 }
 
 /// What a kernel can find wrong with a request. A runner's status word holds one in its low bits,
@@ -197,6 +204,27 @@ RP_INLINE T pow(T base, T power) {
     if (bits & 1) result = mul(result, base);
   }
   return result;
+}
+
+/// 64 random bits: the first half of Philox4x32-10 (Salmon et al., 2011), for a counter whose upper
+/// half is zero.
+template <class T>
+RP_INLINE T philox(T counter, T key) {
+  const auto low = [](uint64_t word) { return static_cast<uint32_t>(word); };
+  const auto high = [](uint64_t word) { return static_cast<uint32_t>(word >> 32); };
+  uint32_t x0 = low(counter);
+  uint32_t x1 = high(counter);
+  uint32_t x2 = 0;
+  uint32_t x3 = 0;
+  for (uint32_t round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xd2511f53} * x0;
+    const uint64_t second = uint64_t{0xcd9e8d57} * x2;
+    x0 = high(second) ^ x1 ^ (low(key) + round * 0x9e3779b9);
+    x2 = high(first) ^ x3 ^ (high(key) + round * 0xbb67ae85);
+    x1 = low(second);
+    x3 = low(first);
+  }
+  return T(uint64_t{x1} << 32 | x0);
 }
 
 /// Counts a negative index from the end.
