@@ -35,6 +35,7 @@ GraphReplay::GraphReplay(const Workplace& workplace, std::shared_ptr<const Plan>
                              ? workplace.gpu.address_of(*buffer.constant)
                              : workplace.arena + std::max<int64_t>(plan_->offsets[index], 0));
     if (!buffer.is_callers()) continue;
+    if (plan_->bytes[index] > 0) filled_ports_.push_back(&buffer);
     // Until the first launch patches them, ports point at the arena, which no caller's can.
     std::vector<void*>& side = buffer.kind == Buffer::Kind::kInput ? bound_.inputs : bound_.outputs;
     side.resize(std::max<size_t>(side.size(), buffer.port + 1), as_pointer(workplace.arena));
@@ -91,9 +92,9 @@ void GraphReplay::emit(size_t node_count) {
 
 CUgraphNode GraphReplay::add_kernel(const KernelLaunch& launch,
                                     const std::vector<CUgraphNode>& after) {
-  CUfunction function = workplace_.gpu.function(launch);
-  CUgraphNode node = add_kernel_node(
-      graph_, launch, KernelParameters(launch, function, locator(bound_)), plan_->target);
+  auto parameters =
+      std::make_unique<KernelParameters>(launch, workplace_.gpu.function(launch), locator(bound_));
+  CUgraphNode node = add_kernel_node(graph_, launch, *parameters, plan_->target);
   for (CUgraphNode earlier : after) {
     CUgraphEdgeData edge{};
     if (plan_->target.has_programmatic_edges() && is_kernel(earlier)) {
@@ -102,7 +103,7 @@ CUgraphNode GraphReplay::add_kernel(const KernelLaunch& launch,
     }
     RP_CUDA(cuGraphAddDependencies, graph_, &earlier, &node, &edge, 1);
   }
-  PortReader reader{node, &launch, function};
+  PortReader reader{node, std::move(parameters)};
   for (const int buffer : buffers_of(launch)) {
     if (plan_->buffers[buffer].is_callers()) reader.ports.push_back(&plan_->buffers[buffer]);
   }
@@ -113,16 +114,14 @@ CUgraphNode GraphReplay::add_kernel(const KernelLaunch& launch,
 void GraphReplay::launch(const Ports& ports, CUstream stream) {
   if (ports != bound_) {
     const auto has_moved = [&](const Buffer* port) { return ports.of(*port) != bound_.of(*port); };
-    for (size_t index = 0; index < plan_->program->buffers.size(); ++index) {
-      const Buffer& buffer = plan_->buffers[index];
-      if (buffer.is_callers() && plan_->bytes[index] > 0 && has_moved(&buffer))
-        require_reachable(ports.of(buffer), buffer);
+    for (const Buffer* port : filled_ports_) {
+      if (has_moved(port)) require_reachable(ports.of(*port), *port);
     }
     try {
       for (const PortReader& reader : port_readers_) {
         if (std::ranges::none_of(reader.ports, has_moved)) continue;
-        RP_CUDA(cuGraphExecKernelNodeSetParams, executable_, reader.node,
-                KernelParameters(*reader.launch, reader.function, locator(ports)).get());
+        reader.parameters->relocate(locator(ports));
+        RP_CUDA(cuGraphExecKernelNodeSetParams, executable_, reader.node, reader.parameters->get());
       }
     } catch (...) {  // some are patched and some are not, so the next launch must patch all
       std::ranges::fill(bound_.inputs, nullptr);

@@ -25,8 +25,7 @@ class GraphReplay final : public Replay {
  private:
   struct PortReader {
     CUgraphNode node;
-    const KernelLaunch* launch;
-    CUfunction function;
+    std::unique_ptr<KernelParameters> parameters;
     std::vector<const Buffer*> ports;
   };
 
@@ -38,6 +37,7 @@ class GraphReplay final : public Replay {
   std::shared_ptr<const Plan> plan_;
   std::vector<CUdeviceptr> addresses_;  // for each buffer that is not the caller's
   Ports bound_;
+  std::vector<const Buffer*> filled_ports_;  // those that are not empty
   std::vector<PortReader> port_readers_;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;

@@ -48,9 +48,12 @@ CUtensorMap encode(const TensorMap& map, CUdeviceptr address) {
 }  // namespace
 
 KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction function,
-                                   const Locator& locate) {
-  for (const Word& word : launch.words) words_.push_back(value_of(word, locate));
-  for (const TensorMap& map : launch.tensor_maps) maps_.push_back(encode(map, locate(map.address)));
+                                   const Locator& locate)
+    : launch_(launch),
+      mapped_(launch.tensor_maps.size()),
+      words_(launch.words.size()),
+      maps_(mapped_.size()) {
+  relocate(locate);
   pointers_.push_back(words_.data());
   for (CUtensorMap& map : maps_) pointers_.push_back(&map);
   require(launch.grid[0] <= INT32_MAX, Status::kUnsupported, "a kernel would need {} blocks",
@@ -63,6 +66,16 @@ KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction functi
   parameters_.blockDimY = parameters_.blockDimZ = 1;
   parameters_.sharedMemBytes = launch.shared_bytes;
   parameters_.kernelParams = pointers_.data();
+}
+
+void KernelParameters::relocate(const Locator& locate) {
+  for (size_t index = 0; index < words_.size(); ++index)
+    words_[index] = value_of(launch_.words[index], locate);
+  for (size_t index = 0; index < maps_.size(); ++index) {
+    const CUdeviceptr address = locate(launch_.tensor_maps[index].address);
+    if (address != mapped_[index]) maps_[index] = encode(launch_.tensor_maps[index], address);
+    mapped_[index] = address;
+  }
 }
 
 CUgraphNode add_kernel_node(CUgraph graph, const KernelLaunch& launch,

@@ -20,9 +20,13 @@ class KernelParameters {
   KernelParameters(const KernelParameters&) = delete;
   KernelParameters& operator=(const KernelParameters&) = delete;
 
+  /// Looks up each address again. It allocates nothing.
+  void relocate(const Locator& locate);
   const CUDA_KERNEL_NODE_PARAMS* get() const { return &parameters_; }
 
  private:
+  const KernelLaunch& launch_;
+  std::vector<CUdeviceptr> mapped_;  // the address that each tensor map was encoded for
   std::vector<uint64_t> words_;
   std::vector<CUtensorMap> maps_;
   std::vector<void*> pointers_;
