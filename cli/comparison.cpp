@@ -39,6 +39,15 @@ Comparison compare_integers(const Tensor& got, const Tensor& expected) {
   return {mismatches.describe(got, expected)};
 }
 
+Comparison compare_strings(const Tensor& got, const Tensor& expected) {
+  const int64_t count = got.count();
+  Mismatches mismatches;
+  for (int64_t index = 0; index < count; ++index) {
+    if (got.string_at(index) != expected.string_at(index)) mismatches.add(index, 1);
+  }
+  return {mismatches.describe(got, expected)};
+}
+
 template <class T>
 Comparison compare_floats(const Tensor& got, const Tensor& expected, const Tolerance& tolerance) {
   const std::span got_values(got.data_as<T>(), got.count());
@@ -83,6 +92,7 @@ Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& t
   if (got.shape() != expected.shape()) {
     return {text("got the shape {}, expected {}", got.shape(), expected.shape())};
   }
+  if (got.dtype() == DType::kString) return compare_strings(got, expected);
   return visit_dtype(got.dtype(), [&]<class T>(T) {
     if constexpr (kIsFloat<T>) {
       return compare_floats<T>(got, expected, tolerance);

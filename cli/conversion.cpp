@@ -40,7 +40,7 @@ int64_t count_overflows(const Tensor& from, const Tensor& to) {
   const int64_t count = from.count();
   int64_t overflows = 0;
   for (int64_t index = 0; index < count; ++index) {
-    if (std::isinf(to.double_at(index)) && !std::isinf(from.double_at(index))) ++overflows;
+    if (!std::isfinite(to.double_at(index)) && std::isfinite(from.double_at(index))) ++overflows;
   }
   return overflows;
 }
@@ -49,12 +49,17 @@ int64_t count_overflows(const Tensor& from, const Tensor& to) {
 
 Tensor converted_for(const Declared& input, const Tensor& tensor) {
   if (tensor.dtype() == input.dtype) return tensor;
+  require(
+      tensor.count() == 0 || (tensor.dtype() != DType::kString && input.dtype != DType::kString),
+      Status::kBadRequest, "the input '{}' takes {}, not {}", input.name, input.dtype,
+      tensor.dtype());
   Tensor result = cast(tensor, input.dtype);
   if (!is_float(tensor.dtype()) || !is_float(input.dtype)) {
     require_same_values(input, tensor, result);
   } else if (const int64_t overflows = count_overflows(tensor, result); overflows > 0) {
-    print_remark("warning", text("{} values of the input '{}' are infinite in {}", overflows,
-                                 input.name, input.dtype));
+    print_remark("warning",
+                 text("{} values of the input '{}' are {} in {}", overflows, input.name,
+                      is_storage_only(input.dtype) ? "not finite" : "infinite", input.dtype));
   }
   if (is_float(tensor.dtype()) || is_float(input.dtype)) {
     print_remark("note", text("converted the input '{}' from {} to {}", input.name, tensor.dtype(),

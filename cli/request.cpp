@@ -10,6 +10,8 @@ namespace reprise::cli {
 namespace {
 
 Tensor default_values(DType dtype, const Dims& shape, std::mt19937& generator) {
+  if (dtype == DType::kString)
+    return Tensor::from_strings(shape, std::vector<std::string>(element_count(shape), "a"));
   // A large input repeats one block, whose prime length lines up with no row.
   constexpr int64_t kBlock = 65521;
   Tensor tensor(dtype, shape);

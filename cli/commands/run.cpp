@@ -59,8 +59,9 @@ std::vector<std::string> first_values(const Tensor& tensor) {
 
 void write_output(const std::string& folder, const std::string& name, const Tensor& tensor) {
   write_npy(text("{}/{}", folder.empty() ? "." : folder, file_name_for(name)), tensor);
-  if (tensor.dtype() == DType::kBFloat16) {
-    print_remark("note", text("wrote '{}' as float32, because NumPy has no bfloat16", name));
+  if (const DType written = numpy_dtype(tensor.dtype()); written != tensor.dtype()) {
+    print_remark("note",
+                 text("wrote '{}' as {}, because NumPy has no {}", name, written, tensor.dtype()));
   }
 }
 

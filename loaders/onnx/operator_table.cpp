@@ -1,6 +1,9 @@
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
+
+OperatorTable region_pooling_operators();
+
 namespace {
 
 std::map<std::string, Operator> all_operators() {
@@ -8,10 +11,12 @@ std::map<std::string, Operator> all_operators() {
   for (const auto family : {activation_operators,
                             arithmetic_operators,
                             attention_operators,
+                            cast_operators,
                             constant_operators,
                             control_flow_operators,
                             convolution_operators,
                             cumulative_operators,
+                            determinant_operators,
                             einsum_operators,
                             indexing_operators,
                             linear_attention_operators,
@@ -20,11 +25,13 @@ std::map<std::string, Operator> all_operators() {
                             microsoft_quantised_operators,
                             microsoft_transformer_operators,
                             normalisation_operators,
+                            optimiser_operators,
                             pooling_operators,
                             product_operators,
                             quantised_operators,
                             recurrent_operators,
                             reduction_operators,
+                            region_pooling_operators,
                             resize_operators,
                             sampling_operators,
                             scatter_operators,

@@ -112,6 +112,8 @@ DType dtype_from_onnx(int64_t code) {
 Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   const DType dtype = dtype_from_onnx(proto.data_type());
   const Dims shape(proto.dims().begin(), proto.dims().end());
+  if (dtype == DType::kString)
+    return Tensor::from_strings(shape, {proto.string_data().begin(), proto.string_data().end()});
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
     return from_external(proto, dtype, shape, external);
   }

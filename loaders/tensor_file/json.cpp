@@ -2,6 +2,7 @@
 #include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "loaders/tensor_file/formats.h"
@@ -97,6 +98,8 @@ class Elements {
 
   Tensor to_tensor() const {
     if (all([](const Json& value) { return value.is_boolean(); })) return as<bool>(DType::kBool);
+    if (!all(is_numeric) && all([](const Json& value) { return value.is_string(); }))
+      return Tensor::from_strings(shape_, {values_.begin(), values_.end()});
     if (all(fits_int64)) return as<int64_t>(DType::kInt64);
     if (all([](const Json& value) { return value.is_number_unsigned(); })) {
       return as<uint64_t>(DType::kUInt64);
@@ -110,20 +113,43 @@ class Elements {
                                       : value.is_number_integer();
   }
 
+  static std::optional<double> special_float(const Json& value) {
+    for (const auto& [word, number] : kSpecialFloats) {
+      if (value.is_string() && value.get_ref<const std::string&>() == word) return number;
+    }
+    return std::nullopt;
+  }
+
+  static bool is_numeric(const Json& value) {
+    return value.is_number() || value.is_boolean() || special_float(value);
+  }
+
   bool all(bool (*test)(const Json&)) const { return std::ranges::all_of(values_, test); }
 
   template <class T>
   Tensor as(DType dtype) const {
     Tensor tensor(dtype, shape_);
-    std::ranges::transform(values_, tensor.data_as<T>(), [](const Json& value) {
-      return value.is_boolean() ? T(value.get<bool>()) : value.get<T>();
-    });
+    for (int64_t index = 0; const Json& value : values_) {
+      if (!is_numeric(value)) {
+        fail(kInvalid, "the entry at {} is {}, not a number", position(index),
+             value.dump(-1, ' ', true).substr(0, 40));
+      }
+      tensor.data_as<T>()[index++] = value.is_boolean()  ? T(value.get<bool>())
+                                     : value.is_string() ? T(special_float(value).value())
+                                                         : value.get<T>();
+    }
     return tensor;
+  }
+
+  Dims position(int64_t index) const {
+    Dims at = dense_strides(shape_);
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = index / at[axis] % shape_[axis];
+    return at;
   }
 
   void collect(const Json& node) {
     if (index_.size() == shape_.size()) {
-      values_.push_back(number(node));
+      values_.push_back(node);
       return;
     }
     const int64_t length = shape_[index_.size()];
@@ -136,15 +162,6 @@ class Elements {
       ++index_.back();
     }
     index_.pop_back();
-  }
-
-  Json number(const Json& node) const {
-    if (node.is_number() || node.is_boolean()) return node;
-    for (const auto& [word, value] : kSpecialFloats) {
-      if (node.is_string() && node.get_ref<const std::string&>() == word) return value;
-    }
-    fail(kInvalid, "the entry at {} is {}, not a number", index_,
-         node.dump(-1, ' ', true).substr(0, 40));
   }
 
   Dims shape_;

@@ -5,6 +5,7 @@
 #include "loaders/tensor_file/byte_reader.h"
 #include "loaders/tensor_file/formats.h"
 #include "runtime/files.h"
+#include "runtime/unicode.h"
 
 namespace reprise {
 namespace {
@@ -34,6 +35,9 @@ std::string_view value_of(std::string_view header, std::string_view key) {
 struct Element {
   DType dtype;
   bool big_endian;
+  // A string is a fixed number of bytes or of UTF-32 codes, filled up with zeros.
+  DType character = DType::kUInt8;
+  int64_t length = 1;
 };
 
 Element parse_element(std::string_view value) {
@@ -46,7 +50,14 @@ Element parse_element(std::string_view value) {
     if (dtype && dtype != DType::kString && type_code(*dtype) == code)
       return {*dtype, whole.starts_with('>')};
   }
-  fail(kInvalid, "its dtype '{}' is not bool, an integer or a float of up to 64 bits",
+  require(code != "O", kInvalid, "it holds pickled objects; save strings with astype(str)");
+  if (int32_t length = 0; (code.starts_with('U') || code.starts_with('S')) &&
+                          std::from_chars(code.begin() + 1, code.end(), length).ptr == code.end() &&
+                          length > 0) {
+    return {DType::kString, whole.starts_with('>'), code[0] == 'U' ? DType::kUInt32 : DType::kUInt8,
+            length};
+  }
+  fail(kInvalid, "its dtype '{}' is not bool, a string, an integer or a float of up to 64 bits",
        whole.substr(0, 20));
 }
 
@@ -93,11 +104,72 @@ void normalise_elements(const Tensor& tensor, bool big_endian) {
   }
 }
 
-Tensor as_float32(const Tensor& bfloat16) {
-  Tensor wide(DType::kFloat32, bfloat16.shape());
-  std::ranges::transform(std::span(bfloat16.data_as<BFloat16>(), bfloat16.count()),
-                         wide.data_as<float>(), convert<float, BFloat16>);
-  return wide;
+Tensor parse_numbers(std::string_view data, DType dtype, const Dims& shape, bool big_endian,
+                     bool fortran_order) {
+  const size_t needed = element_count(shape) * size_of(dtype);
+  require(data.size() == needed, kInvalid, "{} {} needs {} bytes of data, but there are {}", dtype,
+          shape, needed, data.size());
+  Tensor tensor(dtype, shape);
+  if (fortran_order) {
+    copy_from_fortran_order(data.data(), tensor);
+  } else {
+    std::ranges::copy(data, tensor.data_as<char>());
+  }
+  normalise_elements(tensor, big_endian);
+  return tensor;
+}
+
+Tensor parse_strings(std::string_view data, const Element& element, const Dims& shape,
+                     bool fortran_order) {
+  const int64_t count = element_count(shape);
+  const Tensor characters =
+      parse_numbers(data, element.character, {count, element.length}, element.big_endian, false);
+  std::vector<std::string> strings;
+  for (int64_t at = 0; at < characters.count(); at += element.length) {
+    const size_t length = element.length;
+    std::string padded = element.character == DType::kUInt8
+                             ? std::string(characters.data_as<char>() + at, length)
+                             : to_utf8({characters.data_as<char32_t>() + at, length});
+    strings.push_back(padded.erase(padded.find_last_not_of('\0') + 1));
+  }
+  Tensor tensor = Tensor::from_strings(shape, std::move(strings));
+  if (fortran_order) {
+    const std::string pointers(tensor.data_as<char>(), tensor.bytes());
+    copy_from_fortran_order(pointers.data(), tensor);
+  }
+  return tensor;
+}
+
+/// A tensor as NumPy stores it.
+struct Stored {
+  std::string type;
+  Tensor data;
+};
+
+Stored stored_numbers(const Tensor& tensor) {
+  const DType dtype = numpy_dtype(tensor.dtype());
+  Stored stored{(size_of(dtype) == 1 ? '|' : '<') + type_code(dtype), tensor};
+  if (dtype != tensor.dtype()) {
+    std::vector<double> values(tensor.count());
+    for (int64_t index = 0; double& value : values) value = tensor.double_at(index++);
+    stored.data = Tensor::from_doubles(dtype, tensor.shape(), values);
+  }
+  return stored;
+}
+
+Stored stored_strings(const Tensor& tensor) {
+  std::vector<std::u32string> strings(tensor.count());
+  int64_t length = 1;
+  for (int64_t index = 0; std::u32string& string : strings) {
+    string = from_utf8(tensor.string_at(index++));
+    length = std::max<int64_t>(length, std::ssize(string));
+  }
+  const Tensor characters(DType::kUInt32, {tensor.count(), length});
+  for (auto* next = characters.data_as<char32_t>(); std::u32string& string : strings) {
+    string.resize(length);
+    next = std::ranges::copy(string, next).out;
+  }
+  return {text("<U{}", length), characters};
 }
 
 }  // namespace
@@ -110,33 +182,30 @@ Tensor parse_npy(std::string_view bytes) {
   reader.take(1);  // the minor version
   const std::string_view header = reader.take(reader.integer(version == 1 ? 2 : 4));
 
-  const auto [dtype, big_endian] = parse_element(value_of(header, "descr"));
+  const Element element = parse_element(value_of(header, "descr"));
   const Dims shape = parse_shape(value_of(header, "shape"));
   const std::string_view order = value_of(header, "fortran_order");
   require(order.starts_with("True") || order.starts_with("False"), kInvalid,
           "its fortran_order is neither True nor False");
-  const std::string_view data = reader.rest();
-  const size_t needed = element_count(shape) * size_of(dtype);
-  require(data.size() == needed, kInvalid, "{} {} needs {} bytes of data, but there are {}", dtype,
-          shape, needed, data.size());
+  const bool fortran_order = order.starts_with("True");
+  if (element.dtype == DType::kString)
+    return parse_strings(reader.rest(), element, shape, fortran_order);
+  return parse_numbers(reader.rest(), element.dtype, shape, element.big_endian, fortran_order);
+}
 
-  Tensor tensor(dtype, shape);
-  if (order.starts_with("True")) {
-    copy_from_fortran_order(data.data(), tensor);
-  } else {
-    std::ranges::copy(data, tensor.data_as<char>());
-  }
-  normalise_elements(tensor, big_endian);
-  return tensor;
+DType numpy_dtype(DType dtype) {
+  if (dtype < DType::kBFloat16) return dtype;
+  if (is_float(dtype)) return DType::kFloat32;
+  return is_unsigned(dtype) ? DType::kUInt8 : DType::kInt8;
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
-  const Tensor stored = tensor.dtype() == DType::kBFloat16 ? as_float32(tensor) : tensor;
-  const Dims& shape = stored.shape();
+  const auto [type, stored] =
+      tensor.dtype() == DType::kString ? stored_strings(tensor) : stored_numbers(tensor);
+  const Dims& shape = tensor.shape();
   require(shape.size() <= kMaxFileRank, kInvalid, "{}: an .npy file holds at most {} axes", path,
           kMaxFileRank);
-  std::string header = text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                            size_of(stored.dtype()) == 1 ? '|' : '<', type_code(stored.dtype()),
+  std::string header = text("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", type,
                             join(shape), shape.size() == 1 ? "," : "");
   constexpr size_t kPreamble = kNpyMagic.size() + 4;
   constexpr size_t kAlignment = 64;

@@ -20,7 +20,9 @@ struct NamedTensor {
 /// One tensor, or those of an .npz archive or a JSON object. The contents tell the format.
 std::vector<NamedTensor> read_tensor_file(const std::string& path);
 
-/// Replaces the file in one step. NumPy has no bfloat16, so that is written as float32.
+/// The dtype itself if NumPy has it, else a wider one that holds all its values.
+DType numpy_dtype(DType dtype);
+/// Replaces the file in one step. Elements are written as their numpy_dtype.
 void write_npy(const std::string& path, const Tensor& tensor);
 
 }  // namespace reprise

@@ -12,9 +12,10 @@ Expr quantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
 }
 
 Expr dequantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
-  expect(is_integer(x.dtype()) && x.dtype() == zero_point.dtype(),
-         "the values and their zero point must be integers of one type, not {} and {}", x.dtype(),
-         zero_point.dtype());
+  expect(is_integer(x.dtype()) || is_storage_only(x.dtype()), "{} is not a quantised type",
+         x.dtype());
+  expect(x.dtype() == zero_point.dtype(), "the values are {}, but their zero point is {}",
+         x.dtype(), zero_point.dtype());
   const DType exact = size_of(x.dtype()) > 2 ? DType::kInt64 : DType::kFloat32;
   return cast(cast(x, exact) - cast(zero_point, exact), DType::kFloat32) *
          cast(scale, DType::kFloat32);

@@ -1,8 +1,7 @@
-// Elementwise arithmetic, logic and casts.
+// Elementwise arithmetic and logic.
 #include <limits>
 
 #include "loaders/onnx/operator_table.h"
-#include "loaders/onnx/tensor_proto.h"
 
 namespace reprise {
 namespace {
@@ -63,12 +62,16 @@ Results power(Import& in) {
   return cast(call(Fn::kPow, {cast(base, common), cast(exponent, common)}), base.dtype());
 }
 
+Expr comparable(const Import& in) {
+  Value* x = in.float_input(0);
+  return is_storage_only(x->dtype) ? cast(x, DType::kFloat32) : x;
+}
+
 Results is_infinite(Import& in) {
   const Expr no = literal(0, DType::kBool);
-  const DType dtype = in[0].dtype();
-  expect(is_float(dtype), "{} has no infinity", dtype);
-  const Expr any = (in.flag("detect_positive", true) ? equals(in[0], highest(dtype)) : no) |
-                   (in.flag("detect_negative", true) ? equals(in[0], lowest(dtype)) : no);
+  const Expr x = comparable(in);
+  const Expr any = (in.flag("detect_positive", true) ? equals(x, highest(x.dtype())) : no) |
+                   (in.flag("detect_negative", true) ? equals(x, lowest(x.dtype())) : no);
   return in.b.map(in.input(0)->shape, any);
 }
 
@@ -94,8 +97,6 @@ Results logical(Import& in) {
   expect(in[0].dtype() == DType::kBool, "the operands must be bool, not {}", in[0].dtype());
   return binary<kFn>(in);
 }
-
-void check_cast(const NodeReader& in) { dtype_from_onnx(in.integer("to")); }
 
 constexpr std::string_view kNoTraining = "training mode is not supported";
 
@@ -129,10 +130,6 @@ OperatorTable arithmetic_operators() {
       {"BitwiseNot", 18, 1, 1, unary<Fn::kBitNot>},
       {"BitwiseOr", 18, 2, 2, binary<Fn::kOr>},
       {"BitwiseXor", 18, 2, 2, binary<Fn::kXor>},
-      {"Cast", 6, 1, 1,
-       [](Import& in) -> Results { return cast(in[0], dtype_from_onnx(in.integer("to"))); },
-       check_cast},
-      {"CastLike", 15, 2, 2, [](Import& in) -> Results { return cast(in[0], in[1].dtype()); }},
       {"Ceil", 6, 1, 1, unary<Fn::kCeil>},
       {"Clip", 6, 1, 3, clip},
       {"Cos", 7, 1, 1, unary<Fn::kCos>},
@@ -147,7 +144,7 @@ OperatorTable arithmetic_operators() {
       {"GreaterOrEqual", 12, 2, 2, swapped<Fn::kLessEqual>},
       {"Identity", 1, 1, 1, [](Import& in) -> Results { return in.input(0); }},
       {"IsInf", 10, 1, 1, is_infinite},
-      {"IsNaN", 9, 1, 1, unary<Fn::kIsNan>},
+      {"IsNaN", 9, 1, 1, [](Import& in) -> Results { return call(Fn::kIsNan, {comparable(in)}); }},
       {"Less", 1, 2, 2, binary<Fn::kLess>},
       {"LessOrEqual", 12, 2, 2, binary<Fn::kLessEqual>},
       {"Log", 6, 1, 1, unary<Fn::kLog>},

@@ -7,11 +7,6 @@
 namespace reprise {
 namespace {
 
-void check_constant(const NodeReader& in) {
-  require(!in.has("value_string") && !in.has("value_strings"), Status::kUnsupported,
-          "strings are not supported");
-}
-
 Tensor constant_value(const Import& in) {
   if (in.has("value_float"))
     return Tensor::from_doubles(DType::kFloat32, {}, std::vector{in.real("value_float")});
@@ -24,6 +19,12 @@ Tensor constant_value(const Import& in) {
   if (in.has("value_ints")) {
     const auto values = in.attribute<Dims>("value_ints");
     return Tensor::from_integers(DType::kInt64, {std::ssize(values)}, values);
+  }
+  if (in.has("value_string"))
+    return Tensor::from_strings({}, {in.attribute<std::string>("value_string")});
+  if (in.has("value_strings")) {
+    const auto values = in.attribute<std::vector<std::string>>("value_strings");
+    return Tensor::from_strings({std::ssize(values)}, values);
   }
   return in.attribute<Tensor>("value");
 }
@@ -75,8 +76,8 @@ Results shape(Import& in) {
 
 OperatorTable constant_operators() {
   return {
-      {"Constant", 1, 0, 0, [](Import& in) -> Results { return in.b.constant(constant_value(in)); },
-       check_constant},
+      {"Constant", 1, 0, 0,
+       [](Import& in) -> Results { return in.b.constant(constant_value(in)); }},
       {"ConstantOfShape", 9, 1, 1, constant_of_shape},
       {"EyeLike", 9, 1, 1, eye_like, [](const NodeReader& in) { in.dtype("dtype"); }},
       {"Range", 11, 3, 3, range},

@@ -1,4 +1,5 @@
 // The standard's quantised operators.
+#include "loaders/onnx/compose/casting.h"
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/quantisation.h"
 #include "loaders/onnx/compose/window.h"
@@ -28,21 +29,29 @@ void check_types(const NodeReader& in) {
   in.dtype("precision");
 }
 
+DType arithmetic_for(DType scale) {
+  if (!is_float(scale)) return DType::kFloat64;
+  return is_storage_only(scale) ? DType::kFloat32 : scale;
+}
+
 Results quantize(Import& in) {
   const std::optional<DType> stated = in.dtype("output_dtype");
   const Expr zero = in.has_input(2) ? parameter(in, 2) : literal(0, stated.value_or(DType::kUInt8));
   expect(stated.value_or(zero.dtype()) == zero.dtype(),
          "'output_dtype' differs from the zero point's type, {}", zero.dtype());
   const Expr scale = parameter(in, 1);
-  const DType precision =
-      in.dtype("precision").value_or(is_float(scale.dtype()) ? scale.dtype() : DType::kFloat64);
-  return in.b.map(in.input(0)->shape,
-                  quantised(cast(in[0], precision), cast(scale, precision), zero));
+  const DType precision = in.dtype("precision").value_or(arithmetic_for(scale.dtype()));
+  const Expr x = cast(in[0], precision);
+  const Expr step = cast(scale, precision);
+  if (!is_float(zero.dtype())) return in.b.map(in.input(0)->shape, quantised(x, step, zero));
+  // Less zero, rather than plus, keeps the sign of -0.
+  const Expr shifted = cast(x / step, DType::kFloat32) - (0.0 - cast(zero, DType::kFloat32));
+  return in.b.map(in.input(0)->shape, cast_as_told(in, shifted, zero.dtype()));
 }
 
 Results dequantize(Import& in) {
   const Expr zero = in.has_input(2) ? parameter(in, 2) : literal(0, in[0].dtype());
-  const DType dtype = in.dtype("output_dtype").value_or(in.float_input(1)->dtype);
+  const DType dtype = in.dtype("output_dtype").value_or(arithmetic_for(in.float_input(1)->dtype));
   return in.b.map(in.input(0)->shape, cast(dequantised(in[0], parameter(in, 1), zero), dtype));
 }
 
