@@ -7,52 +7,29 @@
 namespace reprise::cuda {
 namespace {
 
-CUtensorMap encode(const TensorMap& map, CUdeviceptr address) {
-  constexpr int64_t kElementBytes = 2;
-  constexpr auto kType = CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  constexpr auto kPromotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-  const auto rank = static_cast<cuuint32_t>(map.sizes.size());
-  std::array<cuuint64_t, 5> sizes{};
-  std::array<cuuint64_t, 5> strides{};
-  std::array<cuuint32_t, 5> box{};
-  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
-  std::ranges::copy(map.sizes, sizes.begin());
-  std::ranges::copy(map.box, box.begin());
-  std::ranges::transform(map.strides, strides.begin(),
-                         [](int64_t stride) { return stride * kElementBytes; });
-  CUtensorMap encoded;
+TensorMapLayout layout_of(const TensorMap& map) {
+  TensorMapLayout layout{.dtype = DType::kUInt16,
+                         .sizes = map.sizes,
+                         .strides = {1},
+                         .box = map.box,
+                         .steps = Dims(map.sizes.size(), 1),
+                         .swizzle_bytes = 128,
+                         .l2_promotion_bytes = 128};
+  layout.strides.insert(layout.strides.end(), map.strides.begin(), map.strides.end());
   if (const auto& reach = map.im2col) {
-    std::ranges::copy(reach->steps, steps.begin() + 1);
-    RP_CUDA(cuTensorMapEncodeIm2col, &encoded, kType, rank, as_pointer(address), sizes.data(),
-            strides.data(), reach->lower.data(), reach->upper.data(), box[0], reach->pixels,
-            steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, kPromotion,
-            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  } else {
-    RP_CUDA(cuTensorMapEncodeTiled, &encoded, kType, rank, as_pointer(address), sizes.data(),
-            strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            CU_TENSOR_MAP_SWIZZLE_128B, kPromotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    std::ranges::copy(reach->steps, layout.steps.begin() + 1);
+    layout.im2col = {
+        {reach->lower[0], reach->lower[1]}, {reach->upper[0], reach->upper[1]}, reach->pixels};
   }
-  // Drivers up to 13.1 set a bit that is only safe for tensors of 128 KiB or more. CUTLASS clears
-  // it too.
-  static const bool sets_unsafe_bit = [] {
-    int version = 0;
-    RP_CUDA(cuDriverGetVersion, &version);
-    return version <= 13010;
-  }();
-  cuuint64_t extent = sizes[0] * kElementBytes;
-  for (size_t axis = 1; axis < rank; ++axis) extent += (sizes.at(axis) - 1) * strides.at(axis - 1);
-  if (sets_unsafe_bit && extent < 128 << 10) encoded.opaque[1] &= ~(1ULL << 21);
-  return encoded;
+  return layout;
 }
 
 }  // namespace
 
 KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction function,
                                    const Locator& locate)
-    : launch_(launch),
-      mapped_(launch.tensor_maps.size()),
-      words_(launch.words.size()),
-      maps_(mapped_.size()) {
+    : launch_(launch), words_(launch.words.size()), maps_(launch.tensor_maps.size()) {
+  for (const TensorMap& map : launch.tensor_maps) layouts_.push_back(layout_of(map));
   relocate(locate);
   pointers_.push_back(words_.data());
   for (CUtensorMap& map : maps_) pointers_.push_back(&map);
@@ -72,30 +49,28 @@ void KernelParameters::relocate(const Locator& locate) {
   for (size_t index = 0; index < words_.size(); ++index)
     words_[index] = value_of(launch_.words[index], locate);
   for (size_t index = 0; index < maps_.size(); ++index) {
-    const CUdeviceptr address = locate(launch_.tensor_maps[index].address);
-    if (address != mapped_[index]) maps_[index] = encode(launch_.tensor_maps[index], address);
-    mapped_[index] = address;
+    void* address = as_pointer(locate(launch_.tensor_maps[index].address));
+    if (address == layouts_[index].address) continue;
+    layouts_[index].address = address;
+    try {
+      encode_tensor_map(layouts_[index], &maps_[index]);
+    } catch (...) {
+      layouts_[index].address = nullptr;
+      throw;
+    }
   }
 }
 
-CUgraphNode add_kernel_node(CUgraph graph, const KernelLaunch& launch,
-                            const KernelParameters& parameters, const Target& target) {
-  CUgraphNode node = nullptr;
-  RP_CUDA(cuGraphAddKernelNode, &node, graph, nullptr, 0, parameters.get());
-  CUkernelNodeAttrValue value{};
-  if (launch.cluster > 1) {
-    value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
-    RP_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value);
-  }
+KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& parameters,
+                       const Target& target) {
   // Kernels share a multiprocessor only if they agree on how to divide its L1 cache. A small one
   // gains more from overlapping its neighbours than from the cache.
   const bool is_small = launch.grid[0] * launch.threads <= int64_t{target.multiprocessors} * 1024;
-  if (target.has_programmatic_edges() && (launch.shared_bytes > 0 || is_small)) {
-    value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
-    RP_CUDA(cuGraphKernelNodeSetAttribute, node,
-            CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &value);
-  }
-  return node;
+  return {.launch = *parameters.get(),
+          .cluster = {static_cast<unsigned>(launch.cluster), 1, 1},
+          .starts_early = target.has_programmatic_edges(),
+          .prefers_shared_memory =
+              target.has_programmatic_edges() && (launch.shared_bytes > 0 || is_small)};
 }
 
 std::vector<int> buffers_of(const KernelLaunch& launch) {

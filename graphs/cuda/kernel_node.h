@@ -1,7 +1,8 @@
 #pragma once
 
 #include "ops/launch.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/explicit_graph.h"
+#include "runtime/tensor_map.h"
 
 namespace reprise::cuda {
 
@@ -26,15 +27,16 @@ class KernelParameters {
 
  private:
   const KernelLaunch& launch_;
-  std::vector<CUdeviceptr> mapped_;  // the address that each tensor map was encoded for
+  std::vector<TensorMapLayout> layouts_;  // each with the address that its map was encoded for
   std::vector<uint64_t> words_;
   std::vector<CUtensorMap> maps_;
   std::vector<void*> pointers_;
   CUDA_KERNEL_NODE_PARAMS parameters_{};
 };
 
-CUgraphNode add_kernel_node(CUgraph graph, const KernelLaunch& launch,
-                            const KernelParameters& parameters, const Target& target);
+/// It points into `parameters`.
+KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& parameters,
+                       const Target& target);
 /// The buffers that the launch's parameters point into.
 std::vector<int> buffers_of(const KernelLaunch& launch);
 

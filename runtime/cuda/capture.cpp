@@ -1,35 +1,61 @@
 #include "runtime/cuda/capture.h"
 
+#include "runtime/error.h"
+
 namespace reprise::cuda {
 
-Capture::~Capture() {
-  if (is_open_) RP_DRIVER(cuStreamEndCapture)(stream_, &graph_);
-}
-
-std::vector<CUgraphNode> Capture::add(const std::function<void()>& call,
-                                      std::vector<CUgraphNode> after) {
-  if (is_open_) {
-    RP_CUDA(cuStreamUpdateCaptureDependencies, stream_, after.data(), nullptr, after.size(),
-            CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-  } else {
-    RP_CUDA(cuStreamBeginCaptureToGraph, stream_, graph_, after.data(), nullptr, after.size(),
-            CU_STREAM_CAPTURE_MODE_RELAXED);
-    is_open_ = true;
-  }
-  call();
+CapturePoint capture_point(CUstream stream) {
   CUstreamCaptureStatus status{};
+  CUgraph graph = nullptr;
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   size_t count = 0;
-  RP_CUDA(cuStreamGetCaptureInfo, stream_, &status, nullptr, nullptr, &nodes, &edges, &count);
-  return {nodes, nodes + count};
+  RP_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, &graph, &nodes, &edges, &count);
+  require(status != CU_STREAM_CAPTURE_STATUS_INVALIDATED, Status::kInvalidArgument,
+          "the stream's capture was broken by a call that cannot be captured");
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return {};
+  return {graph, {nodes, nodes + count}};
 }
 
-void Capture::end(const std::vector<CUgraphNode>& last) {
-  if (!is_open_) return;
-  add([] {}, last);
+Capture::Capture(CUstream stream, ExplicitGraph& graph) : stream_(stream), graph_(graph) {
+  CUgraph current = capture_point(stream).graph;
+  require(current == nullptr || current == graph.handle(), Status::kInternal,
+          "the stream is being captured into another graph");
+  is_joined_ = current != nullptr;
+}
+
+Capture::~Capture() {
+  if (is_open_) close();
+}
+
+CUresult Capture::close() {
   is_open_ = false;
-  RP_CUDA(cuStreamEndCapture, stream_, &graph_);
+  CUgraph graph = nullptr;
+  const CUresult result = RP_DRIVER(cuStreamEndCapture)(stream_, &graph);
+  if (graph == nullptr) graph_.abandon();
+  return result;
+}
+
+void Capture::continue_after(Nodes after) {
+  if (is_open_ || is_joined_) {
+    RP_CUDA(cuStreamUpdateCaptureDependencies, stream_, after.data(), nullptr, after.size(),
+            CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  } else {
+    RP_CUDA(cuStreamBeginCaptureToGraph, stream_, graph_.handle(), after.data(), nullptr,
+            after.size(), CU_STREAM_CAPTURE_MODE_RELAXED);
+    is_open_ = true;
+  }
+}
+
+Nodes Capture::add(const std::function<void()>& call, Nodes after) {
+  continue_after(std::move(after));
+  call();
+  return capture_point(stream_).after;
+}
+
+void Capture::end(Nodes last) {
+  if (is_open_ || is_joined_) continue_after(std::move(last));
+  if (is_open_) check(close(), "cuStreamEndCapture");
 }
 
 }  // namespace reprise::cuda

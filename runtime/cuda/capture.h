@@ -2,28 +2,40 @@
 
 #include <functional>
 
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/explicit_graph.h"
 
 namespace reprise::cuda {
 
+/// Where a stream's capture stands. The graph is null if there is no capture.
+struct CapturePoint {
+  CUgraph graph = nullptr;
+  Nodes after;  // what the stream's next work will follow
+};
+CapturePoint capture_point(CUstream stream);
+
 /// Records calls on a stream into a graph that also gets explicit nodes. One capture serves all the
-/// calls, because beginning and ending one takes longer the larger the graph is.
+/// calls, because beginning and ending one takes longer the larger the graph is. If the stream is
+/// already being captured into this graph, that capture is joined and left open.
 class Capture {
  public:
-  Capture(CUstream stream, CUgraph graph) : stream_(stream), graph_(graph) {}
+  Capture(CUstream stream, ExplicitGraph& graph);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture();
 
+  /// The stream's next work goes behind the nodes `after`.
+  void continue_after(Nodes after);
   /// Adds what `call` puts on the stream, behind the nodes `after`. Returns its last nodes.
-  std::vector<CUgraphNode> add(const std::function<void()>& call, std::vector<CUgraphNode> after);
+  Nodes add(const std::function<void()>& call, Nodes after);
   /// `last` are the nodes that the graph ends with.
-  void end(const std::vector<CUgraphNode>& last);
+  void end(Nodes last);
 
  private:
+  CUresult close();
+
   CUstream stream_;
-  CUgraph graph_;
-  bool is_open_ = false;
+  ExplicitGraph& graph_;
+  bool is_joined_ = false, is_open_ = false;
 };
 
 }  // namespace reprise::cuda

@@ -58,9 +58,9 @@ void check(CUresult result, const char* call) {
   fail(status_of(result), "{} failed: {}", call, reason != nullptr ? reason : "unknown error");
 }
 
-Stream make_stream() {
+Stream make_stream(int priority) {
   CUstream stream = nullptr;
-  RP_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  RP_CUDA(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority);
   return RP_OWN(driver(), stream, cuStreamDestroy);
 }
 

@@ -37,6 +37,8 @@ class Owned {
   }
 
   operator Handle() const { return handle_; }  // NOLINT(google-explicit-constructor)
+  /// Leaves the handle unreleased.
+  void forget() { release_ = nullptr; }
 
  private:
   Handle handle_{};
@@ -52,7 +54,7 @@ using Stream = Owned<CUstream>;
 using Event = Owned<CUevent>;
 using Memory = Owned<CUdeviceptr>;
 
-Stream make_stream();
+Stream make_stream(int priority = 0);
 Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
 Memory allocate(size_t bytes);
 

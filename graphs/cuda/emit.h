@@ -1,0 +1,47 @@
+// Puts a plan's launches into a graph: the engine's own, a conditional body, or a caller's.
+#pragma once
+
+#include "graphs/cuda/device.h"
+#include "graphs/cuda/libraries.h"
+#include "runtime/cuda/explicit_graph.h"
+
+namespace reprise::cuda {
+
+/// What an executor lends to its graphs.
+struct Workplace {
+  Gpu& gpu;
+  Libraries& libraries;
+  /// Library calls are captured on it. It is idle, or being captured into the graph in hand.
+  CUstream capture_stream;
+  CUdeviceptr arena, status_word;
+};
+
+/// Where a plan's buffers lie. The plan must outlive this.
+class PlanAddresses {
+ public:
+  PlanAddresses(const Workplace& workplace, const Plan& plan);
+  /// It refers to this object and to `ports`.
+  Locator locator(const Ports& ports) const;
+
+ private:
+  const Plan& plan_;
+  CUdeviceptr status_word_;
+  std::vector<CUdeviceptr> addresses_;  // for each buffer that is not the caller's
+};
+
+struct Emitted {
+  struct Kernel {
+    CUgraphNode node;
+    const KernelLaunch* launch;
+    std::unique_ptr<KernelParameters> parameters;
+  };
+  Nodes last;                   // what follows the plan must follow these
+  std::vector<Kernel> kernels;  // our own, whose parameters can be changed
+};
+
+/// Adds the first `node_count` launches of `plan` behind the nodes `after`. The context must be
+/// current.
+Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_count,
+                  const Locator& locate, ExplicitGraph& graph, Nodes after);
+
+}  // namespace reprise::cuda
