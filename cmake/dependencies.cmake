@@ -8,8 +8,8 @@ find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+find_program(REPRISE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
 if(NOT ONNX_PROTO)
-  find_program(REPRISE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
   execute_process(
     COMMAND ${REPRISE_PYTHON} -c
             "import importlib.util as u; print(u.find_spec('onnx').submodule_search_locations[0])"

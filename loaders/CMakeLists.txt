@@ -9,5 +9,11 @@ target_include_directories(onnx_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(onnx_proto PUBLIC protobuf::libprotobuf-lite)
 
 reprise_layer(loaders reprise_ops)
+set(embedder ${PROJECT_SOURCE_DIR}/scripts/embed_standard.py)
+add_custom_command(
+  OUTPUT serialised_standard.cpp
+  COMMAND ${REPRISE_PYTHON} ${embedder} serialised_standard.cpp
+  DEPENDS ${embedder} ${ONNX_PROTO})
+target_sources(reprise_loaders PRIVATE serialised_standard.cpp)
 target_link_libraries(reprise_loaders PRIVATE onnx_proto)
 target_link_libraries(reprise_loaders PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)  # tensor files

@@ -29,10 +29,13 @@ def listing() -> str:
     for family, operators in families.items():
         entries = ", ".join(f"{name} ({opset})" for name, opset in operators.items())
         lines.append(f"| `{family}.cpp` | {entries} |")
-    standard = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
-    missing = sorted(standard.difference(*families.values()))
-    summary = f"{len(missing)} of the standard domain's {len(standard)} are not implemented: "
-    return "\n".join(["", *lines, "", textwrap.fill(summary + ", ".join(missing) + ".", 100), ""])
+    schemas = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain]
+    others = {schema.name for schema in schemas}.difference(*families.values())
+    expanded = others.intersection(schema.name for schema in schemas if schema.has_function)
+    lines.append(f"| the standard's function bodies | {', '.join(sorted(expanded))} |")
+    missing = ", ".join(sorted(others - expanded))
+    summary = f"Of the standard domain's {len(schemas)} operators, not implemented: {missing}."
+    return "\n".join(["", *lines, "", textwrap.fill(summary, 100), ""])
 
 
 def main() -> None:

@@ -53,6 +53,8 @@ class Expansion {
     for (auto& input : *graph.mutable_input()) rename(*input.mutable_name());
     for (auto& output : *graph.mutable_output()) rename(*output.mutable_name());
     for (auto& tensor : *graph.mutable_initializer()) rename(*tensor.mutable_name());
+    for (auto& sparse : *graph.mutable_sparse_initializer())
+      rename(*sparse.mutable_values()->mutable_name());
     for (auto& node : *graph.mutable_node()) rewrite(node);
   }
 

@@ -1,5 +1,7 @@
 #include "loaders/onnx/operator_table.h"
 
+#include "loaders/onnx/standard.h"
+
 namespace reprise {
 
 OperatorTable region_pooling_operators();
@@ -44,6 +46,15 @@ std::map<std::string, Operator> all_operators() {
   return all;
 }
 
+/// An operator that a later opset has left alone is the one that we know.
+bool knows_version(const Node& node) {
+  constexpr int64_t kNewestMlOpset = 5;
+  if (!node.domain.empty()) return node.opset <= (node.domain == "ai.onnx.ml" ? kNewestMlOpset : 1);
+  if (node.opset <= kNewestOpset) return true;
+  const std::optional<StandardOperator> standard = standard_operator(node.op_type, node.opset);
+  return standard && standard->version <= kNewestOpset;
+}
+
 }  // namespace
 
 const Operator& find_operator(const Node& node) {
@@ -51,9 +62,10 @@ const Operator& find_operator(const Node& node) {
   const auto found = all.find(node.operator_name());
   require(found != all.end(), Status::kUnsupported, "the operator is not implemented");
   const Operator& entry = found->second;
-  const int64_t newest = node.domain.empty() ? kNewestOpset : 1;
-  require(node.opset >= entry.first_opset && node.opset <= newest, Status::kUnsupported,
-          "the operator is implemented for opsets {} to {}", entry.first_opset, newest);
+  require(node.opset >= entry.first_opset, Status::kUnsupported,
+          "the operator is implemented for opsets {} and later", entry.first_opset);
+  require(knows_version(node), Status::kUnsupported,
+          "an opset this new is not supported for the operator");
   const auto count = std::ssize(node.inputs);
   require(count >= entry.least_inputs, Status::kInvalidModel, "it has {} inputs, but needs {}",
           count, entry.least_inputs);

@@ -7,6 +7,7 @@
 #include "loaders/onnx/function_call.h"
 #include "loaders/onnx/model.h"
 #include "loaders/onnx/operator_table.h"
+#include "loaders/onnx/standard.h"
 #include "loaders/onnx/tensor_proto.h"
 #include "runtime/error.h"
 
@@ -88,6 +89,18 @@ void list_nested(OnnxGraph& graph, const Node& node) {
   }
 }
 
+/// The standard's own definition of a node that no importer takes, or null.
+const onnx::FunctionProto* body_in_place_of(const Node& node) {
+  if (!node.domain.empty()) return nullptr;
+  try {
+    find_operator(node);
+  } catch (const Error& error) {
+    const auto standard = standard_operator(node.op_type, node.opset);
+    if (error.status() == Status::kUnsupported && standard) return standard->body;
+  }
+  return nullptr;
+}
+
 class Parser {
  public:
   explicit Parser(const std::optional<std::string>& data_folder) : external_(data_folder) {}
@@ -122,21 +135,19 @@ class Parser {
     int depth = 0;
   };
 
+  template <class Proto>
+  void add_initializer(OnnxGraph& graph, const std::string& name, Proto& proto) {
+    require(!graph.initializers.contains(name), kInvalid, "the value '{}' is defined twice", name);
+    Tensor& slot = graph.initializers[name];
+    attempt(graph, {name, "initializer"}, [&] { slot = take_tensor(proto, external_); });
+  }
+
   /// `captures` is null for the model's own graph.
   void read_graph(OnnxGraph& graph, onnx::GraphProto& proto, const Scope& scope,
                   std::vector<std::string>* captures) {
-    for (onnx::TensorProto& tensor : *proto.mutable_initializer()) {
-      require(!graph.initializers.contains(tensor.name()), kInvalid,
-              "the value '{}' is defined twice", tensor.name());
-      Tensor& slot = graph.initializers[tensor.name()];
-      attempt(graph, {tensor.name(), "initializer"},
-              [&] { slot = take_tensor(tensor, external_); });
-    }
-    for (const auto& sparse : proto.sparse_initializer()) {
-      graph.initializers[sparse.values().name()] = {};
-      graph.unsupported.push_back(
-          {sparse.values().name(), "initializer", 0, "sparse tensors are not supported"});
-    }
+    for (auto& tensor : *proto.mutable_initializer()) add_initializer(graph, tensor.name(), tensor);
+    for (auto& sparse : *proto.mutable_sparse_initializer())
+      add_initializer(graph, sparse.values().name(), sparse);
     for (const auto& input : proto.input()) {
       if (!graph.initializers.contains(input.name()))
         graph.inputs.push_back(read_port(graph, input, "input", captures == nullptr));
@@ -154,6 +165,7 @@ class Parser {
       case Proto::FLOAT: return double{proto.f()};
       case Proto::STRING: return proto.s();
       case Proto::TENSOR: return take_tensor(*proto.mutable_t(), external_);
+      case Proto::SPARSE_TENSOR: return take_tensor(*proto.mutable_sparse_tensor(), external_);
       case Proto::INTS: return Dims(proto.ints().begin(), proto.ints().end());
       case Proto::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
       case Proto::STRINGS:
@@ -179,6 +191,8 @@ class Parser {
     require(opset != scope.opsets.end() && opset->second > 0, kInvalid,
             "node '{}' uses the domain '{}', which the model does not import", name, node.domain);
     node.opset = opset->second;
+    if (const onnx::FunctionProto* body = body_in_place_of(node))
+      return add_call(graph, *body, proto, name, scope);
     const bool supported = attempt(graph, {name, node.operator_name(), node.opset}, [&] {
       // Subgraphs come first: even an unsupported node must tell which values it needs.
       for (onnx::AttributeProto& given : *proto.mutable_attribute()) {

@@ -136,4 +136,30 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   }
 }
 
+Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external) {
+  const Tensor values = take_tensor(*proto.mutable_values(), external);
+  require(values.dtype() != DType::kString, Status::kUnsupported,
+          "a sparse tensor of strings is not supported");
+  Tensor dense(values.dtype(), {proto.dims().begin(), proto.dims().end()});
+  std::memset(dense.data(), 0, dense.bytes());
+  if (values.count() == 0) return dense;
+  // An index is either flat, or a coordinate for each axis.
+  const Tensor indices = take_tensor(*proto.mutable_indices(), external);
+  const Dims extents = indices.shape().size() == 2 ? dense.shape() : Dims{dense.count()};
+  require(indices.count() == values.count() * std::ssize(extents), kInvalid,
+          "{} values have indices of the shape {}", values.count(), indices.shape());
+  const int64_t width = size_of(values.dtype());
+  for (int64_t value = 0, next = 0; value < values.count(); ++value) {
+    int64_t at = 0;
+    for (const int64_t extent : extents) {
+      const int64_t index = indices.integer_at(next++);
+      require(index >= 0 && index < extent, kInvalid, "the index {} is outside the shape {}", index,
+              dense.shape());
+      at = at * extent + index;
+    }
+    std::memcpy(dense.data() + at * width, values.data() + value * width, width);
+  }
+  return dense;
+}
+
 }  // namespace reprise

@@ -8,8 +8,9 @@
 #include "runtime/tensor.h"
 
 namespace onnx {
+class SparseTensorProto;
 class TensorProto;
-}
+}  // namespace onnx
 
 namespace reprise {
 
@@ -30,5 +31,7 @@ DType dtype_from_onnx(int64_t code);
 
 /// Takes the proto's raw bytes, or points into mapped external data, so nothing large is copied.
 Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external);
+/// As a dense tensor.
+Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
 
 }  // namespace reprise

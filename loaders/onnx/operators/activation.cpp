@@ -91,8 +91,6 @@ OperatorTable activation_operators() {
       {"Softplus", 1, 1, 1, [](Import& in) -> Results { return softplus(in[0]); }},
       {"Softsign", 1, 1, 1,
        [](Import& in) -> Results { return in[0] / (1.0 + of(Fn::kAbs, in[0])); }},
-      {"Swish", 24, 1, 1,
-       [](Import& in) -> Results { return in[0] * of(Fn::kSigmoid, in[0] * in.real("alpha", 1)); }},
       {"ThresholdedRelu", 10, 1, 1,
        [](Import& in) -> Results {
          return select(in.real("alpha", 1) < in[0], in[0], literal(0, in[0].dtype()));

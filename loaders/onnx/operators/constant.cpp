@@ -26,7 +26,7 @@ Tensor constant_value(const Import& in) {
     const auto values = in.attribute<std::vector<std::string>>("value_strings");
     return Tensor::from_strings({std::ssize(values)}, values);
   }
-  return in.attribute<Tensor>("value");
+  return in.attribute<Tensor>(in.has("sparse_value") ? "sparse_value" : "value");
 }
 
 Results constant_of_shape(Import& in) {

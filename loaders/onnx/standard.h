@@ -1,0 +1,26 @@
+// What the onnx package that the build found says of the standard domain's operators.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace onnx {
+class FunctionProto;
+}
+
+namespace reprise {
+
+struct StandardOperator {
+  int64_t version;                  // the opset that last changed it
+  const onnx::FunctionProto* body;  // null if it has none, or one that depends on the node
+};
+
+/// Nothing if the package does not know the opset, or the operator at that opset.
+std::optional<StandardOperator> standard_operator(const std::string& op_type, int64_t opset);
+
+/// From scripts/embed_standard.py.
+std::string_view serialised_standard();
+
+}  // namespace reprise
