@@ -1,6 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(reprise SHARED ${sources})
-target_include_directories(reprise PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_library(Reprise::reprise ALIAS reprise)
+set_target_properties(reprise PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(reprise PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(reprise PRIVATE reprise_engine)
 target_compile_definitions(reprise PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
 # nodelete: the worker threads outlive any dlclose.
