@@ -89,6 +89,13 @@ const char* rp_model_metadata(const rp_model* model, const char* key) {
   return nullptr;
 }
 
+const char* rp_model_property(const rp_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  const std::map<std::string, std::string>& properties = model->model->file().properties;
+  const auto found = properties.find(key);
+  return found != properties.end() ? found->second.c_str() : nullptr;
+}
+
 uint64_t rp_model_counter(const rp_model* model, rp_counter counter) {
   if (model == nullptr) return 0;
   Model& m = *model->model;

@@ -178,6 +178,9 @@ RP_API const rp_value_info* rp_model_output(const rp_model* model, size_t index)
 RP_API size_t rp_model_metadata_count(const rp_model* model);
 RP_API const char* rp_model_metadata_key(const rp_model* model, size_t index);
 RP_API const char* rp_model_metadata(const rp_model* model, const char* key);
+/* One of the file's own fields: producer_name, producer_version, domain, model_version, doc_string,
+ * graph_name or graph_doc_string. */
+RP_API const char* rp_model_property(const rp_model* model, const char* key);
 
 typedef enum rp_counter {
   RP_COUNTER_REPLAYS = 0,      /* requests launched */
