@@ -44,6 +44,36 @@ std::string describe(const Attention& a) {
               a.causal_offset ? text(" causal={}", *a.causal_offset) : "");
 }
 
+std::string describe(const Compact& /*a*/) { return "compact"; }
+std::string describe(const Suppress& /*a*/) { return "suppress"; }
+std::string describe(const If& a) { return text("if {} else {}", a.then_region, a.else_region); }
+std::string describe(const Loop& a) { return text("loop {} stacking {}", a.region, a.count); }
+
+std::string describe(const Scan& a) {
+  return text("scan {}{}", a.kind == Folding::kSum ? "sum" : "product",
+              a.exclusive ? " exclusive" : "");
+}
+
+std::string describe(const Sort& a) {
+  return text("sort first {}{}", a.count, a.descending ? " descending" : "");
+}
+
+std::string describe(const Scatter& a) {
+  return text("scatter {}", a.merge ? info(*a.merge).name : "last");
+}
+
+std::string describe(const Enter& a) {
+  if (a.kind == Enter::Kind::kState) return text("state {} of {}", a.state, a.region);
+  return text("{} of {}", a.kind == Enter::Kind::kCapture ? "capture" : "iteration", a.region);
+}
+
+std::string describe(const Control& a) {
+  static constexpr std::array kNames = {"if", "else", "end if", "loop", "end loop"};
+  return text("{}{}{}", kNames.at(static_cast<size_t>(a.kind)),
+              a.states > 0 ? text(" states={}", a.states) : "",
+              a.has_condition ? " conditional" : "");
+}
+
 template <class Variant>
 auto find_epilogue(Variant& attributes) {
   using Result = decltype(&std::get<Gemm>(attributes).epilogue);
@@ -81,6 +111,7 @@ void for_each_size(Attributes& attributes, const std::function<void(Size&)>& vis
       [&](auto& a) {
         if constexpr (requires { a.shape; }) in_shape(a.shape);
         if constexpr (requires { a.starts; }) in_shape(a.starts);
+        if constexpr (requires { a.count; }) visit(a.count);
         if constexpr (requires { a.formula; }) in_formula(a.formula);
         if constexpr (requires { a.prologue; }) in_formula(a.prologue);
         if constexpr (requires { a.epilogue; }) in_formula(a.epilogue);

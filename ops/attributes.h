@@ -96,6 +96,70 @@ struct Attention {
   }
 };
 
+/// Running sums or products along the last axis. 16-bit floats accumulate in float32.
+struct Scan {
+  Folding kind;
+  bool exclusive = false;  // an element's own value is left out
+};
+
+/// For booleans [N]: the positions [N] of the true ones, and their count. The positions past that
+/// count are unspecified.
+struct Compact {};
+
+/// The positions of the `count` least elements along the last axis, in order. Equal elements keep
+/// their order, and NaN is greater than any number.
+struct Sort {
+  Size count;
+  bool descending = false;
+};
+
+/// Data [B, R, W], with updates [B, C, W] written to the rows that targets [B, C] name. A target
+/// out of range is passed over. Updates of one row are merged in a fixed order, or else the last
+/// stays.
+struct Scatter {
+  std::optional<Fn> merge;  // add, mul, min or max
+};
+
+/// Greedy non-maximum suppression, for boxes [B, N, 4] as their low and high corners, an order
+/// [B, C, N] to try them in, and whether each place in that order is eligible; then two scalars:
+/// the greatest overlap allowed and the most boxes to keep. Gives whether each place is kept.
+struct Suppress {};
+
+/// A value as a region sees it. A region is a branch or a loop's body: the ops that depend on its
+/// Enter ops and lead to its If or Loop. Regions are numbered outer before inner, from 1.
+struct Enter {
+  enum class Kind {
+    kCapture,    // the input itself
+    kState,      // the input at first, and then what the last iteration left
+    kIteration,  // the number of iterations so far; it has no input
+  };
+  int region;
+  Kind kind = Kind::kCapture;
+  int state = 0;
+};
+
+/// Its inputs are a condition and the results of each branch. Only the chosen branch runs.
+struct If {
+  int outer, then_region, else_region;
+};
+
+/// Its inputs are the iteration, a limit to that, the states, their next values, and then rows. It
+/// gives the number of iterations, the last states, and for each row a stack of `count` of them.
+struct Loop {
+  int outer, region;
+  int states;
+  bool has_condition;  // the first state; the loop ends once it is false
+  Size count;
+};
+
+/// What If and Loop become in a program: steps that bracket those of their regions.
+struct Control {
+  enum class Kind { kIf, kElse, kEndIf, kLoop, kEndLoop };
+  Kind kind;
+  int states = 0;
+  bool has_condition = false;
+};
+
 struct CustomNode;
 
 /// An operator that the host program has registered. It is never folded.
@@ -105,7 +169,8 @@ struct Custom {
 };
 
 using Attributes =
-    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention, Custom>;
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention, Scan,
+                 Compact, Sort, Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

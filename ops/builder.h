@@ -58,11 +58,19 @@ class Builder {
   /// null.
   Value* conv(Value* x, Value* weights, Value* bias, Dims strides, Dims dilations, Shape pads,
               int64_t groups);
+  Value* scan(Scan how, Value* x, int axis, bool reverse = false);
+  /// The positions of the first `count` in order along the last axis.
+  Value* sort(Value* x, const Size& count, bool descending = false);
+  Value* scatter(Value* data, Value* targets, Value* updates, std::optional<Fn> merge = {});
 
   Graph& graph;
   Guards& guards;
   /// The nodes of the file that new ops are counted towards.
   std::vector<int> nodes;
+  /// The region that is being built, and the latest that was begun. See ops/control/regions.h.
+  int region = 0, latest_region = 0;
+  /// The number of the current iteration of each loop around what is being built, outermost first.
+  std::vector<Value*> iterations;
 
  private:
   bool is_empty(const Shape& shape);

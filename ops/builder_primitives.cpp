@@ -1,4 +1,4 @@
-// The builder's reductions and products.
+// The builder's reductions, products and orderings.
 #include <algorithm>
 #include <limits>
 
@@ -53,6 +53,28 @@ Value* Builder::reduce(Reduce how, Value* x, std::vector<int> axes, bool keep_di
 Value* Builder::softmax(Value* x, int axis, bool log) {
   const int last = x->rank() - 1;
   return move_axis(add(Softmax{log}, {move_axis(x, axis, last)})[0], last, axis);
+}
+
+Value* Builder::scan(Scan how, Value* x, int axis, bool reverse) {
+  if (product(x->shape) == 0) return x;
+  const int last = x->rank() - 1;
+  const Size length = x->dim(axis);
+  const auto turned = [&](Value* y) {
+    return reverse ? slice(y, last, length - 1, length, -1) : y;
+  };
+  return move_axis(turned(add(how, {turned(move_axis(x, axis, last))})[0]), last, axis);
+}
+
+Value* Builder::sort(Value* x, const Size& count, bool descending) {
+  return add(Sort{count, descending}, {x})[0];
+}
+
+Value* Builder::scatter(Value* data, Value* targets, Value* updates, std::optional<Fn> merge) {
+  require(data->dtype == updates->dtype, Status::kInvalidModel,
+          "the data is {}, but the updates are {}", data->dtype, updates->dtype);
+  if (product(updates->shape) == 0) return data;
+  require(data->dim(1) != 0, Status::kBadRequest, "there are updates, but the data is empty");
+  return add(Scatter{merge}, {data, targets, updates})[0];
 }
 
 Value* Builder::norm(Value* x, int first_axis, bool centred, double epsilon) {

@@ -1,8 +1,10 @@
 #include "ops/evaluator.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "ops/cpu.h"
+#include "ops/stages.h"
 #include "ops/view/layout.h"
 #include "runtime/error.h"
 
@@ -59,7 +61,7 @@ const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
   const auto settled = [&](const Value* v) { return known_.contains(v) || !could_hold_sizes(v); };
   for (const Op* op : ops_behind({&value, 1}, settled)) {
     for (Value* output : op->outputs) {
-      if (could_hold_sizes(output)) known_[output] = derive(output);
+      if (!settled(output)) known_[output] = derive(output);
     }
   }
   return known_[value];
@@ -68,7 +70,7 @@ const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
 std::optional<Shape> Evaluator::derive(Value* value) {
   if (product(value->shape) == 0) return Shape{};
   if (const auto* weight = value->from<Weight>()) return elements_of(weight->constant->make());
-  if (value->is_constant) return elements_of(tensor(value));
+  if (value->is_constant) return elements_of(compute(value));
   if (value->from<View>() != nullptr) return derive_view(value);
   const auto* map = value->from<Map>();
   constexpr size_t kMostTerms = 256;
@@ -145,14 +147,81 @@ std::optional<Size> Evaluator::derive_term(const Op& map, const Formula::Term& t
   return wraps ? std::nullopt : result;
 }
 
+// Each value of a steering input makes a variant, so it must be a setting rather than data: a few
+// elements, which only maps and views lead from.
+bool Evaluator::is_steered(Value* value, int64_t most_elements, bool by_floats) {
+  std::unordered_set<const Value*> steered;
+  for (const Op* op : ops_behind({&value, 1}, std::mem_fn(&Value::is_constant))) {
+    if (op->as<Enter>() != nullptr || op->as<If>() != nullptr) return false;
+    const auto* input = op->as<Input>();
+    const auto is_steered = [&](const Value* source) { return steered.contains(source); };
+    if (input == nullptr && std::ranges::none_of(op->inputs, is_steered)) continue;
+    if (!by_floats && is_float(op->outputs[0]->dtype)) return false;
+    if (input == nullptr && op->as<Map>() == nullptr && op->as<View>() == nullptr) return false;
+    if (input != nullptr &&
+        (stages.is_carried(*input) || graph_.guards.less(most_elements, product(input->shape))))
+      return false;
+    steered.insert(op->outputs[0]);
+  }
+  // Nor should a size that was read back be fixed, as computing with it here would do.
+  return value->is_constant || !steered.empty() || !stages.has_ended();
+}
+
+bool Evaluator::depends_on_data(Value* value) {
+  constexpr int64_t kMostElements = 64;
+  return !try_sizes(value) && !is_steered(value, kMostElements, false);
+}
+
+// To read these back, rather than `value` itself, keeps what is known about its other elements, and
+// gives all that use them the same symbols.
+std::vector<Value*> Evaluator::first_unknowns(Value* value) {
+  const auto is_settled = [&](const Value* v) { return !could_hold_sizes(v) || known_[v]; };
+  std::vector<Value*> firsts;
+  std::unordered_set<const Value*> seen{value};
+  for (std::vector pending{value}; !pending.empty();) {
+    Value* next = pending.back();
+    pending.pop_back();
+    const std::vector<Value*>& inputs = next->op->inputs;
+    const bool follows = (next->from<Map>() != nullptr || next->from<View>() != nullptr) &&
+                         could_hold_sizes(next) && std::ranges::all_of(inputs, could_hold_sizes) &&
+                         !std::ranges::all_of(inputs, is_settled);
+    if (!follows) firsts.push_back(next);
+    for (Value* input : follows ? inputs : std::vector<Value*>()) {
+      if (!is_settled(input) && seen.insert(input).second) pending.push_back(input);
+    }
+  }
+  return firsts;
+}
+
 Shape Evaluator::sizes(Value* value) {
   require(!is_float(value->dtype), Status::kInvalidModel, "expected integers, not {}",
           value->dtype);
+  if (product(value->shape) == 0) return {};
+  while (depends_on_data(value)) {
+    const std::vector<Value*> unknowns = first_unknowns(value);
+    const std::vector<Shape> symbols = stages.read_back(unknowns);
+    std::erase_if(known_, [](const auto& entry) { return !entry.second; });
+    for (size_t index = 0; index < unknowns.size(); ++index)
+      known_[unknowns[index]] = symbols[index];
+  }
   const std::optional<Shape>& known = try_sizes(value);
-  return known ? *known : elements_of(tensor(value));
+  return known ? *known : elements_of(compute(value));
 }
 
 Tensor Evaluator::tensor(Value* value) {
+  constexpr int64_t kMostElements = 1024;
+  if (is_steered(value, kMostElements, true)) return compute(value);
+  const Dims shape = graph_.guards.fix(value->shape);
+  if (!is_float(value->dtype))
+    return Tensor::from_integers(value->dtype, shape, graph_.guards.fix(sizes(value)));
+  std::vector<double> numbers;
+  for (const int64_t bits : graph_.guards.fix(stages.read_back({value})[0]))
+    numbers.push_back(bits_as<double>(bits));
+  return Tensor::from_doubles(value->dtype, shape, numbers);
+}
+
+// On the CPU. Every size and input that the value depends on is then fixed.
+Tensor Evaluator::compute(Value* value) {
   if (const auto* weight = value->from<Weight>()) return weight->constant->make();
   Program program = make_program({&value, 1}, nullptr);
   const auto fix = [&](Size& size) { size = graph_.guards.fix(size); };

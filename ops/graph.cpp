@@ -9,7 +9,7 @@
 namespace reprise {
 
 void Op::update_constness() {
-  bool constant = as<Input>() == nullptr && as<Custom>() == nullptr &&
+  bool constant = as<Input>() == nullptr && as<Custom>() == nullptr && as<Enter>() == nullptr &&
                   std::ranges::all_of(inputs, &Value::is_constant);
   if (constant)
     for_each_size(attributes, [&](const Size& size) { constant &= size.is_constant(); });

@@ -25,6 +25,9 @@ struct Target {
 struct Address {
   static constexpr int kNowhere = -1;
   static constexpr int kStatusWord = -2;
+  static constexpr int kCancelFlag = -3;
+  /// Not memory: the handle of the conditional node that a Control step decides.
+  static constexpr int kCondition = -4;
 
   int buffer = kNowhere;
   int64_t offset = 0;  // in bytes

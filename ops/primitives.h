@@ -6,11 +6,20 @@
 namespace reprise {
 
 Schema view_schema();
+Schema enter_schema();
+Schema if_schema();
+Schema loop_schema();
 
 #define RP_PRIMITIVES(X) \
   X(Map, map)            \
   X(Reduce, reduce)      \
   X(Softmax, softmax)    \
+  X(Scan, scan)          \
+  X(Compact, compact)    \
+  X(Sort, sort)          \
+  X(Scatter, scatter)    \
+  X(Suppress, suppress)  \
+  X(Control, control)    \
   X(Norm, norm)          \
   X(Gemm, gemm)          \
   X(Custom, custom)      \

@@ -21,10 +21,13 @@ std::vector<Type> infer_weight(const Attributes& attributes, Inputs /*inputs*/,
 
 Registry built_in() {
   Registry all;
-  // These three need no kernel: make_program turns them into buffers and strides.
+  // These need no kernel: make_program turns them into buffers, strides and Control steps.
   all.define<Input>({"input", infer_input});
   all.define<Weight>({"weight", infer_weight});
   all.define<View>(view_schema());
+  all.define<Enter>(enter_schema());
+  all.define<If>(if_schema());
+  all.define<Loop>(loop_schema());
 #define RP_REGISTER(Primitive, name)      \
   all.define<Primitive>(name##_schema()); \
   all.implement_cpu(#name, name##_cpu);   \

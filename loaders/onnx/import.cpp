@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/stages.h"
+
 namespace reprise {
+
+Value* Import::optional_input(size_t index) const {
+  if (index >= inputs.size()) return nullptr;
+  expect(std::holds_alternative<Value*>(bindings[index]), "input {} must be a tensor", index);
+  return inputs[index];
+}
 
 Value* Import::input(size_t index) const {
   Value* value = optional_input(index);
@@ -49,6 +57,11 @@ double Import::number(size_t index) const {
   return tensor.double_at(0);
 }
 
+Size Import::read_count(Value* count, const std::vector<Value*>& held) const {
+  const Stages::Holding holding(evaluator.stages, [&] { return held; });
+  return evaluator.sizes(count)[0];
+}
+
 std::optional<Shape> Import::sizes_or_attribute(size_t index, std::string_view name) const {
   if (optional_input(index) != nullptr) return sizes(index);
   if (has(name)) return to_shape(attribute<Dims>(name));
@@ -77,6 +90,28 @@ int64_t Import::unrolled_steps(const Size& length) const {
   require(steps > 0 && steps <= kMostSteps, Status::kUnsupported,
           "a recurrence of {} steps is not supported; it may have 1 to {}", steps, kMostSteps);
   return steps;
+}
+
+std::vector<Value*> Import::lower_subgraph(const OnnxGraph& graph,
+                                           const std::vector<Value*>& arguments) const {
+  return as_tensors(lower_body(graph, {arguments.begin(), arguments.end()}));
+}
+
+std::vector<Value*> as_tensors(std::span<const Binding> bindings) {
+  const auto is_tensor = [](const Binding& bound) { return std::holds_alternative<Value*>(bound); };
+  require(std::ranges::all_of(bindings, is_tensor), Status::kUnsupported,
+          "a sequence or an empty optional is not supported in this place");
+  return tensors_in(bindings);
+}
+
+std::vector<Value*> tensors_in(std::span<const Binding> bindings) {
+  std::vector<Value*> tensors;
+  for (const Binding& bound : bindings) {
+    if (const auto* tensor = std::get_if<Value*>(&bound)) tensors.push_back(*tensor);
+    if (const auto* sequence = std::get_if<Sequence>(&bound))
+      tensors.insert(tensors.end(), sequence->items.begin(), sequence->items.end());
+  }
+  return tensors;
 }
 
 int checked_axis(int64_t axis, int rank) {

@@ -10,20 +10,27 @@ namespace reprise {
 /// A sequence of tensors. It exists only while a model is being lowered.
 struct Sequence {
   std::vector<Value*> items;
+  bool holds_maps = false;  // the items are then all maps' keys, and a row of values for each map
 };
 
-/// What an importer returns: its outputs in order, an expression to map, or a sequence.
+/// An optional that is empty. One that is not is simply its value.
+struct Nothing {};
+
+/// What a name of the file stands for.
+using Binding = std::variant<Value*, Sequence, Nothing>;
+
+/// What an importer returns: its outputs in order, or an expression to map.
 struct Results {
   // NOLINTBEGIN(google-explicit-constructor)
   Results(Value* value) : values{value} {}
-  Results(std::vector<Value*> values) : values(std::move(values)) {}
+  Results(const std::vector<Value*>& values) : values(values.begin(), values.end()) {}
+  Results(std::vector<Binding> values) : values(std::move(values)) {}
   Results(Expr element) : element(std::move(element)) {}
-  Results(Sequence sequence) : sequence(std::move(sequence)) {}
+  Results(Sequence sequence) : values{std::move(sequence)} {}
   // NOLINTEND(google-explicit-constructor)
 
-  std::vector<Value*> values;
+  std::vector<Binding> values;
   std::optional<Expr> element;
-  std::optional<Sequence> sequence;
 };
 
 /// One node being lowered.
@@ -39,9 +46,7 @@ class Import : public NodeReader {
   Value* float_input(size_t index) const;
   /// An input with one element, as a scalar.
   Value* scalar(size_t index) const;
-  Value* optional_input(size_t index) const {
-    return index < inputs.size() ? inputs[index] : nullptr;
-  }
+  Value* optional_input(size_t index) const;
   /// An input as the leaf of an expression.
   Expr operator[](size_t index) const { return input(index); }
 
@@ -49,6 +54,8 @@ class Import : public NodeReader {
   Shape sizes(size_t index) const { return evaluator.sizes(input(index)); }
   Size size(size_t index) const;
   double number(size_t index) const;
+  /// A count that the device finds, such as Compact's. `held` are the values that wait for it.
+  Size read_count(Value* count, const std::vector<Value*>& held) const;
   /// A list that was an attribute before it became the input `index`. Nothing if neither is given.
   std::optional<Shape> sizes_or_attribute(size_t index, std::string_view name) const;
 
@@ -59,15 +66,26 @@ class Import : public NodeReader {
   Size divided(const Size& size, const Size& parts, std::string_view what) const;
   /// Fixes the length of a recurrence that is unrolled. Fails with kUnsupported if it is too long.
   int64_t unrolled_steps(const Size& length) const;
+  /// For a subgraph that takes and gives only tensors.
+  std::vector<Value*> lower_subgraph(const OnnxGraph& graph,
+                                     const std::vector<Value*>& arguments) const;
 
   Builder& b;
   Guards& guards;
   Evaluator& evaluator;
-  std::vector<Value*> inputs;  // null where left out
-  Sequence sequence;           // the first input, for an operator that takes a sequence there
+  std::vector<Binding> bindings;  // the inputs, of any kind; a null tensor where left out
+  Sequence sequence;              // the first input, for an operator that takes a sequence there
   /// Lowers a subgraph of the node on these arguments, and gives its outputs.
-  std::function<std::vector<Value*>(const OnnxGraph&, const std::vector<Value*>&)> lower_subgraph;
+  std::function<std::vector<Binding>(const OnnxGraph&, const std::vector<Binding>&)> lower_body;
+  /// The key of the node's random numbers, from its seed if it has one.
+  std::function<Value*(std::optional<double> seed)> random_key;
+  std::vector<Value*> inputs;  // null where left out, or not a tensor
 };
+
+/// Fails with kUnsupported unless they are all tensors.
+std::vector<Value*> as_tensors(std::span<const Binding> bindings);
+/// All the tensors in them.
+std::vector<Value*> tensors_in(std::span<const Binding> bindings);
 
 /// Counts a negative axis from the end. Fails if it is out of range.
 int checked_axis(int64_t axis, int rank);

@@ -1,6 +1,9 @@
 #include "loaders/onnx/lower.h"
 
+#include <algorithm>
+
 #include "loaders/onnx/operator_table.h"
+#include "ops/control/regions.h"
 
 namespace reprise {
 namespace {
@@ -10,7 +13,12 @@ class Lowering {
  public:
   Lowering(const OnnxGraph& source, Builder& builder, Evaluator& evaluator,
            Lowering* outer = nullptr)
-      : source_(source), builder_(builder), evaluator_(evaluator), outer_(outer) {}
+      : source_(source),
+        builder_(builder),
+        evaluator_(evaluator),
+        outer_(outer),
+        region_(builder.region),
+        holding_(evaluator.stages, [this] { return live_values(); }) {}
 
   void add_inputs(const std::vector<Dims>& shapes) {
     std::map<std::string, Size> named;
@@ -32,17 +40,26 @@ class Lowering {
     }
   }
 
+  void bind_inputs(const std::vector<Binding>& arguments) {
+    expect(arguments.size() == source_.inputs.size(), "its subgraph has {} inputs, but needs {}",
+           source_.inputs.size(), arguments.size());
+    for (size_t index = 0; index < arguments.size(); ++index)
+      values_[source_.inputs[index].name] = arguments[index];
+  }
+
   /// Gives the graph's outputs.
-  std::vector<Value*> add_nodes() {
-    for (int index = 0; index < std::ssize(source_.nodes); ++index) {
-      const Node& node = source_.nodes[index];
-      if (outer_ == nullptr) builder_.nodes = {index};
+  std::vector<Binding> add_nodes() {
+    for (; current_ < std::ssize(source_.nodes); ++current_) {
+      const Node& node = source_.nodes[current_];
+      if (outer_ == nullptr) builder_.nodes = {current_};
       with_context(text("node '{}' ({})", node.name, node.operator_name()),
                    [&] { add_node(node); });
     }
-    std::vector<Value*> outputs;
+    std::vector<Binding> outputs;
     for (const Port& port : source_.outputs) {
-      const DType dtype = outputs.emplace_back(tensor(port.name))->dtype;
+      const auto* tensor = std::get_if<Value*>(&outputs.emplace_back(binding(port.name)));
+      if (tensor == nullptr) continue;
+      const DType dtype = (*tensor)->dtype;
       expect(port.dtype.value_or(dtype) == dtype, "the output '{}' is declared as {}, but is {}",
              port.name, port.dtype.value_or(dtype), dtype);
     }
@@ -50,38 +67,33 @@ class Lowering {
   }
 
  private:
-  using Binding = std::variant<Value*, Sequence>;
-
   void add_node(const Node& node) {
     const Operator& entry = find_operator(node);
     Import import(builder_, evaluator_, node);
     for (const std::string& name : node.inputs) {
-      const bool is_sequence = import.inputs.empty() && entry.first_input == FirstInput::kSequence;
-      if (is_sequence) import.sequence = sequence(name);
-      import.inputs.push_back(is_sequence || name.empty() ? nullptr : tensor(name));
+      const auto* tensor = std::get_if<Value*>(
+          &import.bindings.emplace_back(name.empty() ? Binding() : binding(name)));
+      import.inputs.push_back(tensor != nullptr ? *tensor : nullptr);
     }
-    import.lower_subgraph = std::bind_front(&Lowering::add_subgraph, this);
+    if (entry.first_input == FirstInput::kSequence) import.sequence = sequence(node.inputs.at(0));
+    import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
     Results results = entry.import(import);
     if (results.element) results.values = {builder_.map(*results.element)};
+    results.values.resize(node.outputs.size());
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       if (!import.wants_output(output)) continue;
-      if (output == 0 && results.sequence) {
-        values_[node.outputs[0]] = *results.sequence;
-        continue;
+      if (auto* tensor = std::get_if<Value*>(&results.values[output])) {
+        expect(*tensor != nullptr, "the operator has no output {} here", output);
+        *tensor = folded(*tensor);
       }
-      expect(output < results.values.size() && results.values[output] != nullptr,
-             "the operator has no output {} here", output);
-      values_[node.outputs[output]] = folded(results.values[output]);
+      values_[node.outputs[output]] = std::move(results.values[output]);
     }
   }
 
-  std::vector<Value*> add_subgraph(const OnnxGraph& subgraph,
-                                   const std::vector<Value*>& arguments) {
-    expect(arguments.size() == subgraph.inputs.size(), "its subgraph has {} inputs, but needs {}",
-           subgraph.inputs.size(), arguments.size());
+  std::vector<Binding> add_subgraph(const OnnxGraph& subgraph,
+                                    const std::vector<Binding>& arguments) {
     Lowering inner(subgraph, builder_, evaluator_, this);
-    for (size_t index = 0; index < arguments.size(); ++index)
-      inner.values_[subgraph.inputs[index].name] = arguments[index];
+    inner.bind_inputs(arguments);
     return inner.add_nodes();
   }
 
@@ -90,20 +102,44 @@ class Lowering {
     if (const auto found = source_.initializers.find(name); found != source_.initializers.end())
       return values_[name] = builder_.constant(found->second);
     if (outer_ == nullptr) fail(Status::kInvalidModel, "the value '{}' is undefined", name);
-    return outer_->binding(name);
+    const Binding& outside = outer_->binding(name);
+    return outer_->region_ == region_ ? outside : values_[name] = captured(outside);
   }
 
-  Value* tensor(const std::string& name) {
-    const Binding& bound = binding(name);
-    require(std::holds_alternative<Value*>(bound), Status::kUnsupported,
-            "'{}' is a sequence, which is not supported in this place", name);
-    return std::get<Value*>(bound);
+  Binding captured(Binding bound) {
+    const auto enter = [&](Value*& value) {
+      if (!evaluator_.try_sizes(value)) value = capture(builder_, value, region_);
+    };
+    if (auto* tensor = std::get_if<Value*>(&bound)) enter(*tensor);
+    if (auto* items = std::get_if<Sequence>(&bound)) std::ranges::for_each(items->items, enter);
+    return bound;
   }
 
   const Sequence& sequence(const std::string& name) {
     const Binding& bound = binding(name);
     expect(std::holds_alternative<Sequence>(bound), "'{}' must be a sequence", name);
     return std::get<Sequence>(bound);
+  }
+
+  /// The tensors that the current node, a later one or an output reads, in the order of their
+  /// names.
+  std::vector<Value*> live_values() {
+    if (last_readers_.empty()) find_last_readers();
+    std::vector<Binding> live;
+    for (const auto& [name, reader] : last_readers_) {
+      if (reader < current_ || source_.initializers.contains(name)) continue;
+      if (const auto found = values_.find(name); found != values_.end())
+        live.push_back(found->second);
+    }
+    return tensors_in(live);
+  }
+
+  void find_last_readers() {
+    for (int index = 0; index < std::ssize(source_.nodes); ++index) {
+      for (const std::string& name : source_.nodes[index].inputs) last_readers_[name] = index;
+      for (const std::string& name : source_.nodes[index].captures) last_readers_[name] = index;
+    }
+    for (const Port& port : source_.outputs) last_readers_[port.name] = INT32_MAX;
   }
 
   /// Shape arithmetic becomes its result at once, so that each element depends only on its own
@@ -118,19 +154,44 @@ class Lowering {
   Builder& builder_;
   Evaluator& evaluator_;
   Lowering* outer_;
+  int region_;
+  int current_ = 0;  // node
   std::unordered_map<std::string, Binding> values_;
+  std::map<std::string, int> last_readers_;
+  Stages::Holding holding_;
 };
 
 }  // namespace
 
-void lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
-           const Evaluator::InputReader& read_input, Graph& graph) {
+std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
+                              const Evaluator::InputReader& read_input, Graph& graph,
+                              const Stages::Past* past) {
   Builder builder(graph);
-  Evaluator evaluator(graph, read_input);
+  Stages stages(builder, input_shapes, past);
+  Evaluator evaluator(graph, read_input, stages);
   Lowering lowering(model, builder, evaluator);
   lowering.add_inputs(input_shapes);
-  graph.outputs = lowering.add_nodes();
+  std::optional<StageEnd> end;
+  try {
+    graph.outputs = as_tensors(lowering.add_nodes());
+  } catch (const Stages::Ended& ended) {
+    graph.outputs = ended.outputs;
+    end = ended.end;
+  }
   graph.simplify_sizes();
+  return end;
+}
+
+std::vector<Value*> lower_with_inputs(const OnnxModel& model, Builder& builder,
+                                      const std::vector<Value*>& inputs) {
+  const auto refuse = [](int /*port*/) -> Tensor {
+    fail(Status::kUnsupported, "a size depends on an input's values");
+  };
+  Stages stages(builder, {}, nullptr);
+  Evaluator evaluator(builder.graph, refuse, stages);
+  Lowering lowering(model, builder, evaluator);
+  lowering.bind_inputs({inputs.begin(), inputs.end()});
+  return as_tensors(lowering.add_nodes());
 }
 
 }  // namespace reprise

@@ -2,12 +2,23 @@
 
 #include "loaders/onnx/model.h"
 #include "ops/evaluator.h"
+#include "ops/stages.h"
 
 namespace reprise {
 
 /// Fills `graph` with the model's op list for inputs of these shapes. Each dimension that the file
 /// leaves open becomes a symbol, numbered by its place among all the inputs' dimensions.
-void lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
-           const Evaluator::InputReader& read_input, Graph& graph);
+///
+/// Where a size depends on data, the list is that of the stage after `past`, and the result says
+/// how that stage ends, unless it is the last. Without a past, such a model fails with
+/// kUnsupported.
+std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
+                              const Evaluator::InputReader& read_input, Graph& graph,
+                              const Stages::Past* past = nullptr);
+
+/// The model's outputs, for inputs that the caller has made. Fails with kUnsupported where a size
+/// depends on their values.
+std::vector<Value*> lower_with_inputs(const OnnxModel& model, Builder& builder,
+                                      const std::vector<Value*>& inputs);
 
 }  // namespace reprise

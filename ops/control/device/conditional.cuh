@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/device/numbers.h"
+
+extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(uint64_t handle,
+                                                                      uint32_t value);
+
+namespace reprise {
+
+/// Decides a conditional node. Its handle comes in the place of an address.
+RP_INLINE void set_condition(void* handle, bool holds) {
+  cudaGraphSetConditional(reinterpret_cast<uint64_t>(handle), holds);
+}
+
+}  // namespace reprise

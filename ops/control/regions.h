@@ -1,0 +1,55 @@
+// Branches and loops that stay on the device.
+//
+// A region's ops lie in the same op list as all others, so the passes fuse them alike. They are
+// told apart by what they read: an op is in the innermost region of its inputs. What reads nothing
+// of a region therefore runs once, before it.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace reprise {
+
+/// `value`, such that what reads it runs only when the region does.
+Value* capture(Builder& b, Value* value, int region);
+
+using Branch = std::function<std::vector<Value*>()>;
+/// Fails with kUnsupported unless the branches agree in their results' types.
+std::vector<Value*> add_if(Builder& b, Value* condition, const Branch& then_branch,
+                           const Branch& else_branch);
+
+/// Gives the next states, and then the rows to stack.
+using LoopBody =
+    std::function<std::vector<Value*>(Value* iteration, const std::vector<Value*>& states)>;
+
+struct LoopResults {
+  Value* iterations;
+  std::vector<Value*> states, stacks;
+};
+
+/// Runs the body at most `limit` times, which must not be more than the stacks' `capacity` if there
+/// are rows. With `has_condition`, it also stops when the first state is false. Fails with
+/// kUnsupported if a state changes its type.
+LoopResults add_loop(Builder& b, Value* limit, const std::vector<Value*>& states,
+                     bool has_condition, const Size& capacity, const LoopBody& body);
+/// Runs the body `count` times, written out so often. The states may change their shapes.
+LoopResults unroll(Builder& b, int64_t count, std::vector<Value*> states, const LoopBody& body);
+/// Runs the body `count` times: written out if the model fixes that at a few, and else as a loop.
+LoopResults repeat(Builder& b, const Size& count, const std::vector<Value*>& states,
+                   const LoopBody& body);
+
+/// The ops of each region, in order; 0 is outside all. An If or Loop lies in the region around it.
+std::map<int, std::vector<const Op*>> ops_by_region(std::span<Value* const> outputs);
+
+/// While it lives, the builder is inside one more iteration of a loop.
+class Iteration {
+ public:
+  Iteration(Builder& b, Value* number) : b_(b) { b.iterations.push_back(number); }
+  Iteration(const Iteration&) = delete;
+  Iteration& operator=(const Iteration&) = delete;
+  ~Iteration() { b_.iterations.pop_back(); }
+
+ private:
+  Builder& b_;
+};
+
+}  // namespace reprise
