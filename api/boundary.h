@@ -39,6 +39,7 @@ T& given(T* pointer, const char* name) {
   return *pointer;
 }
 
+std::unique_ptr<rp_model> make_handle(std::shared_ptr<Model> model);
 bool is_on_device(rp_memory memory);
 void view_inputs(const rp_tensor* tensors, size_t count, std::vector<InputView>& views);
 /// For rp_text_free.

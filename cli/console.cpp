@@ -15,9 +15,18 @@ namespace {
 
 std::mutex console_mutex;
 bool progress_shown = false;
+bool line_is_open = false;
 
 void erase_progress() {
   if (std::exchange(progress_shown, false)) std::fputs("\r\033[K", stderr);
+}
+
+void write_out(const std::string& characters) {
+  const std::scoped_lock lock(console_mutex);
+  erase_progress();
+  line_is_open = !characters.ends_with('\n');
+  const bool written = std::fputs(characters.c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
+  require(written, Status::kIoError, "cannot write to standard output");
 }
 
 size_t terminal_width() {
@@ -51,12 +60,8 @@ std::string escaped(std::string_view raw) {
   return safe;
 }
 
-void print_line(std::string_view line) {
-  const std::scoped_lock lock(console_mutex);
-  erase_progress();
-  const bool written = std::puts(escaped(line).c_str()) >= 0 && std::fflush(stdout) == 0;
-  require(written, Status::kIoError, "cannot write to standard output");
-}
+void print_line(std::string_view line) { write_out(escaped(line) + "\n"); }
+void print_part(std::string_view part) { write_out(escaped(part)); }
 
 void print_table(std::string_view alignment, const std::vector<Row>& rows) {
   std::vector<size_t> widths(alignment.size());
@@ -86,6 +91,7 @@ void print_remark(std::string_view kind, std::string_view message) {
 void show_progress(std::string_view step) {
   if (isatty(STDERR_FILENO) == 0) return;
   const std::scoped_lock lock(console_mutex);
+  if (line_is_open) return;
   erase_progress();
   std::fputs(escaped(step).substr(0, terminal_width() - 1).c_str(), stderr);
   progress_shown = true;

@@ -16,6 +16,8 @@ std::string escaped(std::string_view raw);
 
 /// Prints one line. Fails if stdout cannot be written.
 void print_line(std::string_view line);
+/// Prints the start of a line at once. No progress is shown until print_line ends it.
+void print_part(std::string_view part);
 
 template <class... Args>
 void print(std::string_view pattern, const Args&... arguments) {

@@ -44,6 +44,12 @@ Flag count_flag(const char* name, int& target, const char* help) {
   return {name, "N", help, [&target](const std::string& word) { target = parse_count(word, 1); }};
 }
 
+Flag whole_flag(const char* name, std::optional<uint64_t>& target, uint64_t least, uint64_t most,
+                const char* help) {
+  return {name, "N", help,
+          [=, &target](const std::string& word) { target = parse_whole(word, least, most); }};
+}
+
 Flag model_argument(std::string& target) {
   return required(
       {"MODEL", "FILE", "An ONNX file", [&target](const std::string& word) { target = word; }});
@@ -55,6 +61,10 @@ Flag required(Flag flag) {
 }
 
 int parse_count(const std::string& word, int least) { return parse_number(word, least, 1024); }
+
+uint64_t parse_whole(const std::string& word, uint64_t least, uint64_t most) {
+  return parse_number(word, least, most);
+}
 
 Flags operator+(Flags first, const Flags& second) {
   first.insert(first.end(), second.begin(), second.end());

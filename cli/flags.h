@@ -1,6 +1,7 @@
 // Flags as plain data, so that only main.cpp compiles the argument parser.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -26,11 +27,14 @@ Flag list_flag(const char* name, const char* value_name, std::vector<std::string
 Flag number_flag(const char* name, const char* value_name, std::optional<double>& target,
                  double most, const char* help);
 Flag count_flag(const char* name, int& target, const char* help);
+Flag whole_flag(const char* name, std::optional<uint64_t>& target, uint64_t least, uint64_t most,
+                const char* help);
 Flag model_argument(std::string& target);
 Flag required(Flag flag);
 
 /// A whole number from `least` to 1024.
 int parse_count(const std::string& word, int least);
+uint64_t parse_whole(const std::string& word, uint64_t least, uint64_t most);
 
 Flags operator+(Flags first, const Flags& second);
 

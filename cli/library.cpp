@@ -50,6 +50,13 @@ Model::Model(const std::string& path, const Options& options) {
   rp_model* model = nullptr;
   check(rp_model_load(path.c_str(), options.get(), &model));
   handle_.reset(model);
+  read_ports();
+}
+
+Model::Model(rp_model* model) : handle_(model, [](rp_model*) {}) { read_ports(); }
+
+void Model::read_ports() {
+  const rp_model* model = get();
   for (size_t index = 0; index < rp_model_input_count(model); ++index) {
     inputs_.push_back(declared(rp_model_input(model, index)));
   }

@@ -48,11 +48,15 @@ std::string to_string(const Declared& value);
 class Model {
  public:
   Model(const std::string& path, const Options& options);
+  /// Borrows a generator's model.
+  explicit Model(rp_model* model);
   rp_model* get() const { return handle_.get(); }
   const std::vector<Declared>& inputs() const { return inputs_; }
   const std::vector<Declared>& outputs() const { return outputs_; }
 
  private:
+  void read_ports();
+
   std::unique_ptr<rp_model, void (*)(rp_model*)> handle_{nullptr, rp_model_release};
   std::vector<Declared> inputs_;
   std::vector<Declared> outputs_;

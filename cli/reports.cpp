@@ -1,12 +1,24 @@
 #include "cli/reports.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "cli/console.h"
 
 namespace reprise::cli {
 namespace {
+
+constexpr std::array<std::pair<const char*, rp_counter>, 8> kCounters = {{
+    {"replays", RP_COUNTER_REPLAYS},
+    {"graph_builds", RP_COUNTER_GRAPH_BUILDS},
+    {"lowerings", RP_COUNTER_LOWERINGS},
+    {"compilations", RP_COUNTER_COMPILATIONS},
+    {"allocations", RP_COUNTER_ALLOCATIONS},
+    {"weight_bytes", RP_COUNTER_WEIGHT_BYTES},
+    {"arena_bytes", RP_COUNTER_ARENA_BYTES},
+    {"device_bytes", RP_COUNTER_DEVICE_BYTES},
+}};
 
 std::string field(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
 
@@ -69,6 +81,12 @@ std::string dot_escaped(const std::string& raw) {
 }
 
 }  // namespace
+
+Json counters_of(const rp_model* model) {
+  Json counters;
+  for (const auto& [key, counter] : kCounters) counters[key] = rp_model_counter(model, counter);
+  return counters;
+}
 
 void print_json(const Json& value) {
   print_line(value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));

@@ -3,9 +3,14 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "reprise/reprise.h"
+
 namespace reprise::cli {
 
 using Json = nlohmann::ordered_json;
+
+/// Each rp_counter by name.
+Json counters_of(const rp_model* model);
 
 /// On one line. Bytes that are not UTF-8 are replaced.
 void print_json(const Json& value);

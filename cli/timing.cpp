@@ -70,10 +70,12 @@ Timings summarise(const std::vector<Record>& records) {
 
 double seconds_since_process_start() { return Seconds(Clock::now() - kProcessStart).count(); }
 
+Seconds warm_up_for(Seconds duration) { return std::min(duration / 4, Seconds(0.5)); }
+
 Timings time_streams(std::deque<Stream>& streams, Seconds duration) {
   using std::chrono::duration_cast;
-  const Seconds warm_up = std::min(duration / 4, Seconds(0.5));  // lets a GPU raise its clocks
-  const Clock::time_point warm = Clock::now() + duration_cast<Clock::duration>(warm_up);
+  const Clock::time_point warm =
+      Clock::now() + duration_cast<Clock::duration>(warm_up_for(duration));
   Schedule schedule{warm, warm + duration_cast<Clock::duration>(duration)};
   const auto work = [&](Stream& stream) {
     try {

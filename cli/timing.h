@@ -13,6 +13,8 @@ using Seconds = std::chrono::duration<double>;
 using Microseconds = std::chrono::duration<double, std::micro>;
 
 double seconds_since_process_start();
+/// How long to run before timing for `duration`, so that a GPU raises its clocks.
+Seconds warm_up_for(Seconds duration);
 
 /// A runner, and the requests that it takes in turn.
 struct Stream {

@@ -20,6 +20,14 @@ size_t pick(std::string_view key, const std::string& value,
   return index;
 }
 
+int count_from(std::string_view key, const std::string& value, int most) {
+  int count = 0;
+  const auto [end, error] = std::from_chars(value.c_str(), value.c_str() + value.size(), count);
+  require(error == std::errc() && *end == 0 && count >= 1 && count <= most, kInvalid,
+          "{} must be a whole number from 1 to {}, not '{}'", key, most, value);
+  return count;
+}
+
 void set_device(Options& options, const std::string& value) {
   options.ordinal = 0;
   if (value.starts_with("cuda:")) {
@@ -48,7 +56,8 @@ void Options::set(std::string_view key, const std::string& value) {
   const std::map<std::string_view, bool*> flags{{"strict_shapes", &strict_shapes},
                                                 {"fuse", &fuse},
                                                 {"portable", &portable},
-                                                {"self_check", &self_check}};
+                                                {"self_check", &self_check},
+                                                {"stepwise", &stepwise}};
   if (const auto flag = flags.find(key); flag != flags.end()) {
     *flag->second = pick(key, value, {"false", "true"}) == 1;
   } else if (key == "device") {
@@ -63,6 +72,10 @@ void Options::set(std::string_view key, const std::string& value) {
     outputs.push_back(value);
   } else if (key == "manifest") {
     manifests.push_back(value);
+  } else if (key == "max_sequences") {
+    max_sequences = count_from(key, value, 1024);
+  } else if (key == "max_length") {
+    max_length = count_from(key, value, 1 << 30);
   } else if (key == "backends") {
     set_backends(*this, value);
   } else {

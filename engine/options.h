@@ -17,6 +17,9 @@ struct Options {
   Precision precision = Precision::kFloat32;
   std::vector<std::string> keep_float32, outputs, backends, manifests;
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
+  /// For a generator; include/reprise/generate.h describes these.
+  int max_sequences = 8, max_length = 4096;
+  bool stepwise = false;
 
   void set(std::string_view key, const std::string& value);
   static std::string default_cache_dir();

@@ -1,27 +1,18 @@
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/generation_bench.h"
 #include "cli/reports.h"
 #include "cli/shapes.h"
 #include "cli/timing.h"
+#include "runtime/error.h"
 
 namespace reprise::cli {
 namespace {
 
 constexpr size_t kRotatedBuffers = 4;
-constexpr std::array<std::pair<const char*, rp_counter>, 8> kCounters = {{
-    {"replays", RP_COUNTER_REPLAYS},
-    {"graph_builds", RP_COUNTER_GRAPH_BUILDS},
-    {"lowerings", RP_COUNTER_LOWERINGS},
-    {"compilations", RP_COUNTER_COMPILATIONS},
-    {"allocations", RP_COUNTER_ALLOCATIONS},
-    {"weight_bytes", RP_COUNTER_WEIGHT_BYTES},
-    {"arena_bytes", RP_COUNTER_ARENA_BYTES},
-    {"device_bytes", RP_COUNTER_DEVICE_BYTES},
-}};
 
 double rounded_us(double us) { return std::round(us * 1e3) / 1e3; }
 
@@ -84,10 +75,12 @@ class Bench : public Command {
                          "Afterwards, time the first request at these shapes; may be repeated"),
                switch_flag("--profile", profile_, "Also show the time of each launch"),
                switch_flag("--json", json_, "Print one JSON object"),
-           };
+           } +
+           generation_.flags();
   }
 
   Outcome execute(Options& options) override {
+    if (generation_.is_wanted()) return time_generation(options);
     const Model model(path_, options);
     const GivenInputs given = read_inputs(model, inputs_);
     const std::vector<Tensor> inputs = with_default_values(shaped_inputs(model, shapes_, given));
@@ -111,10 +104,8 @@ class Bench : public Command {
       while (stream.requests.size() < wanted) add_request(model, inputs, stream);
       stream.requests.front().prepare(stream.runner);
     }
-    add_timings(time_streams(streams, Seconds(duration_s_.value_or(3))), report);
-    for (const auto& [key, counter] : kCounters) {
-      report["counters"][key] = rp_model_counter(model.get(), counter);
-    }
+    add_timings(time_streams(streams, duration()), report);
+    report["counters"] = counters_of(model.get());
     report["then_shapes"] = time_first_requests(model, first.runner, later);
     if (profile_) {
       show_progress("profiling");
@@ -125,6 +116,19 @@ class Bench : public Command {
   }
 
  private:
+  Seconds duration() const { return Seconds(duration_s_.value_or(3)); }
+
+  Outcome time_generation(Options& options) const {
+    require(shapes_.empty() && later_shapes_.empty() && stream_count_ == 1 && !transfers_ &&
+                !rotate_ && !profile_,
+            Status::kInvalidArgument,
+            "--generate takes none of --shapes, --then-shapes, --streams, --transfers, --rotate "
+            "and --profile");
+    (json_ ? print_json
+           : GenerationBench::print_report)(generation_.run(path_, options, inputs_, duration()));
+    return Outcome::kSuccess;
+  }
+
   rp_memory memory() const { return transfers_ ? RP_MEMORY_HOST : RP_MEMORY_DEVICE; }
 
   void add_request(const Model& model, const std::vector<Tensor>& inputs, Stream& stream) const {
@@ -157,6 +161,7 @@ class Bench : public Command {
   std::vector<std::string> inputs_;
   std::vector<std::string> later_shapes_;
   std::optional<double> duration_s_;
+  GenerationBench generation_;
   int stream_count_ = 1;
   bool transfers_ = false;
   bool rotate_ = false;

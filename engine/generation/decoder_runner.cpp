@@ -83,7 +83,7 @@ std::vector<float> DecoderRunner::last_logits(DType dtype, const Dims& shape, co
   std::vector<float> logits(ports_.vocabulary);
   visit_dtype(dtype, [&]<class T>(T) {
     std::transform(row.data_as<T>(), row.data_as<T>() + logits.size(), logits.begin(),
-                   convert<float, T>);
+                   [](T logit) { return convert<float>(logit); });
   });
   return logits;
 }

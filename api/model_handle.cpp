@@ -1,0 +1,29 @@
+#include "api/boundary.h"
+
+namespace reprise::api {
+namespace {
+
+std::vector<rp_value_info> describe(const std::vector<Port>& ports, rp_model& handle) {
+  std::vector<rp_value_info> infos;
+  for (const Port& port : ports) {
+    std::vector<const char*>& names = handle.dim_names.emplace_back();
+    for (const std::string& name : port.dim_names) names.push_back(name.c_str());
+    infos.push_back({port.name.c_str(),
+                     port.dtype ? static_cast<rp_dtype>(*port.dtype) : RP_UNDEFINED,
+                     port.dims ? std::ssize(*port.dims) : -1,
+                     port.dims ? port.dims->data() : nullptr, names.data()});
+  }
+  return infos;
+}
+
+}  // namespace
+
+std::unique_ptr<rp_model> make_handle(std::shared_ptr<Model> model) {
+  auto handle = std::make_unique<rp_model>();
+  handle->model = std::move(model);
+  handle->inputs = describe(handle->model->file().inputs, *handle);
+  handle->outputs = describe(handle->model->file().outputs, *handle);
+  return handle;
+}
+
+}  // namespace reprise::api

@@ -1,0 +1,64 @@
+#include "engine/generation/encoder.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+constexpr const char* kMask = "attention_mask";
+
+Tensor ones(DType dtype, const Dims& shape) {
+  return Tensor::from_integers(dtype, shape, Dims(element_count(shape), 1));
+}
+
+/// Null if it is not given. As in any request, an input with no name goes by its position.
+const InputView* find_input(const std::vector<Port>& ports, std::span<const InputView> inputs,
+                            std::string_view name) {
+  for (size_t index = 0; index < std::min(inputs.size(), ports.size()); ++index) {
+    const char* given = inputs[index].name;
+    if ((given != nullptr ? given : ports[index].name) == name) return &inputs[index];
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Tensor Encoder::on_host(const InputView& view) {
+  Tensor tensor(view.dtype, {view.shape.begin(), view.shape.end()});
+  runner_.model().device().copy(tensor.data(), view.data, tensor.bytes());
+  return tensor;
+}
+
+Encoded Encoder::run(std::span<const InputView> inputs) {
+  const OnnxModel& file = runner_.model().file();
+  std::vector<InputView> all(inputs.begin(), inputs.end());
+  const auto mask_port = std::ranges::find(file.inputs, kMask, &Port::name);
+  const InputView* mask = find_input(file.inputs, inputs, kMask);
+  const InputView* ids = find_input(file.inputs, inputs, "input_ids");
+  Tensor full_mask;
+  if (mask == nullptr && ids != nullptr && mask_port != file.inputs.end()) {
+    full_mask =
+        ones(mask_port->dtype.value_or(DType::kInt64), {ids->shape.begin(), ids->shape.end()});
+    all.push_back({kMask, full_mask.dtype(), false, full_mask.shape(), full_mask.data()});
+  }
+
+  const std::scoped_lock lock(mutex_);
+  std::vector<OutputView> outputs(file.outputs.size(), {true, nullptr, 0});
+  const Runner::Entry& entry = runner_.submit(all, outputs, nullptr, true);
+  runner_.wait();
+  const Dims& shape = entry.output_shapes.at(0);
+  require(shape.size() == 3 && shape[0] == 1 && shape[1] > 0, Status::kBadRequest,
+          "a sequence needs one input that is not empty, but the result has the shape {}", shape);
+
+  Encoded encoded{on_host({nullptr, entry.output_dtype(0), true, shape, outputs[0].data}),
+                  ones(DType::kInt64, {1, shape[1]})};
+  // A speech encoder's mask is for its frames, which are not the positions of its result.
+  if (mask != nullptr && std::ranges::equal(mask->shape, encoded.mask.shape())) {
+    const Tensor given = on_host(*mask);
+    for (int64_t index = 0; index < given.count(); ++index)
+      encoded.mask.data_as<int64_t>()[index] = given.integer_at(index);
+  }
+  return encoded;
+}
+
+}  // namespace reprise

@@ -1,0 +1,335 @@
+#include "engine/generation/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/sample/sample.h"
+
+namespace reprise {
+namespace {
+
+constexpr Status kBad = Status::kBadRequest;
+constexpr Status kInvalid = Status::kInvalidArgument;
+
+/// Lets go of a lock for a while.
+class Unlocked {
+ public:
+  explicit Unlocked(std::unique_lock<std::mutex>& lock) : lock_(lock) { lock_.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  std::unique_lock<std::mutex>& lock_;
+};
+
+void require_idle(bool is_running) {
+  require(!is_running, kInvalid, "the sequence is generating; wait for it or cancel it first");
+}
+
+}  // namespace
+
+/// The right to use the stepper. It is granted in order of asking, so that neither rounds nor
+/// single steps can starve the other. The mutex is held when it is made and when it ends.
+class Scheduler::StepperHold {
+ public:
+  StepperHold(Scheduler& scheduler, Lock& lock) : scheduler_(scheduler) {
+    const uint64_t ticket = scheduler.next_ticket_++;
+    scheduler.changed_.wait(lock, [&] { return scheduler.served_ticket_ == ticket; });
+    scheduler.holder_ = std::this_thread::get_id();
+  }
+  StepperHold(const StepperHold&) = delete;
+  StepperHold& operator=(const StepperHold&) = delete;
+  ~StepperHold() {
+    scheduler_.holder_ = {};
+    ++scheduler_.served_ticket_;
+    scheduler_.changed_.notify_all();
+  }
+
+ private:
+  Scheduler& scheduler_;
+};
+
+void Scheduler::refuse_in_callback() const {
+  require(!is_in_callback(), kInvalid, "a callback cannot wait for the generator that called it");
+}
+
+void Scheduler::check_tokens(std::span<const int32_t> tokens, const char* what) const {
+  for (const int32_t token : tokens) {
+    require(token >= 0 && token < rules_.vocabulary, kBad,
+            "the {} {} is out of range: the vocabulary has ids from 0 to {}", what, token,
+            rules_.vocabulary - 1);
+  }
+}
+
+void Scheduler::append(Sequence& sequence, std::span<const int32_t> tokens) {
+  const Lock lock(mutex_);
+  require_idle(sequence.is_running_);
+  std::vector<int32_t>& own = sequence.now_.tokens;
+  require(tokens.size() <= rules_.max_length - own.size(), kBad,
+          "the prompt does not fit: the sequence would have {} tokens, and the limit is {}",
+          own.size() + tokens.size(), rules_.max_length);
+  check_tokens(tokens, "token id");
+  own.insert(own.end(), tokens.begin(), tokens.end());
+}
+
+void Scheduler::truncate(Sequence& sequence, size_t length) {
+  const Lock lock(mutex_);
+  require_idle(sequence.is_running_);
+  std::vector<int32_t>& own = sequence.now_.tokens;
+  require(length <= own.size(), kInvalid, "cannot keep {} tokens of a sequence that has {}", length,
+          own.size());
+  own.resize(length);
+}
+
+Tenant Scheduler::runnable(const Sequence& sequence) const {
+  require_idle(sequence.is_running_);
+  if (!sequence.now_.tokens.empty()) return sequence.now_;
+  if (!rules_.start_token) fail(kBad, "the prompt is empty");
+  check_tokens({&*rules_.start_token, 1}, "configuration's start token");
+  return {sequence.now_.source, {*rules_.start_token}};
+}
+
+void Scheduler::logits(std::span<Sequence* const> sequences, std::span<float> rows) {
+  const size_t width = rules_.vocabulary;
+  require(rows.size() >= sequences.size() * width, kInvalid,
+          "the logits need room for {} floats, but there is room for {}", sequences.size() * width,
+          rows.size());
+  Lock lock(mutex_);
+  refuse_in_callback();
+  std::vector<Tenant> tenants;
+  for (const Sequence* sequence : sequences) {
+    require(std::ranges::count(sequences, sequence) == 1, kInvalid, "a sequence is given twice");
+    tenants.push_back(runnable(*sequence));
+  }
+  for (size_t row = 0; row < tenants.size(); ++row) sequences[row]->now_ = tenants[row];
+
+  const StepperHold hold(*this, lock);
+  const Unlocked unlocked(lock);
+  for (size_t done = 0; done < tenants.size(); done += slots_.count()) {
+    const size_t count = std::min(slots_.count(), tenants.size() - done);
+    slots_.logits(std::span(tenants).subspan(done, count),
+                  rows.subspan(done * width, count * width));
+  }
+}
+
+void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) {
+  require(!sequence->is_abandoned_, Status::kCancelled, "the sequence is being released");
+  check_sampling(generation.sampling);
+  check_tokens(generation.stop_tokens, "stop token");
+  require(generation.max_new_tokens >= 0, kInvalid, "max_new_tokens must be 0 or more, not {}",
+          generation.max_new_tokens);
+  Tenant tenant = runnable(*sequence);
+  const int64_t length = std::ssize(tenant.tokens);
+  const bool wants_none = generation.max_new_tokens == 0;
+  require(length < rules_.max_length || wants_none, kBad,
+          "the prompt does not fit: its {} tokens are the limit, and leave no room for a new one",
+          length);
+
+  running_.push_back(sequence);
+  sequence->now_ = std::move(tenant);
+  sequence->last_length_ = length + std::min(generation.max_new_tokens, rules_.max_length);
+  sequence->generation_ = std::move(generation);
+  sequence->finish_ = wants_none ? Finish::kMaxNewTokens : Finish::kNone;
+  sequence->failure_ = nullptr;
+  sequence->is_running_ = true;
+  round_should_end_ |= wants_none || running_.size() <= slots_.count();
+}
+
+void Scheduler::start(const SequencePointer& sequence, Generation generation) {
+  const Lock lock(mutex_);
+  enqueue(sequence, std::move(generation));
+  work_.notify_one();
+}
+
+void Scheduler::generate(const SequencePointer& sequence, Generation generation) {
+  Lock lock(mutex_);
+  refuse_in_callback();
+  enqueue(sequence, std::move(generation));
+  if (running_.size() == 1 && !caller_runs_round_) {
+    caller_runs_round_ = true;
+    run_round(lock);
+    caller_runs_round_ = false;
+  }
+  if (!running_.empty()) work_.notify_one();
+  await_end(lock, *sequence);
+  if (sequence->failure_) std::rethrow_exception(sequence->failure_);
+}
+
+void Scheduler::await_end(Lock& lock, const Sequence& sequence) {
+  changed_.wait(lock, [&] { return !sequence.is_running_ && !sequence.is_in_on_finish_; });
+}
+
+void Scheduler::wait(Sequence& sequence) {
+  Lock lock(mutex_);
+  refuse_in_callback();
+  await_end(lock, sequence);
+  if (sequence.failure_) std::rethrow_exception(sequence.failure_);
+}
+
+void Scheduler::cancel(Sequence& sequence) {
+  const Lock lock(mutex_);
+  if (!sequence.is_running_ || sequence.finish_ != Finish::kNone) return;
+  sequence.finish_ = Finish::kCancelled;
+  sequence.failure_ =
+      std::make_exception_ptr(Error(Status::kCancelled, "the generation was cancelled"));
+  round_should_end_ = true;
+}
+
+void Scheduler::abandon(Sequence& sequence) {
+  Lock lock(mutex_);
+  sequence.is_abandoned_ = true;
+  lock.unlock();
+  cancel(sequence);
+  lock.lock();
+  if (is_in_callback()) {
+    sequence.generation_.on_finish = nullptr;
+  } else {
+    await_end(lock, sequence);
+  }
+}
+
+std::vector<int32_t> Scheduler::tokens(const Sequence& sequence) {
+  const Lock lock(mutex_);
+  return sequence.now_.tokens;
+}
+
+Finish Scheduler::finish(const Sequence& sequence) {
+  const Lock lock(mutex_);
+  return sequence.is_running_ ? Finish::kNone : sequence.finish_;
+}
+
+void Scheduler::serve() {
+  Lock lock(mutex_);
+  while (true) {
+    work_.wait(lock, [&] { return running_.empty() ? is_closed_ : !caller_runs_round_; });
+    if (running_.empty()) return;
+    run_round(lock);
+  }
+}
+
+bool Scheduler::close() {
+  const Lock lock(mutex_);
+  is_closed_ = true;
+  work_.notify_one();
+  return is_in_callback();
+}
+
+std::vector<Scheduler::SequencePointer> Scheduler::next_batch() const {
+  std::vector<SequencePointer> batch;
+  for (const SequencePointer& sequence : running_) {
+    if (sequence->finish_ != Finish::kNone) continue;
+    if (sequence->is_suspect_) return {sequence};
+    if (batch.size() < slots_.count()) batch.push_back(sequence);
+  }
+  return batch;
+}
+
+void Scheduler::run_round(Lock& lock) {
+  const StepperHold hold(*this, lock);
+  retire_finished(lock);
+  const std::vector<SequencePointer> batch = next_batch();
+  round_should_end_ = false;
+  try {
+    std::vector<Tenant> tenants;
+    std::vector<Turn> turns;
+    for (const SequencePointer& sequence : batch) {
+      const std::vector<int32_t>& tokens = tenants.emplace_back(sequence->now_).tokens;
+      const int64_t room = std::min(sequence->last_length_, rules_.max_length) - std::ssize(tokens);
+      turns.push_back({.sampling = sequence->generation_.sampling,
+                       .stop_tokens = sequence->generation_.stop_tokens,
+                       .budget = std::exchange(sequence->is_suspect_, false) ? 1 : room,
+                       .tokens = tokens});
+    }
+    const Unlocked unlocked(lock);
+    if (!batch.empty()) run_batch(batch, tenants, std::move(turns));
+  } catch (...) {
+    blame(batch);
+  }
+  retire_finished(lock);
+}
+
+void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
+                          std::span<const Tenant> tenants, std::vector<Turn> turns) {
+  const std::vector<int> assigned = slots_.assign(tenants);
+  const auto in_slot = [&](int slot) -> const SequencePointer& {
+    return batch[std::ranges::find(assigned, slot) - assigned.begin()];
+  };
+  const auto blame_slot = [&](int slot) {
+    const Lock lock(mutex_);
+    blame({&in_slot(slot), 1});
+  };
+  for (size_t row = 0; row < batch.size(); ++row) {
+    turns[row].slot = assigned[row];
+    try {
+      turns[row].is_pending = slots_.catch_up(assigned[row], tenants[row]);
+    } catch (...) {
+      blame_slot(assigned[row]);
+      return;
+    }
+  }
+  try {
+    slots_.run(turns, [&](int slot, int32_t token) { return deliver(*in_slot(slot), token); });
+  } catch (const SlotError& error) {
+    blame_slot(error.slot);
+  }
+}
+
+bool Scheduler::deliver(Sequence& sequence, int32_t token) {
+  Lock lock(mutex_);
+  if (sequence.finish_ != Finish::kNone) return false;
+  std::vector<int32_t>& tokens = sequence.now_.tokens;
+  if (token == kNoToken) {
+    sequence.finish_ = Finish::kFailed;
+    sequence.failure_ = std::make_exception_ptr(
+        Error(kBad, text("after {} tokens, every logit is NaN or minus infinity", tokens.size())));
+    return false;
+  }
+  tokens.push_back(token);
+  if (std::ranges::count(sequence.generation_.stop_tokens, token) > 0) {
+    sequence.finish_ = Finish::kStopToken;
+  } else if (std::ssize(tokens) == sequence.last_length_) {
+    sequence.finish_ = Finish::kMaxNewTokens;
+  } else if (std::ssize(tokens) == rules_.max_length) {
+    sequence.finish_ = Finish::kMaxLength;
+  }
+  if (sequence.generation_.on_token) {
+    const Unlocked unlocked(lock);
+    sequence.generation_.on_token(token);
+  }
+  return !round_should_end_ && next_ticket_ == served_ticket_ + 1;
+}
+
+// For the exception in flight.
+void Scheduler::blame(std::span<const SequencePointer> sequences) {
+  for (const SequencePointer& sequence : sequences) {
+    if (sequence->finish_ != Finish::kNone) continue;
+    sequence->is_suspect_ = sequences.size() > 1;
+    if (sequence->is_suspect_) continue;
+    sequence->finish_ = Finish::kFailed;
+    sequence->failure_ = std::current_exception();
+  }
+}
+
+void Scheduler::retire_finished(Lock& lock) {
+  const auto has_finished = [](const SequencePointer& sequence) {
+    return sequence->finish_ != Finish::kNone;
+  };
+  for (auto found = std::ranges::find_if(running_, has_finished); found != running_.end();
+       found = std::ranges::find_if(running_, has_finished)) {
+    const SequencePointer sequence = *found;
+    running_.erase(found);
+    sequence->is_running_ = sequence->is_suspect_ = false;
+    // The callback may start the sequence again.
+    if (const auto on_finish = std::exchange(sequence->generation_, {}).on_finish) {
+      const std::exception_ptr failure = sequence->failure_;
+      sequence->is_in_on_finish_ = true;
+      const Unlocked unlocked(lock);
+      on_finish(failure);
+    }
+    sequence->is_in_on_finish_ = false;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "engine/generation/slots.h"
+
+namespace reprise {
+
+/// Why a generation ended. The values are those of rp_finish.
+enum class Finish { kNone, kStopToken, kMaxNewTokens, kMaxLength, kCancelled, kFailed };
+
+/// What a caller asks of one generation. The callbacks do not throw.
+struct Generation {
+  Sampling sampling;
+  int64_t max_new_tokens = 0;
+  std::vector<int32_t> stop_tokens;
+  std::function<void(int32_t)> on_token;
+  /// Its argument is null unless the generation failed or was cancelled.
+  std::function<void(const std::exception_ptr&)> on_finish;
+};
+
+/// A sequence's tokens and the state of its latest generation, which its scheduler guards.
+class Sequence {
+ public:
+  explicit Sequence(Encoded encoded) : now_{std::make_shared<const Encoded>(std::move(encoded))} {}
+
+ private:
+  friend class Scheduler;
+
+  Tenant now_;
+  Generation generation_;
+  int64_t last_length_ = 0;  // the length at which max_new_tokens ends it
+  Finish finish_ = Finish::kNone;
+  std::exception_ptr failure_;
+  bool is_running_ = false, is_in_on_finish_ = false, is_abandoned_ = false;
+  /// It was in a batch that failed, and takes a step alone to show whether it was the cause.
+  bool is_suspect_ = false;
+};
+
+struct SequenceRules {
+  int64_t vocabulary = 0, max_length = 0;
+  /// What an empty sequence is given when it has to be run.
+  std::optional<int32_t> start_token;
+};
+
+/// Runs the generations in progress as one batch, in rounds. A round lasts until a sequence joins
+/// or leaves, or a caller needs the stepper. Thread-safe.
+class Scheduler {
+ public:
+  using SequencePointer = std::shared_ptr<Sequence>;
+
+  Scheduler(std::unique_ptr<Stepper> stepper, int slot_count, const SequenceRules& rules)
+      : rules_(rules), slots_(std::move(stepper), slot_count) {}
+
+  const SequenceRules& rules() const { return rules_; }
+
+  // These fail while the sequence is generating, and then change nothing.
+  void append(Sequence& sequence, std::span<const int32_t> tokens);
+  void truncate(Sequence& sequence, size_t length);
+  /// Writes a row of next-token logits for each sequence.
+  void logits(std::span<Sequence* const> sequences, std::span<float> rows);
+  void start(const SequencePointer& sequence, Generation generation);
+  /// start and wait. It runs on the caller's thread for as long as it is alone.
+  void generate(const SequencePointer& sequence, Generation generation);
+
+  /// Throws what ended the generation, if it failed or was cancelled.
+  void wait(Sequence& sequence);
+  void cancel(Sequence& sequence);
+  /// Cancels, and waits for the last callback unless this is called from one.
+  void abandon(Sequence& sequence);
+
+  std::vector<int32_t> tokens(const Sequence& sequence);
+  Finish finish(const Sequence& sequence);
+
+  /// The body of the generator's thread. It returns once closed and idle.
+  void serve();
+  /// Returns whether the caller is a callback, which cannot wait for serve to return.
+  bool close();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  class StepperHold;
+
+  bool is_in_callback() const { return holder_ == std::this_thread::get_id(); }
+  void refuse_in_callback() const;
+  void check_tokens(std::span<const int32_t> tokens, const char* what) const;
+  /// The sequence as the stepper should see it.
+  Tenant runnable(const Sequence& sequence) const;
+  void enqueue(const SequencePointer& sequence, Generation generation);
+  void await_end(Lock& lock, const Sequence& sequence);
+
+  void run_round(Lock& lock);
+  std::vector<SequencePointer> next_batch() const;
+  void run_batch(const std::vector<SequencePointer>& batch, std::span<const Tenant> tenants,
+                 std::vector<Turn> turns);
+  /// Returns whether the round may go on.
+  bool deliver(Sequence& sequence, int32_t token);
+  void blame(std::span<const SequencePointer> sequences);
+  void retire_finished(Lock& lock);
+
+  SequenceRules rules_;
+  std::mutex mutex_;
+  std::condition_variable work_, changed_;
+  /// In order of arrival. Those beyond the number of slots wait.
+  std::vector<SequencePointer> running_;
+  bool round_should_end_ = false, caller_runs_round_ = false, is_closed_ = false;
+
+  /// Used without the mutex, by the thread whose ticket is being served.
+  Slots slots_;
+  uint64_t next_ticket_ = 0, served_ticket_ = 0;
+  std::thread::id holder_;
+};
+
+}  // namespace reprise

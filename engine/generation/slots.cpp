@@ -1,0 +1,106 @@
+#include "engine/generation/slots.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+
+std::vector<int> Slots::assign(std::span<const Tenant> tenants) {
+  const auto slot_of = [&](const Tenant& tenant) {
+    return std::ranges::find(slots_, tenant.source,
+                             [](const Slot& slot) { return slot.owner.lock(); });
+  };
+  ++clock_;
+  for (const Tenant& tenant : tenants) {
+    if (const auto own = slot_of(tenant); own != slots_.end()) own->last_used = clock_;
+  }
+  std::vector<int> assigned;
+  for (const Tenant& tenant : tenants) {
+    auto slot = slot_of(tenant);
+    if (slot == slots_.end()) {
+      slot = std::ranges::min_element(slots_, {}, [](const Slot& other) {
+        return other.owner.expired() ? 0 : other.last_used;
+      });
+      *slot = {tenant.source, clock_};
+    }
+    assigned.push_back(static_cast<int>(slot - slots_.begin()));
+  }
+  return assigned;
+}
+
+void Slots::attempt(std::span<const int> slots, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const SlotError& error) {
+    slots_[error.slot].held.clear();
+    throw;
+  } catch (...) {
+    for (const int slot : slots) slots_[slot].held.clear();
+    throw;
+  }
+}
+
+bool Slots::catch_up(int slot, const Tenant& tenant) {
+  Slot& state = slots_[slot];
+  const std::vector<int32_t>& tokens = tenant.tokens;
+  if (state.has_logits && state.held == tokens) return false;
+  // The last token is fed again if only its logits are missing.
+  const size_t kept = std::min<size_t>(
+      std::ranges::mismatch(tokens, state.held).in1 - tokens.begin(), tokens.size() - 1);
+  const bool is_pending = kept > 0 && kept + 1 == tokens.size();
+  attempt({&slot, 1}, [&] {
+    if (state.held.empty()) {
+      stepper_->reset(slot, tenant.source->states.count() > 0 ? tenant.source.get() : nullptr);
+    } else if (kept < state.held.size()) {
+      stepper_->truncate(slot, static_cast<int64_t>(kept));
+    }
+    if (!is_pending) stepper_->feed(slot, std::span(tokens).subspan(kept));
+  });
+  state.held.assign(tokens.begin(), tokens.end() - (is_pending ? 1 : 0));
+  state.has_logits = !is_pending;
+  return is_pending;
+}
+
+void Slots::logits(std::span<const Tenant> tenants, std::span<float> rows) {
+  const std::vector<int> assigned = assign(tenants);
+  std::vector<int> behind;
+  std::vector<int32_t> pending;
+  for (size_t row = 0; row < tenants.size(); ++row) {
+    if (!catch_up(assigned[row], tenants[row])) continue;
+    behind.push_back(assigned[row]);
+    pending.push_back(tenants[row].tokens.back());
+  }
+  try {
+    if (!behind.empty()) stepper_->step(behind, pending);
+  } catch (...) {
+    // Nothing tells which of the others took their step.
+    for (const int slot : behind) slots_[slot].held.clear();
+    throw;
+  }
+  for (size_t row = 0; row < behind.size(); ++row) {
+    slots_[behind[row]].held.push_back(pending[row]);
+    slots_[behind[row]].has_logits = true;
+  }
+  const size_t width = rows.size() / tenants.size();
+  for (size_t row = 0; row < tenants.size(); ++row)
+    stepper_->logits(assigned[row], rows.subspan(row * width, width));
+}
+
+void Slots::run(std::span<const Turn> turns, const Stepper::OnToken& on_token) {
+  std::vector<int> involved;
+  std::vector<std::optional<int32_t>> pending(slots_.size());
+  for (const Turn& turn : turns) {
+    involved.push_back(turn.slot);
+    if (turn.is_pending) pending[turn.slot] = turn.tokens.back();
+    slots_[turn.slot].has_logits = false;
+  }
+  attempt(involved, [&] {
+    stepper_->run(turns, [&](int slot, int32_t token) {
+      if (const std::optional<int32_t> fed = std::exchange(pending[slot], token))
+        slots_[slot].held.push_back(*fed);
+      return on_token(slot, token);
+    });
+  });
+}
+
+}  // namespace reprise
