@@ -1,0 +1,361 @@
+"""Small decoders in the forms that exporters write. Each function returns the files by name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.nets import BOOL, F32, I32, I64, code
+
+from .writer import Writer
+
+MICROSOFT = {"domain": "com.microsoft"}
+TOKENS = ["batch", "new"]
+FEATURES = 8  # of a frame of the encoder's input
+WINDOW = 6
+
+
+@dataclass(frozen=True)
+class Sizes:
+    layers: int = 2
+    width: int = 128
+    heads: int = 4
+    groups: int = 2
+    head_width: int = 64
+    hidden: int = 256
+    vocabulary: int = 301
+    positions: int = 512
+
+
+def dim(g, x, axis):
+    return g.Gather(g.Shape(x), axis)
+
+
+def split_heads(g, x, head_width):
+    return g.Transpose(g.Reshape(x, [0, 0, -1, head_width]), perm=[0, 2, 1, 3])
+
+
+def attend(g, s, q, k, v, bias):
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), s.head_width**-0.5)
+    mixed = g.MatMul(g.Softmax(g.Add(scores, bias), axis=-1), v)
+    return g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+
+def as_bias(g, visible):
+    return g.Where(visible, 0.0, float(np.finfo(g.dtype).min))
+
+
+def key_mask(g, mask):
+    return g.Unsqueeze(g.Cast(mask, to=code(BOOL)), [1, 2])
+
+
+def distances(g, kept):
+    """How far each key lies before each query, where `kept` keys come before the new ones."""
+    total = g.Add(kept, dim(g, "input_ids", 1))
+    return g.Sub(g.Unsqueeze(g.Range(kept, total, 1), [1]), g.Range(0, total, 1))
+
+
+def causal_bias(g, mask):
+    kept = g.Sub(dim(g, mask, 1), dim(g, "input_ids", 1))
+    return as_bias(g, g.And(g.GreaterOrEqual(distances(g, kept), 0), key_mask(g, mask)))
+
+
+def rms_norm(g, s, name, x):
+    wide = g.Cast(x, to=code(F32))
+    mean = g.ReduceMean(g.Pow(wide, np.float32(2)), [-1])
+    scaled = g.Mul(wide, g.Reciprocal(g.Sqrt(g.Add(mean, np.float32(1e-5)))))
+    return g.Mul(g.weight(name, s.width, mean=1, spread=0.1), g.Cast(scaled, to=code(g.dtype)))
+
+
+def layer_norm(g, s, name, x):
+    scale = g.weight(name, s.width, mean=1, spread=0.1)
+    return g.LayerNormalization(x, scale, g.weight(f"{name}.bias", s.width, spread=0.1))
+
+
+def linear(g, name, x, depth, columns):
+    return g.MatMul(x, g.matrix(name, depth, columns))
+
+
+def biased(g, name, x, depth, columns):
+    return g.Add(linear(g, name, x, depth, columns), g.weight(f"{name}.bias", columns, spread=0.1))
+
+
+def quantised(bits):
+    def product(g, name, x, depth, columns):
+        random, blocks = g.random(name), depth // 32
+        packed = random.integers(0, 256, (columns, blocks, 4 * bits), np.uint8)
+        scales = g.exact(random.uniform(2, 5, columns * blocks) * depth**-0.5 / 2**bits)
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": 32}
+        return g.MatMulNBits(x, packed, scales, **sizes, **MICROSOFT)
+
+    return product
+
+
+def gated_mlp(g, s, name, x, product=linear):
+    gate, up = (product(g, f"{name}.{part}", x, s.width, s.hidden) for part in ("gate", "up"))
+    return product(g, f"{name}.down", g.Mul(g.Mul(gate, g.Sigmoid(gate)), up), s.hidden, s.width)
+
+
+def gelu_mlp(g, s, name, x):
+    hidden = g.Gelu(biased(g, f"{name}.up", x, s.width, s.hidden), approximate="tanh")
+    return biased(g, f"{name}.down", hidden, s.hidden, s.width)
+
+
+def embed(g, s):
+    return g.Gather(g.weight("embedding", s.vocabulary, s.width), "input_ids")
+
+
+def write_logits(g, s, x, product=linear):
+    g.output("logits", product(g, "head", x, s.width, s.vocabulary), [*TOKENS, s.vocabulary])
+    g.outputs.insert(0, g.outputs.pop())
+
+
+def usual_inputs(g, positions=True):
+    g.input("input_ids", TOKENS, I64)
+    g.input("attention_mask", ["batch", "total"], I64)
+    if positions:
+        g.input("position_ids", TOKENS, I64)
+
+
+def extended(g, name, fresh, heads, head_width):
+    past = g.input(f"past_key_values.{name}", ["batch", heads, "past", head_width])
+    whole = g.Concat(past, fresh, axis=2)
+    g.output(f"present.{name}", whole, ["batch", heads, "total", head_width])
+    return whole
+
+
+def frequencies(s):
+    return (10000.0 ** -np.linspace(0, 1, s.head_width // 2, endpoint=False)).astype(F32)
+
+
+def llama(s, dtype):
+    """Grouped heads, rotary positions and a gated MLP, in standard operators."""
+    g = Writer(dtype)
+    usual_inputs(g)
+    half = s.head_width // 2
+    angles = g.Mul(g.Unsqueeze(g.Cast("position_ids", to=code(F32)), [1, 3]), frequencies(s))
+    angles = g.Concat(angles, angles, axis=-1)
+    cos, sin = (g.Cast(wave, to=code(dtype)) for wave in (g.Cos(angles), g.Sin(angles)))
+
+    def rotated(x):
+        low, high = (g.Slice(x, [first], [first + half], [3]) for first in (0, half))
+        return g.Add(g.Mul(x, cos), g.Mul(g.Concat(g.Neg(high), low, axis=-1), sin))
+
+    def for_each_head(x):
+        repeated = g.Expand(g.Unsqueeze(x, [2]), [1, 1, s.heads // s.groups, 1, 1])
+        return g.Reshape(repeated, [0, s.heads, -1, s.head_width])
+
+    x, bias = embed(g, s), causal_bias(g, "attention_mask")
+    for n in range(s.layers):
+        normed = rms_norm(g, s, f"{n}.norm1", x)
+        q, k, v = (
+            split_heads(
+                g, linear(g, f"{n}.{part}", normed, s.width, heads * s.head_width), s.head_width
+            )
+            for part, heads in (("q", s.heads), ("k", s.groups), ("v", s.groups))
+        )
+        k = for_each_head(extended(g, f"{n}.key", rotated(k), s.groups, s.head_width))
+        v = for_each_head(extended(g, f"{n}.value", v, s.groups, s.head_width))
+        mixed = attend(g, s, rotated(q), k, v, bias)
+        x = g.Add(x, linear(g, f"{n}.out", mixed, s.heads * s.head_width, s.width))
+        x = g.Add(x, gated_mlp(g, s, n, rms_norm(g, s, f"{n}.norm2", x)))
+    write_logits(g, s, rms_norm(g, s, "norm", x))
+    return {"model.onnx": g.file()}
+
+
+def gpt2_layers(g, s, positions, bias, cache, between=lambda n, x: x):
+    """`cache` gives all the keys or values, from a name and the new ones."""
+    inner = s.heads * s.head_width
+    x = g.Add(embed(g, s), g.Gather(g.weight("positions", s.positions, s.width), positions))
+    for n in range(s.layers):
+        packed = biased(g, f"{n}.qkv", layer_norm(g, s, f"{n}.norm1", x), s.width, 3 * inner)
+        parts = g.Split(packed, axis=2, num_outputs=3, results=3)
+        q, k, v = (split_heads(g, part, s.head_width) for part in parts)
+        mixed = attend(g, s, q, cache(n, "key", k), cache(n, "value", v), bias)
+        x = between(n, g.Add(x, biased(g, f"{n}.out", mixed, inner, s.width)))
+        x = g.Add(x, gelu_mlp(g, s, n, layer_norm(g, s, f"{n}.norm2", x)))
+    write_logits(g, s, layer_norm(g, s, "norm", x))
+
+
+def gpt2(s, dtype):
+    """Learned positions, LayerNorm and biases."""
+    g = Writer(dtype)
+    usual_inputs(g)
+
+    def cache(n, part, fresh):
+        return extended(g, f"{n}.{part}", fresh, s.heads, s.head_width)
+
+    gpt2_layers(g, s, "position_ids", causal_bias(g, "attention_mask"), cache)
+    return {"model.onnx": g.file()}
+
+
+def cacheless(s, dtype):
+    g = Writer(dtype)
+    usual_inputs(g)
+    gpt2_layers(g, s, "position_ids", causal_bias(g, "attention_mask"), lambda n, part, x: x)
+    return {"model.onnx": g.file()}
+
+
+def sliding(s, dtype):
+    """Its presents are not its pasts with the new positions added: it drops the oldest."""
+    g = Writer(dtype)
+    g.input("input_ids", TOKENS, I32)
+    g.input("position_ids", TOKENS, I32)
+    distance = distances(g, dim(g, "past_0_key", 2))
+    bias = as_bias(g, g.And(g.GreaterOrEqual(distance, 0), g.LessOrEqual(distance, WINDOW)))
+
+    def cache(n, part, fresh):
+        past = g.input(f"past_{n}_{part}", ["batch", s.heads, "past", s.head_width])
+        whole = g.Concat(past, fresh, axis=2)
+        kept = g.Slice(whole, [-WINDOW], [2**62], [2])
+        g.output(f"present_{n}_{part}", kept, ["batch", s.heads, "kept", s.head_width])
+        return whole
+
+    gpt2_layers(g, s, "position_ids", bias, cache)
+    return {"model.onnx": g.file()}
+
+
+def recurrent(s, dtype):
+    """A state of one size, under names that no exporter uses."""
+    g = Writer(dtype)
+    g.input("input_ids", TOKENS, I64)
+    x = embed(g, s)
+    sums = g.Add(g.CumSum(x, 1), g.input("memory", ["batch", 1, s.width]))
+    g.output("remembered", g.Slice(sums, [-1], [2**62], [1]), ["batch", 1, s.width])
+    write_logits(g, s, g.Add(x, g.Sin(sums)))
+    return {"model.onnx": g.file()}
+
+
+def genai(s, dtype, product=linear):
+    """As ONNX Runtime GenAI's builder writes a Llama."""
+    g = Writer(dtype)
+    usual_inputs(g, positions=False)
+    last = g.Cast(g.Sub(g.ReduceSum("attention_mask", [1], keepdims=0), 1), to=code(I32))
+    total = g.Cast(dim(g, "attention_mask", 1), to=code(I32))
+    angles = np.outer(np.arange(s.positions), frequencies(s))
+    tables = [g.constant(g.exact(wave(angles))) for wave in (np.cos, np.sin)]
+
+    def add_and_norm(name, x, skip):
+        scale = g.weight(name, s.width, mean=1, spread=0.1)
+        results = g.SkipSimplifiedLayerNormalization(
+            x, skip, scale, epsilon=1e-5, results=4, **MICROSOFT
+        )
+        g.nodes[-1].output[1:3] = ["", ""]
+        return results[3], results[0]
+
+    x = embed(g, s)
+    normed = g.SimplifiedLayerNormalization(
+        x, g.weight("norm", s.width, mean=1, spread=0.1), epsilon=1e-5
+    )
+    for n in range(s.layers):
+        packed = product(g, f"{n}.qkv", normed, s.width, (s.heads + 2 * s.groups) * s.head_width)
+        names = [f"{n}.key", f"{n}.value"]
+        pasts = [
+            g.input(f"past_key_values.{name}", ["batch", s.groups, "past", s.head_width])
+            for name in names
+        ]
+        form = {"num_heads": s.heads, "kv_num_heads": s.groups, "do_rotary": 1} | MICROSOFT
+        mixed, *presents = g.GroupQueryAttention(
+            packed, "", "", *pasts, last, total, *tables, results=3, **form
+        )
+        for name, present in zip(names, presents, strict=True):
+            g.output(f"present.{name}", present, ["batch", s.groups, "total", s.head_width])
+        branch = product(g, f"{n}.out", mixed, s.heads * s.head_width, s.width)
+        x, normed = add_and_norm(f"{n}.norm1", x, branch)
+        x, normed = add_and_norm(f"{n}.norm2", x, gated_mlp(g, s, n, normed, product))
+    write_logits(g, s, normed, product)
+    return {"model.onnx": g.file()}
+
+
+def genai_int4(s, dtype):
+    return genai(s, dtype, quantised(4))
+
+
+def genai_int8(s, dtype):
+    return genai(s, dtype, quantised(8))
+
+
+def encoder(s, dtype):
+    g = Writer(dtype)
+    frames = g.input("input_features", ["batch", "source", FEATURES], F32)
+    mask = g.Unsqueeze(
+        g.Cast(g.input("attention_mask", ["batch", "source"], I64), to=code(dtype)), [2]
+    )
+    states = g.Tanh(linear(g, "encoder", g.Cast(frames, to=code(dtype)), FEATURES, s.width))
+    g.output("last_hidden_state", g.Add(states, mask), ["batch", "source", s.width])
+    return g.file()
+
+
+def step_after_encoder(s, dtype, is_first, scope=""):
+    g = Writer(dtype, scope)
+    inner, cross_shape = s.heads * s.head_width, ["batch", s.heads, "source", s.head_width]
+    g.input("input_ids", TOKENS if is_first else ["batch", 1], I64)
+    cross_bias = as_bias(
+        g, key_mask(g, g.input("encoder_attention_mask", ["batch", "source"], I64))
+    )
+    if is_first:
+        g.input("encoder_hidden_states", ["batch", "source", s.width])
+    kept = 0 if is_first else dim(g, "past_key_values.0.decoder.key", 2)
+
+    def own(n, part, fresh):
+        if not is_first:
+            return extended(g, f"{n}.decoder.{part}", fresh, s.heads, s.head_width)
+        g.output(f"present.{n}.decoder.{part}", fresh, ["batch", s.heads, "total", s.head_width])
+        return fresh
+
+    def cross(n, part):
+        name = f"{n}.encoder.{part}"
+        if not is_first:
+            if scope:  # a branch must have all the outputs, so Optimum gives it empty ones
+                empty = np.zeros((0, s.heads, 1, s.head_width), dtype)
+                g.output(f"present.{name}", g.constant(empty), None)
+            return g.input(f"past_key_values.{name}", cross_shape)
+        made = split_heads(
+            g, linear(g, name, "encoder_hidden_states", s.width, inner), s.head_width
+        )
+        g.output(f"present.{name}", made, cross_shape)
+        return made
+
+    def cross_attention(n, x):
+        q = linear(g, f"{n}.cross.q", layer_norm(g, s, f"{n}.cross.norm", x), s.width, inner)
+        mixed = attend(
+            g, s, split_heads(g, q, s.head_width), cross(n, "key"), cross(n, "value"), cross_bias
+        )
+        return g.Add(x, linear(g, f"{n}.cross.out", mixed, inner, s.width))
+
+    positions = g.Range(kept, g.Add(kept, dim(g, "input_ids", 1)), 1)
+    bias = as_bias(g, g.GreaterOrEqual(distances(g, kept), 0)) if is_first else 0.0
+    gpt2_layers(g, s, positions, bias, own, cross_attention)
+    return g
+
+
+def encoder_decoder(s, dtype):
+    """Optimum's three files."""
+    return {
+        "encoder_model.onnx": encoder(s, dtype),
+        "decoder_model.onnx": step_after_encoder(s, dtype, is_first=True).file(),
+        "decoder_with_past_model.onnx": step_after_encoder(s, dtype, is_first=False).file(),
+    }
+
+
+def encoder_decoder_merged(s, dtype):
+    """The two decoders as the branches of an If."""
+    first = step_after_encoder(s, dtype, is_first=True, scope="first/")
+    later = step_after_encoder(s, dtype, is_first=False, scope="later/")
+    g = Writer(dtype)
+    g.inputs = first.inputs + [value for value in later.inputs if value.name.startswith("past")]
+    first.inputs = later.inputs = []
+    condition = g.input("use_cache_branch", [1], BOOL)
+    branches = {"then_branch": later.graph(), "else_branch": first.graph()}
+    results = g.If(condition, results=len(first.outputs), **branches)
+    for value, result in zip(first.outputs, results, strict=True):
+        shape = [size.dim_value or size.dim_param for size in value.type.tensor_type.shape.dim]
+        g.output(value.name.removeprefix("first/"), result, shape)
+    return {"encoder_model.onnx": encoder(s, dtype), "decoder_model_merged.onnx": g.file()}
+
+
+def bigram(table):
+    """The logits are the last token's row of `table`."""
+    g = Writer(table.dtype)
+    g.input("input_ids", TOKENS, I64)
+    g.output("logits", g.Gather(table, "input_ids"), [*TOKENS, table.shape[1]])
+    return g.file()
