@@ -41,7 +41,8 @@ Results chain(Import& in) {
 }
 
 Results mean(Import& in) {
-  return Expr(chain<Fn::kAdd>(in).values[0]) / static_cast<double>(in.inputs.size());
+  Value* sum = std::get<Value*>(chain<Fn::kAdd>(in).values[0]);
+  return Expr(sum) / static_cast<double>(in.inputs.size());
 }
 
 Results power(Import& in) {
