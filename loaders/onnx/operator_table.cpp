@@ -1,6 +1,7 @@
 #include "loaders/onnx/operator_table.h"
 
 #include "loaders/onnx/standard.h"
+#include "ops/custom/operator.h"
 
 namespace reprise {
 
@@ -46,21 +47,32 @@ std::map<std::string, Operator> all_operators() {
   return all;
 }
 
+const std::map<std::string, Operator>& built_in() {
+  static const std::map<std::string, Operator> all = all_operators();
+  return all;
+}
+
 /// An operator that a later opset has left alone is the one that we know.
 bool knows_version(const Node& node) {
-  constexpr int64_t kNewestMlOpset = 5;
-  if (!node.domain.empty()) return node.opset <= (node.domain == "ai.onnx.ml" ? kNewestMlOpset : 1);
-  if (node.opset <= kNewestOpset) return true;
+  if (node.opset <= newest_opset(node.domain)) return true;
+  if (!node.domain.empty()) return false;
   const std::optional<StandardOperator> standard = standard_operator(node.op_type, node.opset);
   return standard && standard->version <= kNewestOpset;
 }
 
 }  // namespace
 
+bool is_built_in(const std::string& operator_name) { return built_in().contains(operator_name); }
+
+int64_t newest_opset(const std::string& domain) {
+  constexpr int64_t kNewestMlOpset = 5;
+  return domain.empty() ? kNewestOpset : domain == "ai.onnx.ml" ? kNewestMlOpset : 1;
+}
+
 const Operator& find_operator(const Node& node) {
-  static const std::map<std::string, Operator> all = all_operators();
-  const auto found = all.find(node.operator_name());
-  require(found != all.end(), Status::kUnsupported, "the operator is not implemented");
+  if (find_custom_operator(node.operator_name()) != nullptr) return custom_operator();
+  const auto found = built_in().find(node.operator_name());
+  require(found != built_in().end(), Status::kUnsupported, "the operator is not implemented");
   const Operator& entry = found->second;
   require(node.opset >= entry.first_opset, Status::kUnsupported,
           "the operator is implemented for opsets {} and later", entry.first_opset);

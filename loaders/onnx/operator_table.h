@@ -58,6 +58,11 @@ OperatorTable signal_operators();
 OperatorTable string_operators();
 OperatorTable text_feature_operators();
 
+/// Stands for each operator that the host program has registered.
+const Operator& custom_operator();
+
+bool is_built_in(const std::string& operator_name);
+int64_t newest_opset(const std::string& domain);
 /// Fails with kUnsupported if there is none, and with kInvalidModel on a wrong number of inputs.
 const Operator& find_operator(const Node& node);
 
