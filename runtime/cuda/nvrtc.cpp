@@ -1,11 +1,9 @@
-#include <nvrtc.h>
+#include "runtime/cuda/nvrtc.h"
 
-#include <algorithm>
-#include <array>
+#include <nvrtc.h>
 
 #include "runtime/cuda/driver.h"
 #include "runtime/error.h"
-#include "runtime/kernel_cache.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -16,13 +14,13 @@ const SharedLibrary& nvrtc() {
   return library;
 }
 
-void check(nvrtcResult result, const char* call) {
+void check_nvrtc(nvrtcResult result, const char* call) {
   require(result == NVRTC_SUCCESS,
           result == NVRTC_ERROR_OUT_OF_MEMORY ? Status::kOutOfMemory : Status::kInternal,
           "{} failed: {}", call, RP_SYMBOL(nvrtc(), nvrtcGetErrorString)(result));
 }
 
-#define RP_NVRTC(function, ...) check(RP_SYMBOL(nvrtc(), function)(__VA_ARGS__), #function)
+#define RP_NVRTC(function, ...) check_nvrtc(RP_SYMBOL(nvrtc(), function)(__VA_ARGS__), #function)
 
 std::string log_of(nvrtcProgram program) {
   size_t size = 0;
@@ -35,38 +33,57 @@ std::string log_of(nvrtcProgram program) {
 
 }  // namespace
 
-std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
-                          int architecture) {
-  std::vector<const char*> names{"generated.h"};
-  std::vector<const char*> contents{source.generated.c_str()};
-  for (const SourceFile& file : files) {
+cuda::Compilation cuda::run_nvrtc(const SourceFile& main, std::span<const SourceFile> headers,
+                                  int architecture, const std::vector<std::string>& flags) {
+  std::vector<const char*> names;
+  std::vector<const char*> contents;
+  for (const SourceFile& file : headers) {
     names.push_back(file.name);
     contents.push_back(file.contents);
   }
   nvrtcProgram created = nullptr;
-  const std::string main = text("#include \"{}\"\n", source.file);
-  RP_NVRTC(nvrtcCreateProgram, &created, main.c_str(), source.entry.c_str(),
-           static_cast<int>(names.size()), contents.data(), names.data());
-  const cuda::Owned<nvrtcProgram> program(
+  RP_NVRTC(nvrtcCreateProgram, &created, main.contents, main.name, static_cast<int>(names.size()),
+           contents.data(), names.data());
+  const Owned<nvrtcProgram> program(
       created, [](nvrtcProgram owned) { RP_SYMBOL(nvrtc(), nvrtcDestroyProgram)(&owned); });
 
   const std::string target =
       text("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   // NVRTC's own disk cache would start the driver, and ours comes first anyway.
-  const std::array options{target.c_str(), "--std=c++20", "--device-as-default-execution-space",
-                           "--minimal", "--no-cache"};
-  if (RP_SYMBOL(nvrtc(), nvrtcCompileProgram)(program, options.size(), options.data()) !=
-      NVRTC_SUCCESS) {
-    fail(Status::kInternal, "NVRTC could not compile {}:\n{}\ngenerated.h was:\n{}", source.file,
-         log_of(program), source.generated);
-  }
+  std::vector<const char*> options{target.c_str(), "--no-cache"};
+  for (const std::string& flag : flags) options.push_back(flag.c_str());
+  const nvrtcResult result = RP_SYMBOL(nvrtc(), nvrtcCompileProgram)(
+      program, static_cast<int>(options.size()), options.data());
+  Compilation compilation{.log = log_of(program)};
+  if (result != NVRTC_SUCCESS) return compilation;
+  compilation.created_pch = RP_SYMBOL(nvrtc(), nvrtcGetPCHCreateStatus)(program) == NVRTC_SUCCESS;
   size_t size = 0;
   RP_NVRTC(nvrtcGetCUBINSize, program, &size);
-  std::string cubin(size, '\0');
-  RP_NVRTC(nvrtcGetCUBIN, program, cubin.data());
-  if (const std::string remarks = log_of(program); !remarks.empty())
-    log(LogLevel::kDebug, "NVRTC on {}:\n{}", source.file, remarks);
-  return cubin;
+  compilation.cubin.resize(size);
+  RP_NVRTC(nvrtcGetCUBIN, program, compilation.cubin.data());
+  return compilation;
+}
+
+std::string cuda::nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  RP_NVRTC(nvrtcVersion, &major, &minor);
+  return text("{}.{}", major, minor);
+}
+
+std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
+                          int architecture) {
+  std::vector<SourceFile> headers{{"generated.h", source.generated.c_str()}};
+  headers.insert(headers.end(), files.begin(), files.end());
+  const std::string main = text("#include \"{}\"\n", source.file);
+  cuda::Compilation made =
+      cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, headers, architecture,
+                      {"--std=c++20", "--device-as-default-execution-space", "--minimal"});
+  require(!made.cubin.empty(), Status::kInternal,
+          "NVRTC could not compile {}:\n{}\ngenerated.h was:\n{}", source.file, made.log,
+          source.generated);
+  if (!made.log.empty()) log(LogLevel::kDebug, "NVRTC on {}:\n{}", source.file, made.log);
+  return std::move(made.cubin);
 }
 
 }  // namespace reprise
