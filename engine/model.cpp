@@ -8,6 +8,7 @@
 #include "loaders/onnx/lower.h"
 #include "ops/device_files.h"
 #include "runtime/log.h"
+#include "runtime/processor.h"
 
 namespace reprise {
 namespace {
@@ -61,6 +62,11 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   require_supported(file_);
   float32_nodes_ = nodes_named(file_, options_.keep_float32);
   device_ = opening.get();
+  if (options_.pool) {
+    require(options_.pool->processor.label == device_->label, Status::kInvalidArgument,
+            "the model is on {}, but its pool is on {}", device_->label, options_.pool->processor);
+    device_->pool = options_.pool;
+  }
   device_->target.external = load_external_kernels(options_);
   tuning_ = std::make_unique<TuningStore>(options_.cache_dir, [this] {
     return text("{} {} portable={}", device_->name, device_->software(), options_.portable);
@@ -144,6 +150,14 @@ std::unique_ptr<Variant> Model::lower_variant(const Request& request) {
   variant->compiled.resize(variant->program->steps.size());
   ++lowerings;
   return variant;
+}
+
+void Model::blame(const Plan& plan, const StepError& error) const {
+  std::vector<std::string> names;
+  for (const int node : plan.program->steps.at(error.step).nodes)
+    names.push_back(text("'{}'", file_.nodes[node].name));
+  fail(error.status(), "{}, in {} {}", error.what(),
+       names.size() == 1 ? "node" : "one of the nodes", join(names));
 }
 
 bool Model::allows(const Candidate& candidate) const {

@@ -47,6 +47,8 @@ class Model {
   Plan best_plan(const Variant& variant, const Dims& symbols, const Target& target);
   /// Whether the `backends` option names this candidate, or names none at all.
   bool allows(const Candidate& candidate) const;
+  /// Fails as `error` does, and names the nodes of its step.
+  [[noreturn]] void blame(const Plan& plan, const StepError& error) const;
 
   const OnnxModel& file() const { return file_; }
   const Options& options() const { return options_; }

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "graphs/passes/precision.h"
 
 namespace reprise {
+
+class Pool;
 
 /// include/reprise/reprise.h describes each.
 struct Options {
@@ -20,6 +23,8 @@ struct Options {
   /// For a generator; include/reprise/generate.h describes these.
   int max_sequences = 8, max_length = 4096;
   bool stepwise = false;
+  /// The source of the model's memory, or null for one of its own. It must be on `device`.
+  std::shared_ptr<Pool> pool;
 
   void set(std::string_view key, const std::string& value);
   static std::string default_cache_dir();

@@ -218,11 +218,7 @@ void Runner::wait() {
   try {
     executor_->wait();
   } catch (const StepError& error) {
-    std::vector<std::string> names;
-    for (const int node : entry->plan->program->steps.at(error.step).nodes)
-      names.push_back(text("'{}'", model_->file().nodes[node].name));
-    fail(error.status(), "{}, in {} {}", error.what(),
-         names.size() == 1 ? "node" : "one of the nodes", join(names));
+    model_->blame(*entry->plan, error);
   }
   require(!executor_->cancelled, Status::kCancelled, "the request was cancelled");
   for (const Copy& copy : copies_after_wait_) model_->device().copy(copy.to, copy.from, copy.bytes);

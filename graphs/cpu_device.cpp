@@ -1,7 +1,6 @@
 // The CPU device runs the same fused steps, in the same arena, as a GPU would.
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <future>
 #include <numeric>
 #include <random>
@@ -9,24 +8,17 @@
 
 #include "graphs/device.h"
 #include "ops/cpu.h"
+#include "runtime/processor.h"
 
 namespace reprise {
 namespace {
-
-std::string processor_name() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (line.starts_with("model name"))
-      return line.substr(std::min(line.find(':') + 2, line.size()));
-  }
-  return "CPU";
-}
 
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(bool self_check) : self_check(self_check) {
     label = "cpu";
-    name = processor_name();
+    name = Processor::cpu().name;
+    pool = Processor::cpu().make_pool({});
   }
 
   void prepare(const Plan& plan) override {
@@ -37,6 +29,7 @@ class CpuDevice final : public Device {
     const std::scoped_lock lock(mutex_);
     if (const auto found = constants_.find(constant.id); found != constants_.end())
       return found->second.data();
+    charges_.push_back(pool->charge(constant.bytes()));  // it may be read in place from the file
     const Tensor& made = constants_.emplace(constant.id, constant.make()).first->second;
     ++counters.allocations;
     counters.weight_bytes += made.bytes();
@@ -44,7 +37,6 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Executor> make_executor() override;
-  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return allocate_host(bytes); }
   void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
   uint64_t memory_growth() override { return 0; }
   std::string software() override { return ""; }
@@ -54,6 +46,7 @@ class CpuDevice final : public Device {
  private:
   std::mutex mutex_;
   std::unordered_map<int64_t, Tensor> constants_;
+  std::vector<Keepsake> charges_;
 };
 
 struct CpuReplay : Replay {
@@ -93,7 +86,7 @@ class CpuExecutor final : public Executor {
 
   std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
     if (plan->arena_bytes > arena_bytes_) {
-      arena_ = allocate_host(plan->arena_bytes);
+      arena_ = device_.allocate(plan->arena_bytes);
       device_.counters.arena_bytes +=
           plan->arena_bytes - std::exchange(arena_bytes_, plan->arena_bytes);
       ++device_.counters.allocations;

@@ -5,6 +5,7 @@
 
 #include "graphs/plan.h"
 #include "runtime/error.h"
+#include "runtime/pool.h"
 
 namespace reprise {
 
@@ -73,7 +74,7 @@ class Device {
   virtual void prepare(const Plan& plan) = 0;
   virtual std::unique_ptr<Executor> make_executor() = 0;
 
-  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  std::shared_ptr<std::byte> allocate(int64_t bytes) const { return pool->allocate(bytes); }
   /// Between any two of host and device memory. Blocks.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   /// How much more of the device is in use than when it was opened, by any process.
@@ -85,6 +86,8 @@ class Device {
   std::string label;  // cpu, or cuda:N
   std::string name;   // the hardware's own
   DeviceCounters counters;
+  /// All its memory comes from this, or is charged to it. Replace it only before any is taken.
+  std::shared_ptr<Pool> pool;
 };
 
 /// With `self_check`, launches run in a random order that the plan's edges allow, and each buffer

@@ -4,39 +4,28 @@
 #include <future>
 
 #include "graphs/cuda/libraries.h"
+#include "runtime/cuda/gpu_processor.h"
 #include "runtime/threads.h"
 
 namespace reprise {
 namespace cuda {
-namespace {
-
-size_t free_memory(const Context& context) {
-  const Context::Scope scope(context);
-  size_t free = 0;
-  size_t total = 0;
-  RP_CUDA(cuMemGetInfo, &free, &total);
-  return free;
-}
-
-}  // namespace
 
 Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
-    : context_(std::make_shared<const Context>(ordinal)),
-      cache_(kernels),
-      free_at_start_(free_memory(*context_)) {
-  target = {context_->attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-                context_->attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-            context_->attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), portable};
-  label = text("cuda:{}", ordinal);
-  name = context_->name();
+    : context_(static_cast<GpuProcessor&>(Processor::gpu(ordinal)).context), cache_(kernels) {
+  Processor& gpu = Processor::gpu(ordinal);
+  used_at_start_ = gpu.property(Property::kUsedBytes);
+  pool = gpu.make_pool({.keeps_memory = false});
+  target = {static_cast<int>(gpu.property(Property::kArchitecture)),
+            static_cast<int>(gpu.property(Property::kMultiprocessors)), portable};
+  label = gpu.label;
+  name = gpu.name;
   require(target.architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
           name, target.architecture);
 }
 
 Gpu::~Gpu() {
-  const Context::Scope scope(*context_);
+  const OnGpu current(pool->processor);
   kernels_.clear();
-  slabs_.clear();
 }
 
 void Gpu::prepare(const Plan& plan) {
@@ -61,15 +50,14 @@ void Gpu::upload(const std::vector<ConstantPtr>& constants) {
   Dims offsets{0};
   for (const ConstantPtr& constant : constants)
     offsets.push_back(offsets.back() + round_up(constant->bytes(), 256));
-  const Context::Scope scope(*context_);
-  Memory slab = cuda::allocate(offsets.back());
+  std::shared_ptr<std::byte> slab = allocate(offsets.back());
   run_jobs(std::ssize(constants), [&](int64_t index) {
     const Tensor tensor = constants[index]->make();
-    copy(as_pointer(slab + offsets[index]), tensor.data(), tensor.bytes());
+    copy(slab.get() + offsets[index], tensor.data(), tensor.bytes());
   });
   const std::scoped_lock lock(mutex_);
   for (size_t index = 0; index < constants.size(); ++index)
-    constants_[constants[index]->id] = slab + offsets[index];
+    constants_[constants[index]->id] = as_address(slab.get() + offsets[index]);
   slabs_.push_back(std::move(slab));
   counters.weight_bytes += offsets.back();
   ++counters.allocations;
@@ -95,18 +83,9 @@ CUfunction Gpu::function(const KernelLaunch& launch) {
   return kernels_.emplace(&cubin, std::move(kernel)).first->second.function;
 }
 
-std::shared_ptr<std::byte> Gpu::allocate(int64_t bytes) {
-  const Context::Scope scope(*context_);
-  const auto memory = std::make_shared<Memory>(cuda::allocate(bytes));
-  return {static_cast<std::byte*>(as_pointer(*memory)), [memory, context = context_](std::byte*) {
-            const Context::Scope release_scope(*context);
-            *memory = {};
-          }};
-}
-
 // On the thread's own stream, so that it disturbs no capture and waits for no other thread's work.
 void Gpu::copy(void* to, const void* from, size_t bytes) {
-  const Context::Scope scope(*context_);
+  const OnGpu current(pool->processor);
   RP_CUDA(cuMemcpyAsync, as_address(to), as_address(from), bytes, CU_STREAM_PER_THREAD);
   RP_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
 }
@@ -126,7 +105,7 @@ std::string Gpu::software() {
 }
 
 uint64_t Gpu::memory_growth() {
-  return free_at_start_ - std::min(free_at_start_, free_memory(*context_));
+  return std::max<int64_t>(pool->processor.property(Property::kUsedBytes) - used_at_start_, 0);
 }
 
 }  // namespace cuda

@@ -12,7 +12,6 @@ class Gpu final : public Device {
 
   void prepare(const Plan& plan) override;
   std::unique_ptr<Executor> make_executor() override;
-  std::shared_ptr<std::byte> allocate(int64_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
   uint64_t memory_growth() override;
   std::string software() override;
@@ -22,7 +21,7 @@ class Gpu final : public Device {
   /// 0 for a constant that no prepared plan reads.
   CUdeviceptr address_of(const Constant& constant);
 
-  const Context& context() const { return *context_; }
+  const Context& context() const { return context_; }
 
  private:
   struct Kernel {
@@ -31,13 +30,13 @@ class Gpu final : public Device {
   };
   void upload(const std::vector<ConstantPtr>& constants);
 
-  std::shared_ptr<const Context> context_;
+  const Context& context_;
   KernelCache& cache_;
-  size_t free_at_start_;
+  int64_t used_at_start_ = 0;
   std::mutex mutex_, upload_mutex_;
   std::unordered_map<const std::string*, Kernel> kernels_;  // by cubin
   std::unordered_map<int64_t, CUdeviceptr> constants_;
-  std::vector<Memory> slabs_;
+  std::vector<std::shared_ptr<std::byte>> slabs_;
 };
 
 }  // namespace reprise::cuda

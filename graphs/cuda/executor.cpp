@@ -1,5 +1,6 @@
 #include "graphs/cuda/graph.h"
 #include "ops/cpu.h"
+#include "runtime/cuda/gpu_processor.h"
 #include "runtime/cuda/growing_memory.h"
 
 namespace reprise::cuda {
@@ -15,18 +16,18 @@ Owned<void*> allocate_status_word() {
 class CudaExecutor final : public Executor {
  public:
   explicit CudaExecutor(Gpu& gpu) : gpu_(gpu) {
-    const Context::Scope scope(gpu.context());
-    own_ = std::make_unique<Handles>(gpu.context());
+    const OnGpu current(gpu.pool->processor);
+    own_ = std::make_unique<Handles>(gpu.context(), gpu.pool);
   }
 
   ~CudaExecutor() override {
-    const Context::Scope scope(gpu_.context());
+    const OnGpu current(gpu_.pool->processor);
     gpu_.counters.arena_bytes -= own_->arena.size();
     own_.reset();
   }
 
   std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
-    const Context::Scope scope(gpu_.context());
+    const OnGpu current(gpu_.pool->processor);
     const size_t before = own_->arena.size();
     own_->arena.grow_to(std::max<int64_t>(plan->arena_bytes, 1));
     gpu_.counters.arena_bytes += own_->arena.size() - before;
@@ -80,7 +81,7 @@ class CudaExecutor final : public Executor {
  private:
   /// Made and destroyed while the context is current.
   struct Handles {
-    explicit Handles(const Context& context) : arena(context) {}
+    Handles(const Context& context, std::shared_ptr<Pool> pool) : arena(context, std::move(pool)) {}
 
     GrowingMemory arena;
     Stream stream = make_stream();

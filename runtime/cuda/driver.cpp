@@ -70,13 +70,6 @@ Event make_event(unsigned flags) {
   return RP_OWN(driver(), event, cuEventDestroy);
 }
 
-Memory allocate(size_t bytes) {
-  CUdeviceptr address = 0;
-  with_context(text("allocating {} bytes", bytes),
-               [&] { RP_CUDA(cuMemAlloc, &address, std::max<size_t>(bytes, 1)); });
-  return RP_OWN(driver(), address, cuMemFree);
-}
-
 Context::Context(int ordinal) : ordinal_(ordinal) {
   RP_CUDA(cuInit, 0);
   int version = 0;

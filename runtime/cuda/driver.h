@@ -52,11 +52,9 @@ class Owned {
 
 using Stream = Owned<CUstream>;
 using Event = Owned<CUevent>;
-using Memory = Owned<CUdeviceptr>;
 
 Stream make_stream(int priority = 0);
 Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
-Memory allocate(size_t bytes);
 
 inline void* as_pointer(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);

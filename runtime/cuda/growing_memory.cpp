@@ -4,7 +4,8 @@
 
 namespace reprise::cuda {
 
-GrowingMemory::GrowingMemory(const Context& context) {
+GrowingMemory::GrowingMemory(const Context& context, std::shared_ptr<Pool> pool)
+    : pool_(std::move(pool)) {
   properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()};
   RP_CUDA(cuMemGetAllocationGranularity, &granule_, &properties_,
@@ -24,6 +25,7 @@ void GrowingMemory::grow_to(size_t bytes) {
   require(bytes <= reserved_, Status::kOutOfMemory,
           "the request needs {} bytes, and the device has {}", bytes, reserved_);
   const size_t more = (bytes - size_ + granule_ - 1) / granule_ * granule_;
+  Keepsake charge = pool_->charge(more);
   CUmemGenericAllocationHandle created = 0;
   with_context(text("growing an arena to {} bytes", bytes),
                [&] { RP_CUDA(cuMemCreate, &created, more, &properties_, 0); });
@@ -34,6 +36,7 @@ void GrowingMemory::grow_to(size_t bytes) {
   const CUresult opened = RP_DRIVER(cuMemSetAccess)(end, more, &access, 1);
   if (opened != CUDA_SUCCESS) RP_DRIVER(cuMemUnmap)(end, more);
   check(opened, "cuMemSetAccess");
+  charges_.push_back(std::move(charge));
   size_ += more;
 }
 

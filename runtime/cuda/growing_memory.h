@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/driver.h"
+#include "runtime/pool.h"
 
 namespace reprise::cuda {
 
@@ -8,7 +9,8 @@ namespace reprise::cuda {
 /// moves it, so graphs that were built for its earlier size stay valid.
 class GrowingMemory {
  public:
-  explicit GrowingMemory(const Context& context);
+  /// No pool can back a fixed range, so `pool` is only charged for it.
+  GrowingMemory(const Context& context, std::shared_ptr<Pool> pool);
   GrowingMemory(const GrowingMemory&) = delete;
   GrowingMemory& operator=(const GrowingMemory&) = delete;
   ~GrowingMemory();
@@ -18,6 +20,8 @@ class GrowingMemory {
   size_t size() const { return size_; }
 
  private:
+  std::shared_ptr<Pool> pool_;
+  std::vector<Keepsake> charges_;
   CUmemAllocationProp properties_{};
   CUdeviceptr address_ = 0;
   size_t granule_ = 0, reserved_ = 0, size_ = 0;
