@@ -3,9 +3,10 @@
     python3 models/export_decoders.py optimum OUT_DIR [NAME ...] [--toy]
     python3 models/export_decoders.py genai OUT_DIR [NAME ...] [--toy]
 
-writes a folder for each model and form, and keeps those that are there already. The two exporters
-need different versions of transformers; scripts/test-generation sets up both. With --toy, each
-model has two narrow layers and seeded weights.
+writes a folder for each model and form, and keeps those that are there already. NAME.expected holds
+what transformers generates. The two exporters need different versions of transformers;
+scripts/test-generation sets up both. With --toy, each model has two narrow layers and seeded
+weights.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,12 +23,14 @@ from typing import Any
 import torch
 import transformers
 
+from greedy_reference import write_expected
 from hub_decoders import DECODERS, HubDecoder
 
 Export = Callable[[Path, Path], None]
 MERGED, FIRST, LATER = (
     f"decoder_{part}.onnx" for part in ("model_merged", "model", "with_past_model")
 )
+TOY_FILES = (".onnx", "config.json", ".npz")  # a tokenizer would outweigh the model
 TOY_TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0, "vocab_size": 512}
 
 
@@ -34,7 +38,11 @@ def save_toy(decoder: HubDecoder, folder: Path) -> Path:
     config = transformers.AutoConfig.from_pretrained(decoder.source())
     config.update(TOY_TOKENS | decoder.toy)
     torch.manual_seed(0)
-    getattr(transformers, decoder.auto_class).from_config(config).float().save_pretrained(folder)
+    model = getattr(transformers, decoder.auto_class).from_config(config).float()
+    for name, weight in model.named_parameters():  # alike in every version of transformers
+        if weight.ndim == 2:
+            weight.data.normal_(0, 0.1, generator=torch.manual_seed(zlib.crc32(name.encode())))
+    model.save_pretrained(folder)
     for file in decoder.source().glob("tokenizer*"):  # GenAI's builder wants one
         shutil.copyfile(file, folder / file.name)
     return folder
@@ -91,9 +99,9 @@ def forms(exporter: str, name: str, out: Path, toy: bool) -> Iterator[tuple[str,
             for precision, provider in (("fp16", "cuda"), ("int4", "cuda"), ("fp32", "cpu")):
                 yield f"{name}-genai-{precision}", partial(with_genai, precision, provider)
         return
-    for dtype, suffix in [("fp32", ""), ("fp16", "-fp16")][
-        : 2 if toy and decoder.exports_in_float16 else 1
-    ]:
+    yield f"{name}.expected", partial(write_expected, decoder)
+    suffixes = {"fp32": ""} | ({"fp16": "-fp16"} if toy and decoder.exports_in_float16 else {})
+    for dtype, suffix in suffixes.items():
         whole = merged = f"{name}{suffix}"
         yield whole, partial(with_optimum, decoder, dtype)
         if decoder.task == "text-generation":
@@ -111,7 +119,7 @@ def export_forms(exporter: str, name: str, out: Path, toy: bool) -> None:
                 draft = Path(scratch, form)
                 write(source, draft)
                 for file in draft.iterdir():
-                    if toy and "onnx" not in file.name and "config.json" not in file.name:
+                    if toy and not any(part in file.name for part in TOY_FILES):
                         file.unlink()
                 draft.rename(out / form)
             print(out / form, flush=True)

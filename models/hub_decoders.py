@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import snapshot_download
+NEW_TOKENS = 64
 
 
 class HubDecoder(NamedTuple):
@@ -14,6 +14,8 @@ class HubDecoder(NamedTuple):
     exports_in_float16: bool = True  # if not, Optimum writes a file whose types disagree
 
     def source(self) -> Path:
+        from huggingface_hub import snapshot_download  # checking exported files does not need it
+
         files = ["*.json", "*.txt", "*.model", "model.safetensors"]
         return Path(snapshot_download(self.repository, allow_patterns=files))
 

@@ -29,7 +29,9 @@ def widened(model: onnx.ModelProto, weights: Tensors) -> onnx.ModelProto:
     graph.ClearField("initializer")
     graph.initializer.extend(t for t in model.graph.initializer if t.name not in weights)
     graph.input.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, weight.shape)
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(weight.dtype), weight.shape
+        )
         for name, weight in weights.items()
     )
     retype_graph(graph, TensorProto.FLOAT)
