@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cli/console.h"
-#include "cli/elements.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 
 namespace reprise::cli {

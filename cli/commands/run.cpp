@@ -4,10 +4,10 @@
 
 #include "cli/command.h"
 #include "cli/console.h"
-#include "cli/elements.h"
 #include "cli/input_files.h"
 #include "cli/name_list.h"
 #include "loaders/tensor_file/tensor_file.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 
 namespace reprise::cli {

@@ -2,9 +2,9 @@
 #include <filesystem>
 
 #include "cli/command.h"
-#include "cli/comparison.h"
 #include "cli/console.h"
 #include "loaders/tensor_file/tensor_file.h"
+#include "runtime/comparison.h"
 #include "runtime/error.h"
 
 namespace reprise::cli {

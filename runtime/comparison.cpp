@@ -1,12 +1,12 @@
-#include "cli/comparison.h"
+#include "runtime/comparison.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cli/elements.h"
+#include "runtime/elements.h"
 #include "runtime/text.h"
 
-namespace reprise::cli {
+namespace reprise {
 namespace {
 
 struct Mismatches {
@@ -102,4 +102,4 @@ Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& t
   });
 }
 
-}  // namespace reprise::cli
+}  // namespace reprise

@@ -5,7 +5,7 @@
 
 #include "runtime/tensor.h"
 
-namespace reprise::cli {
+namespace reprise {
 
 /// How far floats may be off. Integers, NaNs and infinities must always match exactly.
 struct Tolerance {
@@ -23,4 +23,4 @@ struct Comparison {
 
 Comparison compare(const Tensor& got, const Tensor& expected, const Tolerance& tolerance);
 
-}  // namespace reprise::cli
+}  // namespace reprise

@@ -5,7 +5,7 @@
 
 #include "runtime/tensor.h"
 
-namespace reprise::cli {
+namespace reprise {
 
 /// A long double holds every value of every dtype, 64-bit integers included.
 long double exact_element(const Tensor& tensor, int64_t index);
@@ -13,4 +13,4 @@ std::string element_text(const Tensor& tensor, int64_t index);
 /// The position of a flat index in `shape`.
 Dims position_of(int64_t index, const Dims& shape);
 
-}  // namespace reprise::cli
+}  // namespace reprise

@@ -1,10 +1,10 @@
-#include "cli/elements.h"
+#include "runtime/elements.h"
 
 #include <limits>
 
 #include "runtime/text.h"
 
-namespace reprise::cli {
+namespace reprise {
 
 static_assert(std::numeric_limits<long double>::digits >= 64);
 
@@ -30,4 +30,4 @@ Dims position_of(int64_t index, const Dims& shape) {
   return position;
 }
 
-}  // namespace reprise::cli
+}  // namespace reprise
