@@ -191,6 +191,15 @@ Size floor_div(const Size& a, const Size& b) {
     const int64_t whole = floored(offset, b.hint_);
     if (const auto exact = exact_div(a - offset, b)) return *exact + whole;
     if (whole != 0) return floor_div(a - b * whole, b) + whole;
+    // So does a quotient of a quotient, as a chain of strided windows makes, by becoming one.
+    const Size::Term& lead = a.terms_->front();
+    const Size::Atom& inner = lead.atoms[0];
+    const auto is_small = [](const Size& n) {
+      return n.is_constant() && n.hint_ > 0 && n.hint_ < 1 << 20;
+    };
+    if (a.terms_->size() == (offset == 0 ? 1 : 2) && lead.coefficient == 1 &&
+        lead.atoms.size() == 1 && inner.symbol < 0 && is_small(inner.divisor) && is_small(b))
+      return floor_div(inner.dividend + inner.divisor * offset, inner.divisor * b);
   }
   const std::string name = text("floor(({})/({}))", a, b);
   require(name.size() <= kLongestName, Status::kUnsupported,

@@ -82,6 +82,14 @@ TEST(Size, DivisionIsExactOnlyIfItIsInEveryRequest) {
   EXPECT_TRUE(floor_div(n * 4 + 9, 4) == n + 2);
 }
 
+TEST(Size, AChainOfStridedWindowsHasOneSpelling) {
+  const Size n = Size::symbol(0, 1000);
+  const auto after_window = [](const Size& length, int64_t taps, int64_t stride) {
+    return floor_div(length - taps, stride) + 1;
+  };
+  EXPECT_TRUE(after_window(after_window(n, 10, 5), 3, 2) == after_window(n, 20, 10));
+}
+
 TEST(Size, OverflowAndDivisionByZeroAreErrors) {
   const Size n = Size::symbol(0, 2);
   EXPECT_THROW((n * n).evaluate(Dims{int64_t{1} << 32}), Error);
