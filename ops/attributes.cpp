@@ -25,7 +25,8 @@ std::string describe(const View& a) {
 }
 
 std::string describe(const Reduce& a) {
-  static constexpr std::array kNames = {"sum", "mean", "product", "min", "max", "argmin", "argmax"};
+  static constexpr std::array kNames = {"sum", "mean",   "product", "min",
+                                        "max", "argmin", "argmax",  "moments"};
   return text("reduce {}{}", kNames.at(static_cast<size_t>(a.kind)), a.last_index ? " last" : "");
 }
 

@@ -1,5 +1,7 @@
 #include "graphs/passes/passes.h"
 
+#include <algorithm>
+
 namespace reprise {
 namespace {
 
@@ -12,43 +14,83 @@ bool share_equal_ops(Graph& graph) {
   });
 }
 
+/// Runs passes by name, with the checks and the record that the options ask for.
+class PassRunner {
+ public:
+  PassRunner(Graph& graph, const PassOptions& options) : graph_(graph), options_(options) {
+    if (options.verify) graph.verify();
+  }
+
+  /// Each returns whether the graph changed.
+  bool run(const char* name, const std::function<bool(Graph&)>& pass) {
+    const std::vector<Op*> before =
+        options_.log != nullptr ? graph_.live_ops() : std::vector<Op*>{};
+    if (!pass(graph_)) return false;
+    if (options_.verify) graph_.verify();
+    if (options_.log != nullptr) record(name, {before.begin(), before.end()});
+    return true;
+  }
+  bool sweep(const char* name, const Rewriter::Rule& rule) {
+    return run(name, [&](Graph& graph) { return Rewriter::sweep(graph, rule); });
+  }
+
+ private:
+  void record(const char* name, const std::set<const Op*>& old_ops) const {
+    for (const Op* op : graph_.live_ops()) {
+      if (old_ops.contains(op)) continue;
+      for (const int node : op->nodes) {
+        std::vector<std::string>& names = options_.log->rewrites[node];
+        if (std::ranges::count(names, name) == 0) names.emplace_back(name);
+      }
+    }
+  }
+
+  Graph& graph_;
+  const PassOptions& options_;
+};
+
+#define RP_NAMED(pass) #pass, pass
+
+void fuse_until_settled(PassRunner& passes) {
+  constexpr int kMostRounds = 12;
+  bool changed = true;
+  for (int round = 0; changed && round < kMostRounds; ++round) {
+    changed = passes.run(RP_NAMED(share_equal_ops));
+    changed |= passes.sweep(RP_NAMED(sink_views));
+    changed |= passes.sweep(RP_NAMED(fuse_epilogue));
+    changed |= passes.sweep(RP_NAMED(narrow_lookups));
+    changed |= passes.sweep(RP_NAMED(narrow_map));
+    changed |= passes.sweep(RP_NAMED(fuse_maps));
+  }
+}
+
 }  // namespace
 
 void run_passes(Graph& graph, const PassOptions& options) {
-  const auto checked = [&](bool changed) {
-    if (changed && options.verify) graph.verify();
-    return changed;
-  };
-  const auto sweep = [&](const Rewriter::Rule& rule) {
-    return checked(Rewriter::sweep(graph, rule));
-  };
-  const auto precision = [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); };
-  checked(true);
-  if (!options.fuse) {
-    sweep(precision);
-    return;
+  PassRunner passes(graph, options);
+  if (options.fuse) {
+    // Patterns first, while each map is still one operator of the file.
+    passes.sweep(RP_NAMED(inline_generators));
+    passes.run(RP_NAMED(share_equal_ops));
+    passes.sweep(RP_NAMED(recognise_norm));
+    passes.sweep("recognise_attention",
+                 [&](Rewriter& r, const Op& op) { recognise_attention(r, op, options); });
   }
+  passes.sweep("lower_precision",
+               [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });
+  if (!options.fuse) return;
 
-  // Patterns first, while each map is still one operator of the file.
-  sweep(inline_generators);
-  checked(share_equal_ops(graph));
-  sweep(recognise_norm);
-  sweep([&](Rewriter& r, const Op& op) { recognise_attention(r, op, options); });
-  sweep(precision);
-
-  constexpr int kMostRounds = 12;
-  for (int round = 0, changes = 1; changes > 0 && round < kMostRounds; ++round) {
-    changes = checked(share_equal_ops(graph)) ? 1 : 0;
-    for (const auto rule : {sink_views, fuse_epilogue, narrow_map, fuse_maps})
-      changes += sweep(rule) ? 1 : 0;
-  }
-  sweep(recognise_gelu);
-  sweep(fold_conv_scale);
-  checked(merge_sibling_products(graph));
-  sweep(reshape_conv);
-  sweep(pad_product);
-  sweep(fuse_prologue);
-  checked(fuse_copies(graph));
+  fuse_until_settled(passes);
+  if (passes.sweep(RP_NAMED(split_strided_norm))) fuse_until_settled(passes);
+  passes.sweep(RP_NAMED(drop_zero_bias));
+  passes.sweep(RP_NAMED(recognise_gelu));
+  passes.sweep(RP_NAMED(fold_conv_scale));
+  passes.run(RP_NAMED(bias_like_siblings));
+  passes.run(RP_NAMED(merge_sibling_products));
+  passes.sweep(RP_NAMED(reshape_conv));
+  passes.sweep(RP_NAMED(pad_product));
+  passes.sweep(RP_NAMED(fuse_prologue));
+  passes.run(RP_NAMED(fuse_copies));
 }
 
 }  // namespace reprise

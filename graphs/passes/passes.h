@@ -4,6 +4,7 @@
 
 #include "graphs/passes/precision.h"
 #include "graphs/passes/rewriter.h"
+#include "ops/lowering_log.h"
 
 namespace reprise {
 
@@ -12,6 +13,7 @@ struct PassOptions {
   bool verify = false;  // the op list, after each pass
   Precision precision = Precision::kFloat32;
   std::set<int> float32_nodes;  // that `precision` leaves alone
+  LoweringLog* log = nullptr;
 
   /// What a product of `dtype` is computed in, if it covers these nodes.
   DType product_dtype(DType dtype, const std::vector<int>& nodes) const;
@@ -34,14 +36,23 @@ void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 void sink_views(Rewriter& r, const Op& op);
 /// A map moves into the product or norm whose result only it reads.
 void fuse_epilogue(Rewriter& r, const Op& op);
+/// A table is read at one place along each axis on which it does not vary.
+void narrow_lookups(Rewriter& r, const Op& op);
 /// A map is computed once along each axis on which it does not vary.
 void narrow_map(Rewriter& r, const Op& op);
 /// A map moves into the only map that reads it.
 void fuse_maps(Rewriter& r, const Op& op);
+/// A norm whose long rows lie across memory, as InstanceNorm's do after a convolution, becomes a
+/// reduction and a map, which keep to that layout.
+void split_strided_norm(Rewriter& r, const Op& op);
+/// Attention loses a bias that is known to be zero.
+void drop_zero_bias(Rewriter& r, const Op& op);
 /// x (1 + erf(x / √2)) / 2, with its factors in any order.
 void recognise_gelu(Rewriter& r, const Op& op);
 /// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.
 void fold_conv_scale(Rewriter& r, const Op& op);
+/// A product with no bias gets one of zeros if a sibling has a bias, so that the two can merge.
+bool bias_like_siblings(Graph& graph);
 /// Products of one input with several weights, such as Q, K and V, become one.
 bool merge_sibling_products(Graph& graph);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its

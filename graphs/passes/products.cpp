@@ -13,6 +13,12 @@ bool has_weights(const Op& op) {
          !op.outputs[0]->is_constant;
 }
 
+bool only_adds_bias(const Op& op) {
+  const Expr epilogue = epilogue_expr(op);
+  return epilogue.fn() == Fn::kAdd && epilogue[0].fn() == Fn::kCore &&
+         epilogue[1].fn() == Fn::kInput && behind_views(epilogue[1].value())->is_constant;
+}
+
 void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
   const Op& first = *siblings[0];
   Shape shape = first.outputs[0]->shape;
@@ -42,6 +48,22 @@ void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
 }
 
 }  // namespace
+
+bool bias_like_siblings(Graph& graph) {
+  std::set<const Value*> read_with_bias;
+  for (const Op* op : graph.live_ops()) {
+    if (has_weights(*op) && only_adds_bias(*op)) read_with_bias.insert(op->inputs[0]);
+  }
+  return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
+    const Value& result = *op.outputs[0];
+    if (!has_weights(op) || !op.as<Gemm>()->epilogue.is_identity() ||
+        !read_with_bias.contains(op.inputs[0]))
+      return;
+    const std::vector<double> zeros(result.dim(-1).hint(), -0.0);  // x + -0 is x, even for -0
+    Value* bias = r.constant(Tensor::from_doubles(result.dtype, {std::ssize(zeros)}, zeros));
+    r.replace(op, with_epilogue(r, op, core(result.dtype) + r.broadcast(bias, result.shape))[0]);
+  });
+}
 
 bool merge_sibling_products(Graph& graph) {
   Builder b(graph);

@@ -1,5 +1,6 @@
 #include "ops/map/lanes.h"
 #include "ops/primitives.h"
+#include "ops/reduce/device/moments.h"
 #include "ops/rows.h"
 
 namespace reprise {
@@ -19,22 +20,38 @@ Fold<T, kHow> fold(const T* row, int64_t begin, int64_t end, bool last_index) {
   return result;
 }
 
+template <class T>
+void store(const Strided& out, int64_t row, T value) {
+  store_lanes(out.dtype, &value, out.dtype, out.data + row * size_of(out.dtype), 1);
+}
+
 template <Folding kHow>
 void reduce_rows(const CpuCall& call) {
   const Strided& x = call.inputs[0];
-  const Strided& out = call.outputs[0];
   visit_lane(x.dtype, [&]<class T>(T) {
     for_each_row<T>(x, [&](int64_t row, std::span<T> values) {
-      const auto result = fold<T, kHow>(values.data(), 0, x.columns(), call.as<Reduce>().last_index)
-                              .result(x.columns());
-      store_lanes(out.dtype, &result, out.dtype, out.data + row * size_of(out.dtype), 1);
+      const auto whole = fold<T, kHow>(values.data(), 0, x.columns(), call.as<Reduce>().last_index);
+      store(call.outputs[0], row, whole.result(x.columns()));
     });
+  });
+}
+
+template <class T>
+void find_moments(const CpuCall& call) {
+  for_each_row<T>(call.inputs[0], [&](int64_t row, std::span<T> values) {
+    const int64_t count = std::ssize(values);
+    const auto [mean, variance] = fold<T, kMoments>(values.data(), 0, count, false).result(count);
+    store(call.outputs[0], row, mean);
+    store(call.outputs[1], row, variance);
   });
 }
 
 }  // namespace
 
 void reduce_cpu(const CpuCall& call) {
+  if (call.as<Reduce>().kind == kMoments)
+    return (call.inputs[0].dtype == DType::kFloat64 ? find_moments<double>
+                                                    : find_moments<float>)(call);
   switch (call.as<Reduce>().kind) {
     case Folding::kSum: return reduce_rows<Folding::kSum>(call);
     case Folding::kMean: return reduce_rows<Folding::kMean>(call);

@@ -336,6 +336,7 @@ rule = Rule(
 )
 TWO = "gemm gemm softmax softmax"
 rule.expect("merged", "gemm softmax softmax")
+rule.expect("one_has_no_bias", "gemm softmax softmax", ("Add(q, d)", "Identity(q)"))
 rule.expect("other_input", TWO, ("MatMul(x, v)", "MatMul(other, v)"), other=X)
 rule.expect("other_epilogue", TWO, ("Add(q, d)", "Mul(q, d)"))
 rule.expect("other_scalars", TWO, c=scalar(F32, 1), d=scalar(F32, 1.0000001))
@@ -407,6 +408,31 @@ rule.expect(
     ("y = LayerNormalization(sum", "t = Transpose<perm = [0, 2, 1]>(sum) y = LayerNormalization(t"),
 )
 
+rule = Rule(
+    "strided_norm",
+    "t = Transpose<perm = [0, 2, 1]>(x) i = InstanceNormalization(t, w, b) r = Relu(i) "
+    "y = Transpose<perm = [0, 2, 1]>(r)",
+    x=Input(F32, ("n", 300, 16), normal(1, 5)),
+    w=VECTOR,
+    b=VECTOR,
+)
+rule.expect("channels_last", "reduce map map", has="moments")
+rule.expect("half", "reduce map map", x=Input(F16, ("n", 300, 16), normal(1, 5)))
+rule.expect("short_rows", "norm map", x=X)
+rule.expect("channels_first", "norm map", ("(t, w", "(x, w"), x=Input(F32, ("n", 16, 300)))
+
+rule = Rule(
+    "narrow_lookups",
+    "s = Shape(x) wide = Expand(w, s) picked = Gather<axis = 2>(wide, at) e = Exp(picked) "
+    "y = Add(x, e)",
+    x=X,
+    w=VECTOR,
+    at=np.arange(16) * 5 % 16,
+)
+rule.expect("repeated_rows", "map", lacks="exp")
+rule.expect("one_value", "map", lacks="lookup", w=scalar(F32, 2))
+rule.expect("no_repeats", "map", has="exp", w=X)
+
 rule = Rule("fuse_copies", "a = Exp(x) y = Transpose<perm = [2, 0, 1]>(a)", x=X)
 rule.expect("transposed_output", "map")
 rule.expect("outside_use", "map map", outputs="y a")
@@ -457,6 +483,20 @@ def test_result(load, expected):
     net = expected.net
     rounds_between_launches = any(given.dtype == F16 for given in net.inputs.values())
     assert_right(load(net), net, net.request(n=3), slack=4 if rounds_between_launches else 0)
+
+
+@pytest.mark.parametrize(("last", "is_kept"), [(0, False), (-3, True)])
+def test_a_constant_mask_of_zeros_is_not_read(load, last, is_kept):
+    rule = RULES["attention-scaled_scores"].net
+    mask = np.zeros((256, 256), F16)
+    mask[-1, -1] = last
+    net = Net(
+        rule.body,
+        **rule.tensors | dict.fromkeys("qkv", Input(F16, (1, 2, 256, 8))) | {"mask": mask},
+    )
+    model = load(net)
+    assert model.plan(net.request())["weight_bytes"] == is_kept * mask.nbytes
+    assert_right(model, net, net.request(), slack=4)
 
 
 def test_fusion_can_be_turned_off(load):

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..nets import BF16, F16, F32, FLOATS, I32, I64, Input, Net, integers, normal
+from ..nets import BF16, F16, F32, FLOATS, I32, I64, Input, Net, Weight, integers, normal
 from .case import Case
 
 SOFTMAX, REDUCE = ("reprise/softmax",), ("reprise/reduce",)
+COLUMNS = ("reprise/reduce/columns",)
 
 
 def with_hidden_start(rng, shape):
@@ -68,4 +69,32 @@ def reductions():
     yield Case("GlobalAveragePool", net, REDUCE, ({"n": 3},))
 
 
-CASES = [*softmaxes(), *reductions()]
+def instance_norm(x, scale, bias):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * scale + bias
+
+
+def with_first_far_off(rng, shape):
+    values = rng.standard_normal(shape)
+    values[:, 0] = 1000
+    return values
+
+
+def down_columns():
+    for number, (length, columns) in enumerate([(2, 8), (49, 72), (784, 5), (3001, 130)]):
+        body = "y = ReduceMean(x, axes) z = ArgMin<axis = 1, select_last_index = 1>(x)"
+        x = Input(FLOATS[number % 3], (3, length, columns), integers(0, 9))
+        yield Case(f"columns-{length}x{columns}", Net(body, "y z", x=x, axes=[1]), COLUMNS)
+    draws = {"plain": (F16, normal(1, 3)), "large_mean": (F32, normal(1, 30))}
+    for name, (dtype, draw) in (draws | {"outlier": (F32, with_first_far_off)}).items():
+        net = Net(
+            "t = Transpose<perm = [0, 2, 1]>(x) i = InstanceNormalization(t, scale, bias) "
+            "y = Transpose<perm = [0, 2, 1]>(i)",
+            oracle=instance_norm,
+            x=Input(dtype, (2, "n", 24), draw),
+            scale=Weight(dtype, (24,)),
+            bias=Weight(dtype, (24,)),
+        )
+        yield Case(f"moments-{name}", net, COLUMNS, ({"n": 7}, {"n": 9001}))
+
+
+CASES = [*softmaxes(), *reductions(), *down_columns()]
