@@ -27,6 +27,11 @@ class Workload:
     large: tuple[Size, ...]  # the timed sizes that `small` lacks
     takes_tokens: bool = False
     is_decoder: bool = False
+    is_convolutional: bool = False  # on images; its peer then runs channels last
+
+    @property
+    def has_length(self) -> bool:
+        return self.small[0].length > 0
 
     @property
     def bound(self) -> float:
@@ -38,8 +43,8 @@ def encoder(*large: Size) -> Workload:
     return Workload((Size(1, 128), Size(5, 37), Size(1, 128)), large, takes_tokens=True)
 
 
-def batched(large: int) -> Workload:
-    return Workload((Size(1), Size(3)), (Size(large),))
+def batched(large: int, is_convolutional: bool = False) -> Workload:
+    return Workload((Size(1), Size(3)), (Size(large),), is_convolutional=is_convolutional)
 
 
 def decoder(*large: Size) -> Workload:
@@ -51,10 +56,15 @@ WORKLOADS = {
     "minilm": encoder(Size(64, 128)),
     "bert": encoder(Size(32, 128), Size(8, 384)),
     "vit": batched(32),
-    "resnet50": batched(64),
+    "resnet50": batched(64, is_convolutional=True),
     "rmsnorm": batched(32768),
     "smollm135m": decoder(Size(1, 1, DECODE_POSITIONS - 1)),
     "llama1b": decoder(Size(1, 1, DECODE_POSITIONS - 1), Size(1, 512)),
+    "dinov2": batched(16),
+    "detr": batched(16, is_convolutional=True),
+    "wav2vec2": Workload((Size(1, 80000), Size(3, 9999)), (Size(16, 80000),)),
+    "whisper": batched(16),
+    "mobilenetv3": batched(16, is_convolutional=True),
 }
 
 # The least ratio of the peer's time to ours that each standard case should reach.
@@ -72,6 +82,16 @@ TARGET_RATIOS = {
     "vit:32": 1.25,
     "resnet50:64": 1.1,
     "rmsnorm:32768x4096": 0.98,
+    "dinov2:1": 1.0,
+    "dinov2:16": 1.0,
+    "detr:1": 1.0,
+    "detr:16": 1.0,
+    "wav2vec2:1x80000": 1.0,
+    "wav2vec2:16x80000": 1.0,
+    "whisper:1": 1.0,
+    "whisper:16": 1.0,
+    "mobilenetv3:1": 1.0,
+    "mobilenetv3:16": 1.0,
 }
 RMSNORM_WIDTH = 4096
 
@@ -93,7 +113,7 @@ class Case:
         if name not in WORKLOADS:
             raise ValueError(f"'{name}' is not one of the workloads {', '.join(WORKLOADS)}")
         workload = WORKLOADS[name]
-        tail = "xLENGTH" if workload.takes_tokens else f"x{RMSNORM_WIDTH}" * (name == "rmsnorm")
+        tail = "xLENGTH" if workload.has_length else f"x{RMSNORM_WIDTH}" * (name == "rmsnorm")
         number = r"([1-9]\d*)"
         match = re.fullmatch(number + tail.replace("LENGTH", number), sizes)
         if not match:

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 import workloads
-from cases import DECODE_POSITIONS, RMSNORM_WIDTH, Case
+from cases import DECODE_POSITIONS, RMSNORM_WIDTH, WORKLOADS, Case
 from peer_group import MODES, READY
 from peer_models import FusedResNet, LeanDecoder, rms_norm
 from timing import median_us
@@ -39,7 +39,7 @@ def load(case: Case) -> tuple[Model, Inputs]:
         positions = torch.arange(past, past + length, device="cuda")
         return LeanDecoder(name, batch, max(DECODE_POSITIONS, length)), (ids, positions)
     model, inputs = workloads.build(name), workloads.inputs(name, case.size)
-    if name == "resnet50":
+    if WORKLOADS[name].is_convolutional:
         layout = torch.channels_last
         return model.to(memory_format=layout), (inputs[0].to(memory_format=layout),)
     return model, inputs

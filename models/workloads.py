@@ -7,8 +7,9 @@ draws again from their mean and spread. Exports are slow; graphs/ holds the resu
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -45,8 +46,11 @@ DECODERS = {
         "vocab_size": 128256,
     },
 }
-TIMM_MODELS = {"resnet50": "resnet50", "vit": "vit_base_patch16_224"}
-BRANCH_ENDS = ("output.dense", "o_proj", "down_proj", "attn.proj", "fc2", "conv3")
+LARGEST_SPREAD = 10  # of a weight; beyond it lie tables, such as of wavelengths
+BRANCH_ENDS = (
+    *("output.dense", "output_dense", "o_proj", "out_proj", "down_proj", "attn.proj", "fc2"),
+    *("conv3", "conv_pwl", "layer.2.convolution"),
+)
 
 
 class Encoder(torch.nn.Module):
@@ -90,6 +94,69 @@ class Decoder(torch.nn.Module):
         return (result.logits, *[t for layer in layers for t in (layer.keys, layer.values)])
 
 
+class Picked(torch.nn.Module):
+    """A model of transformers with one input, and some fields of its result as a tuple."""
+
+    def __init__(self, model: torch.nn.Module, *fields: str) -> None:
+        super().__init__()
+        self.model, self.fields = model, fields
+
+    def forward(self, signal: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        result = self.model(signal)
+        return tuple(result[field] for field in self.fields)
+
+
+def from_timm(architecture: str) -> torch.nn.Module:
+    import timm  # slow to import
+
+    model: torch.nn.Module = timm.create_model(architecture)
+    return model
+
+
+def dinov2_small() -> torch.nn.Module:
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    return Picked(transformers.Dinov2Model(config), "last_hidden_state")
+
+
+def detr_resnet50() -> torch.nn.Module:
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    return Picked(transformers.DetrForObjectDetection(config), "logits", "pred_boxes")
+
+
+def wav2vec2_base() -> torch.nn.Module:
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config())
+    positions = model.wav2vec2.encoder.pos_conv_embed.conv
+    torch.nn.utils.parametrize.remove_parametrizations(positions, "weight")
+    return Picked(model, "logits")
+
+
+def whisper_tiny_encoder() -> torch.nn.Module:
+    model = transformers.WhisperModel(transformers.WhisperConfig(vocab_size=51865))
+    return Picked(model.encoder, "last_hidden_state")
+
+
+class SignalModel(NamedTuple):
+    """A model whose one input is an image or a sound."""
+
+    make: Callable[[], torch.nn.Module]
+    input_name: str = "image"
+    item_shape: tuple[int, ...] | None = (3, 224, 224)  # None for samples of any length
+    output_names: tuple[str, ...] = ("logits",)
+
+
+HIDDEN = ("last_hidden_state",)
+SIGNAL_MODELS = {
+    "resnet50": SignalModel(lambda: from_timm("resnet50")),
+    "vit": SignalModel(lambda: from_timm("vit_base_patch16_224")),
+    "mobilenetv3": SignalModel(lambda: from_timm("mobilenetv3_large_100")),
+    "dinov2": SignalModel(dinov2_small, output_names=HIDDEN),
+    "detr": SignalModel(detr_resnet50, "image", (3, 800, 800), ("logits", "pred_boxes")),
+    "wav2vec2": SignalModel(wav2vec2_base, "samples", None),
+    "whisper": SignalModel(whisper_tiny_encoder, "features", (80, 3000), HIDDEN),
+}
+
+
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -97,11 +164,11 @@ def best_device() -> torch.device:
 def randomise(model: torch.nn.Module) -> None:
     """The default zeros and ones would let an exporter drop operators, and hide wrong results."""
     for path, module in model.named_modules():
-        if isinstance(module, (torch.nn.Linear, torch.nn.Conv2d)):
+        if isinstance(module, (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d)):
             # Weak residual branches keep the tokens from converging with depth.
             gain = 0.4 if path.endswith(BRANCH_ENDS) else 1.25
             module.weight.normal_(0, gain * module.weight[0].numel() ** -0.5)
-        elif "Norm" in type(module).__name__:
+        elif "Norm" in type(module).__name__ and hasattr(module, "weight"):
             module.weight.normal_(1, 0.1)
         if getattr(module, "bias", None) is not None:
             module.bias.normal_(0, 0.05)
@@ -117,9 +184,7 @@ def build(name: str) -> torch.nn.Module:
         elif name in DECODERS:
             model = Decoder(name)
         else:
-            import timm  # slow to import
-
-            model = timm.create_model(TIMM_MODELS[name])
+            model = SIGNAL_MODELS[name].make()
     randomise(model.eval().requires_grad_(False))
     return model.half()
 
@@ -127,8 +192,8 @@ def build(name: str) -> torch.nn.Module:
 def inputs(name: str, size: Size) -> tuple[Any, ...]:
     batch, length, past = size
     with best_device():
-        if name in TIMM_MODELS:
-            return (torch.randn(batch, 3, 224, 224).half(),)
+        if name in SIGNAL_MODELS:
+            return (torch.randn(batch, *SIGNAL_MODELS[name].item_shape or (length,)).half(),)
         ids = torch.randint(1000, 30000, (batch, length))
         mask = torch.ones(batch, past + length, dtype=torch.int64)
         if name in ENCODERS:
@@ -146,6 +211,8 @@ def strip(model: onnx.ModelProto) -> onnx.ModelProto:
     for tensor in graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT16 and np.prod(tensor.dims) >= 64:
             sample = onnx.numpy_helper.to_array(tensor).ravel()[: 1 << 22].astype(np.float32)
+            if sample.std() > LARGEST_SPREAD:
+                continue
             tensor.doc_string = f"{sample.mean():.4g} {sample.std():.4g}"
             tensor.ClearField("raw_data")
     values = (*graph.input, *graph.output, *graph.value_info)
@@ -181,8 +248,10 @@ def export(name: str) -> onnx.ModelProto:
         input_names += [f"past_key_values.{slot}" for slot in slots]
         output_names = ["logits"] + [f"present.{slot}" for slot in slots]
     else:
-        example, dynamic = inputs(name, Size(2)), [{0: "batch"}]
-        input_names, output_names = ["image"], ["logits"]
+        signal = SIGNAL_MODELS[name]
+        example = inputs(name, Size(2, 16000))
+        dynamic = [{0: "batch"} if signal.item_shape else tokens]
+        input_names, output_names = [signal.input_name], list(signal.output_names)
     program = torch.onnx.export(
         fuse_batch_norms(build(name)) if name == "resnet50" else build(name),
         example,

@@ -59,6 +59,23 @@ def test_launches_and_weights(name, batch, length, tmp_path):
         assert plan["weight_bytes"] <= weight_bytes * 1.001
 
 
+@pytest.mark.parametrize(
+    ("name", "most_launches", "attention_layers"),
+    [
+        ("dinov2", 87, 12),
+        ("detr", 206, 18),
+        ("wav2vec2", 101, 12),
+        ("whisper", 32, 4),
+        ("mobilenetv3", 82, 0),
+    ],
+)
+def test_launches_of_image_and_sound_models(name, most_launches, attention_layers, tmp_path):
+    model, request, _ = load_blank(name, tmp_path)
+    plan = model.plan(request(batch=16, length=80000), "sm_90")
+    assert len(plan["launches"]) <= most_launches, kernels(plan)
+    assert primitives(plan).count("attention") == attention_layers
+
+
 def test_bert_reuses_its_arena_and_its_lowering(tmp_path):
     model, request, _ = load_blank("bert", tmp_path)
     for length in (128, 77, 384, 9):
