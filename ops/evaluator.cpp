@@ -55,13 +55,30 @@ std::optional<Size> apply(const Token& token, const Shape& x, Guards& guards) {
   }
 }
 
+constexpr int64_t kMostFoldedElements = int64_t{1} << 26;
+
+/// Lowering cannot be cancelled, so what it computes itself must be quick.
+bool is_quick_to_compute(Value* value) {
+  int64_t elements = 0;
+  for (const Op* op : ops_behind({&value, 1})) {
+    for (const Value* output : op->outputs) elements += product(output->shape).hint();
+    if (elements > kMostFoldedElements) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
   const auto settled = [&](const Value* v) { return known_.contains(v) || !could_hold_sizes(v); };
   for (const Op* op : ops_behind({&value, 1}, settled)) {
     for (Value* output : op->outputs) {
-      if (!settled(output)) known_[output] = derive(output);
+      if (settled(output)) continue;
+      // Deriving starts from what is known, whereas computing starts from the weights again.
+      std::optional<Shape> elements = derive(output);
+      if (!elements && output->is_constant && is_quick_to_compute(output))
+        elements = elements_of(compute(output));
+      known_[output] = std::move(elements);
     }
   }
   return known_[value];
@@ -70,7 +87,6 @@ const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
 std::optional<Shape> Evaluator::derive(Value* value) {
   if (product(value->shape) == 0) return Shape{};
   if (const auto* weight = value->from<Weight>()) return elements_of(weight->constant->make());
-  if (value->is_constant) return elements_of(compute(value));
   if (value->from<View>() != nullptr) return derive_view(value);
   const auto* map = value->from<Map>();
   constexpr size_t kMostTerms = 256;
@@ -197,6 +213,10 @@ Shape Evaluator::sizes(Value* value) {
   require(!is_float(value->dtype), Status::kInvalidModel, "expected integers, not {}",
           value->dtype);
   if (product(value->shape) == 0) return {};
+  constexpr int64_t kMostSizes = 1 << 16;
+  require(product(value->shape).hint() <= kMostSizes, Status::kUnsupported,
+          "a list of sizes has {} elements, and the limit is {}", product(value->shape).hint(),
+          kMostSizes);
   while (depends_on_data(value)) {
     const std::vector<Value*> unknowns = first_unknowns(value);
     const std::vector<Shape> symbols = stages.read_back(unknowns);
@@ -223,6 +243,8 @@ Tensor Evaluator::tensor(Value* value) {
 // On the CPU. Every size and input that the value depends on is then fixed.
 Tensor Evaluator::compute(Value* value) {
   if (const auto* weight = value->from<Weight>()) return weight->constant->make();
+  require(is_quick_to_compute(value), Status::kUnsupported,
+          "a size or setting is computed from more than {} elements", kMostFoldedElements);
   Program program = make_program({&value, 1}, nullptr);
   const auto fix = [&](Size& size) { size = graph_.guards.fix(size); };
   Tensor result(value->dtype, graph_.guards.fix(value->shape));

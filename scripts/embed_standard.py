@@ -3,12 +3,14 @@
 
 They form one ModelProto, which loaders/onnx/standard.cpp reads. It imports the package's newest
 opset, and has a function for each opset at which an operator or its body changes. `overload` holds
-the operator's version there. One without a fixed body has no nodes.
+the operator's version there, and `attribute` the names of all its attributes. One without a fixed
+body has no nodes.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 
 def serialised_standard() -> bytes:
@@ -20,7 +22,9 @@ def serialised_standard() -> bytes:
 
     newest = onnx.helper.make_opsetid("", onnx.defs.onnx_opset_version())
     model = onnx.ModelProto(opset_import=[newest])
-    schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain]
+    schemas: list[Any] = [
+        schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain
+    ]
     for schema in sorted(schemas, key=lambda schema: (schema.name, schema.since_version)):
         with_body = schema.function_opset_versions
         for opset in sorted({schema.since_version, *with_body}):
@@ -31,6 +35,7 @@ def serialised_standard() -> bytes:
                 function.attribute_proto.extend(default for default in defaults if default.name)
                 function.ClearField("doc_string")
                 function.ClearField("opset_import")
+            function.attribute[:] = sorted(schema.attributes)
             function.name, function.overload = schema.name, str(schema.since_version)
             function.opset_import.add(domain="", version=opset)
     return bytes(model.SerializeToString())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loaders/onnx/limits.h"
 #include "loaders/onnx/operator_table.h"
 #include "ops/control/regions.h"
 
@@ -25,6 +26,7 @@ class Lowering {
     int symbol = 0;
     for (int index = 0; index < std::ssize(shapes); ++index) {
       const Port& port = source_.inputs[index];
+      with_context(text("the input '{}'", port.name), [&] { check_rank(shapes[index].size()); });
       Shape shape;
       for (const int64_t dim : shapes[index]) {
         const size_t axis = shape.size();
@@ -84,6 +86,7 @@ class Lowering {
       if (!import.wants_output(output)) continue;
       if (auto* tensor = std::get_if<Value*>(&results.values[output])) {
         expect(*tensor != nullptr, "the operator has no output {} here", output);
+        check_rank((*tensor)->rank());
         *tensor = folded(*tensor);
       }
       values_[node.outputs[output]] = std::move(results.values[output]);

@@ -1,10 +1,12 @@
 #include <onnx-ml.pb.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
 
 #include "loaders/onnx/function_call.h"
+#include "loaders/onnx/limits.h"
 #include "loaders/onnx/model.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/standard.h"
@@ -23,7 +25,8 @@ std::string_view guess_contents(std::string_view bytes) {
   if (bytes.empty()) return "it is empty";
   if (bytes.starts_with("version https://git-lfs"))
     return "it is a Git LFS pointer; fetch the file with `git lfs pull`";
-  if (trimmed.starts_with("<")) return "it is an HTML or XML page";
+  if (trimmed.starts_with("<") || bytes.starts_with("\xEF\xBB\xBF<"))
+    return "it is an HTML or XML page";
   if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02"))
     return "it looks like a PyTorch checkpoint; export it to ONNX first";
   if (bytes.size() > 10 && bytes.substr(8, 2) == "{\"")
@@ -67,11 +70,15 @@ Port read_port(OnnxGraph& graph, const onnx::ValueInfoProto& info, const std::st
     const auto& type = info.type().tensor_type();
     if (needs_type || type.elem_type() != 0) port.dtype = dtype_from_onnx(type.elem_type());
     if (!type.has_shape()) return;
+    check_rank(type.shape().dim_size());
     Dims& dims = port.dims.emplace();
     for (const auto& dim : type.shape().dim()) {
-      dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
+      dims.push_back(dim.has_dim_value() ? dim.dim_value() : -1);  // some exporters write the -1
       port.dim_names.push_back(dim.dim_param());
     }
+    Dims least = dims;
+    std::ranges::replace(least, -1, 1);
+    element_count(least);
   });
   return port;
 }
@@ -101,6 +108,21 @@ const onnx::FunctionProto* body_in_place_of(const Node& node) {
   return nullptr;
 }
 
+/// An importer would ignore a misspelt attribute, and so compute something else in silence.
+void check_attribute_names(const onnx::NodeProto& proto, const Node& node) {
+  expect(node.attributes.size() == static_cast<size_t>(proto.attribute_size()),
+         "it has two attributes of one name");
+  if (!node.domain.empty() || node.attributes.empty()) return;
+  const std::optional<StandardOperator> standard = standard_operator(node.op_type, node.opset);
+  if (!standard) return;
+  for (const auto& [name, value] : node.attributes) {
+    // The standard leaves names that start so to tools.
+    expect(name.starts_with("__") || std::ranges::count(standard->attributes, name) > 0,
+           "at opset {}, the operator has no attribute '{}'; it has {}", node.opset, name,
+           standard->attributes);
+  }
+}
+
 class Parser {
  public:
   explicit Parser(const std::optional<std::string>& data_folder) : external_(data_folder) {}
@@ -123,6 +145,7 @@ class Parser {
     for (const auto& function : proto.functions())
       functions_[{function.domain(), function.name(), function.overload()}] = &function;
     require(proto.graph().output_size() > 0, kInvalid, "the model has no outputs");
+    check_size_of_calls(proto);
     read_graph(model, *proto.mutable_graph(), {model.opsets}, nullptr);
     return model;
   }
@@ -178,6 +201,11 @@ class Parser {
   }
 
   void add_node(OnnxGraph& graph, onnx::NodeProto& proto, const Scope& scope) {
+    // The checks made beforehand see neither the standard's functions nor graphs passed to calls.
+    require(++node_count_ <= kMostNodes, kInvalid, "the model expands to more than {} nodes",
+            kMostNodes);
+    require(scope.depth <= kDeepestNesting, kInvalid,
+            "calls and subgraphs are nested more than {} deep", kDeepestNesting);
     const std::string name =
         scope.name_prefix +
         (proto.name().empty() ? text("{}#{}", proto.op_type(), graph.nodes.size()) : proto.name());
@@ -207,6 +235,7 @@ class Parser {
         if (!given.has_g()) node.attributes[given.name()] = attribute(given);
       }
       if (entry.check != nullptr) entry.check(NodeReader(node));
+      check_attribute_names(proto, node);
     });
     if (supported) list_nested(graph, node);
     graph.nodes.push_back(std::move(node));
@@ -214,16 +243,8 @@ class Parser {
 
   void add_call(OnnxGraph& graph, const onnx::FunctionProto& function, const onnx::NodeProto& call,
                 const std::string& name, const Scope& scope) {
-    constexpr int kDeepest = 64;
-    constexpr int64_t kMostExpandedNodes = 1 << 20;
-    require(scope.depth < kDeepest, kInvalid,
-            "the function '{}' calls itself, or lies more than {} calls deep", function.name(),
-            kDeepest);
-    expanded_nodes_ += function.node_size() + 1;
-    require(expanded_nodes_ <= kMostExpandedNodes, kInvalid,
-            "the model's functions expand to more than {} nodes", kMostExpandedNodes);
     const Scope inner{with_imports(scope.opsets, function), name + "/", scope.depth + 1};
-    const std::string unique_prefix = text("{}#{}/", function.name(), expanded_nodes_);
+    const std::string unique_prefix = text("{}#{}/", function.name(), node_count_);
     for (onnx::NodeProto& node : expand_call(function, call, unique_prefix))
       add_node(graph, node, inner);
   }
@@ -231,7 +252,7 @@ class Parser {
   ExternalData external_;
   /// By domain, name and overload.
   std::map<std::array<std::string, 3>, const onnx::FunctionProto*> functions_;
-  int64_t expanded_nodes_ = 0;
+  int64_t node_count_ = 0;
 };
 
 }  // namespace
@@ -240,6 +261,7 @@ OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& d
   require(
       bytes.size() <= INT_MAX, kInvalid,
       "not an ONNX model: it is over protobuf's limit of 2 GB; larger models use external data");
+  check_size_of_file(bytes);
   onnx::ModelProto proto;
   const bool parsed =
       proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && proto.has_graph();

@@ -12,12 +12,15 @@ std::optional<StandardOperator> standard_operator(const std::string& op_type, in
   }();
   if (standard.opset_import().empty() || opset > standard.opset_import(0).version())
     return std::nullopt;
-  std::optional<StandardOperator> latest;
+  const onnx::FunctionProto* latest = nullptr;
   for (const onnx::FunctionProto& function : standard.functions()) {
     if (function.name() == op_type && function.opset_import(0).version() <= opset)
-      latest = {std::stoll(function.overload()), function.node().empty() ? nullptr : &function};
+      latest = &function;
   }
-  return latest;
+  if (latest == nullptr) return std::nullopt;
+  return StandardOperator{std::stoll(latest->overload()),
+                          latest->node().empty() ? nullptr : latest,
+                          {latest->attribute().begin(), latest->attribute().end()}};
 }
 
 }  // namespace reprise

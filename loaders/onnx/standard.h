@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace onnx {
 class FunctionProto;
@@ -15,6 +16,7 @@ namespace reprise {
 struct StandardOperator {
   int64_t version;                  // the opset that last changed it
   const onnx::FunctionProto* body;  // null if it has none, or one that depends on the node
+  std::vector<std::string_view> attributes;
 };
 
 /// Nothing if the package does not know the opset, or the operator at that opset.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "loaders/onnx/limits.h"
 #include "runtime/error.h"
 
 namespace reprise {
@@ -101,6 +102,13 @@ const MappedFile& ExternalData::open(const std::string& location) {
   return files_.emplace(location, map_file(*folder_ / path)).first->second;
 }
 
+void ExternalData::reserve_for_sparse(int64_t bytes) {
+  constexpr int64_t kMostBytes = int64_t{1} << 31;  // as if they were written out in the file
+  require(bytes <= kMostBytes - sparse_bytes_, Status::kUnsupported,
+          "the sparse tensors expand to more than {} bytes", kMostBytes);
+  sparse_bytes_ += bytes;
+}
+
 DType dtype_from_onnx(int64_t code) {
   if (const auto dtype = dtype_from_code(code); dtype && dtype != DType::kString) return *dtype;
   require(code > 0 && code <= onnx::TensorProto::DataType_MAX, kInvalid,
@@ -111,6 +119,7 @@ DType dtype_from_onnx(int64_t code) {
 
 Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   const DType dtype = dtype_from_onnx(proto.data_type());
+  check_rank(proto.dims_size());
   const Dims shape(proto.dims().begin(), proto.dims().end());
   if (dtype == DType::kString)
     return Tensor::from_strings(shape, {proto.string_data().begin(), proto.string_data().end()});
@@ -140,7 +149,10 @@ Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external) {
   const Tensor values = take_tensor(*proto.mutable_values(), external);
   require(values.dtype() != DType::kString, Status::kUnsupported,
           "a sparse tensor of strings is not supported");
-  Tensor dense(values.dtype(), {proto.dims().begin(), proto.dims().end()});
+  check_rank(proto.dims_size());
+  const Dims shape(proto.dims().begin(), proto.dims().end());
+  external.reserve_for_sparse(element_count(shape) * size_of(values.dtype()));
+  Tensor dense(values.dtype(), shape);
   std::memset(dense.data(), 0, dense.bytes());
   if (values.count() == 0) return dense;
   // An index is either flat, or a coordinate for each axis.

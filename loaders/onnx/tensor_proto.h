@@ -14,16 +14,20 @@ class TensorProto;
 
 namespace reprise {
 
-/// The files that hold a model's external data. Each is mapped once.
+/// The data that a model's file does not hold itself: other files, each mapped once, and the zeros
+/// of its sparse tensors.
 class ExternalData {
  public:
   /// With no folder, any external tensor is an error.
   explicit ExternalData(std::optional<std::string> folder = {}) : folder_(std::move(folder)) {}
   const MappedFile& open(const std::string& location);
+  /// Fails with kUnsupported once the total is too large.
+  void reserve_for_sparse(int64_t bytes);
 
  private:
   std::optional<std::string> folder_;
   std::map<std::string, MappedFile> files_;
+  int64_t sparse_bytes_ = 0;
 };
 
 /// Fails with kUnsupported, naming the ONNX type, where there is no such dtype here.

@@ -1,0 +1,1 @@
+from engine.conftest import device, kernel_cache, load, load_on  # noqa: F401
