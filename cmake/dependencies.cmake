@@ -9,17 +9,25 @@ find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 find_program(REPRISE_PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin REQUIRED)
-if(NOT ONNX_PROTO)
+
+# Sets `variable` to a path inside a Python package, unless the user has.
+function(reprise_find_in_package variable module path requirement)
+  if(${variable})
+    return()
+  endif()
   execute_process(
     COMMAND ${REPRISE_PYTHON} -c
-            "import importlib.util as u; print(u.find_spec('onnx').submodule_search_locations[0])"
-    OUTPUT_VARIABLE onnx_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  if(NOT EXISTS "${onnx_folder}/onnx-ml.proto")
-    message(FATAL_ERROR "${REPRISE_PYTHON} has no onnx package. Run scripts/setup, or "
-                        "pip install 'onnx>=1.22', or pass -DONNX_PROTO=/path/to/onnx-ml.proto")
+            "import importlib.util as u; print(u.find_spec('${module}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT folder OR NOT EXISTS "${folder}/${path}")
+    message(FATAL_ERROR "${REPRISE_PYTHON} has no ${module} package. Run scripts/setup, or "
+                        "pip install '${requirement}', or pass -D${variable}=/path/to/${path}")
   endif()
-  set(ONNX_PROTO ${onnx_folder}/onnx-ml.proto CACHE FILEPATH "onnx-ml.proto of onnx 1.22 or later")
-endif()
+  set(${variable} ${folder}/${path} CACHE PATH "${path}, as ${requirement} has it")
+endfunction()
+# The distributions' own onnx and dlpack are too old.
+reprise_find_in_package(ONNX_PROTO onnx onnx-ml.proto "onnx>=1.22")
+reprise_find_in_package(DLPACK_INCLUDE_DIR tvm_ffi include "apache-tvm-ffi>=0.1.16")
 
 # Only headers are needed: the CUDA libraries are opened at run time, when a GPU is used.
 set(REPRISE_WITH_CUDA OFF)
