@@ -3,6 +3,7 @@ project(Reprise VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Runs unmodified ONNX files on NVIDIA GPUs, as replayed CUDA graphs")
 
 set(REPRISE_CUDA AUTO CACHE STRING "Build the CUDA device: ON, OFF, or AUTO if a toolkit is found")
+set(REPRISE_OPENGL AUTO CACHE STRING "Build OpenGL interop: ON, OFF, or AUTO if GL/gl.h is found")
 option(REPRISE_CUTLASS "Build the CUTLASS backend, from installed headers" OFF)
 option(REPRISE_TESTS "Build the tests" ON)
 option(REPRISE_WERROR "Treat compiler warnings as errors" OFF)
@@ -30,7 +31,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
-foreach(folder runtime ops loaders graphs engine api cli examples python)
+foreach(folder runtime ops loaders graphs engine toolkit api cli examples python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

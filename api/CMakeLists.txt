@@ -1,9 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+reprise_find_sources()
 add_library(reprise SHARED ${sources})
 add_library(Reprise::reprise ALIAS reprise)
 set_target_properties(reprise PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(reprise PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(reprise PRIVATE reprise_engine)
+target_link_libraries(reprise PRIVATE reprise_toolkit)
 target_compile_definitions(reprise PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
 # nodelete: the worker threads outlive any dlclose.
 target_link_options(reprise PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

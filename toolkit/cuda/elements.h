@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/cuda/explicit_graph.h"
+
+namespace reprise::cuda {
+
+/// Nothing if the array is not dense, or no memset can write the value.
+std::optional<MemsetNode> as_memset(const Array& to, double value);
+
+}  // namespace reprise::cuda

@@ -1,0 +1,135 @@
+#include "toolkit/cuda/user_program.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "runtime/error.h"
+#include "runtime/log.h"
+#include "runtime/sealed_file.h"
+
+namespace reprise::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Status kInvalid = Status::kInvalidArgument;
+constexpr std::string_view kFormat = "reprise-cubin 1";
+constexpr SourceFile kPrelude{
+    "reprise_prelude.h",
+    "extern \"C\" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);\n"};
+
+/// The folder that a flag adds to the search for headers.
+std::optional<std::string> include_folder(const std::string& flag) {
+  for (const std::string_view start : {"-I=", "-I", "--include-path="}) {
+    if (flag.starts_with(start)) return flag.substr(start.size());
+  }
+  return std::nullopt;
+}
+
+/// Changes when a file below the folder does. Nothing if it is too large or cannot be read.
+std::optional<std::string> fingerprint(const std::string& folder) try {
+  constexpr size_t kMostFiles = 50000;
+  std::set<std::string> files;
+  size_t seen = 0;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(
+           fs::absolute(folder), fs::directory_options::follow_directory_symlink)) {
+    if (++seen > kMostFiles) return std::nullopt;
+    if (file.is_regular_file()) {
+      files.insert(text("{} {} {}", file.path().string(), file.file_size(),
+                        file.last_write_time().time_since_epoch().count()));
+    }
+  }
+  return content_hash(join(files));
+} catch (const fs::filesystem_error&) {
+  return std::nullopt;
+}
+
+/// Whether the text may name a file that lies outside every folder of the search.
+bool leaves_the_search(std::string_view code) {
+  const auto has = [&](std::string_view part) { return code.find(part) != std::string_view::npos; };
+  return has("\"/") || has("</") || has("../");
+}
+
+}  // namespace
+
+void UserProgram::add_header(const std::string& name, std::string contents) {
+  headers_[name] = std::move(contents);
+  result_.architecture = 0;
+}
+
+void UserProgram::set(std::string_view key, const std::string& value) {
+  if (key == "flag") {
+    flags_.push_back(value);
+  } else if (key == "cache_dir") {
+    cache_dir_ = value;
+  } else if (key == "create_pch" || key == "use_pch") {
+    create_pch_ = key == "create_pch" ? value : "";
+    use_pch_ = key == "use_pch" ? value : "";
+  } else {
+    fail(kInvalid, "a program has no setting '{}'", key);
+  }
+  result_.architecture = 0;
+}
+
+std::string UserProgram::cache_path(int architecture) const {
+  if (cache_dir_.empty()) return "";
+  std::vector<std::string> parts{text("nvrtc {} sm_{}", nvrtc_version(), architecture), name_,
+                                 source_};
+  for (const auto& [name, contents] : headers_) parts.insert(parts.end(), {name, contents});
+  if (std::ranges::any_of(parts, leaves_the_search)) return "";
+  for (const std::string& flag : flags_) {
+    const std::optional<std::string> folder = include_folder(flag);
+    const std::optional<std::string> state = folder ? fingerprint(*folder) : "";
+    const bool names_a_file = flag.starts_with("-include") || flag.starts_with("--pre-include");
+    if (!state || names_a_file) return "";
+    parts.push_back(flag + *state);
+  }
+  for (std::string& part : parts) part = content_hash(part);
+  return text("{}/kernels/program-{}.cubin", cache_dir_, content_hash(join(parts)));
+}
+
+Compilation UserProgram::run(int architecture, const std::string& pch_flag) const {
+  std::vector<SourceFile> headers{kPrelude};
+  for (const auto& [name, contents] : headers_) headers.push_back({name.c_str(), contents.c_str()});
+  std::vector<std::string> flags{"--no-source-include", text("--pre-include={}", kPrelude.name)};
+  flags.insert(flags.end(), flags_.begin(), flags_.end());
+  if (!pch_flag.empty()) flags.push_back(pch_flag);
+  return run_nvrtc({name_.c_str(), source_.c_str()}, headers, architecture, flags);
+}
+
+void UserProgram::compile(int architecture) {
+  result_ = {};
+  const std::string path = cache_path(architecture);
+  if (!path.empty() && create_pch_.empty()) result_.cubin = read_sealed(path, kFormat).value_or("");
+  result_.was_cached = !result_.cubin.empty();
+  if (!result_.was_cached) {
+    const std::string pch_flag = !create_pch_.empty() ? "--create-pch=" + create_pch_
+                                 : !use_pch_.empty()  ? "--use-pch=" + use_pch_
+                                                      : "";
+    result_ = {run(architecture, pch_flag)};
+    if (!pch_flag.empty()) {
+      // NVRTC has no call that tells whether it used one.
+      const bool used = !result_.cubin.empty() &&
+                        result_.log.find("using precompiled header") != std::string::npos;
+      result_.pch = result_.created_pch ? PchStatus::kCreated
+                    : used              ? PchStatus::kUsed
+                                        : PchStatus::kFailed;
+      if (result_.cubin.empty()) result_.cubin = run(architecture, "").cubin;
+    }
+    require(!result_.cubin.empty(), kInvalid, "{} does not compile:\n{}", name_, result_.log);
+    try {
+      if (!path.empty()) write_sealed(path, kFormat, result_.cubin);
+    } catch (const Error& error) {
+      log(LogLevel::kDebug, "the kernel cache is not written: {}", error.what());
+    }
+  }
+  result_.architecture = architecture;
+}
+
+const std::string& UserProgram::cubin(int architecture) {
+  if (result_.architecture != architecture) compile(architecture);
+  return result_.cubin;
+}
+
+}  // namespace reprise::cuda

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/processor.h"
+
+namespace reprise {
+
+/// The stream for one call's work: the caller's, or a borrowed one if the call blocks.
+class Submission {
+ public:
+  /// Work for the CPU may go on any stream, and work for a GPU only on one of its own.
+  Submission(Stream* given, Processor& processor);
+  Submission(const Submission&) = delete;
+  Submission& operator=(const Submission&) = delete;
+  ~Submission();
+
+  Stream& stream() const { return *stream_; }
+  /// If the call blocks, its work also follows what other streams do with the array.
+  void use(const Array& array) const;
+  /// Waits, if the call blocks.
+  void finish();
+
+ private:
+  std::shared_ptr<Stream> borrowed_;
+  Stream* stream_;
+  bool is_finished_ = false;
+};
+
+/// The device that all these arrays are on, which is the dispatch key. `names` has one for each.
+Processor& common_processor(std::span<const Array> arrays, std::span<const std::string> names);
+
+}  // namespace reprise

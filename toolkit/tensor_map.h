@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/processor.h"
+#include "runtime/tensor_map.h"
+
+namespace reprise {
+
+/// Writes the 128 bytes of a CUtensorMap, from any thread.
+void encode_tensor_map(const Processor& gpu, const TensorMapLayout& layout, void* map);
+
+}  // namespace reprise
