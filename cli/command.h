@@ -28,5 +28,6 @@ std::unique_ptr<Command> test_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> tune_command();
+std::unique_ptr<Command> devices_command();
 
 }  // namespace reprise::cli
