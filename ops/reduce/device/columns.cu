@@ -16,12 +16,12 @@ constexpr int kThreads = kLanes * kTeam;
 constexpr int kMembers = kLanes < 32 ? 32 / kLanes : 1;
 constexpr int kParts = kTeam / kMembers;
 
-template <class Arguments>
-RP_INLINE void store_result(const Arguments& args, Index at, const Part& part) {
+template <class Arguments, class Whole>
+RP_INLINE void store_result(const Arguments& args, Index at, const Whole& whole) {
   const auto store = [&](auto* to, auto value) {
     store_vector(to + at, lanes<1>([&](int) { return value; }));
   };
-  const auto result = part.result(args.length);
+  const auto result = whole.result(args.length);
   if constexpr (requires { args.variance; }) {
     store(args.out, result.mean);
     store(args.variance, result.variance);
