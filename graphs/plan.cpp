@@ -50,6 +50,7 @@ class Planner {
     for (size_t number = steps_.size(); number-- > 1;) {
       const Step& step = steps_[number];
       const bool is_product = std::holds_alternative<Gemm>(step.attributes) ||
+                              std::holds_alternative<Gemv>(step.attributes) ||
                               std::holds_alternative<Conv>(step.attributes);
       const bool has_weights = is_product && plan.buffers[step.inputs[1].buffer].constant;
       next_weights_[number - 1] = has_weights ? step.inputs[1].buffer : next_weights_[number];
@@ -185,7 +186,8 @@ std::string problem_key(const Step& step, Symbols symbols) {
 std::string describe_sizes(const Step& step, Symbols symbols) {
   const Operand& out = step.outputs[0];
   std::string result = text("{} {}", out.dtype, dims_text(out, symbols));
-  if (std::holds_alternative<Gemm>(step.attributes))
+  if (std::holds_alternative<Gemm>(step.attributes) ||
+      std::holds_alternative<Gemv>(step.attributes))
     return text("{} depth {}", result, step.inputs[0].dim(-1).evaluate(symbols));
   if (const auto* conv = std::get_if<Conv>(&step.attributes))
     return text("{} filters {} stride {}", result, dims_text(step.inputs[1], symbols),

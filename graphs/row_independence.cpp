@@ -93,6 +93,8 @@ class RowTracker {
 
   static Placement place(const Weight& /*weight*/, const Op& /*op*/) { return std::nullopt; }
 
+  static Placement place(const Unpack& /*unpack*/, const Op& /*op*/) { return std::nullopt; }
+
   Placement place(const View& view, const Op& op) const {
     const Value& x = *op.inputs[0];
     const Placement from = of(&x);

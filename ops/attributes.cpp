@@ -45,6 +45,21 @@ std::string describe(const Attention& a) {
               a.causal_offset ? text(" causal={}", *a.causal_offset) : "");
 }
 
+std::string describe(const Unpack& a) {
+  return text("unpack bits={} has_zeros={}", a.bits, a.has_zeros);
+}
+
+std::string describe(const Gemv& a) {
+  return text("gemv {}{}{}", a.norm ? describe(*a.norm) + " " : "",
+              a.packing ? describe(*a.packing) + " " : "", a.epilogue);
+}
+
+std::string describe(const CachedAttention& a) {
+  return text("cached {} {} appending {} has_bias={} known={} {} {} {}",
+              describe(a.after(a.length.value_or(0))), a.shape, a.appended, a.has_bias,
+              a.length.has_value(), a.queries, a.keys, a.values);
+}
+
 std::string describe(const Compact& /*a*/) { return "compact"; }
 std::string describe(const Suppress& /*a*/) { return "suppress"; }
 std::string describe(const If& a) { return text("if {} else {}", a.then_region, a.else_region); }
@@ -92,6 +107,7 @@ const Formula* epilogue_of(const Attributes& attributes) { return find_epilogue(
 Formula* epilogue_of(Attributes& attributes) { return find_epilogue(attributes); }
 
 int own_operand_count(const Attributes& attributes) {
+  if (const auto* gemv = std::get_if<Gemv>(&attributes)) return gemv->operand_count();
   const auto* norm = std::get_if<Norm>(&attributes);
   if (norm == nullptr) return 2;
   int64_t count = 0;
@@ -118,6 +134,14 @@ void for_each_size(Attributes& attributes, const std::function<void(Size&)>& vis
         if constexpr (requires { a.epilogue; }) in_formula(a.epilogue);
         if constexpr (requires { a.causal_offset; }) {
           if (a.causal_offset) visit(*a.causal_offset);
+        }
+        if constexpr (requires { a.appended; }) {
+          visit(a.appended);
+          if (a.length) visit(*a.length);
+          for (Formula* formula : {&a.queries, &a.keys, &a.values}) in_formula(*formula);
+        }
+        if constexpr (requires { a.norm; }) {
+          if (a.norm) in_formula(a.norm->prologue);
         }
       },
       attributes);

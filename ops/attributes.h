@@ -62,10 +62,38 @@ struct Norm {
   bool keeps_input = false;
 };
 
-/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K].
+/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K]. A *paired* epilogue, such as a
+/// gate, makes N / 2 columns: each from its own and from its partner, which is N / 2 further on.
 struct Gemm {
   Formula epilogue;
   bool tf32 = false;
+};
+
+/// Weights (code - zero) × scale, from rows of 4-bit or 8-bit codes, low bits first. Each *piece*
+/// of a row has a scale and a zero, which is by default half the range. It is never folded, so the
+/// weights stay packed on the device.
+struct Unpack {
+  static constexpr int64_t kPieceBytes = 16;
+  int bits;
+  bool has_zeros;
+
+  /// The length of a row of scales or zeros, which is padded to whole vectors.
+  static int64_t factors_for(int64_t row_bytes) { return round_up(row_bytes / kPieceBytes, 8); }
+};
+
+/// A Gemm of a few rows with constant weights. It can normalise the rows first, and can take
+/// Unpack's operands in place of the weights.
+struct Gemv {
+  std::optional<Norm> norm;
+  std::optional<Unpack> packing;
+  Formula epilogue;
+
+  int operand_count() const { return !packing ? 2 : packing->has_zeros ? 4 : 3; }
+  static bool supports(DType dtype, int64_t depth, bool packed) {
+    constexpr int64_t kMostDepth = 28672;  // a row must fit in shared memory
+    return (packed ? dtype == DType::kFloat16 : is_half_width(dtype)) && depth % 8 == 0 &&
+           depth <= kMostDepth;
+  }
 };
 
 /// Channels last: epilogue(X ⋆ W), for X [N, spatial..., C] and W [O, window..., C / groups], with
@@ -93,6 +121,28 @@ struct Attention {
 
   static bool supports_head_size(const Size& size) {
     return size.is_constant() && size.is_multiple_of(8) && size.hint() <= 256;
+  }
+};
+
+/// Attention to caches [slots, G, capacity, D], to which it first appends new keys and values. It
+/// is the one primitive that writes to its inputs. Each row of the places [B, 2] gives a sequence's
+/// slot and how many keys that holds; a row whose slot is negative only pads the batch.
+struct CachedAttention {
+  enum Slot { kKeys, kValues, kPlaces, kBias };
+
+  Shape shape;  // of the queries
+  Size appended;
+  std::optional<Size> length;  // what the places say, if there is one sequence and one slot
+  double scale;
+  bool zero_masked_rows, causal, has_bias = false;
+  Formula queries, keys, values;
+
+  Shape appended_shape(const Shape& cache) const {
+    return {shape[0], cache[1], appended == 0 ? 1 : appended, cache[3]};
+  }
+  /// What is left to do once a cache of `past` keys has the new ones.
+  Attention after(const Size& past) const {
+    return {scale, zero_masked_rows, causal ? std::optional(past) : std::nullopt};
   }
 };
 
@@ -168,9 +218,9 @@ struct Custom {
   std::string description;  // its name and attributes
 };
 
-using Attributes =
-    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Conv, Attention, Scan,
-                 Compact, Sort, Scatter, Suppress, Enter, If, Loop, Control, Custom>;
+using Attributes = std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv,
+                                Conv, Attention, CachedAttention, Scan, Compact, Sort, Scatter,
+                                Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

@@ -4,6 +4,7 @@
 
 #include "ops/builder.h"
 #include "ops/cpu.h"
+#include "ops/view/layout.h"
 #include "runtime/error.h"
 
 namespace reprise {
@@ -46,6 +47,10 @@ Value* Builder::reduce(Reduce how, Value* x, std::vector<int> axes, bool keep_di
     }
   }
   if (length == 0) return fill(shape, reduction_of_nothing(how.kind, x->dtype));
+  if (const auto* map = trace(x).base->from<Map>(); map != nullptr && how.kind == Folding::kSum &&
+                                                    x->dtype == DType::kInt64 &&
+                                                    map->formula.terms.back().fn == Fn::kLiteral)
+    return fill(shape, size_expr(length) * integer_literal(map->formula.terms.back().integer));
   order.insert(order.end(), axes.begin(), axes.end());
   return reshape(add(how, {reshape(transpose(x, order), followed_by(kept, {length}))})[0], shape);
 }

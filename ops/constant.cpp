@@ -16,10 +16,15 @@ ConstantPtr ConstantPool::of_tensor(const Tensor& tensor) {
 ConstantPtr ConstantPool::of_recipe(const std::string& recipe, DType dtype, const Dims& shape,
                                     std::function<Tensor()> make) {
   const std::scoped_lock lock(mutex_);
-  ConstantPtr& constant = constants_[text("{}{} ", dtype, shape) + recipe];
+  if (constants_.size() > 2 * size_after_sweep_) {
+    std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep_ = constants_.size();
+  }
+  std::weak_ptr<const Constant>& known = constants_[text("{}{} ", dtype, shape) + recipe];
+  ConstantPtr constant = known.lock();
   if (!constant) {
-    constant = std::make_shared<const Constant>(
-        Constant{std::ssize(constants_), dtype, shape, std::move(make)});
+    known = constant =
+        std::make_shared<const Constant>(Constant{next_id_++, dtype, shape, std::move(make)});
   }
   return constant;
 }

@@ -24,7 +24,7 @@ struct Constant {
 using ConstantPtr = std::shared_ptr<const Constant>;
 
 /// A model's constants. Variants that derive the same one get the same object, so a device holds it
-/// once. Thread-safe.
+/// once. A constant ends with the last program that reads it; its id is not reused. Thread-safe.
 class ConstantPool {
  public:
   /// Small tensors are told apart by value, and large ones by their storage.
@@ -35,7 +35,9 @@ class ConstantPool {
 
  private:
   std::mutex mutex_;
-  std::unordered_map<std::string, ConstantPtr> constants_;
+  std::unordered_map<std::string, std::weak_ptr<const Constant>> constants_;
+  size_t size_after_sweep_ = 0;
+  int64_t next_id_ = 0;
 };
 
 }  // namespace reprise

@@ -139,6 +139,7 @@ Expr size_expr(const Size& size) {
 
 Expr position(int axis) { return {{Fn::kIndex, DType::kInt64, axis}, {}}; }
 Expr core(DType dtype) { return {{Fn::kCore, dtype}, {}}; }
+Expr partner(DType dtype) { return {{Fn::kCore, dtype, 1}, {}}; }
 
 Expr lookup(Value* table, std::vector<Expr> indices) {
   require(std::ssize(indices) == table->rank(), kInvalid,

@@ -44,6 +44,7 @@ Expr literal_from(const Tensor& tensor, int64_t index = 0);
 Expr size_expr(const Size& size);
 Expr position(int axis);
 Expr core(DType dtype);
+Expr partner(DType dtype);
 
 /// table[indices...], where the caller has made sure that a result out of range is not used.
 Expr lookup(Value* table, std::vector<Expr> indices);

@@ -79,6 +79,14 @@ std::string KernelWriter::output(std::string_view name, const Operand& operand) 
   return pointer(name, type_name(operand.dtype), problem_.address(operand));
 }
 
+void KernelWriter::next_weights(int64_t most_bytes) {
+  const int buffer = problem_.next_weights;
+  const int64_t bytes =
+      buffer == Address::kNowhere ? 0 : problem_.value(problem_.buffers[buffer].bytes());
+  pointer("next_weights", "const char", {buffer});
+  number("next_bytes", std::min(bytes, most_bytes));
+}
+
 std::string KernelWriter::spell(const Size& size) {
   if (size.is_constant()) return text("Index({})", size.hint());
   const auto index = std::ranges::find(spelt_, size) - spelt_.begin();

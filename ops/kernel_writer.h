@@ -40,6 +40,9 @@ class KernelWriter {
   std::string output(std::string_view name, const Operand& operand);
   std::string pointer(std::string_view name, std::string_view element_type, Address address);
 
+  /// What prefetch_next_weights() reads: the start of the next product's weights.
+  void next_weights(int64_t most_bytes);
+
   /// A struct that evaluates `formula` over the step's inputs. ops/device/formula.h has its
   /// interface.
   void formula(std::string_view name, const Formula& formula, const Frame& frame);

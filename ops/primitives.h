@@ -10,20 +10,23 @@ Schema enter_schema();
 Schema if_schema();
 Schema loop_schema();
 
-#define RP_PRIMITIVES(X) \
-  X(Map, map)            \
-  X(Reduce, reduce)      \
-  X(Softmax, softmax)    \
-  X(Scan, scan)          \
-  X(Compact, compact)    \
-  X(Sort, sort)          \
-  X(Scatter, scatter)    \
-  X(Suppress, suppress)  \
-  X(Control, control)    \
-  X(Norm, norm)          \
-  X(Gemm, gemm)          \
-  X(Custom, custom)      \
-  X(Conv, conv)          \
+#define RP_PRIMITIVES(X)               \
+  X(Map, map)                          \
+  X(Reduce, reduce)                    \
+  X(Softmax, softmax)                  \
+  X(Scan, scan)                        \
+  X(Compact, compact)                  \
+  X(Sort, sort)                        \
+  X(Scatter, scatter)                  \
+  X(Suppress, suppress)                \
+  X(Control, control)                  \
+  X(Norm, norm)                        \
+  X(Gemm, gemm)                        \
+  X(Unpack, unpack)                    \
+  X(Gemv, gemv)                        \
+  X(CachedAttention, cached_attention) \
+  X(Custom, custom)                    \
+  X(Conv, conv)                        \
   X(Attention, attention)
 
 #define RP_DECLARE(Primitive, name)     \

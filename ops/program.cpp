@@ -133,7 +133,9 @@ class ProgramWriter {
     constexpr int64_t kFreeBytes = 16
                                    << 20;  // beyond this, a result may not outgrow its sources much
     if (pool_ == nullptr || step.outputs.size() != 1) return false;
-    if (std::holds_alternative<Custom>(step.attributes)) return false;
+    if (std::holds_alternative<Custom>(step.attributes) ||
+        std::holds_alternative<Unpack>(step.attributes))
+      return false;
     const Buffer& result = program_.buffers[step.outputs[0].buffer];
     bool constant = result.kind == Buffer::Kind::kTemporary && is_static(result.type.shape);
     for_each_size(step.attributes, [&](const Size& size) { constant &= size.is_constant(); });

@@ -42,13 +42,6 @@ bool saves_work(const Op& reader, Value* input, bool is_table) {
   return reads == 1 && source->from<Map>()->formula.terms.size() <= kMostTerms;
 }
 
-Expr at_indices(const Expr& element, const std::vector<Expr>& indices) {
-  return transform(element, [&](const Expr& node) {
-    if (node.fn() == Fn::kIndex) return indices[node.token().integer];
-    return node.fn() == Fn::kInput ? lookup(node.value(), indices) : node;
-  });
-}
-
 void inline_inputs(Rewriter& r, const Op& op, Worthwhile worthwhile) {
   const auto* map = op.as<Map>();
   if (map == nullptr) return;

@@ -18,12 +18,8 @@ std::optional<Expr> position_before(const View& view, const Shape& from, int axi
     case View::Kind::kReshape: break;
   }
   if (from[axis] == 1) return integer_literal(0);
-  const Size outer = product(std::span(from).first(axis));
-  Size seen = 1;
-  for (int after = 0; after < std::ssize(view.shape); seen *= view.shape[after++]) {
-    if (seen == outer && view.shape[after] == from[axis]) return position(after);
-  }
-  return std::nullopt;
+  const std::optional<int> after = axis_after_reshape(from, axis, view.shape);
+  return after ? std::optional(position(*after)) : std::nullopt;
 }
 
 std::optional<Expr> through_view(Builder& b, const Op& op, const Expr& element) {
@@ -46,6 +42,22 @@ std::optional<Expr> through_view(Builder& b, const Op& op, const Expr& element) 
 }
 
 }  // namespace
+
+std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to) {
+  const Size outer = product(std::span(from).first(axis));
+  Size seen = 1;
+  for (int after = 0; after < std::ssize(to); seen *= to[after++]) {
+    if (seen == outer && to[after] == from[axis]) return after;
+  }
+  return std::nullopt;
+}
+
+Expr at_indices(const Expr& element, const std::vector<Expr>& indices) {
+  return transform(element, [&](const Expr& node) {
+    if (node.fn() == Fn::kIndex) return indices[node.token().integer];
+    return node.fn() == Fn::kInput ? lookup(node.value(), indices) : node;
+  });
+}
 
 Value* behind_views(Value* value) {
   while (value->from<View>() != nullptr) value = value->op->inputs[0];

@@ -5,6 +5,10 @@
 
 namespace reprise {
 
+/// The axis of `to` that is the whole of this axis of `from`, if there is one.
+std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to);
+/// A map's element at these indices, rather than at its own position.
+Expr at_indices(const Expr& element, const std::vector<Expr>& indices);
 /// The first value behind `value` that is no view.
 Value* behind_views(Value* value);
 /// Whether `value`, and each value back to behind_views(value), has just one reader.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graphs/passes/attention_match.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
@@ -129,48 +130,61 @@ const Op* match_softmax(Value* weights, bool& zeroes_nan) {
 
 /// `x` without a constant factor, which goes into `scale`.
 Value* unscaled(Builder& b, Value* x, double& scale) {
-  const std::optional<Expr> element = formula_behind(b, x);
-  if (!element || (element->fn() != Fn::kMul && element->fn() != Fn::kDiv)) return x;
-  const size_t factor = element->fn() == Fn::kMul && (*element)[0].as_literal() ? 0 : 1;
-  const std::optional<double> number = (*element)[factor].as_literal();
-  if (!number || *number == 0 || !std::isfinite(*number) ||
-      (*element)[1 - factor].fn() != Fn::kInput)
+  if (const auto* view = x->from<View>()) {
+    Value* before = unscaled(b, x->op->inputs[0], scale);
+    return before == x->op->inputs[0] ? x : b.view(*view, before);
+  }
+  const Expr element = opened(x);
+  if (element.fn() != Fn::kMul && element.fn() != Fn::kDiv) return x;
+  const size_t factor = element.fn() == Fn::kMul && element[0].as_literal() ? 0 : 1;
+  const std::optional<double> number = element[factor].as_literal();
+  if (!number || *number == 0 || !std::isfinite(*number) || element[1 - factor].fn() != Fn::kInput)
     return x;
-  scale *= element->fn() == Fn::kMul ? *number : 1 / *number;
-  return (*element)[1 - factor].value();
+  scale *= element.fn() == Fn::kMul ? *number : 1 / *number;
+  return element[1 - factor].value();
 }
 
 }  // namespace
 
-void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
-  const Value& result = *op.outputs[0];
-  if (plain_product(&result) == nullptr || result.rank() > 4) return;
+std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
+  const Value& result = *product.outputs[0];
+  if (plain_product(&result) == nullptr || result.rank() > 4) return std::nullopt;
   Attention attention{};
-  const Op* softmax = match_softmax(op.inputs[0], attention.zero_masked_rows);
+  const Op* softmax = match_softmax(product.inputs[0], attention.zero_masked_rows);
   std::optional<Scores> scores =
       softmax != nullptr ? match_scores(softmax->inputs[0]) : std::nullopt;
-  if (!scores) return;
-  for (const Op* part : {softmax, &op})
+  if (!scores) return std::nullopt;
+  for (const Op* part : {softmax, &product})
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
-  const DType dtype = options.product_dtype(result.dtype, scores->nodes);
   Value* q = scores->product->inputs[0];
   Value* k = scores->product->inputs[1];
-  if (!is_half_width(dtype) || q->dtype != result.dtype || q->dim(-1) != result.dim(-1) ||
+  if (q->dtype != result.dtype || q->dim(-1) != result.dim(-1) ||
       !Attention::supports_head_size(q->dim(-1)))
-    return;
+    return std::nullopt;
 
   attention.scale = scores->scale;
   attention.causal_offset = scores->causal_offset;
-  std::vector<Value*> inputs{unscaled(r, q, attention.scale), unscaled(r, k, attention.scale),
-                             r.move_axis(op.inputs[1], result.rank() - 2, result.rank() - 1)};
-  for (Value*& input : inputs) input = r.cast(input, dtype);
-  if (scores->bias) inputs.push_back(r.map(softmax->outputs[0]->shape, *scores->bias));
+  std::vector<Value*> inputs{unscaled(b, q, attention.scale), unscaled(b, k, attention.scale),
+                             b.move_axis(product.inputs[1], result.rank() - 2, result.rank() - 1)};
+  if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
   for (Value*& input : inputs) {
-    while (input->rank() < 4) input = r.unsqueeze(input, 0);
+    while (input->rank() < 4) input = b.unsqueeze(input, 0);
   }
-  r.replace(op,
-            r.reshape(r.transpose(r.cast(r.add(attention, inputs)[0], result.dtype), {0, 2, 1, 3}),
-                      result.shape));
+  return AttentionMatch{attention, std::move(inputs), std::move(scores->nodes)};
+}
+
+void AttentionMatch::replace(Rewriter& r, const Op& product, Value* result) {
+  const Type& type = *product.outputs[0];
+  r.replace(product, r.reshape(r.transpose(r.cast(result, type.dtype), {0, 2, 1, 3}), type.shape));
+}
+
+void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
+  std::optional<AttentionMatch> match = match_attention(r, op);
+  if (!match) return;
+  const DType dtype = options.product_dtype(op.outputs[0]->dtype, match->nodes);
+  if (!is_half_width(dtype)) return;
+  for (Value*& input : std::span(match->inputs).first(3)) input = r.cast(input, dtype);
+  AttentionMatch::replace(r, op, r.add(match->attention, match->inputs)[0]);
 }
 
 }  // namespace reprise

@@ -1,6 +1,6 @@
-#include <algorithm>
+#include "ops/attention/cuda.h"
 
-#include "ops/kernel_writer.h"
+#include <algorithm>
 #include "ops/primitives.h"
 #include "ops/wgmma.h"
 #include "runtime/text.h"
@@ -40,10 +40,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t keys, int64_t shared_b
   writer.size("causal_offset", attention.causal_offset.value_or(0));
   writer.real("scale", attention.scale);
   writer.output("out", problem.step.outputs[0]);
-  has_bias ? writer.input("bias", inputs[3]) : writer.pointer("bias", "const float", {});
-  int axis = 0;
-  for (const char* name : {"bias_batch", "bias_head", "bias_query", "bias_key"})
-    writer.size(name, has_bias ? inputs[3].stride(axis++) : 0);
+  write_bias(writer, has_bias ? &inputs[3] : nullptr);
   return writer;
 }
 
@@ -112,6 +109,13 @@ Dims rank_tile_keys(const Problem& problem) {
 }
 
 }  // namespace
+
+void write_bias(KernelWriter& writer, const Operand* bias) {
+  bias != nullptr ? writer.input("bias", *bias) : writer.pointer("bias", "const float", {});
+  int axis = 0;
+  for (const char* name : {"bias_batch", "bias_head", "bias_query", "bias_key"})
+    writer.size(name, bias != nullptr ? bias->stride(axis++) : 0);
+}
 
 std::vector<Candidate> attention_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;

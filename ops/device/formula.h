@@ -109,6 +109,16 @@ RP_INLINE void store_vector(T* to, const Vector<From, kCount>& values) {
   }
 }
 
+/// The core that an epilogue takes: part(0), and if it is paired also the partner, part(1).
+template <bool kPaired, class Part>
+RP_INLINE auto core_of(const Part& part) {
+  if constexpr (kPaired) {
+    return lanes<2>(part);
+  } else {
+    return part(0);
+  }
+}
+
 /// Loads and computes in one go.
 template <class F, class Args, class Index, class Core = int>
 RP_INLINE auto evaluate(const Args& args, Index row, Index column, const Core& core = 0) {

@@ -5,8 +5,7 @@
 // swizzle that TMA writes and wgmma reads. A tile starts on a multiple of 1024 bytes.
 #pragma once
 
-#include "ops/device/formula.h"
-#include "ops/device/launch_order.cuh"
+#include "ops/device/warp.cuh"
 
 namespace reprise {
 
@@ -17,8 +16,6 @@ constexpr int kGroupThreads = 128;  // a warpgroup
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };
-
-RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 /// The same place in the block `rank` of this cluster.
 RP_INLINE uint32_t in_block(uint32_t address, int rank) {
@@ -65,11 +62,6 @@ RP_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// `bytes` is a multiple of 16.
-RP_INLINE void prefetch_to_l2(const void* from, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
 #define RP_TMA(shape) "cp.async.bulk.tensor." shape ".shared::cluster.global"
 #define RP_SIGNALLED ".mbarrier::complete_tx::bytes"
 
@@ -85,12 +77,28 @@ RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int
                : "memory");
 }
 
+RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z, int w,
+                     int v) {
+  asm volatile(RP_TMA("5d") RP_SIGNALLED " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+               : "memory");
+}
+
 /// Writes, and signals, at the same addresses in both blocks of a pair.
 RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
                               int w) {
   asm volatile(RP_TMA("4d") RP_SIGNALLED
                ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "h"(uint16_t{3})
+               : "memory");
+}
+
+RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
+                              int w, int v) {
+  asm volatile(RP_TMA("5d") RP_SIGNALLED
+               ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
+               "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v),
+               "h"(uint16_t{3})
                : "memory");
 }
 

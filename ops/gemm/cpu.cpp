@@ -1,5 +1,6 @@
 #include "ops/cpu.h"
 
+#include "ops/gemm/pairs.h"
 #include "ops/gemm/product.h"
 #include "ops/map/lanes.h"
 #include "ops/primitives.h"
@@ -59,7 +60,7 @@ void gemm_cpu(const CpuCall& call) {
   const Strided b = as_dtype(call.inputs[1], dtype, b_copy);
   const Strided a =
       as_dtype(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], dtype, a_copy);
-  with_epilogue(call, call.as<Gemm>().epilogue, dtype, [&](const Strided& out) {
+  with_product_epilogue(call, call.as<Gemm>().epilogue, dtype, [&](const Strided& out) {
     visit_lane(dtype, [&]<class T>(T) { multiply_all(a, b, out.as<T>()); });
   });
 }

@@ -1,4 +1,5 @@
 #include "ops/gemm/hopper.h"
+#include "ops/gemm/pairs.h"
 #include "ops/kernel_writer.h"
 #include "ops/library_call.h"
 #include "ops/primitives.h"
@@ -97,7 +98,9 @@ std::vector<Candidate> gemm_candidates(const Problem& problem) {
       suits_hopper_product(problem)) {
     candidates = hopper_product_candidates(problem, plain_rows);
   }
-  candidates.push_back({"cublaslt", "matmul", through_cublaslt, true});
+  const Candidate library{"cublaslt", "matmul", through_cublaslt, true};
+  candidates.push_back(problem.as<Gemm>().epilogue.is_paired() ? paired_afterwards(library)
+                                                               : library);
   return candidates;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/gemm/hopper.h"
 
+#include "ops/gemm/pairs.h"
 #include "ops/gemm/tiling.h"
 #include "ops/kernel_writer.h"
 #include "ops/wgmma.h"
@@ -7,6 +8,10 @@
 
 namespace reprise {
 namespace {
+
+constexpr int64_t kPrefetchedBytes = 12 << 20;  // a quarter of the L2 cache
+
+bool is_paired(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_paired(); }
 
 int64_t slices_of(const RowSource& source) {
   return ceil_div(source.channels, kSliceDepth) *
@@ -16,7 +21,7 @@ int64_t slices_of(const RowSource& source) {
 ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
   const Operand& out = problem.step.outputs[0];
   ProductSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(),
-                     out.dim(-1).hint(),
+                     problem.step.inputs[1].dim(0).hint(),
                      slices_of(source),
                      1,
                      false,
@@ -27,6 +32,7 @@ ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
     const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
     if (!term.arguments.empty()) sizes.epilogue_steps += is_dear ? 12 : 1;
   }
+  if (is_paired(problem)) sizes.epilogue_steps /= 2;
   return sizes;
 }
 
@@ -36,8 +42,15 @@ TensorMap weights_map(const Problem& problem, int64_t width, int64_t tile_column
   const Operand& b = problem.step.inputs[1];
   const int64_t pitch = problem.value(b.stride(0));
   const int64_t columns = b.dim(0).hint();
+  const int64_t depth = product(b.shape).hint() / columns;
+  if (is_paired(problem)) {
+    return {problem.address(b),
+            {depth, 2, columns / 2 / width, 2, width / 2},
+            {pitch, width * pitch, columns / 2 * pitch, 2 * pitch},
+            {kSliceDepth, 2, tile_columns / 2 / width, 2, width / 2 / fetchers}};
+  }
   return {problem.address(b),
-          {product(b.shape).hint() / columns, 2, columns / width, width / 2},
+          {depth, 2, columns / width, width / 2},
           {pitch, width * pitch, 2 * pitch},
           {kSliceDepth, 2, tile_columns / width, width / 2 / fetchers}};
 }
@@ -52,16 +65,6 @@ void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& 
   writer.constant("kSlices", slices_of(source));
 }
 
-void declare_next_weights(KernelWriter& writer, const Problem& problem) {
-  constexpr int64_t kMostBytes = 12 << 20;  // a quarter of the L2 cache
-  const bool known = problem.next_weights != Address::kNowhere;
-  writer.pointer("next_weights", "const char", {problem.next_weights});
-  writer.number(
-      "next_bytes",
-      known ? std::min(problem.value(problem.buffers[problem.next_weights].bytes()), kMostBytes)
-            : 0);
-}
-
 KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSource source) {
   const bool narrow = tiling.kind == Tiling::Kind::kNarrow;
   const Operand& out = problem.step.outputs[0];
@@ -72,6 +75,7 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
   writer.constant("kTileRows", tiling.rows);
   writer.constant("kTileColumns", tiling.columns);
   writer.constant("kSharedBytes", shared_bytes);
+  writer.constant("kPaired", is_paired(problem) ? 1 : 0);
   writer.constant("kWeightsAreConstant", problem.is_constant(problem.step.inputs[1]) ? 1 : 0);
   if (narrow) {
     writer.constant("kSplit", tiling.cluster);
@@ -83,7 +87,7 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
     writer.constant("kStages", tiling.stages_a);
   }
   declare_rows(writer, source, out);
-  declare_next_weights(writer, problem);
+  writer.next_weights(kPrefetchedBytes);
   writer.declare(wgmma_from_shared("wgmma", problem.step.inputs[0].dtype, tiling.columns));
   writer.size("rows", frame.rows());
   writer.size("columns", frame.columns());
@@ -93,7 +97,7 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
   KernelLaunch launch = narrow ? writer.finish("ops/gemm/device/narrow.cu", "gemm_narrow")
                                : writer.finish("ops/gemm/device/wide.cu", "gemm_wide");
   const int64_t down = ceil_div(problem.value(frame.rows()), tiling.rows);
-  const int64_t across = ceil_div(frame.columns().hint(), tiling.columns);
+  const int64_t across = ceil_div(problem.step.inputs[1].dim(0).hint(), tiling.columns);
   if (narrow) {
     launch.grid = {down * tiling.cluster, across, 1};
   } else {
@@ -136,9 +140,15 @@ std::vector<Candidate> hopper_product_candidates(const Problem& problem,
   std::vector<Candidate> candidates;
   for (const Tiling& tiling :
        rank_tilings(sizes_of(problem, rows_of(problem)), problem.target.multiprocessors)) {
-    candidates.push_back(own_kernel(to_string(tiling), [tiling, rows_of](const Problem& p) {
+    const Candidate candidate = own_kernel(to_string(tiling), [tiling, rows_of](const Problem& p) {
       return product_kernel(p, tiling, rows_of(p));
-    }));
+    });
+    // The wide kernel pairs whole bands.
+    if (!is_paired(problem) || (tiling.kind != Tiling::Kind::kNarrow && tiling.columns % 64 == 0)) {
+      candidates.push_back(candidate);
+    } else if (tiling.kind == Tiling::Kind::kNarrow) {
+      candidates.push_back(paired_afterwards(candidate));
+    }
   }
   return candidates;
 }

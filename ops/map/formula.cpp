@@ -34,6 +34,7 @@ std::string to_string(const Token& token) {
     case Fn::kLiteral:
       return is_float(token.dtype) ? text("{}:{}", token.real, token.dtype)
                                    : text("{}:{}", token.integer, token.dtype);
+    case Fn::kCore: return token.integer == 0 ? "core" : "partner";
     case Fn::kSize: return to_string(token.size);
     case Fn::kCast: return to_string(token.dtype);
     case Fn::kBitCast: return text("bits_as_{}", token.dtype);
@@ -43,6 +44,11 @@ std::string to_string(const Token& token) {
 
 bool Formula::is_identity() const {
   return terms.size() == 1 && (terms[0].fn == Fn::kInput || terms[0].fn == Fn::kCore);
+}
+
+bool Formula::is_paired() const {
+  return std::ranges::any_of(
+      terms, [](const Term& term) { return term.fn == Fn::kCore && term.integer != 0; });
 }
 
 bool Formula::contains(Fn fn) const {

@@ -10,7 +10,8 @@ namespace reprise {
 enum class Fn {
   kInput,    // this element of the op's input number `integer`
   kLookup,   // the element of that input at the argument indices; unspecified, but safe, outside it
-  kCore,     // in an epilogue: this element of the op's own result, not yet rounded
+  kCore,     // in an epilogue: this element of the op's own result, not yet rounded, or with an
+             // `integer` of 1, its partner
   kLiteral,  // `real` or `integer`, by dtype
   kSize,     // `size`
   kIndex,    // this element's position along the axis `integer`
@@ -61,6 +62,7 @@ struct Formula {
 
   DType dtype() const { return terms.back().dtype; }
   bool is_identity() const;
+  bool is_paired() const;
   bool contains(Fn fn) const;
   bool can_fault() const { return contains(Fn::kCheckedIndex) || contains(Fn::kCheckedDivisor); }
   /// Whether it reads the position along `axis`.

@@ -143,6 +143,14 @@ class GroupQueryAttention {
     require(!in.guards.less(total_, length_), Status::kBadRequest,
             "total_sequence_length is {}, but there are {} new tokens", total_.hint(),
             length_.hint());
+    // Generation gives the lengths as sizes, and then the presents are plain concatenations.
+    const std::optional<Shape>& lasts = in.evaluator.try_sizes(in.input(5));
+    is_full_ = lasts == Shape{total_ - 1} && batch_ == 1 && kept + length_ == total_;
+    if (is_full_) {
+      ends_ = b_.fill({1}, size_expr(total_));
+      starts_ = b_.fill({1}, size_expr(kept));
+      return;
+    }
     ends_ = b_.map(checked_offset(b_.reshape(in.input(5), {batch_}), capacity_) + 1.0);
     starts_ = b_.map({batch_}, is_prompt_ ? integer_literal(0)
                                           : checked_count(Expr(ends_) - size_expr(length_), kept));
@@ -183,6 +191,7 @@ class GroupQueryAttention {
   Value* appended(size_t past_index, Value* fresh) const {
     require(in_.guards.equal(fresh->dim(0), batch_) && in_.guards.equal(fresh->dim(2), length_),
             Status::kBadRequest, "the keys and values must have the queries' batch and length");
+    if (is_full_) return in_.has_input(3) ? b_.concat({in_.input(past_index), fresh}, 2) : fresh;
     Shape shape = fresh->shape;
     std::vector<Expr> at = positions(4);
     at[2] = at[2] - by_sample(starts_);
@@ -202,7 +211,8 @@ class GroupQueryAttention {
       scores = scores +
                b_.pad(bias, Shape(4), {0, 0, 0, capacity_ - bias->dim(3)}, literal(0, bias->dtype));
     }
-    Expr visible = causal(by_sample(starts_)) & (position(3) < by_sample(ends_));
+    Expr visible = is_full_ ? causal(size_expr(total_ - length_))
+                            : causal(by_sample(starts_)) & (position(3) < by_sample(ends_));
     if (const int64_t window = in_.integer("local_window_size", -1); window >= 0)
       visible = visible & (!causal(by_sample(starts_) - integer_literal(window)));
     return only_visible(visible, scores);
@@ -212,6 +222,7 @@ class GroupQueryAttention {
   Builder& b_;
   Size batch_, length_, total_;
   bool is_prompt_;
+  bool is_full_;  // one sample, whose past has no room to spare
   Size capacity_;
   Value* starts_;
   Value* ends_;

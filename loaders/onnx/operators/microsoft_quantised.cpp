@@ -25,31 +25,74 @@ void check_matmul_n_bits(const NodeReader& in) {
           "weights may have 2, 4 or 8 bits, not {}", bits);
 }
 
-Results matmul_n_bits(Import& in) {
-  Builder& b = in.b;
-  const DType dtype = in.float_input(0)->dtype;
-  const int64_t depth = in.positive("K");
-  const int64_t columns = in.positive("N");
-  const int64_t bits = in.integer("bits", 4);
-  const int64_t block_size = in.positive("block_size");
-  const int64_t blocks = ceil_div(depth, block_size);
-  const auto rows_of = [&](size_t index, int64_t length) {
+/// MatMulNBits' weights, [columns, depth].
+class BlockWeights {
+ public:
+  explicit BlockWeights(Import& in)
+      : in_(in),
+        depth_(in.positive("K")),
+        columns_(in.positive("N")),
+        bits_(in.integer("bits", 4)),
+        block_size_(in.positive("block_size")),
+        blocks_(ceil_div(depth_, block_size_)),
+        codes_(rows_of(1, blocks_ * block_size_ * bits_ / 8)) {}
+
+  Value* as(DType dtype) const {
+    // Float16 holds an integer zero exactly, and so does the kernels' offset code.
+    const bool has_plain_zeros = !in_.has_input(3) || !is_float(in_[3].dtype());
+    const bool stays_packed = dtype == DType::kFloat16 && in_[2].dtype() == dtype && bits_ != 2 &&
+                              block_size_ % piece_depth() == 0 && depth_ % block_size_ == 0 &&
+                              has_plain_zeros;
+    return stays_packed ? packed() : expanded(dtype);
+  }
+
+ private:
+  int64_t piece_depth() const { return Unpack::kPieceBytes * 8 / bits_; }
+
+  Value* rows_of(size_t index, int64_t length) const {
     return with_context(text("input {}", index),
-                        [&] { return b.reshape(in.input(index), {columns, length}); });
-  };
-  const Expr column = position(0);
-  const Expr block = position(1) / integer_literal(block_size);
-  const Expr zero = !in.has_input(3) ? integer_literal(1 << (bits - 1))
-                    : is_float(in[3].dtype())
-                        ? lookup(rows_of(3, blocks), {column, block})
-                        : packed_field(rows_of(3, ceil_div(blocks * bits, 8)), column, block, bits);
-  const Expr field =
-      packed_field(rows_of(1, blocks * block_size * bits / 8), column, position(1), bits);
-  const Expr weight = (cast(field, DType::kFloat32) - cast(zero, DType::kFloat32)) *
-                      cast(lookup(rows_of(2, blocks), {column, block}), DType::kFloat32);
-  Value* y =
-      b.matmul(in.input(0), b.transpose(b.map({columns, depth}, cast(weight, dtype)), {1, 0}));
-  return in.has_input(5) ? Expr(y) + in.input_of_shape(5, {columns}) : y;
+                        [&] { return in_.b.reshape(in_.input(index), {columns_, length}); });
+  }
+
+  Expr scale(const Expr& block) const { return lookup(rows_of(2, blocks_), {position(0), block}); }
+
+  Expr zero(const Expr& block) const {
+    if (!in_.has_input(3)) return integer_literal(1 << (bits_ - 1));
+    if (is_float(in_[3].dtype())) return lookup(rows_of(3, blocks_), {position(0), block});
+    return packed_field(rows_of(3, ceil_div(blocks_ * bits_, 8)), position(0), block, bits_);
+  }
+
+  Value* expanded(DType dtype) const {
+    const auto real = [](const Expr& x) { return cast(x, DType::kFloat32); };
+    const Expr block = position(1) / integer_literal(block_size_);
+    const Expr code = packed_field(codes_, position(0), position(1), bits_);
+    return in_.b.map({columns_, depth_},
+                     cast((real(code) - real(zero(block))) * real(scale(block)), dtype));
+  }
+
+  Value* packed() const {
+    const Shape shape{columns_, Unpack::factors_for(codes_->dim(1).hint())};
+    const Expr block = position(1) / integer_literal(block_size_ / piece_depth());
+    const auto by_piece = [&](const Expr& factor) {
+      return in_.b.map(shape,
+                       where(block < integer_literal(blocks_), cast(factor, DType::kFloat16)));
+    };
+    const bool is_laid_out = shape[1] == blocks_ && block_size_ == piece_depth();
+    std::vector<Value*> operands{codes_,
+                                 is_laid_out ? rows_of(2, blocks_) : by_piece(scale(block))};
+    if (in_.has_input(3)) operands.push_back(by_piece(zero(block)));
+    return in_.b.add(Unpack{static_cast<int>(bits_), in_.has_input(3)}, operands)[0];
+  }
+
+  Import& in_;
+  int64_t depth_, columns_, bits_, block_size_, blocks_;
+  Value* codes_;
+};
+
+Results matmul_n_bits(Import& in) {
+  Value* weights = BlockWeights(in).as(in.float_input(0)->dtype);
+  Value* y = in.b.matmul(in.input(0), in.b.transpose(weights, {1, 0}));
+  return in.has_input(5) ? Expr(y) + in.input_of_shape(5, {weights->dim(0)}) : y;
 }
 
 /// sum × scale + bias, where the bias is the input `bias_index`, if that is given.

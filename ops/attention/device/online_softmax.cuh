@@ -7,13 +7,12 @@
 #pragma once
 
 #include "generated.h"
+#include "ops/device/exponent.h"
 #include "ops/device/launch_order.cuh"
 
 namespace reprise {
 
 constexpr int kQueries = 64;
-constexpr float kLog2E = 1.4426950408889634F;
-RP_INLINE float minus_infinity() { return bits_as<float>(0xff800000U); }
 
 /// One piece of work: 64 queries of one head.
 struct Place {

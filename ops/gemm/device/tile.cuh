@@ -12,6 +12,9 @@
 //
 // A thread then holds kWidth neighbouring columns in each *band* of 4 kWidth, and the epilogue
 // works on whole vectors straight from registers, with no shuffle and no shared memory.
+//
+// With kPaired, the second half of a tile's Q come from the second half of B. So a tile makes half
+// as many columns, and a thread holds each one's partner kBands / 2 bands further on.
 #pragma once
 
 #include "generated.h"
@@ -21,6 +24,8 @@ namespace reprise {
 
 constexpr int kWidth = Epilogue::kWidth;
 constexpr int kBands = kTileColumns / (4 * kWidth);
+constexpr int kResultColumns = kPaired ? kTileColumns / 2 : kTileColumns;
+constexpr int kResultBands = kPaired ? kBands / 2 : kBands;
 constexpr int kTileABytes = kTileRows * kTileRowBytes;
 constexpr int kTileBBytes = kTileColumns * kTileRowBytes;
 
@@ -38,7 +43,7 @@ RP_INLINE int row_in_group() {
 }
 RP_INLINE int column_in_band() { return threadIdx.x % 4 * kWidth; }
 RP_INLINE bool has_column(const Args& args, Index column) {
-  return args.columns % kTileColumns == 0 || column < args.columns;
+  return args.columns % kResultColumns == 0 || column < args.columns;
 }
 
 /// Fetches the tiles of A that start at one row.
@@ -74,7 +79,11 @@ RP_INLINE int depth_of(uint32_t slice) {
 }
 
 RP_INLINE void fetch_columns(uint32_t to, const TensorMap& b, Barrier done, int slice, int column) {
-  fetch(to, b, done, depth_of(slice), 0, column / kWidth, 0);
+  if constexpr (kPaired) {
+    fetch(to, b, done, depth_of(slice), 0, column / kWidth, 0, 0);
+  } else {
+    fetch(to, b, done, depth_of(slice), 0, column / kWidth, 0);
+  }
 }
 
 /// Starts one slice's products for kStrips strips of 64 rows.
@@ -93,18 +102,6 @@ RP_INLINE void multiply_slice(Accumulators (&d)[kStrips], uint32_t tile_a, uint3
     }
   }
   wgmma_commit();
-}
-
-/// One warp of each block pulls the block's share of the next product's weights into the L2 cache.
-RP_INLINE void prefetch_next_weights(const Args& args) {
-  constexpr int kPiece = 4096;
-
-  const int blocks = gridDim.x * gridDim.y * gridDim.z;
-  const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-  for (int at = (threadIdx.x % 32 * blocks + block) * kPiece; at + kPiece <= args.next_bytes;
-       at += 32 * blocks * kPiece) {
-    prefetch_to_l2(args.next_weights + at, kPiece);
-  }
 }
 
 }  // namespace reprise

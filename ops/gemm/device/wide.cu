@@ -44,7 +44,7 @@ struct Cursor {
 
 /// This block's tiles. They are numbered along rows, so that those in flight share rows of A.
 struct Tiles {
-  static constexpr uint32_t kAcross = (Args::columns + kTileColumns - 1) / kTileColumns;
+  static constexpr uint32_t kAcross = (Args::columns + kResultColumns - 1) / kResultColumns;
   uint32_t count;
 
   RP_INLINE explicit Tiles(const Args& args)
@@ -56,7 +56,7 @@ struct Tiles {
   RP_INLINE int row(int turn) const {
     return (number(turn) / kAcross * kCluster + blockIdx.x % kCluster) * kTileRows;
   }
-  RP_INLINE int column(int turn) const { return number(turn) % kAcross * kTileColumns; }
+  RP_INLINE int column(int turn) const { return number(turn) % kAcross * kResultColumns; }
 };
 
 RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Shared& shared) {
@@ -65,8 +65,12 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
     at.full().expect(kTileABytes + kTileBBytes);
     if constexpr (kPair) {
       const int half = blockIdx.x % 2;
-      fetch_for_pair(at.tile_b() + half * kTileBBytes / 2, b, at.full(), depth_of(slice), 0,
-                     column / kWidth, half * kWidth / 4);
+      const uint32_t to = at.tile_b() + half * kTileBBytes / 2;
+      if constexpr (kPaired) {
+        fetch_for_pair(to, b, at.full(), depth_of(slice), 0, column / kWidth, 0, half * kWidth / 4);
+      } else {
+        fetch_for_pair(to, b, at.full(), depth_of(slice), 0, column / kWidth, half * kWidth / 4);
+      }
     } else {
       fetch_columns(at.tile_b(), b, at.full(), slice, column);
     }
@@ -104,7 +108,7 @@ struct BandOperands {
 constexpr int bands_loaded(int done) {
   const int spare_registers = 196 - kStrips * kTileColumns / 2 + done * kStrips * 2 * kWidth;
   const int bands = done + spare_registers / int(sizeof(BandOperands) / 4 + 1);
-  return bands < kBands ? bands : kBands;
+  return bands < kResultBands ? bands : kResultBands;
 }
 
 RP_INLINE void wait_for_turn(int group) {
@@ -131,10 +135,10 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
     const Index first_row = tiles.row(turn) + group_row + row_in_group();
     const Index first_column = tiles.column(turn) + column_in_band();
     const auto row_of = [&](int r) { return first_row + r / 2 * 64 + r % 2 * 8; };
-    BandOperands operands[kBands];
+    BandOperands operands[kResultBands];
     const auto load_bands = [&](int begin, int end) {
 #pragma unroll
-      for (int band = 0; band < kBands; ++band) {
+      for (int band = 0; band < kResultBands; ++band) {
         if (band < begin || band >= end) continue;
         // Clamped rather than skipped: a load that may not happen would stay live through the loop.
         const Index wanted = first_column + band * 4 * kWidth;
@@ -167,16 +171,17 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
     for (Accumulators& strip : d) pin(strip);
 
 #pragma unroll
-    for (int band = 0; band < kBands; ++band) {
+    for (int band = 0; band < kResultBands; ++band) {
       const int loaded = band == 0 ? bands_loaded(0) : max(bands_loaded(band - 1), band);
       load_bands(loaded, max(bands_loaded(band), band + 1));
       const Index column = first_column + band * 4 * kWidth;
       if (!has_column(args, column)) continue;
 #pragma unroll
       for (int r = 0; r < 2 * kStrips; ++r) {
-        const auto result =
-            Epilogue::apply(args, row_of(r), column, operands[band].columns,
-                            operands[band].cells[r], band_of(d[r / 2], band, r % 2));
+        const auto core = core_of<kPaired>(
+            [&](int part) { return band_of(d[r / 2], band + part * kResultBands, r % 2); });
+        const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,
+                                            operands[band].cells[r], core);
         if (row_of(r) < args.rows)
           store_vector(args.out + row_of(r) * args.columns + column, result);
       }

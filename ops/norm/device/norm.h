@@ -17,30 +17,28 @@ struct NormLayout {
   bool keeps_input;
 };
 
-template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Args>
-RP_INLINE void normalise_rows(const Args& args) {
+/// All threads of the block must call it. It calls `wait` before it reads the row, and then
+/// `store(column, input, result)` for each of this thread's vectors.
+template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Args, class Index,
+          class Wait, class Store>
+RP_INLINE void normalise_row(const Args& args, Index row, Index columns, const Wait& wait,
+                             const Store& store) {
   using Real = Lane<typename Prologue::Result>;
-  using Index = decltype(+args.columns);
   constexpr int kWidth = Prologue::kWidth;
   constexpr int kTeam = kLayout.team;
   constexpr int kHeld = kLayout.held;
   constexpr bool kEarlyColumns = kHeld > 0 && Epilogue::kColumnsAreConstant;
 
-  const Index own_row =
-      Index(Vendor::block()) * (kLayout.threads / kTeam) + Vendor::thread() / kTeam;
-  const bool stores =
-      own_row < args.rows;  // spare teams repeat the last row, to keep the barriers whole
-  const Index row = stores ? own_row : args.rows - 1;
   const Index first = Vendor::thread() % kTeam * kWidth;
   const auto for_each_vector = [&](const auto& visit) {
     if constexpr (kHeld > 0) {
       RP_UNROLL
       for (int v = 0; v < kHeld; ++v) {
         const Index column = first + v * kTeam * kWidth;
-        if ((v + 1) * kTeam * kWidth <= args.columns || column < args.columns) visit(v, column);
+        if ((v + 1) * kTeam * kWidth <= columns || column < columns) visit(v, column);
       }
     } else {
-      for (Index column = first; column < args.columns; column += kTeam * kWidth) visit(0, column);
+      for (Index column = first; column < columns; column += kTeam * kWidth) visit(0, column);
     }
   };
 
@@ -48,7 +46,7 @@ RP_INLINE void normalise_rows(const Args& args) {
   if constexpr (kEarlyColumns) {
     for_each_vector([&](int v, Index column) { affine[v] = Epilogue::load_columns(args, column); });
   }
-  Vendor::wait_for_inputs();
+  wait();
 
   Vector<Real, kWidth> held[kHeld + 1];
   if constexpr (kHeld > 0) {
@@ -66,24 +64,38 @@ RP_INLINE void normalise_rows(const Args& args) {
       for (int i = 0; i < kWidth; ++i) part += term(x[i]);
       sum += part;
     });
-    return sum_in_team<Vendor, kTeam>(sum) * (Real(1) / Real(args.columns));
+    return sum_in_team<Vendor, kTeam>(sum) * (Real(1) / Real(columns));
   };
 
   // Two passes: the variance of a row with a large mean survives.
   const Real mean = kLayout.centred ? average([](Real x) { return x; }) : 0;
   const Real scale =
       1 / fn::sqrt(average([&](Real x) { return (x - mean) * (x - mean); }) + args.epsilon);
-  if (!stores) return;
+
   for_each_vector([&](int v, Index column) {
     const auto x = input(v, column);
     if constexpr (!kEarlyColumns) affine[v] = Epilogue::load_columns(args, column);
     const auto normalised = lanes<kWidth>([&](int i) { return (x[i] - mean) * scale; });
-    const Index at = row * args.columns + column;
-    store_vector(args.out + at,
-                 Epilogue::apply(args, row, column, affine[v],
-                                 Epilogue::load_cells(args, row, column), normalised));
-    if constexpr (kLayout.keeps_input) store_vector(args.kept + at, x);
+    store(column, x,
+          Epilogue::apply(args, row, column, affine[v], Epilogue::load_cells(args, row, column),
+                          normalised));
   });
+}
+
+template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Args>
+RP_INLINE void normalise_rows(const Args& args) {
+  using Index = decltype(+args.columns);
+  const Index row =
+      Index(Vendor::block()) * (kLayout.threads / kLayout.team) + Vendor::thread() / kLayout.team;
+  const auto store = [&](Index column, const auto& x, const auto& result) {
+    if (row >= args.rows) return;
+    store_vector(args.out + (row * args.columns + column), result);
+    if constexpr (kLayout.keeps_input) store_vector(args.kept + (row * args.columns + column), x);
+  };
+  // Spare teams repeat the last row, to keep the barriers whole.
+  normalise_row<Vendor, kLayout, Prologue, Epilogue>(
+      args, row < args.rows ? row : args.rows - 1, +args.columns, [] { Vendor::wait_for_inputs(); },
+      store);
 }
 
 }  // namespace reprise

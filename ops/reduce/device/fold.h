@@ -5,7 +5,7 @@
 
 namespace reprise {
 
-enum class Folding { kSum, kMean, kProduct, kMin, kMax, kArgMin, kArgMax };
+enum class Folding { kSum, kMean, kProduct, kMin, kMax, kArgMin, kArgMax, kMoments };
 
 /// The reduction of some of a row's elements. Parts may be merged in any order.
 template <class T, Folding kHow>

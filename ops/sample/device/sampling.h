@@ -6,7 +6,7 @@
 // token alone, so a draw depends on neither the batch nor the device.
 #pragma once
 
-#include "runtime/device/numbers.h"
+#include "ops/device/exponent.h"
 #ifndef __CUDACC_RTC__
 #include <cmath>
 #endif
@@ -31,8 +31,6 @@ inline constexpr int32_t kNoToken = -1;
 
 /// Below this temperature scores could overflow, and the noise would be lost in their rounding.
 RP_INLINE bool is_greedy(const Sampling& sampling) { return sampling.temperature < 1e-5F; }
-
-RP_INLINE float minus_infinity() { return bits_as<float>(0xff800000U); }
 
 /// `seen` is whether the sequence holds the token. A NaN scores minus infinity.
 RP_INLINE float score_of(float logit, bool seen, const Sampling& sampling) {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graphs/passes/rewriter.h"
+
+namespace reprise {
+
+/// Two products round a softmax, taken apart.
+struct AttentionMatch {
+  Attention attention;
+  std::vector<Value*> inputs;  // as Attention takes them, but in the file's dtype
+  std::vector<int> nodes;
+
+  /// Replaces the second product with `result`, which is laid out as Attention's.
+  static void replace(Rewriter& r, const Op& product, Value* result);
+};
+
+/// `product` is the second of the two.
+std::optional<AttentionMatch> match_attention(Builder& b, const Op& product);
+
+}  // namespace reprise

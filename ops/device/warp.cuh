@@ -1,0 +1,103 @@
+// What one warp can do on any card from Ampere on: asynchronous copies, and mma.sync.
+//
+// In the fragments of a 16 by 16 by 8 product, lane 4 g + t holds
+//
+//     a[0], a[2]   row g, depths 2 t and 2 t + 8 (each with the next); a[1], a[3] likewise row g +
+//     8 b0, b1       column g, the same depths d[0], d[1]   row g, columns 2 t and 2 t + 1; d[2],
+//     d[3] likewise row g + 8
+#pragma once
+
+#include "ops/device/formula.h"
+#include "ops/device/launch_order.cuh"
+
+namespace reprise {
+
+RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+/// Starts to copy 16 bytes into shared memory, or zeros if not `inside`.
+RP_INLINE void copy_piece(void* to, const void* from, bool inside = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(inside ? 16 : 0)
+               : "memory");
+}
+
+/// The same for bytes that are read once, and so should leave the L2 cache first.
+RP_INLINE void stream_piece(void* to, const void* from, bool inside = true) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)),
+      "l"(from), "r"(inside ? 16 : 0), "l"(policy)
+      : "memory");
+}
+
+/// Closes a group of copies.
+RP_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until all but the warp's latest kInFlight groups have arrived.
+template <int kInFlight>
+RP_INLINE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kInFlight) : "memory");
+  __syncwarp();
+}
+
+/// `bytes` is a multiple of 16. Cards before Hopper have no such request.
+RP_INLINE void prefetch_to_l2(const void* from, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+#endif
+}
+
+/// One warp of each block pulls the block's share of the next product's weights into the L2 cache.
+template <class Args>
+RP_INLINE void prefetch_next_weights(const Args& args) {
+  constexpr int kPiece = 4096;
+
+  const int blocks = gridDim.x * gridDim.y * gridDim.z;
+  const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  for (int at = (threadIdx.x % 32 * blocks + block) * kPiece; at + kPiece <= args.next_bytes;
+       at += 32 * blocks * kPiece) {
+    prefetch_to_l2(args.next_weights + at, kPiece);
+  }
+}
+
+/// Four 8 by 8 matrices; each eight lanes give the rows of one.
+template <bool kTransposed = false>
+RP_INLINE void load_matrices(uint32_t (&m)[4], const void* row) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
+/// d += A B for 16 rows, 8 columns and a depth of 16.
+template <class Element>
+RP_INLINE void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define RP_MMA(type)                                                         \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (kSame<Element, Half>) {
+    RP_MMA("f16");
+  } else {
+    RP_MMA("bf16");
+  }
+#undef RP_MMA
+}
+
+/// The same for 16 columns.
+template <class Element>
+RP_INLINE void mma(float* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+  mma<Element>(d, a, b[0], b[1]);
+  mma<Element>(d + 4, a, b[2], b[3]);
+}
+
+}  // namespace reprise
