@@ -1,6 +1,7 @@
 reprise_find_sources()
 add_library(reprise SHARED ${sources})
 add_library(Reprise::reprise ALIAS reprise)
+set_source_files_properties(dlpack.cpp PROPERTIES COMPILE_OPTIONS "-isystem${DLPACK_INCLUDE_DIR}")
 set_target_properties(reprise PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(reprise PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(reprise PRIVATE reprise_toolkit)

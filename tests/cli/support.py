@@ -66,9 +66,9 @@ def save_case(folder, model, *data_sets):
     return folder
 
 
-def execute(*command, status=0):
+def execute(*command, status=0, seconds=600):
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, errors="replace", timeout=600
+        list(map(str, command)), capture_output=True, text=True, errors="replace", timeout=seconds
     )
     assert status in (None, done.returncode), (
         f"status {done.returncode}\n{done.stdout}{done.stderr}"

@@ -1,0 +1,74 @@
+"""A model's chat template, rendered in the dialect of Jinja that Hugging Face's models expect."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ._sources import import_extra
+from .errors import BadRequestError, InvalidModelError
+
+Message = Mapping[str, Any]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise InvalidModelError(f"{path} is not a JSON object: {error}") from None
+
+
+def _source_in(folder: Path, settings: Mapping[str, Any]) -> str:
+    if (file := folder / "chat_template.jinja").exists():
+        return file.read_text(encoding="utf-8-sig")
+    source = (_read_json(folder / "chat_template.json") | dict(settings)).get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}.get("default")
+    if not isinstance(source, str):
+        raise InvalidModelError(f"there is no chat template in {folder}; pass one as `template`")
+    return source
+
+
+def _refuse(message: str) -> NoReturn:
+    raise BadRequestError(f"the chat template refuses these messages: {message}")
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
+    """Jinja's own filter escapes for HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
+
+
+class ChatTemplate:
+    def __init__(self, folder: Path, source: str | None = None) -> None:
+        settings = _read_json(folder / "special_tokens_map.json")
+        settings |= _read_json(folder / "tokenizer_config.json")
+        self.special_tokens: dict[str, str] = {
+            key: value["content"] if isinstance(value, dict) else value
+            for key, value in settings.items()
+            if key.endswith("_token") and isinstance(value, str | dict)
+        }
+        # A template comes with a download, so it gets no way into Python.
+        environment = import_extra("jinja2.sandbox", "text").ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals["raise_exception"] = _refuse
+        environment.globals["strftime_now"] = lambda layout: datetime.now().strftime(layout)
+        # This block only marks text for training.
+        source = re.sub(
+            r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})",
+            lambda match: match[1] + ("endif" if match[2] else "if true"),
+            _source_in(folder, settings) if source is None else source,
+        )
+        self._template = environment.from_string(source)
+
+    def render(self, messages: Sequence[Message], **variables: Any) -> str:
+        """The text that the assistant's next message continues."""
+        usual = {"add_generation_prompt": True, "tools": None, "documents": None}
+        return str(
+            self._template.render(self.special_tokens | usual | variables, messages=messages)
+        )

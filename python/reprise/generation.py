@@ -1,0 +1,136 @@
+"""Generation in token ids. All the sequences that are generating run as one batch."""
+
+from __future__ import annotations
+
+import collections.abc
+import os
+import random
+from collections.abc import Iterable
+from typing import Literal, TypedDict, Unpack
+
+from . import _core
+from ._sources import Source, find_decoder
+from .model import Inputs, Model, Option, encode_options
+
+Finish = Literal["stop_token", "max_new_tokens", "max_length", "cancelled", "failed"]
+_FINISHES: tuple[Finish | None, ...] = (
+    None,
+    "stop_token",
+    "max_new_tokens",
+    "max_length",
+    "cancelled",
+    "failed",
+)
+
+
+class Sampling(TypedDict, total=False):
+    """With none of these, generation is greedy, until the end of the text or of the room."""
+
+    max_new_tokens: int | None
+    temperature: float
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+    seed: int | None
+    stop_tokens: Iterable[int]
+    ignore_eos: bool
+
+
+class Generator:
+    """A decoder and its caches. Any number of threads may share one.
+
+    `source` is a decoder's file, an exporter's folder or a Hub id, and `file` picks a decoder from
+    the last two. The options are a model's, and `max_sequences`, `max_length` and `stepwise`.
+    """
+
+    def __init__(
+        self, source: Source, device: str = "auto", *, file: str | None = None, **options: Option
+    ) -> None:
+        self.path = find_decoder(source, file)
+        settings = encode_options({"device": str(device)} | options)
+        self._loaded = _core.LoadedGenerator(os.fsencode(self.path), settings)
+        encoder = self._loaded.encoder()
+        self.decoder = Model._around(self._loaded.decoder())
+        self.encoder = None if encoder is None else Model._around(encoder)
+        self.vocabulary_size = self._loaded.vocabulary_size()
+        self.max_length = self._loaded.max_length()
+
+    def sequence(
+        self, tokens: Iterable[int] = (), *, encoder_inputs: Inputs | None = None
+    ) -> TokenSequence:
+        """If the model has an encoder, this runs it on `encoder_inputs`, a batch of one."""
+        sequence = TokenSequence(_core.LiveSequence(self._loaded, encoder_inputs or {}))
+        sequence.extend(tokens)
+        return sequence
+
+    def logits(self, sequences: Iterable[TokenSequence]) -> _core.Tensor:
+        """For a sampler of your own: a row on the CPU for each sequence's next token."""
+        return self._loaded.logits([sequence._live for sequence in sequences])
+
+
+class TokenSequence:
+    """A list of token ids that grows, and whose cache is kept between generations."""
+
+    def __init__(self, live: _core.LiveSequence) -> None:
+        self._live = live
+
+    @property
+    def tokens(self) -> list[int]:
+        return self._live.tokens()
+
+    @property
+    def finish(self) -> Finish | None:
+        """Why the latest generation ended."""
+        return _FINISHES[self._live.finish()]
+
+    def extend(self, tokens: Iterable[int]) -> None:
+        self._live.append(list(tokens))
+
+    def truncate(self, length: int) -> None:
+        self._live.truncate(length)
+
+    def cancel(self) -> None:
+        """From any thread: the generation in progress ends with the tokens that it has."""
+        self._live.cancel()
+
+    def generate(self, **sampling: Unpack[Sampling]) -> list[int]:
+        """The new tokens."""
+        return list(self.stream(**sampling))
+
+    def stream(self, **sampling: Unpack[Sampling]) -> collections.abc.Generator[int, None, None]:
+        """Each new token as it comes. If the caller stops early, those it has not had are cut."""
+        self._start(**sampling)
+        unread: collections.deque[int] = collections.deque()
+        try:
+            while (tokens := self._live.take()) is not None:
+                unread.extend(tokens)
+                while unread:
+                    yield unread.popleft()
+        finally:
+            self._live.cancel()
+            while (tokens := self._live.take()) is not None:
+                unread.extend(tokens)
+            if unread:
+                self.truncate(len(self.tokens) - len(unread))
+
+    def _start(
+        self,
+        max_new_tokens: int | None = None,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        repetition_penalty: float = 1,
+        seed: int | None = None,
+        stop_tokens: Iterable[int] = (),
+        ignore_eos: bool = False,
+    ) -> None:
+        self._live.start(
+            2**63 - 1 if max_new_tokens is None else max_new_tokens,
+            temperature,
+            top_k,
+            top_p,
+            repetition_penalty,
+            random.getrandbits(64) if seed is None else seed % 2**64,
+            list(stop_tokens),
+            ignore_eos,
+        )

@@ -1,0 +1,173 @@
+#include "runner.h"
+
+#include <algorithm>
+#include <span>
+
+#include "interrupt.h"
+
+namespace reprise::python {
+namespace {
+
+std::span<const int64_t> shape_of(const rp_tensor& tensor) { return {tensor.shape, tensor.rank}; }
+
+std::string describe(const rp_tensor& tensor) {
+  std::string text = std::string(rp_dtype_name(tensor.dtype)) + "[";
+  for (size_t axis = 0; axis < tensor.rank; ++axis)
+    text += (axis > 0 ? ", " : "") + std::to_string(tensor.shape[axis]);
+  return text + "]";
+}
+
+bool holds_numbers(const rp_tensor& output) {
+  return output.dtype != RP_STRING && rp_dtype_size(output.dtype) != 0;
+}
+
+bool can_be_allocated(const rp_tensor& output) {
+  return holds_numbers(output) &&
+         std::ranges::all_of(shape_of(output), [](int64_t size) { return size >= 0; });
+}
+
+void require_fit(const rp_tensor& output, const Tensor& place) {
+  const rp_tensor given = place.view();
+  if (given.dtype == output.dtype && std::ranges::equal(shape_of(given), shape_of(output))) return;
+  throw Failure(RP_BAD_REQUEST, "the output '" + std::string(output.name) + "' is " +
+                                    describe(output) + ", but its place is " + describe(given));
+}
+
+Tensor copy_of_borrowed(const rp_tensor& output, rp_device* device, rp_pool* pool) {
+  const WithoutGil unlocked;
+  const Tensor lent =
+      Tensor::from(rp_array_wrap, output.memory == RP_MEMORY_HOST ? cpu() : device, output.data,
+                   output.dtype, output.rank, output.shape, nullptr, nullptr, nullptr);
+  return Tensor::from(rp_array_to, lent.get(), pool, RP_UNDEFINED, nullptr);
+}
+
+}  // namespace
+
+class Runner::Turn {
+ public:
+  explicit Turn(Runner& runner) : runner_(runner) {
+    require(!runner.is_busy_, "a runner takes one request at a time");
+    runner.is_busy_ = true;
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { runner_.is_busy_ = false; }
+
+ private:
+  Runner& runner_;
+};
+
+Runner::Runner(const Model& model)
+    : model_(model), handle_(make(rp_runner_release, rp_runner_create, model.handle.get())) {}
+
+Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& out, bool as_numpy) {
+  const Turn turn(*this);
+  Request request(model_, inputs);
+  std::vector<Place> places = places_in(request, out);
+  rp_pool* pool = as_numpy ? pool_of(cpu()) : model_.pool.get();
+  // If Python's handler raises nothing, the caller still wants the results.
+  while (!try_run(request, places, pool)) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+  const auto to_python = [&](Tensor tensor) {
+    return as_numpy ? to_numpy(tensor) : nb::cast(std::move(tensor));
+  };
+  Results results;
+  for (size_t index = 0; index < places.size(); ++index) {
+    Place& place = places[index];
+    const rp_tensor& output = outputs_[index];
+    nb::object result = std::move(place.callers);
+    if (result.is_valid()) {
+      require_fit(output, *place.tensor);
+    } else if (place.tensor) {
+      result = to_python(std::move(*place.tensor));
+    } else if (output.dtype == RP_STRING) {
+      result = strings_to_numpy(output);
+    } else {
+      result = to_python(copy_of_borrowed(output, model_.device, pool));
+    }
+    results[model_.output_names[index]] = result;
+  }
+  return results;
+}
+
+std::vector<Runner::Place> Runner::places_in(Request& request,
+                                             const std::optional<Inputs>& out) const {
+  const std::vector<nb::str>& names = model_.output_names;
+  std::vector<Place> places(names.size());
+  if (!out) return places;
+  for (const nb::handle name : out->keys()) {
+    const auto found =
+        std::ranges::find_if(names, [&](const nb::str& known) { return known.equal(name); });
+    if (found == names.end())
+      throw Failure(RP_BAD_REQUEST, std::string("there is no output ") + nb::repr(name).c_str());
+    const nb::object callers = (*out)[name];
+    places[found - names.begin()] = {request.place_in(callers), callers};
+  }
+  return places;
+}
+
+bool Runner::try_run(const Request& request, std::vector<Place>& places, rp_pool* pool) {
+  const CancelOnInterrupt interrupt(handle_.get());
+  const WithoutGil unlocked;
+  request.wait();
+  allocate(request, places, pool);
+  for (size_t index = 0; index < places.size(); ++index) {
+    const std::optional<Tensor>& tensor = places[index].tensor;
+    const bool is_text = rp_model_output(model_.handle.get(), index)->dtype == RP_STRING;
+    outputs_[index] =
+        tensor ? tensor->view() : rp_tensor{.memory = is_text ? RP_MEMORY_HOST : RP_MEMORY_DEVICE};
+  }
+  if (interrupt.has_fired()) return false;
+  const rp_status status = rp_runner_run(handle_.get(), request.tensors(), request.size(),
+                                         outputs_.data(), outputs_.size());
+  if (status == RP_CANCELLED && interrupt.has_fired()) return false;
+  check(status);
+  return true;
+}
+
+void Runner::allocate(const Request& request, std::vector<Place>& places, rp_pool* pool) {
+  outputs_.assign(places.size(), {});
+  const rp_status status = rp_runner_output_shapes(handle_.get(), request.tensors(), request.size(),
+                                                   outputs_.data(), outputs_.size());
+  if (status == RP_UNSUPPORTED) return;  // only the run can tell
+  check(status);
+  rp_stream* stream = pool == model_.pool.get() ? default_stream(model_.device) : nullptr;
+  bool has_allocated = false;
+  for (size_t index = 0; index < places.size(); ++index) {
+    const rp_tensor& output = outputs_[index];
+    std::optional<Tensor>& tensor = places[index].tensor;
+    if (!can_be_allocated(output)) continue;
+    if (tensor) {
+      require_fit(output, *tensor);
+      continue;
+    }
+    tensor = Tensor::from(rp_array_empty, pool, output.dtype, output.rank, output.shape, stream);
+    has_allocated = true;
+  }
+  // The memory may be an earlier result's, which the default stream is still reading.
+  if (has_allocated && stream != nullptr) check(rp_stream_synchronize(stream));
+}
+
+void Runner::prepare(const Inputs& inputs) {
+  const Turn turn(*this);
+  const Request request(model_, inputs);
+  const WithoutGil unlocked;
+  request.wait();
+  check(rp_runner_prepare(handle_.get(), request.tensors(), request.size()));
+}
+
+nb::str Runner::profile_json(const Inputs& inputs) {
+  const Turn turn(*this);
+  const Request request(model_, inputs);
+  return request.report(rp_runner_profile, handle_.get()).value();
+}
+
+nb::str Runner::tune_json(const Inputs& inputs, size_t most_candidates) {
+  const Turn turn(*this);
+  const Request request(model_, inputs);
+  return request.report(rp_runner_tune, handle_.get(), most_candidates).value();
+}
+
+}  // namespace reprise::python

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "request.h"
+
+namespace reprise::python {
+
+class Runner {
+ public:
+  using Results = nb::typed<nb::dict, nb::str, nb::any>;
+
+  explicit Runner(const Model& model);
+
+  /// An output is written to its entry in `out`, if it has one. Otherwise it is a new tensor on the
+  /// model's device, or with `as_numpy` a new array.
+  Results run(const Inputs& inputs, const std::optional<Inputs>& out, bool as_numpy);
+  void prepare(const Inputs& inputs);
+  nb::str profile_json(const Inputs& inputs);
+  nb::str tune_json(const Inputs& inputs, size_t most_candidates);
+
+ private:
+  /// Refuses a second thread, which would corrupt the runner.
+  class Turn;
+  /// Where an output goes. With no tensor, it borrows the runner's memory.
+  struct Place {
+    std::optional<Tensor> tensor;
+    nb::object callers;
+  };
+
+  std::vector<Place> places_in(Request& request, const std::optional<Inputs>& out) const;
+  /// False if SIGINT stopped it.
+  bool try_run(const Request& request, std::vector<Place>& places, rp_pool* pool);
+  void allocate(const Request& request, std::vector<Place>& places, rp_pool* pool);
+
+  Model model_;
+  Handle<rp_runner> handle_;
+  std::vector<rp_tensor> outputs_;
+  bool is_busy_ = false;
+};
+
+}  // namespace reprise::python

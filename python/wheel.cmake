@@ -1,0 +1,14 @@
+# What a wheel holds besides the Python files: the module, the library and infer, side by side.
+if(NOT REPRISE_WITH_CUDA)
+  message(WARNING "There is no CUDA toolkit, so this wheel has only the CPU device")
+endif()
+
+set_target_properties(_core infer PROPERTIES INSTALL_RPATH "$ORIGIN")
+# NVIDIA's wheels come before the system's libraries, so that PyTorch and Reprise share one copy.
+# Unlike a RUNPATH, an RPATH also serves what those libraries open in their turn.
+set_target_properties(reprise PROPERTIES
+                      INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
+target_link_options(reprise PRIVATE LINKER:--disable-new-dtags)
+
+install(TARGETS _core infer DESTINATION reprise)
+install(TARGETS reprise LIBRARY DESTINATION reprise NAMELINK_SKIP)
