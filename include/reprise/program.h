@@ -23,7 +23,7 @@ RP_API rp_status rp_program_add_header(rp_program* program, const char* name, co
  * flag        one of NVRTC's, such as -DN=4 or -I/usr/local/cuda/include; set it once for each
  * cache_dir   as for a model
  * create_pch  a file for the headers that the source begins with, precompiled
- * use_pch     such a file, which this process made with the same flags */
+ * use_pch     such a file, which this process made with the same headers and flags */
 RP_API rp_status rp_program_set(rp_program* program, const char* key, const char* value);
 
 /* `target` is a GPU's label, or an architecture such as sm_90, which needs no GPU. If the source is

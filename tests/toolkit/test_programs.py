@@ -75,6 +75,22 @@ def test_precompiled_headers(tmp_path):
     assert all(cubin(program).startswith(b"\x7fELF") for program in programs)
 
 
+def test_a_precompiled_header_is_not_used_once_it_is_stale(tmp_path):
+    file, expected = tmp_path / "value.pch", cubin(compiled(value=8, cache_dir=""))
+    compiled(value=7, cache_dir="", create_pch=file)
+    stale = compiled(value=8, cache_dir="", use_pch=file)
+    assert (rp.program_pch_status(stale), cubin(stale)) == (Pch.FAILED, expected)
+    compiled(value=8, cache_dir="", create_pch=file)
+    compiled(value=7, cache_dir="", create_pch=file)
+    assert cubin(compiled(value=8, cache_dir="", use_pch=file)) == expected
+
+
+def test_a_failure_with_a_precompiled_header_still_gives_the_log(tmp_path):
+    for setting in ("create_pch", "use_pch"):
+        with refused('"missing" is undefined'):
+            compiled(STORE + "int y = missing;", **{setting: tmp_path / "value.pch"})
+
+
 def test_refusals():
     with refused("no setting 'colour'"):
         Program("", colour="red")

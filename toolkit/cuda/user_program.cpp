@@ -51,6 +51,29 @@ bool leaves_the_search(std::string_view code) {
   return has("\"/") || has("</") || has("../");
 }
 
+/// What this process has precompiled. NVRTC would use such a file even after a header has changed.
+class PchRecord {
+ public:
+  static void add(const std::string& file, const std::string& surroundings) {
+    const std::scoped_lock lock(mutex_);
+    entries_.insert(entry_for(file, surroundings));
+  }
+  static bool has(const std::string& file, const std::string& surroundings) {
+    const std::scoped_lock lock(mutex_);
+    return entries_.contains(entry_for(file, surroundings));
+  }
+
+ private:
+  static std::string entry_for(const std::string& file, const std::string& surroundings) {
+    std::error_code missing;
+    return text("{} {} {}", surroundings, fs::weakly_canonical(file, missing).string(),
+                fs::last_write_time(file, missing).time_since_epoch().count());
+  }
+
+  static inline std::mutex mutex_;
+  static inline std::set<std::string> entries_;
+};
+
 }  // namespace
 
 void UserProgram::add_header(const std::string& name, std::string contents) {
@@ -72,21 +95,20 @@ void UserProgram::set(std::string_view key, const std::string& value) {
   result_.architecture = 0;
 }
 
-std::string UserProgram::cache_path(int architecture) const {
-  if (cache_dir_.empty()) return "";
-  std::vector<std::string> parts{text("nvrtc {} sm_{}", nvrtc_version(), architecture), name_,
-                                 source_};
+std::optional<std::string> UserProgram::surroundings(int architecture) const {
+  std::vector<std::string> parts{text("nvrtc {} sm_{}", nvrtc_version(), architecture)};
   for (const auto& [name, contents] : headers_) parts.insert(parts.end(), {name, contents});
-  if (std::ranges::any_of(parts, leaves_the_search)) return "";
+  if (leaves_the_search(source_) || std::ranges::any_of(parts, leaves_the_search))
+    return std::nullopt;
   for (const std::string& flag : flags_) {
     const std::optional<std::string> folder = include_folder(flag);
     const std::optional<std::string> state = folder ? fingerprint(*folder) : "";
     const bool names_a_file = flag.starts_with("-include") || flag.starts_with("--pre-include");
-    if (!state || names_a_file) return "";
+    if (!state || names_a_file) return std::nullopt;
     parts.push_back(flag + *state);
   }
   for (std::string& part : parts) part = content_hash(part);
-  return text("{}/kernels/program-{}.cubin", cache_dir_, content_hash(join(parts)));
+  return content_hash(join(parts));
 }
 
 Compilation UserProgram::run(int architecture, const std::string& pch_flag) const {
@@ -98,25 +120,43 @@ Compilation UserProgram::run(int architecture, const std::string& pch_flag) cons
   return run_nvrtc({name_.c_str(), source_.c_str()}, headers, architecture, flags);
 }
 
+UserProgram::Result UserProgram::run_with_pch(int architecture,
+                                              const std::optional<std::string>& known) const {
+  Result made;
+  if (!create_pch_.empty()) {
+    made = {run(architecture, "--create-pch=" + create_pch_)};
+    made.pch = made.created_pch ? PchStatus::kCreated : PchStatus::kFailed;
+    if (made.created_pch && known) PchRecord::add(create_pch_, *known);
+  } else if (known && PchRecord::has(use_pch_, *known)) {
+    made = {run(architecture, "--use-pch=" + use_pch_)};
+    // NVRTC has no call that tells whether it used one.
+    const bool used = made.log.find("using precompiled header") != std::string::npos;
+    made.pch = used && !made.cubin.empty() ? PchStatus::kUsed : PchStatus::kFailed;
+  } else {
+    made.log =
+        text("{} is not known to hold these headers, precompiled with these flags\n", use_pch_);
+    made.pch = PchStatus::kFailed;
+  }
+  if (made.cubin.empty()) {
+    Compilation plain = run(architecture, "");
+    made.cubin = std::move(plain.cubin);
+    if (plain.log != made.log) made.log += plain.log;
+  }
+  return made;
+}
+
 void UserProgram::compile(int architecture) {
   result_ = {};
-  const std::string path = cache_path(architecture);
+  const std::optional<std::string> known = surroundings(architecture);
+  const std::string path = cache_dir_.empty() || !known
+                               ? ""
+                               : text("{}/kernels/program-{}.cubin", cache_dir_,
+                                      content_hash(*known + content_hash(name_) + source_));
   if (!path.empty() && create_pch_.empty()) result_.cubin = read_sealed(path, kFormat).value_or("");
   result_.was_cached = !result_.cubin.empty();
   if (!result_.was_cached) {
-    const std::string pch_flag = !create_pch_.empty() ? "--create-pch=" + create_pch_
-                                 : !use_pch_.empty()  ? "--use-pch=" + use_pch_
-                                                      : "";
-    result_ = {run(architecture, pch_flag)};
-    if (!pch_flag.empty()) {
-      // NVRTC has no call that tells whether it used one.
-      const bool used = !result_.cubin.empty() &&
-                        result_.log.find("using precompiled header") != std::string::npos;
-      result_.pch = result_.created_pch ? PchStatus::kCreated
-                    : used              ? PchStatus::kUsed
-                                        : PchStatus::kFailed;
-      if (result_.cubin.empty()) result_.cubin = run(architecture, "").cubin;
-    }
+    result_ = create_pch_.empty() && use_pch_.empty() ? Result{run(architecture, "")}
+                                                      : run_with_pch(architecture, known);
     require(!result_.cubin.empty(), kInvalid, "{} does not compile:\n{}", name_, result_.log);
     try {
       if (!path.empty()) write_sealed(path, kFormat, result_.cubin);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "engine/options.h"
 #include "runtime/cuda/nvrtc.h"
@@ -32,8 +33,9 @@ class UserProgram {
   const Result& result() const { return result_; }
 
  private:
-  /// Empty if the cache cannot be used.
-  std::string cache_path(int architecture) const;
+  /// A hash of all but the source that decides the cubin. Nothing if some of that is out of sight.
+  std::optional<std::string> surroundings(int architecture) const;
+  Result run_with_pch(int architecture, const std::optional<std::string>& known) const;
   Compilation run(int architecture, const std::string& pch_flag) const;
 
   std::string name_, source_;
