@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loaders/onnx/operator_table.h"
+#include "loaders/onnx/standard.h"
 #include "ops/custom/operator.h"
 #include "toolkit/submission.h"
 #include "toolkit/transfer.h"
@@ -43,6 +44,12 @@ SingleOp::SingleOp(const std::string& name) {
 }
 
 void SingleOp::set(const std::string& attribute, Attribute value) {
+  const std::optional<StandardOperator> standard =
+      node_.domain.empty() ? standard_operator(node_.op_type, node_.opset) : std::nullopt;
+  if (standard && std::ranges::count(standard->attributes, attribute) == 0) {
+    fail(kInvalid, "{} has no attribute '{}'; it has {}", node_.name, attribute,
+         standard->attributes);
+  }
   node_.attributes[attribute] = std::move(value);
   ++version_;
 }

@@ -82,6 +82,8 @@ def test_refusals(pool):
     x = pool.empty([2, 3])
     with refused("no operator 'Frobnicate'", Status.UNSUPPORTED):
         Op("Frobnicate")
+    with refused(r"Softmax has no attribute 'axsi'; it has \[axis\]"):
+        Op("Softmax", axsi=0)
     with refused("Add"):
         Op("Add")(x)
     with refused(r"MatMul.*\[2, 3\]"):
