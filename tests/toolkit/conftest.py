@@ -1,3 +1,4 @@
+import ctypes as c
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -5,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from engine.machine import DEVICES, HAS_GPU
+from engine.machine import DEVICES, HAS_GPU, cuda_driver
 
-from .binding import Kind, Pool, create, device_named, rp
+from .binding import Kind, Pool, create, device_named, result, rp
 from .graphs import Program
 
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
@@ -45,6 +46,16 @@ def gpu():
     if not HAS_GPU:
         pytest.skip("there is no GPU")
     return device_named("cuda")
+
+
+@pytest.fixture
+def cuda(gpu):
+    """The driver, for calls of the test's own on the first GPU."""
+    driver = cuda_driver()
+    context = result(lambda made: driver.cuDevicePrimaryCtxRetain(made, 0))
+    assert driver.cuCtxPushCurrent_v2(c.c_void_p(context)) == 0
+    yield driver
+    assert driver.cuCtxPopCurrent_v2(None) == 0
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from engine.binding import Model, Status
-from engine.machine import cuda_driver
 from engine.nets import F16, F32, I64, Input, Net, Weight, matrix, normal
 
 from .binding import Binding, Handle, Pool, create, device_named, refused, result, rp
@@ -114,12 +113,10 @@ def test_a_model_in_a_graph(gpu, memory, pinned, backend, way):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_model_in_a_capture_of_the_callers(gpu, memory, backend):
+def test_a_model_in_a_capture_of_the_callers(gpu, cuda, memory, backend):
     net, values, x, binding = bound(memory, backend)
-    cuda, own, source = cuda_driver(), create("stream", gpu, 0), memory.put(values)
+    own, source = create("stream", gpu, 0), memory.put(values)
     native, graph, executable = c.c_void_p(rp.stream_native(own)), c.c_void_p(), c.c_void_p()
-    context = result(lambda made: cuda.cuDevicePrimaryCtxRetain(made, 0))
-    assert cuda.cuCtxPushCurrent_v2(c.c_void_p(context)) == 0
     assert cuda.cuStreamBeginCapture_v2(native, 0) == 0
     stream = Handle(result(rp.stream_wrap, gpu, native), rp.stream_release)
     rp.array_copy(x, source, stream)
@@ -130,7 +127,7 @@ def test_a_model_in_a_capture_of_the_callers(gpu, memory, backend):
     assert cuda.cuGraphInstantiateWithFlags(c.byref(executable), graph, c.c_uint64(0)) == 0
     assert cuda.cuGraphDestroy(graph) == cuda.cuGraphLaunch(executable, native) == 0
     rp.stream_synchronize(own)
-    assert cuda.cuGraphExecDestroy(executable) == cuda.cuCtxPopCurrent_v2(None) == 0
+    assert cuda.cuGraphExecDestroy(executable) == 0
     check(binding.output.numpy(), net, values)
 
 

@@ -1,5 +1,6 @@
 """Each kind of node, by its effect."""
 
+import ctypes as c
 import itertools
 import threading
 
@@ -254,9 +255,7 @@ def test_changes_after_instantiation(gpu, graph, kernels, memory, x):
     rp.executable_set_callback(changed, host, callback(lambda: calls.append("new")), None, None)
     rp.executable_set_event(changed, record, events[1])
     launch(changed)
-    assert (
-        result(rp.event_elapsed, events[1], events[1], of=np.ctypeslib.as_ctypes_type(float)) == 0
-    )
+    assert result(rp.event_elapsed, events[1], events[1], of=c.c_double) == 0
     launch(unchanged)
     assert ([out.tolist() for out in outs], calls) == ([[123], [789]], ["new", "old"])
     rp.executable_enable(changed, kernel, 0)
@@ -336,6 +335,23 @@ def test_misuse_leaves_a_capture_whole(gpu, graph, kernels, x):
     stream.release()
     graph.run()
     assert x.tolist() == [6]
+
+
+@pytest.mark.parametrize("in_body", [False, True])
+def test_a_native_call_that_breaks_a_capture(gpu, cuda, graph, kernels, x, in_body):
+    target = graph.branch("if", graph.condition(1))[1] if in_body else graph
+    stream = target.capture()
+    rp.kernel_launch(kernels.append(x, 1), stream)
+    assert cuda.cuStreamSynchronize(c.c_void_p(rp.stream_native(stream))) != 0
+    with refused("capture"):
+        rp.capture_end(stream, None)
+    for attempt in (graph.instantiate, graph.dot, lambda: target.add("empty")):
+        with refused("has broken this graph"):
+            attempt()
+    for handle in (stream, target, graph):
+        handle.release()
+    rp.kernel_launch(kernels.append(x, 2), None)
+    assert x.tolist() == [2]
 
 
 @pytest.mark.parametrize("seed", range(8))

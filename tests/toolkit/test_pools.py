@@ -6,11 +6,24 @@ import pytest
 
 from engine.binding import Model, Runner, Status
 from engine.machine import cuda_driver
-from engine.nets import F32, Input, Net, matrix
+from engine.nets import F32, Input, Net, code, matrix
 
-from .binding import Handle, Kind, Pool, PoolOptions, create, device_named, refused, result, rp
+from .binding import (
+    Handle,
+    Kind,
+    Pool,
+    PoolOptions,
+    array,
+    create,
+    device_named,
+    ranked,
+    refused,
+    result,
+    rp,
+)
 
 MIB = 1 << 20
+IS_MANAGED, PREFERRED_LOCATION_TYPE, ON_DEVICE, ON_NUMA_NODE = 8, 5, 1, 3  # from cuda.h
 NET = Net("h = MatMul(x, w)  y = MatMul(h, w)", x=Input(F32, (8, 64)), w=matrix(F32, 64, 64))
 
 
@@ -44,7 +57,8 @@ def test_arrays_outlive_their_pool_and_stream(pool, stream):
 
 def test_the_default_pool_ignores_release(device):
     rp.pool_release(rp.device_pool(device))
-    assert result(rp.pool_get, rp.device_pool(device), 4, of=c.c_uint64) is not None
+    made = array(rp.array_ones, rp.device_pool(device), code(F32), *ranked([2]), None)
+    assert made.tolist() == [1, 1]
 
 
 def test_threads_share_a_pool(device, pool):
@@ -92,8 +106,18 @@ def test_the_host_and_a_kernel_share_memory(gpu, kernels, kind, node):
     rp.kernel_launch(kernels.append(x, 5, block=(3,)), None)
     assert x.in_place().tolist() == [15, 25, 35]
     is_managed = c.c_uint()
-    assert cuda_driver().cuPointerGetAttribute(c.byref(is_managed), 8, c.c_void_p(x.info.data)) == 0
+    asked = c.byref(is_managed), IS_MANAGED, c.c_void_p(x.info.data)
+    assert cuda_driver().cuPointerGetAttribute(*asked) == 0
     assert is_managed.value == (kind == Kind.MANAGED)
+
+
+@pytest.mark.parametrize(("node", "location"), [(None, ON_DEVICE), (0, ON_NUMA_NODE)])
+def test_where_managed_memory_prefers_to_lie(gpu, cuda, node, location):
+    x, found = Pool(gpu, Kind.MANAGED, 4 * MIB, node).empty([2 * MIB], np.uint8), c.c_int(-1)
+    memory = c.c_void_p(x.info.data), c.c_size_t(2 * MIB)
+    asked = c.byref(found), c.c_size_t(4), PREFERRED_LOCATION_TYPE
+    assert cuda.cuMemRangeGetAttribute(*asked, *memory) == 0
+    assert found.value == location
 
 
 def test_a_managed_pool_always_has_a_limit(gpu):
