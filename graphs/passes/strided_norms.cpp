@@ -1,7 +1,6 @@
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "ops/cpu.h"
-#include "ops/reduce/device/moments.h"
 #include "ops/view/layout.h"
 
 namespace reprise {
@@ -18,7 +17,7 @@ void split_strided_norm(Rewriter& r, const Op& op) {
     return;
 
   const auto turned = [&](Value* value) { return r.move_axis(value, last, last - 1); };
-  const std::vector<Value*> moments = r.add(Reduce{kMoments}, {x});
+  const std::vector<Value*> moments = r.add(Reduce{Folding::kMoments}, {x});
   Value* scale = r.map(1.0 / call(Fn::kSqrt, {Expr(moments[1]) + norm->epsilon}));
   const Expr normalised =
       (cast(turned(x), arithmetic_dtype(x->dtype)) - r.unsqueeze(moments[0], last - 1)) *

@@ -40,7 +40,8 @@ template <class T>
 void find_moments(const CpuCall& call) {
   for_each_row<T>(call.inputs[0], [&](int64_t row, std::span<T> values) {
     const int64_t count = std::ssize(values);
-    const auto [mean, variance] = fold<T, kMoments>(values.data(), 0, count, false).result(count);
+    const auto [mean, variance] =
+        fold<T, Folding::kMoments>(values.data(), 0, count, false).result(count);
     store(call.outputs[0], row, mean);
     store(call.outputs[1], row, variance);
   });
@@ -49,9 +50,6 @@ void find_moments(const CpuCall& call) {
 }  // namespace
 
 void reduce_cpu(const CpuCall& call) {
-  if (call.as<Reduce>().kind == kMoments)
-    return (call.inputs[0].dtype == DType::kFloat64 ? find_moments<double>
-                                                    : find_moments<float>)(call);
   switch (call.as<Reduce>().kind) {
     case Folding::kSum: return reduce_rows<Folding::kSum>(call);
     case Folding::kMean: return reduce_rows<Folding::kMean>(call);
@@ -60,6 +58,9 @@ void reduce_cpu(const CpuCall& call) {
     case Folding::kMax: return reduce_rows<Folding::kMax>(call);
     case Folding::kArgMin: return reduce_rows<Folding::kArgMin>(call);
     case Folding::kArgMax: return reduce_rows<Folding::kArgMax>(call);
+    case Folding::kMoments:
+      return call.inputs[0].dtype == DType::kFloat64 ? find_moments<double>(call)
+                                                     : find_moments<float>(call);
   }
 }
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ops/primitives.h"
-#include "ops/reduce/device/moments.h"
 #include "ops/row_kernel.h"
 
 namespace reprise {
@@ -60,7 +59,7 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
 std::vector<Candidate> reduce_candidates(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const bool goes_down_columns = x.rank() > 1 && x.stride(-2) == 1 && !x.is_contiguous_along(-1);
-  if (goes_down_columns || problem.as<Reduce>().kind == kMoments)
+  if (goes_down_columns || problem.as<Reduce>().kind == Folding::kMoments)
     return row_candidates(problem, frame_of(x), "reduce/columns", columns_kernel);
   return row_candidates(problem, frame_of(x), "reduce", rows_kernel);
 }

@@ -1,6 +1,5 @@
 #include "ops/cpu.h"
 #include "ops/primitives.h"
-#include "ops/reduce/device/moments.h"
 #include "runtime/error.h"
 
 namespace reprise {
@@ -13,7 +12,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   require(x.dtype != DType::kBool || kind >= Reduce::Kind::kMin, Status::kInvalidModel,
           "booleans have no sum or product");
   const Shape shape(x.shape.begin(), x.shape.end() - 1);
-  if (kind == kMoments) return std::vector(2, Type{arithmetic_dtype(x.dtype), shape});
+  if (kind == Folding::kMoments) return std::vector(2, Type{arithmetic_dtype(x.dtype), shape});
   return {{kind >= Reduce::Kind::kArgMin ? DType::kInt64 : x.dtype, shape}};
 }
 

@@ -5,12 +5,9 @@
 
 namespace reprise {
 
-/// Gives two results, the mean and the variance, in float32 or wider.
-constexpr Folding kMoments{7};
-
 /// Sums are of distances from a pivot among the elements, so a large mean cancels nothing.
 template <class T>
-struct Fold<T, kMoments> {
+struct Fold<T, Folding::kMoments> {
   struct Result {
     T mean, variance;
   };
