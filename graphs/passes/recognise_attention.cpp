@@ -21,9 +21,7 @@ struct Scores {
 
 const Op* plain_product(const Value* value) {
   const auto* gemm = value->from<Gemm>();
-  const bool plain = gemm != nullptr && gemm->epilogue.is_identity() &&
-                     value->op->inputs[1]->rank() == value->rank();
-  return plain ? value->op : nullptr;
+  return gemm != nullptr && gemm->epilogue.is_identity() ? value->op : nullptr;
 }
 
 std::optional<Size> as_size(const Expr& x) {
@@ -164,8 +162,13 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
 
   attention.scale = scores->scale;
   attention.causal_offset = scores->causal_offset;
-  std::vector<Value*> inputs{unscaled(b, q, attention.scale), unscaled(b, k, attention.scale),
-                             b.move_axis(product.inputs[1], result.rank() - 2, result.rank() - 1)};
+  Value* v = product.inputs[1];
+  // Keys and values that all heads share have only two axes.
+  Shape by_head = q->shape;
+  by_head.end()[-2] = k->dim(-2);
+  std::vector<Value*> inputs{unscaled(b, q, attention.scale),
+                             b.broadcast(unscaled(b, k, attention.scale), by_head),
+                             b.broadcast(b.move_axis(v, v->rank() - 2, v->rank() - 1), by_head)};
   if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
   for (Value*& input : inputs) {
     while (input->rank() < 4) input = b.unsqueeze(input, 0);

@@ -132,6 +132,10 @@ WHERE = ("Add(s, mask)", "Where(mask, s, fill)")
 GUARD = ("o = MatMul(w,", "bad = IsNaN(w) safe = Where(bad, fill, w) o = MatMul(safe,")
 APART = "gemm softmax gemm map"
 rule.expect("scaled_scores", "attention")
+ONE_HEAD = Input(F16, (1, 1, 16, 16))
+rule.expect(
+    "shared_keys", "attention", k=ONE_HEAD, v=ONE_HEAD, q=Input(F16, (1, 2, 16, 16)), mask=ONE_HEAD
+)
 rule.expect("divided_scores", "attention", ("Mul(p, scale)", "Div(p, scale)"), scale=scalar(F16, 3))
 rule.expect(
     "scaled_operands",
