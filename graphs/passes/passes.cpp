@@ -81,7 +81,11 @@ void run_passes(Graph& graph, const PassOptions& options) {
   if (!options.fuse) return;
 
   fuse_until_settled(passes);
-  if (passes.sweep(RP_NAMED(split_strided_norm))) fuse_until_settled(passes);
+  // These need to see the fused maps, and leave more to fuse.
+  bool changed = passes.sweep(RP_NAMED(split_strided_norm));
+  changed |= passes.sweep(RP_NAMED(drop_round_trip));
+  changed |= passes.run(RP_NAMED(narrow_at_source));
+  if (changed) fuse_until_settled(passes);
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
   passes.sweep(RP_NAMED(fold_conv_scale));

@@ -45,6 +45,10 @@ void fuse_maps(Rewriter& r, const Op& op);
 /// A norm whose long rows lie across memory, as InstanceNorm's do after a convolution, becomes a
 /// reduction and a map, which keep to that layout.
 void split_strided_norm(Rewriter& r, const Op& op);
+/// A float that is only widened and narrowed again is itself.
+void drop_round_trip(Rewriter& r, const Op& op);
+/// A result that is only read narrowed, such as Q, K and V in one tensor, is stored that way.
+bool narrow_at_source(Graph& graph);
 /// Attention loses a bias that is known to be zero.
 void drop_zero_bias(Rewriter& r, const Op& op);
 /// x (1 + erf(x / √2)) / 2, with its factors in any order.

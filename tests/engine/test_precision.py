@@ -6,7 +6,7 @@ import pytest
 from .binding import Runner
 from .checks import assert_right, primitives
 from .kernel_cases import attention, conv
-from .nets import BF16, F16, F32, Input, Net, normal
+from .nets import BF16, F16, F32, Input, Net, matrix, normal
 
 # In each of these, 1 + 2^-14 is 1.
 LOWER = {"tf32": F16, "fp16": F16, "bf16": BF16}
@@ -64,3 +64,25 @@ def test_a_float32_mask_keeps_its_range_in_lowered_attention(load):
     assert_right(model, net, request, slack=6, computed_in=F16)
     kept = load(net, precision="fp16", keep_float32="w")
     assert "attention" not in primitives(kept.plan(request))
+
+
+@pytest.mark.parametrize(("outputs", "maps"), [("y", 1), ("y v", 5)])
+def test_lowered_attention_casts_only_what_float32_readers_share(load, outputs, maps):
+    net = Net(
+        "all = MatMul(x, w) h = Reshape(all, by_head) t = Transpose<perm = [0, 2, 1, 3]>(h) "
+        "q, k, v = Split<axis = 1, num_outputs = 3>(t) turned = Transpose<perm = [0, 1, 3, 2]>(k) "
+        "p = MatMul(q, turned) s = Softmax(p) o = MatMul(s, v) "
+        "back = Transpose<perm = [0, 2, 1, 3]>(o) flat = Reshape(back, by_row) y = MatMul(flat, u)",
+        outputs,
+        x=Input(F32, (2, 9, 16), normal(0.5)),
+        w=matrix(F32, 16, 48),
+        u=matrix(F32, 16, 16),
+        by_head=[2, 9, 6, 8],
+        by_row=[2, 9, 16],
+    )
+    model = load(net, precision="fp16")
+    assert sorted(primitives(model.plan(net.request()))) == [
+        *("attention", "gemm", "gemm"),
+        *["map"] * maps,
+    ]
+    assert_right(model, net, net.request(), slack=8, computed_in=F16)
