@@ -26,7 +26,10 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 FILES = {
     "minilm": HubFile(MINILM, "onnx/model.onnx"),
     "minilm-fp16": HubFile(MINILM, "onnx/model_fp16.onnx", float32_source="minilm"),
+    "minilm-quantised": HubFile(MINILM, "onnx/model_quantized.onnx"),
     "minilm-tokenizer": HubFile(MINILM, "tokenizer.json"),
+    "piper": HubFile("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": HubFile("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
 
 

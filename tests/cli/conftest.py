@@ -13,7 +13,7 @@ def scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def hub_files():
-    names = ["minilm", "minilm-fp16", "minilm-tokenizer"]
+    names = ["minilm", "minilm-fp16", "minilm-quantised", "minilm-tokenizer"]
     done = script("models/fetch.py", *names, status=None)
     if "LocalEntryNotFoundError" in done.stderr:
         pytest.skip("the Hugging Face Hub is out of reach, and MiniLM is not in its cache")

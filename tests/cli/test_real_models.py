@@ -15,6 +15,13 @@ def test_real_minilm(hub_files, name, bound):
     assert infer("test", "case", "--rel-l2", bound).stdout.startswith("PASS case: 3 data sets")
 
 
+def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files):
+    script("models/minilm_case.py", hub_files["minilm-quantised"], "whole")
+    script("models/cut_at_quantisers.py", "whole", "cut")
+    assert len([*Path("cut/test_data_set_0").glob("output_*")]) == 25
+    assert infer("test", "cut", "--rel-l2", 1e-4).stdout.startswith("PASS cut: 3 data sets")
+
+
 def test_the_demo_pairs_sentences_by_meaning(hub_files):
     files = ["--model", hub_files["minilm"], "--tokenizer", hub_files["minilm-tokenizer"]]
     _, *pairs = script("examples/similarity.py", "--infer", INFER, *files).stdout.splitlines()
@@ -30,10 +37,9 @@ def test_the_cpu_timer_reports_both_sides(hub_files):
 
 
 def test_workloads():
-    script("models/fill.py", ".", "minilm", "rmsnorm", "--expected", "small")
-    assert infer("test", "minilm", "rmsnorm", "--rel-l2", 5e-3).stdout.endswith(
-        "2 passed, 0 failed\n"
-    )
+    names = ["minilm", "rmsnorm", "mobilenetv3"]
+    script("models/fill.py", ".", *names, "--expected", "small")
+    assert infer("test", *names, "--rel-l2", 5e-3).stdout.endswith("3 passed, 0 failed\n")
 
 
 def benchmark(*arguments, status=0):

@@ -1,0 +1,250 @@
+"""Writes many architectures at toy size, with seeded weights, as cases for `infer test`.
+
+    python3 models/toy_models.py OUT_DIR [t5-dynamo swin-torchscript ...]
+
+Each goes through both of PyTorch's exporters. Check them with --rel-l2 1e-4.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+from exporting import EXPORTERS, Subject, exported_case, noise, sentences, signals, write_cases
+
+VOCABULARY = 100
+LAYER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+ONE_LAYER = LAYER | {"num_hidden_layers": 1, "vocab_size": VOCABULARY}
+HIDDEN = ["last_hidden_state"]
+
+
+def shaken(module: nn.Module) -> nn.Module:
+    """The usual zeros, ones and tiny weights would hide a wrong result."""
+    for name, tensor in module.state_dict().items():
+        if name.endswith("running_var"):
+            tensor.uniform_(0.5, 1.5)
+        elif tensor.is_floating_point():
+            tensor += 0.1 * torch.randn_like(tensor)
+    return module
+
+
+def from_config(kind: str, **settings: Any) -> nn.Module:
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    return shaken(transformers.AutoModel.from_config(config))
+
+
+def text_model(kind: str, **settings: Any) -> Subject:
+    requests = [sentences(VOCABULARY, *size) for size in ((2, 9), (3, 14), (1, 5))]
+    return Subject(from_config(kind, **ONE_LAYER | settings), requests, HIDDEN)
+
+
+def t5() -> Subject:
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4}
+    model = from_config("t5", vocab_size=VOCABULARY, feed_forward_proj="gated-gelu", **sizes)
+    requests = [
+        sentences(VOCABULARY, batch, length)
+        | {"decoder_input_ids": sentences(VOCABULARY, batch, answer)["input_ids"]}
+        for batch, length, answer in ((2, 9, 4), (3, 21, 11))
+    ]
+    return Subject(model, requests, HIDDEN)
+
+
+def images(module: nn.Module, *sides: tuple[int, int]) -> Subject:
+    shapes = [(batch, 3, *side) for batch, side in zip((2, 3, 1), sides, strict=False)]
+    return Subject(shaken(module), signals("image", *shapes))
+
+
+def swin() -> Subject:
+    model = timm.models.SwinTransformer(
+        img_size=32, window_size=4, embed_dim=16, depths=(2, 1), num_heads=(2, 4), num_classes=10
+    )
+    return images(model, (32, 32), (32, 32))
+
+
+def convnext() -> Subject:
+    model = timm.models.ConvNeXt(depths=(1,) * 4, dims=(8, 8, 16, 16), use_grn=True, num_classes=10)
+    return images(model, (64, 64), (72, 100))
+
+
+def efficientnet() -> Subject:
+    """With the padding of TensorFlow, which depends on the image's size."""
+    sizes = {"channel_multiplier": 0.25, "depth_multiplier": 0.1}
+    model = timm.models.efficientnet._gen_efficientnet(
+        "tf_efficientnet_b0", pad_type="same", num_classes=10, **sizes
+    )
+    return images(model, (64, 64), (75, 98))
+
+
+def segformer() -> Subject:
+    stages = {"depths": [1, 1], "sr_ratios": [2, 1], "hidden_sizes": [8, 16], "strides": [4, 2]}
+    stages |= {"patch_sizes": [7, 3], "num_attention_heads": [1, 2], "mlp_ratios": [2, 2]}
+    config = transformers.SegformerConfig(num_encoder_blocks=2, decoder_hidden_size=16, **stages)
+    model = shaken(transformers.SegformerForSemanticSegmentation(config))
+    return Subject(model, signals("pixel_values", (2, 3, 32, 32), (1, 3, 48, 72)), ["logits"])
+
+
+def clip() -> Subject:
+    vision = LAYER | {"num_hidden_layers": 1, "image_size": 16, "patch_size": 4}
+    text = ONE_LAYER | {"bos_token_id": 0, "eos_token_id": 2}
+    model = from_config("clip", text_config=text, vision_config=vision, projection_dim=16)
+    requests = [
+        sentences(VOCABULARY, texts, length) | {"pixel_values": noise(pictures, 3, 16, 16)}
+        for texts, length, pictures in ((2, 9, 3), (3, 12, 2))
+    ]
+    return Subject(model, requests, ["logits_per_image", "text_embeds"])
+
+
+def conformer() -> Subject:
+    features = {"conv_dim": [8, 8], "conv_stride": [5, 2], "conv_kernel": [10, 3]}
+    model = from_config(
+        "wav2vec2-conformer",
+        conv_depthwise_kernel_size=7,
+        num_conv_pos_embedding_groups=2,
+        max_source_positions=200,
+        **ONE_LAYER | features,
+    )
+    return Subject(model, signals("input_values", (2, 400), (1, 733)), HIDDEN)
+
+
+class UNet(nn.Module):
+    """A diffusion model's: a time embedding, group norms, attention and skip connections."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.time = nn.Linear(16, 16)
+        self.first = nn.Conv2d(3, 16, 3, padding=1, padding_mode="reflect")
+        self.down = nn.Sequential(nn.GroupNorm(4, 16), nn.SiLU(), nn.Conv2d(16, 16, 3, 2, 1))
+        self.qkv = nn.Conv2d(16, 48, 1)
+        self.up = nn.Sequential(nn.ConvTranspose2d(16, 8, 4, 2, 1), nn.InstanceNorm2d(8))
+        self.last = nn.Sequential(nn.Conv2d(40, 12, 3, padding=1), nn.PReLU(12), nn.PixelShuffle(2))
+
+    def forward(self, image: Tensor, time: Tensor) -> Tensor:
+        angles = time[:, None] * torch.exp(-torch.arange(8.0))
+        embedding = self.time(torch.cat((angles.sin(), angles.cos()), 1))
+        skip = self.first(image) + embedding[:, :, None, None]
+        low = self.down(skip)
+        query, key, value = self.qkv(low).flatten(2).transpose(1, 2)[:, None].chunk(3, -1)
+        mixed = functional.scaled_dot_product_attention(query, key, value)
+        low = low + mixed[:, 0].transpose(1, 2).reshape(low.shape)
+        resized = functional.interpolate(low, scale_factor=2)
+        return self.last(torch.cat((skip, resized, self.up(low)), 1))
+
+
+def unet() -> Subject:
+    shapes = ((2, 3, 8, 12), (3, 3, 16, 10))
+    return Subject(shaken(UNet()), [{"image": noise(*s), "time": noise(s[0])} for s in shapes])
+
+
+class Detector(nn.Module):
+    """YOLO's parts: a focus stem, pyramid pooling, boxes decoded on a grid, and the best few."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(12, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.Mish())
+        self.pool = nn.MaxPool2d(5, 1, 2)
+        self.head = nn.Conv2d(32, 21, 1)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        parts = [image[..., y::2, x::2] for y in (0, 1) for x in (0, 1)]
+        kept, pooled = self.stem(torch.cat(parts, 1)).split(8, 1)
+        pyramid = [kept, pooled, self.pool(pooled), self.pool(self.pool(pooled))]
+        cells = self.head(torch.cat(pyramid, 1))
+        batch, _, height, width = cells.shape
+        axes = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+        centres = torch.stack(axes, -1).view(-1, 2) + 0.5
+        bins, scores = cells.flatten(2).transpose(1, 2).split((16, 5), 2)
+        reach = bins.reshape(batch, -1, 4, 4).softmax(3) @ torch.arange(4.0)
+        boxes = torch.cat((centres - reach[..., :2], centres + reach[..., 2:]), 2)
+        best, labels = scores.sigmoid().max(2)
+        best, at = best.topk(5, 1)
+        return boxes.gather(1, at[..., None].expand(-1, -1, 4)), best, labels.gather(1, at)
+
+
+class Recogniser(nn.Module):
+    """Text recognition: a spatial transformer, convolutions, then recurrent layers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warp = nn.Conv2d(3, 2, 3, padding=1)
+        self.features = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ELU(), nn.AvgPool2d(2, ceil_mode=True))
+        self.lstm = nn.LSTM(8, 12, bidirectional=True, batch_first=True)
+        self.gru = nn.GRU(24, 10, batch_first=True)
+
+    def forward(self, image: Tensor) -> Tensor:
+        grid = self.warp(image).tanh().permute(0, 2, 3, 1)
+        upright = functional.grid_sample(image, grid, align_corners=False)
+        columns = self.features(upright).mean(2).transpose(1, 2)
+        return self.gru(self.lstm(columns)[0])[0].log_softmax(2)
+
+
+class GraphNetwork(nn.Module):
+    """Graph attention over a list of edges, by gathers and scatters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.message, self.score = nn.Linear(6, 8), nn.Bilinear(8, 8, 1)
+
+    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        sources, targets = edges.unbind()
+        x = self.message(nodes)
+        weights = torch.einsum("ei,oij,ej->eo", x[sources], self.score.weight, x[targets]).sigmoid()
+        at = targets[:, None].expand(-1, 8)
+        sums = torch.zeros_like(x).scatter_add(0, at, weights * x[sources])
+        totals = torch.ones_like(x[:, :1]).scatter_add(0, targets[:, None], weights)
+        return functional.normalize(x + sums / totals).cumsum(1)
+
+
+def graph_network() -> Subject:
+    requests = [
+        {"nodes": noise(nodes, 6), "edges": np.arange(2 * edges).reshape(2, -1) ** 2 % nodes}
+        for nodes, edges in ((7, 12), (23, 40))
+    ]
+    return Subject(shaken(GraphNetwork()), requests)
+
+
+def video() -> Subject:
+    model = nn.Sequential(
+        *(nn.Conv3d(3, 8, (1, 3, 3), (1, 2, 2), (0, 1, 1)), nn.BatchNorm3d(8), nn.LeakyReLU()),
+        *(nn.Conv3d(8, 8, 3, padding=1, groups=4), nn.Hardswish(), nn.MaxPool3d(2)),
+        *(nn.Upsample(scale_factor=1.5, mode="trilinear"), nn.AdaptiveAvgPool3d(1), nn.Flatten()),
+    )
+    return Subject(shaken(model), signals("clip", (2, 3, 4, 12, 12), (1, 3, 7, 16, 10)))
+
+
+ARCHITECTURES: dict[str, Callable[[], Subject]] = {
+    "t5": t5,
+    "deberta": lambda: text_model(
+        "deberta-v2", relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"]
+    ),
+    "modernbert": lambda: text_model(
+        "modernbert", num_hidden_layers=2, local_attention=4, pad_token_id=0
+    ),
+    "gemma2": lambda: text_model("gemma2", num_key_value_heads=2, head_dim=8, sliding_window=4),
+    "bloom": lambda: text_model("bloom"),
+    "clip": clip,
+    "swin": swin,
+    "convnext": convnext,
+    "efficientnet": efficientnet,
+    "segformer": segformer,
+    "conformer": conformer,
+    "unet": unet,
+    "detector": lambda: images(Detector(), (16, 24), (32, 20)),
+    "recogniser": lambda: images(Recogniser(), (9, 21), (12, 21)),
+    "graph": graph_network,
+    "video": video,
+}
+
+if __name__ == "__main__":
+    write_cases(
+        __doc__,
+        {
+            f"{name}-{exporter}": exported_case(make, exporter)
+            for name, make in ARCHITECTURES.items()
+            for exporter in EXPORTERS
+        },
+    )
