@@ -47,13 +47,37 @@ RowSource window_rows(const Problem& problem) {
           w};
 }
 
+/// For groups in one dimension. The groups stand in for the image's lines, so TMA gives zeros past
+/// a group's last channel.
+RowSource group_rows(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const Dims shape = evaluate(x.shape, problem.symbols);
+  const int64_t groups = problem.as<Conv>().groups;
+  const int64_t channels = shape[3] / groups;
+  const Window w = window_of(problem);
+  const TensorMap::Im2col reach{
+      {-w.pad_x, 0},
+      {w.pad_x - (w.width - 1) * w.dilation_x, static_cast<int>(1 - groups)},
+      {w.stride_x, 1}};
+  return {{problem.address(x),
+           {channels, shape[2], groups, shape[0]},
+           {shape[3], channels, shape[2] * shape[3]},
+           {},
+           reach},
+          channels,
+          w,
+          problem.step.inputs[1].dim(0).hint() / groups};
+}
+
 /// The limits are those of an im2col tensor map.
 bool suits_tensor_map(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
-  if (x.rank() != 4 || problem.as<Conv>().groups != 1 || !x.dim(3).is_multiple_of(8)) return false;
+  const int64_t groups = problem.as<Conv>().groups;
+  if (x.rank() != 4 || !problem.step.inputs[1].dim(3).is_multiple_of(8)) return false;
   const Window w = window_of(problem);
+  if (groups > 1 && (x.dim(1) != 1 || w.pad_y != 0)) return false;
   return std::max(w.stride_x, w.stride_y) <= 8 &&
-         std::max<int64_t>({w.pad_x, w.pad_y, int64_t{w.width - 1} * w.dilation_x,
+         std::max<int64_t>({groups, w.pad_x, w.pad_y, int64_t{w.width - 1} * w.dilation_x,
                             int64_t{w.height - 1} * w.dilation_y}) <= 127;
 }
 
@@ -119,8 +143,10 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
 
 std::vector<Candidate> conv_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
-  if (suits_tensor_map(problem) && suits_hopper_product(problem))
-    candidates = hopper_product_candidates(problem, window_rows);
+  if (suits_tensor_map(problem) && suits_hopper_product(problem)) {
+    candidates = hopper_product_candidates(
+        problem, problem.as<Conv>().groups > 1 ? group_rows : window_rows);
+  }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;
     const bool large = problem.value(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;

@@ -60,6 +60,7 @@ void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& 
   writer.constant("kConvolves", source.window ? 1 : 0);
   writer.size("out_height", source.window ? out.dim(1) : 1);
   writer.size("out_width", source.window ? out.dim(2) : 1);
+  writer.constant("kGroupColumns", source.group_columns);
   writer.constant("kChannels", source.channels);
   writer.constant("kSlicesPerTap", ceil_div(source.channels, kSliceDepth));
   writer.constant("kSlices", slices_of(source));
@@ -138,8 +139,10 @@ bool suits_hopper_product(const Problem& problem) {
 std::vector<Candidate> hopper_product_candidates(const Problem& problem,
                                                  RowSource (*rows_of)(const Problem&)) {
   std::vector<Candidate> candidates;
+  const RowSource source = rows_of(problem);
   for (const Tiling& tiling :
-       rank_tilings(sizes_of(problem, rows_of(problem)), problem.target.multiprocessors)) {
+       rank_tilings(sizes_of(problem, source), problem.target.multiprocessors)) {
+    if (source.group_columns % tiling.columns != 0) continue;
     const Candidate candidate = own_kernel(to_string(tiling), [tiling, rows_of](const Problem& p) {
       return product_kernel(p, tiling, rows_of(p));
     });

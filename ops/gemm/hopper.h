@@ -11,6 +11,8 @@ struct RowSource {
   TensorMap map;                 // all but its box
   int64_t channels;              // the depth of one tap
   std::optional<Window> window;  // of a convolution
+  /// If not 0, each run of this many columns reads its own line of the image: a group's channels.
+  int64_t group_columns = 0;
 };
 
 /// Declares kWindow.

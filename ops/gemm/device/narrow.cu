@@ -48,7 +48,7 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, co
     fetch_columns(block.tile_b(slice), b, block.full(slice), block.first_slice + slice,
                   block.column);
   };
-  const RowFetcher fetch_rows(args, block.row);
+  const RowFetcher fetch_rows(args, block.row, block.column);
   prefetch(a);
   if (!kWeightsAreConstant) wait_for_inputs();
   for (int slice = 0; slice < kStagesB && slice < block.slices; ++slice) fetch_weights(slice);

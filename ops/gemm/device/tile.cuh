@@ -46,10 +46,11 @@ RP_INLINE bool has_column(const Args& args, Index column) {
   return args.columns % kResultColumns == 0 || column < args.columns;
 }
 
-/// Fetches the tiles of A that start at one row.
+/// Fetches the tiles of A for the tile of the result that starts at `row` and `column`.
 class RowFetcher {
  public:
-  RP_INLINE RowFetcher(const Args& args, int row) : row_(row) {
+  RP_INLINE RowFetcher(const Args& args, int row, int column) : row_(row) {
+    if constexpr (kGroupColumns > 0) group_ = column / max(kGroupColumns, 1);
     if constexpr (kConvolves) {
       const int line = quotient(row, int(args.out_width));
       image_ = quotient(line, int(args.out_height));
@@ -62,14 +63,15 @@ class RowFetcher {
     if constexpr (kConvolves) {
       const uint32_t tap = slice / kSlicesPerTap;
       fetch_tap(to, a, done, slice % kSlicesPerTap * kTileDepth, x_, y_, image_,
-                tap % kWindow.width * kWindow.dilation_x, tap / kWindow.width * kWindow.dilation_y);
+                tap % kWindow.width * kWindow.dilation_x,
+                group_ + tap / kWindow.width * kWindow.dilation_y);
     } else {
       fetch(to, a, done, slice * kTileDepth, row_);
     }
   }
 
  private:
-  int row_, x_, y_, image_;
+  int row_, x_, y_, image_, group_ = 0;
 };
 
 /// Where a slice starts in a row of B. If a tap's channels end inside a slice, A is zero from

@@ -83,8 +83,8 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
 
   Cursor at{shared};
   for (int turn = 0; tiles.has(turn); ++turn) {
-    const RowFetcher fetch_rows(args, tiles.row(turn));
     const int column = tiles.column(turn);
+    const RowFetcher fetch_rows(args, tiles.row(turn), column);
 #pragma unroll 1
     for (int slice = 0; slice < kSlices; ++slice, at.advance()) {
       at.empty().wait(at.parity ^ 1);

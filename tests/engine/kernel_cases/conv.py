@@ -33,6 +33,13 @@ GEOMETRIES = {
         BY_CHANNEL,
     ),
     "1d": ((2, 80, 101), (48, 80, 3), "pads = [1, 1], strides = [2]", DENSE),
+    "1d_groups": ((3, 144, 75), (144, 48, 16), "pads = [8, 8], group = 3", (NARROW, CUDNN)),
+    "1d_wide_groups": (
+        (2, 144, 301),
+        (256, 72, 3),
+        "pads = [1, 1], strides = [2], dilations = [2], group = 2",
+        DENSE,
+    ),
     "1d_causal_depthwise": ((2, 16, 33), (16, 1, 4), "pads = [3, 0], group = 16", BY_CHANNEL[1:]),
     "3d": ((2, 8, 5, 7, 6), (12, 8, 2, 3, 3), "pads = [0, 1, 1, 0, 1, 1]", (CUDNN,)),
 }
