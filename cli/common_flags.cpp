@@ -31,6 +31,7 @@ Flags common_flags(Options& options) {
       fixed("--portable", "portable", "true", "On a Hopper card, use the path for earlier ones"),
       setting("--backends", "NAME,...", "backends", "Backends or kernels to prefer"),
       manifest,
+      setting("--timeout-ms", "N", "timeout_ms", "Stop a request that runs for longer than this"),
       {"--verbose", "", "Show the library's debug messages",
        [](const std::string&) { show_library_log(RP_LOG_DEBUG); }},
   };

@@ -35,17 +35,24 @@ std::string first_nodes(const Json& launch) {
 
 void print_launches(const Json& plan, bool timed) {
   std::vector<Row> rows = {
-      {"#", "us", "primitive", "backend", "kernel", "detail", "after", "nodes"}};
+      {"#", "stage", "us", "primitive", "backend", "kernel", "detail", "after", "nodes"}};
   for (const Json& launch : plan.at("launches")) {
-    rows.push_back({std::to_string(rows.size() - 1), text("{:.2f}", launch.value("us", 0.0)),
-                    field(launch, "primitive"), field(launch, "backend"), field(launch, "kernel"),
-                    field(launch, "detail"), join(launch.at("after").get<std::vector<int>>(), ","),
-                    first_nodes(launch)});
+    const int stage = launch.at("stage");
+    rows.push_back({std::to_string(rows.size() - 1), std::to_string(stage),
+                    text("{:.2f}", launch.value("us", 0.0)), field(launch, "primitive"),
+                    field(launch, "backend"), field(launch, "kernel"), field(launch, "detail"),
+                    join(launch.at("after").get<std::vector<int>>(), ","), first_nodes(launch)});
   }
-  if (!timed) {
-    for (Row& row : rows) row.erase(row.begin() + 1);
-  }
-  print_table(timed ? ">><<<<<<" : "><<<<<<", rows);
+  std::string alignments = ">>><<<<<<";
+  const auto drop_column = [&](int column) {
+    for (Row& row : rows) row.erase(row.begin() + column);
+    alignments.erase(column, 1);
+  };
+  if (!timed) drop_column(2);
+  if (plan.at("stages") == 1) drop_column(1);
+  print_table(alignments, rows);
+  if (plan.at("complete") == false)
+    print_line("more stages follow, whose sizes depend on data; give the inputs to see them");
 }
 
 struct KernelTotal {

@@ -105,18 +105,20 @@ bool Model::steers_alike(const Variant& variant, const Request& request) {
   });
 }
 
-Variant& Model::variant_for(const Request& request) {
-  const Dims symbols = request.symbols();
+Variant& Model::variant_for(const Request& request, Variant* previous, const Dims& readings) {
+  const Dims symbols = request.symbols(readings);
   const Dims ranks = ranks_of(request);
   const std::scoped_lock lock(lowering_mutex_);
-  for (const std::unique_ptr<Variant>& variant : variants_) {
+  auto& variants = previous != nullptr ? previous->next : variants_;
+  for (const std::unique_ptr<Variant>& variant : variants) {
     if (variant->ranks == ranks && variant->guards.hold(symbols) && steers_alike(*variant, request))
       return *variant;
   }
-  return *variants_.emplace_back(lower_variant(request));
+  return *variants.emplace_back(lower_variant(request, previous, readings));
 }
 
-std::unique_ptr<Variant> Model::lower_variant(const Request& request) {
+std::unique_ptr<Variant> Model::lower_variant(const Request& request, const Variant* previous,
+                                              const Dims& readings) {
   log(LogLevel::kProgress, "lowering the model");
   auto variant = std::make_unique<Variant>();
   std::vector<Dims> shapes;
@@ -124,13 +126,17 @@ std::unique_ptr<Variant> Model::lower_variant(const Request& request) {
   for (const InputView& input : request.inputs)
     shapes.emplace_back(input.shape.begin(), input.shape.end());
   Graph graph(constants_);
-  bool steered = false;
+  Stages::Past past{{}, readings};
+  for (const Variant* stage = variant->previous = previous; stage != nullptr;
+       stage = stage->previous)
+    past.ends.insert(past.ends.begin(), &stage->end.value());
+  bool steered = previous != nullptr;
   const Evaluator::InputReader read_input = [&](int port) {
     steered = true;
     return variant->steering[port] = read_steering_input(request, port);
   };
   try {
-    lower(file_, shapes, read_input, graph);
+    variant->end = lower(file_, shapes, read_input, graph, &past);
   } catch (const Error& error) {
     const Status status = error.status();
     const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;

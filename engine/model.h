@@ -6,10 +6,11 @@
 #include "engine/request.h"
 #include "graphs/device.h"
 #include "graphs/tuning_store.h"
+#include "ops/stages.h"
 
 namespace reprise {
 
-/// The model, lowered and fused for all requests that pass its guards.
+/// The model, or one stage of it, lowered and fused for all requests that pass its guards.
 struct Variant {
   Guards guards;
   Dims ranks;
@@ -19,6 +20,11 @@ struct Variant {
 
   /// For each step, the candidates whose kernels are compiled. Guarded by the model.
   std::vector<std::set<std::string>> compiled;
+
+  /// Set unless it is the last stage. The program's outputs are then what it hands on.
+  std::optional<StageEnd> end;
+  const Variant* previous = nullptr;
+  std::vector<std::unique_ptr<Variant>> next;  // guarded by the model
 };
 
 /// A loaded model: its file, its weights on one device, and its variants. Thread-safe.
@@ -30,8 +36,10 @@ class Model {
   Model& operator=(const Model&) = delete;
   ~Model();
 
-  /// Lowers the model again if no variant's guards hold.
-  Variant& variant_for(const Request& request);
+  /// The first stage, or the one after `previous`, given all that has been read back so far. Lowers
+  /// the model again if no variant's guards hold.
+  Variant& variant_for(const Request& request, Variant* previous = nullptr,
+                       const Dims& readings = {});
   /// Whether the inputs that steer the variant's shapes have its values.
   bool steers_alike(const Variant& variant, const Request& request);
 
@@ -60,7 +68,8 @@ class Model {
 
  private:
   Tensor read_steering_input(const Request& request, int port);
-  std::unique_ptr<Variant> lower_variant(const Request& request);
+  std::unique_ptr<Variant> lower_variant(const Request& request, const Variant* previous,
+                                         const Dims& readings);
   size_t best_candidate(const Problem& problem, std::span<const Candidate> candidates);
   void prepare(Variant& variant, const Plan& plan);
   std::shared_future<void> improve_later(Variant& variant, const Dims& symbols);

@@ -76,6 +76,8 @@ void Options::set(std::string_view key, const std::string& value) {
     max_sequences = count_from(key, value, 1024);
   } else if (key == "max_length") {
     max_length = count_from(key, value, 1 << 30);
+  } else if (key == "timeout_ms") {
+    timeout_ms = value == "0" ? 0 : count_from(key, value, INT32_MAX);
   } else if (key == "backends") {
     set_backends(*this, value);
   } else {

@@ -19,6 +19,7 @@ struct Options {
   std::string cache_dir = default_cache_dir();
   Precision precision = Precision::kFloat32;
   std::vector<std::string> keep_float32, outputs, backends, manifests;
+  int timeout_ms = 0;  // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
   /// For a generator; include/reprise/generate.h describes these.
   int max_sequences = 8, max_length = 4096;

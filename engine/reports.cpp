@@ -44,26 +44,40 @@ Target parse_target(const std::string& name, Model& model) {
   return {architecture, multiprocessors, model.options().portable, model.device().target.external};
 }
 
-Json plan_json(const Model& model, const Plan& plan) {
-  Json launches = Json::array();
+/// Adds a stage's plan to the report. Gives the place of its first launch.
+size_t add_plan(Json& report, const Model& model, const Plan& plan) {
+  if (report.is_null()) {
+    report = {{"target", plan.target.is_cpu() ? "cpu" : text("sm_{}", plan.target.architecture)},
+              {"arena_bytes", 0},
+              {"weight_bytes", 0},
+              {"stages", 0},
+              {"complete", true},
+              {"launches", Json::array()}};
+  }
+  Json& launches = report["launches"];
+  const size_t first = launches.size();
+  const int stage = report["stages"];
   for (const Plan::Node& node : plan.nodes) {
     const Step& step = plan.program->steps[node.step];
     Json names = Json::array();
     for (const int index : step.nodes) names.push_back(model.file().nodes[index].name);
+    Json after = Json::array();
+    for (const int earlier : node.after) after.push_back(first + earlier);
     launches.push_back({{"primitive", registry().schema(step.attributes).name},
                         {"backend", node.launch.backend},
                         {"kernel", node.launch.kernel},
                         {"detail", describe_sizes(step, plan.symbols)},
                         {"formula", to_string(step.attributes)},
                         {"nodes", names},
-                        {"after", node.after}});
+                        {"after", after},
+                        {"stage", stage}});
   }
-  int64_t weight_bytes = 0;
+  int64_t weight_bytes = report["weight_bytes"];
   for (const ConstantPtr& constant : plan.constants()) weight_bytes += constant->bytes();
-  return {{"target", plan.target.is_cpu() ? "cpu" : text("sm_{}", plan.target.architecture)},
-          {"arena_bytes", plan.arena_bytes},
-          {"weight_bytes", weight_bytes},
-          {"launches", launches}};
+  report["weight_bytes"] = weight_bytes;
+  report["arena_bytes"] = std::max(report["arena_bytes"].get<int64_t>(), plan.arena_bytes);
+  report["stages"] = stage + 1;
+  return first;
 }
 
 Json problem_json(const Plan& plan, const TunedProblem& problem) {
@@ -111,22 +125,35 @@ std::string plan_report(Model& model, std::span<const InputView> inputs, const s
                         bool compile) {
   Request request;
   request.assign(model.file().inputs, inputs);
-  const Plan plan =
-      model.best_plan(model.variant_for(request), request.symbols(), parse_target(target, model));
-  if (compile) model.kernels().fill(plan.kernel_sources(), plan.target.architecture);
-  return dumped(plan_json(model, plan));
+  const Target planned = parse_target(target, model);
+  Json report;
+  const auto add_stage = [&](const Variant& variant, const Dims& symbols) {
+    const Plan plan = model.best_plan(variant, symbols, planned);
+    if (compile) model.kernels().fill(plan.kernel_sources(), planned.architecture);
+    add_plan(report, model, plan);
+    report["complete"] = !variant.end;
+  };
+  if (const Variant& first = model.variant_for(request); !first.end || !request.has_all_data()) {
+    add_stage(first, request.symbols());
+    return dumped(report);
+  }
+  Runner runner({std::shared_ptr<Model>(), &model});
+  std::vector<Runner::Stage> passed;
+  const Runner::Entry& last = runner.prepare(inputs, &passed);
+  for (const Runner::Stage& stage : passed) add_stage(*stage.variant, stage.plan->symbols);
+  add_stage(*last.variant, last.symbols);
+  return dumped(report);
 }
 
 std::string profile_report(Runner& runner, std::span<const InputView> inputs) {
   Json report;
   runner.experiment(
       inputs, [&](const std::shared_ptr<const Plan>& plan, Executor& executor, const Ports& ports) {
-        report = plan_json(runner.model(), *plan);
+        size_t index = add_plan(report, runner.model(), *plan);
         double so_far = 0;
-        size_t index = 0;
         for (const double time : time_prefixes(executor, plan, ports))
           report["launches"][index++]["us"] = time - std::exchange(so_far, time);
-        report["total_us"] = so_far;
+        report["total_us"] = report.value("total_us", 0.0) + so_far;
       });
   return dumped(report);
 }
@@ -141,6 +168,7 @@ std::string tune_report(Runner& runner, std::span<const InputView> inputs, size_
     runner.experiment(inputs, [&](const std::shared_ptr<const Plan>& plan, Executor& executor,
                                   const Ports& ports) {
       report[field] =
+          report.value(field, 0.0) +
           median_us(executor, *executor.build(plan, plan->nodes.size()), ports, kBudgetUs);
     });
   };

@@ -68,11 +68,17 @@ void Request::assign(const std::vector<Port>& ports, std::span<const InputView> 
   }
 }
 
-Dims Request::symbols() const {
+Dims Request::symbols(const Dims& readings) const {
   Dims all;
   for (const InputView& input : inputs)
     all.insert(all.end(), input.shape.begin(), input.shape.end());
+  all.insert(all.end(), readings.begin(), readings.end());
   return all;
+}
+
+bool Request::has_all_data() const {
+  return std::ranges::all_of(
+      inputs, [](const InputView& input) { return input.data != nullptr || input.bytes() == 0; });
 }
 
 std::string Request::describe() const {

@@ -25,7 +25,9 @@ struct Request {
 
   /// Matches `given` to the model's inputs and checks them against the file. Reuses its memory.
   void assign(const std::vector<Port>& ports, std::span<const InputView> given);
-  Dims symbols() const;
+  /// The inputs' dimensions, and then what earlier stages have read back.
+  Dims symbols(const Dims& readings = {}) const;
+  bool has_all_data() const;
   std::string describe() const;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graphs/timing.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -38,7 +39,13 @@ Runner::Runner(std::shared_ptr<Model> model)
       executor_(model_->device().make_executor()),
       input_staging_(model_->file().inputs.size()),
       output_staging_(model_->file().outputs.size()),
-      host_outputs_(output_staging_.size()) {}
+      host_outputs_(output_staging_.size()) {
+  if (model_->options().timeout_ms == 0) return;
+  watchdog_.emplace(std::chrono::milliseconds(model_->options().timeout_ms), [this] {
+    timed_out_ = true;
+    executor_->set_stop(true);
+  });
+}
 
 Runner::~Runner() {
   try {
@@ -47,7 +54,7 @@ Runner::~Runner() {
     log(LogLevel::kDebug, "a request that nobody waited for failed: {}", error.what());
   }
   if (model_->device().target.is_cpu()) return;
-  for (const std::vector<Staging>* side : {&input_staging_, &output_staging_}) {
+  for (const std::vector<Staging>* side : {&input_staging_, &output_staging_, &carried_}) {
     for (const Staging& staging : *side)
       model_->device().counters.arena_bytes -= std::max<int64_t>(staging.bytes, 0);
   }
@@ -57,18 +64,27 @@ Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add
   require(in_flight_ == nullptr, Status::kInvalidArgument,
           "the runner's last request has not been waited for");
   request_.assign(model_->file().inputs, inputs);
-  for (auto [known, end] = by_key_.equal_range(request_.key); known != end; ++known) {
-    if (!model_->steers_alike(*known->second->variant, request_)) continue;
-    entries_.splice(entries_.begin(), entries_, known->second);
-    if (may_add || entries_.front().prepared) return entries_.front();
-  }
-  if (!may_add)
+  Entry* known = find_entry(request_.key, nullptr);
+  if (!may_add && (known == nullptr || !known->prepared))
     fail(Status::kNotPrepared, "the shapes {} were not prepared on this runner",
          request_.describe());
+  return known != nullptr ? *known : add_entry(request_.key, nullptr, {});
+}
 
-  Entry entry{request_.key, &model_->variant_for(request_)};
+Runner::Entry* Runner::find_entry(const Dims& key, const Variant* previous) {
+  for (auto [known, end] = by_key_.equal_range(key); known != end; ++known) {
+    const Variant& variant = *known->second->variant;
+    if (variant.previous != previous || !model_->steers_alike(variant, request_)) continue;
+    entries_.splice(entries_.begin(), entries_, known->second);
+    return &entries_.front();
+  }
+  return nullptr;
+}
+
+Runner::Entry& Runner::add_entry(const Dims& key, Variant* previous, const Dims& readings) {
+  Entry entry{key, request_.symbols(readings), &model_->variant_for(request_, previous, readings)};
   for (const Type& output : entry.variant->program->outputs) {
-    entry.output_shapes.push_back(evaluate(output.shape, request_.symbols()));
+    entry.output_shapes.push_back(evaluate(output.shape, entry.symbols));
     blaming(request_, [&] { return element_count(entry.output_shapes.back()); });
   }
   if (std::ranges::count(entries_, false, &Entry::prepared) >=
@@ -79,14 +95,13 @@ Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add
     entries_.erase(oldest);
   }
   entries_.push_front(std::move(entry));
-  by_key_.emplace(request_.key, entries_.begin());
+  by_key_.emplace(key, entries_.begin());
   return entries_.front();
 }
 
 void Runner::build(Entry& entry, bool wait_for_best) {
-  Model::ReadyPlan ready = blaming(request_, [&] {
-    return model_->ready_plan(*entry.variant, request_.symbols(), wait_for_best);
-  });
+  Model::ReadyPlan ready = blaming(
+      request_, [&] { return model_->ready_plan(*entry.variant, entry.symbols, wait_for_best); });
   if (!entry.replay || ready.plan->choices != entry.plan->choices) {
     entry.replay = executor_->build(ready.plan, ready.plan->nodes.size());
     entry.plan = std::move(ready.plan);
@@ -95,15 +110,40 @@ void Runner::build(Entry& entry, bool wait_for_best) {
   entry.better = std::move(ready.better);
 }
 
-const Runner::Entry& Runner::prepare(std::span<const InputView> inputs) {
-  Entry& entry = entry_for(inputs, true);
-  build(entry, true);
-  entry.prepared = true;
-  return entry;
+void Runner::make_ready(Entry& entry) {
+  if (!entry.replay) return build(entry, false);
+  if (!entry.better.valid() ||
+      entry.better.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+    return;
+  try {
+    std::exchange(entry.better, {}).get();
+    build(entry, false);
+  } catch (const Error& error) {
+    log(LogLevel::kWarning, "faster kernels for {} could not be made: {}", request_.describe(),
+        error.what());
+  }
+}
+
+const Runner::Entry& Runner::prepare(std::span<const InputView> inputs,
+                                     std::vector<Stage>* passed) {
+  Entry& first = entry_for(inputs, true);
+  build(first, true);
+  first.prepared = true;
+  if (!first.variant->end || !request_.has_all_data()) return first;
+  begin_request();
+  bind_inputs();
+  return pass_stages(first, nullptr, true, passed);
 }
 
 const Runner::Entry& Runner::describe(std::span<const InputView> inputs) {
-  return entry_for(inputs, !model_->options().strict_shapes);
+  Entry& first = entry_for(inputs, !model_->options().strict_shapes);
+  if (!first.variant->end) return first;
+  require(request_.has_all_data(), Status::kBadRequest,
+          "the outputs' shapes depend on the inputs' values, so those must be given");
+  begin_request();
+  make_ready(first);
+  bind_inputs();
+  return pass_stages(first, nullptr, false);
 }
 
 void* Runner::staged(Staging& staging, int64_t bytes, bool on_device) {
@@ -174,64 +214,95 @@ void Runner::check_apart(const Entry& entry) {
               Status::kBadRequest, "the output '{}' overlaps '{}' in memory", names[index].name,
               name);
     };
-    for (size_t input = 0; input < ports_.inputs.size(); ++input)
+    for (size_t input = 0; input < request_.inputs.size(); ++input)
       keep_from(ports_.inputs[input], request_.inputs[input].bytes(), request_.inputs[input].name);
     for (size_t other = 0; other < index; ++other)
       keep_from(ports_.outputs[other], entry.output_bytes(other), names[other].name);
   }
 }
 
-const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
-                                    std::span<OutputView> outputs, void* stream, bool blocking) {
-  Entry& entry = entry_for(inputs, !model_->options().strict_shapes);
-  executor_->cancelled = false;
-  if (!entry.replay) {
-    build(entry, false);
-  } else if (entry.better.valid() &&
-             entry.better.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
-    try {
-      std::exchange(entry.better, {}).get();
-      build(entry, false);
-    } catch (const Error& error) {
-      log(LogLevel::kWarning, "faster kernels for {} could not be made: {}", request_.describe(),
-          error.what());
-    }
-  }
-  bind_inputs();
-  bind_outputs(entry, outputs, blocking);
-  check_apart(entry);
+void Runner::cancel() {
+  cancelled_ = true;
+  executor_->set_stop(true);
+}
 
+void Runner::begin_request() {
+  if (watchdog_) watchdog_->reset();
+  executor_->set_stop(false);
+  cancelled_ = timed_out_ = false;
+}
+
+void Runner::launch(const Entry& entry, void* stream, bool blocking) {
+  if (watchdog_) watchdog_->resume();
   executor_->begin(stream, blocking);
   for (const Copy& copy : copies_in_) executor_->copy(copy.to, copy.from, copy.bytes);
   executor_->launch(*entry.replay, ports_);
   for (const Copy& copy : copies_out_) executor_->copy(copy.to, copy.from, copy.bytes);
   executor_->end();
+}
+
+const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
+                                    std::span<OutputView> outputs, void* stream, bool blocking) {
+  Entry& first = entry_for(inputs, !model_->options().strict_shapes);
+  begin_request();
+  make_ready(first);
+  bind_inputs();
+  const Entry& entry = pass_stages(first, stream, false);
+  bind_outputs(entry, outputs, blocking);
+  check_apart(entry);
+  launch(entry, stream, blocking);
   ++model_->replays;
   in_flight_ = &entry;
   return entry;
+}
+
+void Runner::fail_as_stopped() const {
+  if (cancelled_) fail(Status::kCancelled, "the request was cancelled");
+  fail(Status::kCancelled, "the request timed out after {} ms", model_->options().timeout_ms);
+}
+
+// A request that ended in time is not failed for being waited for late.
+void Runner::finish(const Entry& entry) {
+  try {
+    executor_->wait();
+  } catch (const StepError& error) {
+    model_->blame(*entry.plan, error);
+  } catch (const Error& error) {
+    if (error.status() != Status::kCancelled) throw;
+    fail_as_stopped();
+  }
+  if (cancelled_) fail_as_stopped();
 }
 
 void Runner::wait() {
   const Entry* entry = std::exchange(in_flight_, nullptr);
   if (entry == nullptr) return;
   const auto outgrown = std::exchange(outgrown_, {});
-  try {
-    executor_->wait();
-  } catch (const StepError& error) {
-    model_->blame(*entry->plan, error);
-  }
-  require(!executor_->cancelled, Status::kCancelled, "the request was cancelled");
+  finish(*entry);
   for (const Copy& copy : copies_after_wait_) model_->device().copy(copy.to, copy.from, copy.bytes);
 }
 
 void Runner::experiment(
     std::span<const InputView> inputs,
     const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work) {
-  prepare(inputs);
-  std::vector<OutputView> outputs(output_staging_.size(), {true, nullptr, 0});
-  const Entry& entry = submit(inputs, outputs, nullptr, true);
-  wait();
-  work(entry.plan, *executor_, ports_);
+  std::vector<Stage> stages;
+  const Entry& last = prepare(inputs, &stages);
+  if (stages.empty()) {
+    begin_request();
+    bind_inputs();
+  }
+  std::vector<OutputView> outputs(last.output_shapes.size(), {true, nullptr, 0});
+  bind_outputs(last, outputs, true);
+  launch(last, nullptr, true);
+  finish(last);
+  stages.push_back({last.variant, last.plan, ports_});
+  begin_request();  // which has no time limit until it is launched
+  for (const Stage& stage : stages) {
+    work(stage.plan, *executor_, stage.ports);
+    // The work may have spoilt what the next stages read.
+    if (stage.variant->end)
+      run_once(*executor_, *executor_->build(stage.plan, stage.plan->nodes.size()), stage.ports);
+  }
 }
 
 }  // namespace reprise

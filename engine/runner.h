@@ -3,6 +3,7 @@
 #include <list>
 
 #include "engine/model.h"
+#include "engine/watchdog.h"
 
 namespace reprise {
 
@@ -16,9 +17,9 @@ struct OutputView {
 /// Runs requests on a model, one at a time, and keeps a graph for each shape that it has seen.
 class Runner {
  public:
-  /// A request's shapes, made ready to replay.
+  /// A request's shapes, made ready to replay. Where sizes depend on data, each stage has one.
   struct Entry {
-    Dims key;
+    Dims key, symbols;
     Variant* variant;
     std::shared_ptr<const Plan> plan;
     std::shared_future<void> better;
@@ -37,21 +38,30 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
   ~Runner();
 
-  /// Builds the best graph for these shapes, and keeps it for good.
-  const Entry& prepare(std::span<const InputView> inputs);
-  /// Builds nothing. Entries stay valid until the runner's next call.
+  /// A stage that a request has been through.
+  struct Stage {
+    const Variant* variant;
+    std::shared_ptr<const Plan> plan;
+    Ports ports;
+  };
+
+  /// Builds the best graph for these shapes, and keeps it for good. If the inputs have data, it
+  /// runs all stages but the last, adds them to `passed`, and builds the best graph for each.
+  const Entry& prepare(std::span<const InputView> inputs, std::vector<Stage>* passed = nullptr);
+  /// Runs all stages but the last, and builds nothing else. Entries stay valid until the runner's
+  /// next call.
   const Entry& describe(std::span<const InputView> inputs);
   /// Starts a request, and points borrowed outputs at their memory. With `blocking`, wait() must
-  /// follow at once.
+  /// follow at once. All stages but the last have ended when this returns.
   const Entry& submit(std::span<const InputView> inputs, std::span<OutputView> outputs,
                       void* stream, bool blocking);
   bool is_done() { return in_flight_ == nullptr || executor_->is_done(); }
   /// Ends the request, and throws what went wrong with it.
   void wait();
-  void cancel() { executor_->cancelled = true; }
+  void cancel();
 
   /// For tools that replay plans themselves: prepares the inputs' shapes, runs them once, and lends
-  /// `work` the plan, the executor and that request's ports.
+  /// `work` the plan, the executor and that request's ports, for each stage in turn.
   void experiment(
       std::span<const InputView> inputs,
       const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work);
@@ -71,17 +81,32 @@ class Runner {
   };
 
   Entry& entry_for(std::span<const InputView> inputs, bool may_add);
+  Entry* find_entry(const Dims& key, const Variant* previous);
+  Entry& add_entry(const Dims& key, Variant* previous, const Dims& readings);
   void build(Entry& entry, bool wait_for_best);
+  void make_ready(Entry& entry);
+  void begin_request();
+  void launch(const Entry& entry, void* stream, bool blocking);
+  void finish(const Entry& entry);
+  [[noreturn]] void fail_as_stopped() const;
   void* staged(Staging& staging, int64_t bytes, bool on_device);
   void bind_inputs();
   void bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking);
   void check_apart(const Entry& entry);
 
+  /// Runs all stages but the last, and gives that one ready to launch.
+  Entry& pass_stages(Entry& first, void* stream, bool wait_for_best,
+                     std::vector<Stage>* passed = nullptr);
+  /// Gives the outputs that are read back.
+  std::vector<Tensor> run_stage(const Entry& entry, void* stream);
+  void add_host_results(const std::vector<Tensor>& results, Dims& readings);
+  void* carrier(size_t place, int64_t bytes);
+
   std::shared_ptr<Model> model_;
   std::unique_ptr<Executor> executor_;
   std::list<Entry> entries_;  // most recently used first
   std::multimap<Dims, std::list<Entry>::iterator> by_key_;
-  std::vector<Staging> input_staging_, output_staging_, host_outputs_;
+  std::vector<Staging> input_staging_, output_staging_, host_outputs_, carried_;
 
   // The latest request.
   Request request_;
@@ -89,7 +114,11 @@ class Runner {
   std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
   // Replaced by larger memory. A caller may have passed it back as an input.
   std::vector<std::shared_ptr<std::byte>> outgrown_;
+  // They own strings that outputs point to, and which a caller may pass back as well.
+  std::vector<Tensor> host_results_, earlier_host_results_;
   const Entry* in_flight_ = nullptr;
+  std::atomic<bool> cancelled_ = false, timed_out_ = false;
+  std::optional<Watchdog> watchdog_;
 };
 
 }  // namespace reprise

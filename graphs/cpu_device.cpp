@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "graphs/device.h"
+#include "ops/control/steps.h"
 #include "ops/cpu.h"
 #include "runtime/processor.h"
 
@@ -76,6 +77,25 @@ std::vector<int> random_order(const Plan& plan, size_t count, std::mt19937& rand
   return order;
 }
 
+/// For each buffer, how often it is read. It is -1 for one that lasts beyond a Control step, whose
+/// reads may repeat or never come.
+std::map<int, int> count_reads(const Program& program) {
+  std::map<int, int> reads;
+  std::set<int> recent;  // written since the last Control step
+  for (const Step& step : program.steps) {
+    if (control_of(step) != nullptr) recent.clear();
+    for (const Operand& input : step.inputs) {
+      int& count = reads[input.buffer];
+      count = recent.contains(input.buffer) && count >= 0 ? count + 1 : -1;
+    }
+    for (const Operand& output : step.outputs) {
+      if (control_of(step) == nullptr) recent.insert(output.buffer);
+      if (control_of(step) != nullptr) reads[output.buffer] = -1;
+    }
+  }
+  return reads;
+}
+
 class CpuExecutor final : public Executor {
  public:
   explicit CpuExecutor(CpuDevice& device) : device_(device) {}
@@ -128,11 +148,12 @@ class CpuExecutor final : public Executor {
     if (result_.valid()) result_.get();
   }
   std::byte* arena() override { return arena_.get(); }
+  void set_stop(bool stop) override { stop_ = stop; }
 
  private:
   void run(const CpuReplay& replay, const Ports& ports) {
     const Plan& plan = *replay.plan;
-    const auto address = [&](int buffer) {
+    const Flow::Addresses address = [&](int buffer) {
       if (plan.offsets[buffer] >= 0) return arena_.get() + plan.offsets[buffer];
       return plan.buffers[buffer].is_callers()
                  ? static_cast<std::byte*>(ports.of(plan.buffers[buffer]))
@@ -143,21 +164,22 @@ class CpuExecutor final : public Executor {
     std::map<int, int> reads_left;
     if (device_.self_check) {
       order = random_order(plan, replay.node_count, random_);
-      for (const Step& step : plan.program->steps) {
-        for (const Operand& input : step.inputs) ++reads_left[input.buffer];
-      }
+      reads_left = count_reads(*plan.program);
     }
-    for (const int node : order) {
-      if (cancelled) return;
-      const int number = plan.nodes[node].step;
-      const Step& step = plan.program->steps[number];
+    // A node is a step here, and in any order a Control step keeps its place.
+    const std::vector<Step>& steps = plan.program->steps;
+    const Flow flow(steps, static_cast<int>(replay.node_count));
+    for (int place = 0; place < std::ssize(order);) {
+      require(!stop_, Status::kCancelled, "the work was cut short");
+      const int number = order[place];
       try {
-        run_on_cpu(step, plan.symbols, address);
+        run_on_cpu(steps[number], plan.symbols, address);
       } catch (const Error& error) {
         if (error.status() != Status::kBadRequest) throw;
         throw StepError(number, error.what());
       }
-      for (const Operand& input : step.inputs) {
+      place = flow.after(place, address);
+      for (const Operand& input : steps[number].inputs) {
         const bool is_dead = device_.self_check && --reads_left[input.buffer] == 0 &&
                              plan.offsets[input.buffer] >= 0;
         if (is_dead) std::memset(address(input.buffer), 0xff, plan.bytes[input.buffer]);
@@ -169,6 +191,7 @@ class CpuExecutor final : public Executor {
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
   bool blocking_ = true;
+  std::atomic<bool> stop_ = false;
   std::vector<std::function<void()>> queue_;
   std::future<void> result_;
   std::mt19937 random_;

@@ -61,8 +61,9 @@ class Executor {
   virtual void wait() = 0;
 
   virtual std::byte* arena() = 0;
-  /// Set from any thread.
-  std::atomic<bool> cancelled = false;
+  /// From any thread. While it is set, a GPU cuts its loops short, and the CPU device stops at its
+  /// next launch. If either did, wait() fails with kCancelled.
+  virtual void set_stop(bool stop) = 0;
 };
 
 /// A model's part of a device: its weights and kernels there. Thread-safe.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs/arena.h"
+#include "ops/control/steps.h"
 #include "ops/external/candidates.h"
 #include "ops/map/cuda.h"
 #include "ops/registry.h"
@@ -42,11 +43,9 @@ class Planner {
       : plan_(plan),
         steps_(plan.program->steps),
         choose_(choose),
-        last_reader_(plan.buffers.size(), -1),
-        next_weights_(steps_.size(), Address::kNowhere) {
-    for (int number = 0; number < std::ssize(steps_); ++number) {
-      for (const Operand& input : steps_[number].inputs) last_reader_[input.buffer] = number;
-    }
+        last_use_(last_uses(*plan.program)),
+        next_weights_(steps_.size(), Address::kNowhere),
+        expiring_(steps_.size()) {
     for (size_t number = steps_.size(); number-- > 1;) {
       const Step& step = steps_[number];
       const bool is_product = std::holds_alternative<Gemm>(step.attributes) ||
@@ -94,7 +93,7 @@ class Planner {
                             size_of(type.dtype));
     }
     plan_.offsets.resize(plan_.buffers.size(), -1);
-    last_reader_.resize(plan_.buffers.size(), -1);
+    last_use_.resize(plan_.buffers.size(), -1);
     users_.resize(plan_.buffers.size());
   }
 
@@ -108,8 +107,11 @@ class Planner {
       touched.insert(input.buffer);
     }
     for (const int buffer : written) {
-      if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary) continue;
-      if (last_reader_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
+      users_[buffer].clear();  // only a region's results have several writers
+      if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary || plan_.offsets[buffer] >= 0)
+        continue;
+      if (last_use_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
+      expiring_[std::max(last_use_[buffer], number)].push_back(buffer);
       const ArenaLayout::Place place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
       plan_.offsets[buffer] = place.offset;
       for (const int evicted : place.evicted) {
@@ -117,21 +119,32 @@ class Planner {
         after.insert(users.begin() + (users.size() > 1 ? 1 : 0), users.end());
       }
     }
+    order_around_control(number, after);
     for (Launch& launch : launches) {
       plan_.nodes.push_back({number, std::move(launch), {after.begin(), after.end()}});
       after = {static_cast<int>(plan_.nodes.size()) - 1};
     }
-    for (const int buffer : touched) {
-      users_[buffer].push_back(*after.begin());
-      if (plan_.offsets[buffer] >= 0 && last_reader_[buffer] <= number)
-        region_of(buffer).free(plan_.offsets[buffer]);
-    }
+    loose_ends_.insert(*after.begin());
+    for (const int buffer : touched) users_[buffer].push_back(*after.begin());
+    for (const int buffer : expiring_[number]) region_of(buffer).free(plan_.offsets[buffer]);
+  }
+
+  /// No node passes a Control step, either way.
+  void order_around_control(int number, std::set<int>& after) {
+    after.erase(after.begin(), after.lower_bound(last_control_));
+    if (control_of(steps_[number]) != nullptr) after = loose_ends_;
+    if (after.empty() && last_control_ >= 0) after = {last_control_};
+    for (const int node : after) loose_ends_.erase(node);
+    if (control_of(steps_[number]) != nullptr) last_control_ = static_cast<int>(plan_.nodes.size());
   }
 
   Plan& plan_;
   const std::vector<Step>& steps_;
   const Chooser& choose_;
-  std::vector<int> last_reader_, next_weights_;
+  std::vector<int> last_use_, next_weights_;
+  std::vector<std::vector<int>> expiring_;  // for each step, the buffers that end with it
+  std::set<int> loose_ends_;                // the nodes that none follows yet
+  int last_control_ = -1;                   // node
   std::vector<std::vector<int>>
       users_;  // for each buffer: the node that writes it, then its readers
   // A buffer that lasts, such as a mask, would split the room that the brief ones keep reusing.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ops/control/regions.h"
 #include "ops/cpu.h"
 #include "ops/registry.h"
 #include "ops/view/layout.h"
@@ -41,6 +42,14 @@ std::optional<Operand> in_place(const Op& op, size_t slot, const Layout& layout)
   return if_accepted(op, slot, *op.inputs[slot], layout);
 }
 
+/// Whether a step could write the value straight to where it is wanted.
+bool can_lie_anywhere(const Layout& layout) {
+  const Value* base = layout.base;
+  const bool is_progress = base->from<Loop>() != nullptr && base == base->op->outputs[0];
+  return layout.is_whole() && !base->is_constant && !is_progress &&
+         base->from<Input>() == nullptr && base->from<Enter>() == nullptr;
+}
+
 class ProgramWriter {
  public:
   explicit ProgramWriter(ConstantPool* pool) : pool_(pool) {}
@@ -50,12 +59,11 @@ class ProgramWriter {
     for (int port = 0; port < std::ssize(outputs); ++port) {
       program_.outputs.push_back(*outputs[port]);
       const Layout layout = trace(outputs[port]);
-      const Value* base = layout.base;
-      const bool computed = !base->is_constant && base->from<Input>() == nullptr;
-      if (!computed || !layout.is_whole() || !ports_.emplace(base, port).second)
+      if (!can_lie_anywhere(layout) || !ports_.emplace(layout.base, port).second)
         copied.push_back(port);
     }
-    for (const Op* op : ops_behind(outputs)) write_op(*op);
+    regions_ = ops_by_region(outputs);
+    for (const Op* op : regions_[0]) write_op(*op);
     // A base that is itself a view is copied only on demand, and no op may have asked for it.
     for (Value* output : outputs) {
       if (Value* base = trace(output).base; ports_.contains(base)) dense_buffer(base);
@@ -81,22 +89,103 @@ class ProgramWriter {
     return found == ports_.end() ? -1 : found->second;
   }
 
+  Operand result_of(const Value* value) {
+    if (!buffers_.contains(value)) buffers_[value] = result_buffer(*value, port_of(value));
+    return Operand::dense(*value, buffers_[value]);
+  }
+
   void write_op(const Op& op) {
     const Value* first = op.outputs[0];
     if (const auto* input = op.as<Input>()) {
       buffers_[first] = add_buffer({Buffer::Kind::kInput, first->type(), input->port});
     } else if (const auto* weight = op.as<Weight>()) {
       buffers_[first] = add_buffer({Buffer::Kind::kConstant, first->type(), -1, weight->constant});
+    } else if (op.as<If>() != nullptr) {
+      write_if(op);
+    } else if (op.as<Loop>() != nullptr) {
+      write_loop(op);
+    } else if (op.as<Enter>() != nullptr) {
+      if (!buffers_.contains(first)) buffers_[first] = whole(op.inputs[0]).buffer;
     } else if (op.as<View>() == nullptr) {
       Step step{op.attributes, {}, {}, op.nodes};
       for (size_t slot = 0; slot < op.inputs.size(); ++slot)
         step.inputs.push_back(operand(op, slot));
-      for (const Value* output : op.outputs) {
-        buffers_[output] = result_buffer(*output, port_of(output));
-        step.outputs.push_back(Operand::dense(*output, buffers_[output]));
-      }
+      for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
       add_step(std::move(step));
     }
+  }
+
+  /// `finish` adds the region's last steps. The copies that a region makes are forgotten after it,
+  /// since it may not have run.
+  void write_region(int region, const std::function<void()>& finish) {
+    const size_t earlier = copies_.size();
+    ++depth_;
+    for (const Op* op : regions_[region]) write_op(*op);
+    finish();
+    --depth_;
+    for (; copies_.size() > earlier; copies_.pop_back()) buffers_.erase(copies_.back());
+  }
+
+  void add_control(const Step& step, Control::Kind kind) {
+    std::get<Control>(program_.steps.emplace_back(step).attributes).kind = kind;
+    for (const Operand& output : step.outputs) rewritten_.insert(output.buffer);
+  }
+
+  void write_if(const Op& op) {
+    Step step{Control{}, {whole(op.inputs[0])}, {}, op.nodes};
+    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    const size_t count = op.outputs.size();
+    const auto write_branch = [&](int region, std::span<Value* const> results) {
+      std::vector<size_t> copied;
+      for (size_t index = 0; index < count; ++index) {
+        const Layout layout = trace(results[index]);
+        const bool is_direct = can_lie_anywhere(layout) && layout.base->from<View>() == nullptr &&
+                               buffers_.emplace(layout.base, step.outputs[index].buffer).second;
+        if (!is_direct) copied.push_back(index);
+      }
+      write_region(region, [&] {
+        for (const size_t index : copied) copy_into(step.outputs[index].buffer, results[index]);
+      });
+    };
+    add_control(step, Control::Kind::kIf);
+    write_branch(op.as<If>()->then_region, std::span(op.inputs).subspan(1, count));
+    add_control(step, Control::Kind::kElse);
+    write_branch(op.as<If>()->else_region, std::span(op.inputs).last(count));
+    add_control(step, Control::Kind::kEndIf);
+  }
+
+  void write_loop(const Op& op) {
+    const Loop& loop = *op.as<Loop>();
+    const Type progress{DType::kInt64, {2}};
+    Step step{Control{{}, loop.states, loop.has_condition}, {whole(op.inputs[1])}, {}, op.nodes};
+    buffers_[op.inputs[0]] = buffers_[op.outputs[0]] = result_buffer(progress, -1);
+    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    std::set<int> states;
+    for (Value* state : std::span(op.inputs).subspan(2, loop.states)) {
+      states.insert(buffers_[state] = step.outputs[step.inputs.size()].buffer);
+      step.inputs.push_back(whole(state->op->inputs[0]));
+    }
+    for (const Op* inner : regions_[loop.region]) {
+      if (inner->as<Enter>() != nullptr) write_op(*inner);  // so that it is copied only once
+    }
+    add_control(step, Control::Kind::kLoop);
+    step.inputs.resize(1);
+    write_region(loop.region, [&] {
+      for (Value* next : std::span(op.inputs).subspan(2 + loop.states)) {
+        // All move at once, so none may be read from where another goes.
+        Operand from = whole(next);
+        if (states.contains(from.buffer) && from.buffer != step.outputs[step.inputs.size()].buffer)
+          from.buffer = copy(next, -1);
+        step.inputs.push_back(from);
+      }
+    });
+    add_control(step, Control::Kind::kEndLoop);
+  }
+
+  /// The value as all of a buffer.
+  Operand whole(Value* value) {
+    const Layout layout = trace(value);
+    return Operand::dense(*value, dense_buffer(layout.is_whole() ? layout.base : value));
   }
 
   Operand operand(const Op& op, size_t slot) {
@@ -110,18 +199,20 @@ class ProgramWriter {
 
   int dense_buffer(Value* value) {
     if (const auto found = buffers_.find(value); found != buffers_.end()) return found->second;
-    const int buffer = copy(value, port_of(value));
+    const int buffer = copy(value, depth_ == 0 ? port_of(value) : -1);
+    copies_.push_back(value);
     return buffers_[value] = buffer;
   }
 
-  int copy(Value* value, int port) {
+  int copy(Value* value, int port) { return copy_into(result_buffer(*value, port), value); }
+
+  int copy_into(int buffer, Value* value) {
     const Layout layout = trace(value);
     Operand from{{value->dtype, {}}, dense_buffer(layout.base), layout.offset, {}};
     for (const Layout::Run& run : layout.runs(0, layout.axes.size())) {
       from.shape.push_back(run.size);
       from.strides.push_back(run.stride);
     }
-    const int buffer = result_buffer(*value, port);
     add_step({Map{from.shape, Formula::of_input(value->dtype)},
               {from},
               {Operand::dense(from, buffer)},
@@ -136,6 +227,7 @@ class ProgramWriter {
     if (std::holds_alternative<Custom>(step.attributes) ||
         std::holds_alternative<Unpack>(step.attributes))
       return false;
+    if (rewritten_.contains(step.outputs[0].buffer)) return false;
     const Buffer& result = program_.buffers[step.outputs[0].buffer];
     bool constant = result.kind == Buffer::Kind::kTemporary && is_static(result.type.shape);
     for_each_size(step.attributes, [&](const Size& size) { constant &= size.is_constant(); });
@@ -176,6 +268,10 @@ class ProgramWriter {
   Program program_;
   std::unordered_map<const Value*, int> buffers_, ports_;
   std::unordered_map<int, int> depths_;
+  std::map<int, std::vector<const Op*>> regions_;
+  int depth_ = 0;  // of the regions around what is being written
+  std::vector<const Value*> copies_;
+  std::set<int> rewritten_;  // buffers that several steps write
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "runtime/error.h"
 
@@ -54,6 +55,9 @@ Stages::Stages(Builder& builder, const std::vector<Dims>& input_shapes, const Pa
 
 void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function) {
   require(may_end(), Status::kUnsupported, "a size that depends on data is not supported here");
+  constexpr size_t kMostStages = 1024;  // each is lowered from the model's start
+  require(passed_ + 1 < kMostStages, Status::kUnsupported,
+          "a request of over {} stages is not supported", kMostStages);
   std::vector<Value*> values = wanted;
   for (const Holding::List& list : holders_) std::ranges::copy(list(), std::back_inserter(values));
   const auto read_count = static_cast<int>(wanted.size());
@@ -63,8 +67,7 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
     std::vector<int>& carried = ended.end.carried;
     for (int place = read_count; place-- > 0;) carried.insert(carried.begin(), place);
     for (const int place : carried) ended.outputs.push_back(values[place]);
-    throw ended;  // NOLINT(hicpp-exception-baseclass): not a failure, so no handler of those sees
-                  // it
+    throw ended;  // NOLINT(hicpp-exception-baseclass): no handler of failures may see it
   }
 
   const StageEnd& end = *past_->ends[passed_++];
@@ -73,8 +76,12 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
     Value* value = values.at(place);
     const int port = next_port_++;
     if (value->is_constant || product(value->shape) == 0) continue;
-    value->op = b_.graph.add(Input{port, value->dtype, value->shape}, {}, {});
-    value->op->outputs = {value};
+    // The old op may still be live for its other results, so it gets a spare in this one's place.
+    Op* input = b_.graph.add(Input{port, value->dtype, value->shape}, {}, {value->type()});
+    Value* spare = input->outputs[0];
+    *std::ranges::find(value->op->outputs, value) = spare;
+    spare->op = std::exchange(value->op, input);
+    input->outputs = {value};
   }
 }
 

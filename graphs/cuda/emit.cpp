@@ -2,12 +2,124 @@
 
 #include <algorithm>
 
+#include "ops/control/steps.h"
 #include "runtime/cuda/capture.h"
 
 namespace reprise::cuda {
+namespace {
+
+constexpr Condition kNoCondition = ~Condition{0};
+
+class Emitter {
+ public:
+  /// Some of the plan's nodes. In a loop's body, the last of them decides `condition`.
+  struct Chain {
+    size_t begin, end;
+    Condition condition = kNoCondition;
+  };
+
+  Emitter(const Workplace& workplace, const Plan& plan, const Locator& locate)
+      : workplace_(workplace), plan_(plan), locate_(locate) {}
+
+  // One chain, in the plan's order, which honours all its edges. A chain replays faster than the
+  // branching graph that the edges would allow, and its neighbours overlap anyway.
+  Nodes add_chain(const Chain& chain, ExplicitGraph& graph, Nodes last, CUstream stream) {
+    std::map<size_t, std::function<void()>> library_calls;
+    for (size_t index = chain.begin; index < chain.end; index = next(index, chain)) {
+      std::visit(
+          [&]<class Work>(const Work& work) {
+            if constexpr (requires { workplace_.libraries.prepare(work, locate_, nullptr); })
+              library_calls[index] = workplace_.libraries.prepare(work, locate_, stream);
+          },
+          plan_.nodes[index].launch.work);
+    }
+    std::vector<Body> bodies;
+    Capture capture(stream, graph);
+    for (size_t index = chain.begin; index < chain.end; index = next(index, chain)) {
+      if (next(index, chain) > index + 1) {
+        last = add_conditional(index, graph, last, bodies);
+      } else if (library_calls.contains(index)) {
+        last = capture.add(library_calls[index], last);
+      } else {
+        last =
+            add_kernel(index, graph, last, index + 1 == chain.end ? chain.condition : kNoCondition);
+      }
+    }
+    capture.end(last);
+    // Only now, because a stream is captured into one graph at a time.
+    for (Body& body : bodies) {
+      add_chain(body.chain, body.graph, {},
+                workplace_.body_stream != nullptr ? workplace_.body_stream : stream);
+    }
+    return last;
+  }
+
+  std::vector<Emitted::Kernel> kernels;
+
+ private:
+  struct Body {
+    Chain chain;
+    ExplicitGraph graph;
+  };
+
+  const Control* control_at(size_t index) const {
+    return control_of(plan_.program->steps[plan_.nodes[index].step]);
+  }
+
+  size_t node_of(int step) const {
+    return std::ranges::lower_bound(plan_.nodes, step, {}, &Plan::Node::step) - plan_.nodes.begin();
+  }
+
+  /// The chain's node after `index`, and after the whole If or Loop if that begins one.
+  size_t next(size_t index, const Chain& chain) const {
+    if (!begins_regions(control_at(index))) return index + 1;
+    const size_t after = node_of(step_after(plan_.program->steps, plan_.nodes[index].step));
+    return after <= chain.end ? after : index + 1;
+  }
+
+  Nodes add_kernel(size_t index, ExplicitGraph& graph, const Nodes& after, Condition condition) {
+    const auto* launch = std::get_if<KernelLaunch>(&plan_.nodes[index].launch.work);
+    if (launch == nullptr) return after;  // the end of a branch
+    const bool is_control = control_at(index) != nullptr;
+    auto parameters = std::make_unique<KernelParameters>(
+        *launch, workplace_.gpu.function(*launch), [&](const Address& address) -> CUdeviceptr {
+          return is_control && address.buffer == Address::kCondition ? condition : locate_(address);
+        });
+    CUgraphNode node = graph.add(kernel_node(*launch, *parameters, plan_.target), after);
+    kernels.push_back({node, launch, std::move(parameters)});
+    return {node};
+  }
+
+  Nodes add_conditional(size_t index, ExplicitGraph& graph, const Nodes& after,
+                        std::vector<Body>& bodies) {
+    const std::vector<Step>& steps = plan_.program->steps;
+    const Condition condition = graph.make_condition();
+    const Nodes decided = add_kernel(index, graph, after, condition);
+    const int first_end = end_of_region(steps, plan_.nodes[index].step);
+    const size_t middle = node_of(first_end);
+    if (control_at(index)->kind == Control::Kind::kLoop) {
+      ExplicitGraph::Conditional loop = graph.add_while(condition, decided);
+      bodies.push_back({{index + 1, middle + 1, condition}, std::move(loop.bodies[0])});
+      return {loop.node};
+    }
+    ExplicitGraph::Conditional branch = graph.add_if(condition, true, decided);
+    bodies.push_back({{index + 1, middle}, std::move(branch.bodies[0])});
+    bodies.push_back(
+        {{middle + 1, node_of(end_of_region(steps, first_end))}, std::move(branch.bodies[1])});
+    return {branch.node};
+  }
+
+  const Workplace& workplace_;
+  const Plan& plan_;
+  const Locator& locate_;
+};
+
+}  // namespace
 
 PlanAddresses::PlanAddresses(const Workplace& workplace, const Plan& plan)
-    : plan_(plan), status_word_(workplace.status_word) {
+    : plan_(plan),
+      status_word_(workplace.status_word),
+      cancel_flag_(workplace.cancel_flag != 0 ? workplace.cancel_flag : workplace.status_word) {
   for (size_t index = 0; index < plan.buffers.size(); ++index) {
     const Buffer& buffer = plan.buffers[index];
     addresses_.push_back(buffer.constant
@@ -20,40 +132,19 @@ Locator PlanAddresses::locator(const Ports& ports) const {
   return [this, &ports](const Address& address) -> CUdeviceptr {
     if (address.buffer == Address::kNowhere) return 0;
     if (address.buffer == Address::kStatusWord) return status_word_;
+    if (address.buffer == Address::kCancelFlag) return cancel_flag_;
     const Buffer& buffer = plan_.buffers[address.buffer];
     return (buffer.is_callers() ? as_address(ports.of(buffer)) : addresses_[address.buffer]) +
            address.offset;
   };
 }
 
-// One chain, in the plan's order, which honours all its edges. A chain replays faster than the
-// branching graph that the edges would allow, and its neighbours overlap anyway.
 Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_count,
                   const Locator& locate, ExplicitGraph& graph, Nodes after) {
-  std::vector<std::function<void()>> library_calls(node_count);
-  for (size_t index = 0; index < node_count; ++index) {
-    std::visit(
-        [&]<class Work>(const Work& work) {
-          if constexpr (requires { workplace.libraries.prepare(work, locate, nullptr); })
-            library_calls[index] =
-                workplace.libraries.prepare(work, locate, workplace.capture_stream);
-        },
-        plan.nodes[index].launch.work);
-  }
-  Emitted emitted{std::move(after)};
-  Capture capture(workplace.capture_stream, graph);
-  for (size_t index = 0; index < node_count; ++index) {
-    if (const auto* launch = std::get_if<KernelLaunch>(&plan.nodes[index].launch.work)) {
-      auto parameters =
-          std::make_unique<KernelParameters>(*launch, workplace.gpu.function(*launch), locate);
-      emitted.last = {graph.add(kernel_node(*launch, *parameters, plan.target), emitted.last)};
-      emitted.kernels.push_back({emitted.last[0], launch, std::move(parameters)});
-    } else {
-      emitted.last = capture.add(library_calls[index], emitted.last);
-    }
-  }
-  capture.end(emitted.last);
-  return emitted;
+  Emitter emitter(workplace, plan, locate);
+  Nodes last =
+      emitter.add_chain({0, node_count}, graph, std::move(after), workplace.capture_stream);
+  return {std::move(last), std::move(emitter.kernels)};
 }
 
 }  // namespace reprise::cuda

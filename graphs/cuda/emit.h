@@ -14,6 +14,10 @@ struct Workplace {
   /// Library calls are captured on it. It is idle, or being captured into the graph in hand.
   CUstream capture_stream;
   CUdeviceptr arena, status_word;
+  /// Loops end early once this word is not 0. Without one, they cannot be cancelled.
+  CUdeviceptr cancel_flag = 0;
+  /// An idle stream for the bodies of conditional nodes, if `capture_stream` is not one.
+  CUstream body_stream = nullptr;
 };
 
 /// Where a plan's buffers lie. The plan must outlive this.
@@ -25,7 +29,7 @@ class PlanAddresses {
 
  private:
   const Plan& plan_;
-  CUdeviceptr status_word_;
+  CUdeviceptr status_word_, cancel_flag_;
   std::vector<CUdeviceptr> addresses_;  // for each buffer that is not the caller's
 };
 
@@ -39,8 +43,8 @@ struct Emitted {
   std::vector<Kernel> kernels;  // our own, whose parameters can be changed
 };
 
-/// Adds the first `node_count` launches of `plan` behind the nodes `after`. The context must be
-/// current.
+/// Adds the first `node_count` launches of `plan` behind the nodes `after`. Of an If or a Loop that
+/// those leave unfinished, each launch runs once. The context must be current.
 Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_count,
                   const Locator& locate, ExplicitGraph& graph, Nodes after);
 

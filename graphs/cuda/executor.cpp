@@ -1,4 +1,5 @@
 #include "graphs/cuda/graph.h"
+#include "ops/control/device/stop.h"
 #include "ops/cpu.h"
 #include "runtime/cuda/gpu_processor.h"
 #include "runtime/cuda/growing_memory.h"
@@ -6,11 +7,16 @@
 namespace reprise::cuda {
 namespace {
 
-Owned<void*> allocate_status_word() {
-  void* word = nullptr;
-  RP_CUDA(cuMemHostAlloc, &word, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP);
-  *static_cast<uint32_t*>(word) = 0;
-  return RP_OWN(driver(), word, cuMemFreeHost);
+/// In host memory, where kernels reach them.
+struct Flags {
+  std::atomic<uint32_t> status, stop;
+};
+
+Owned<void*> allocate_flags() {
+  void* flags = nullptr;
+  RP_CUDA(cuMemHostAlloc, &flags, sizeof(Flags), CU_MEMHOSTALLOC_DEVICEMAP);
+  new (flags) Flags();
+  return RP_OWN(driver(), flags, cuMemFreeHost);
 }
 
 class CudaExecutor final : public Executor {
@@ -32,8 +38,12 @@ class CudaExecutor final : public Executor {
     own_->arena.grow_to(std::max<int64_t>(plan->arena_bytes, 1));
     gpu_.counters.arena_bytes += own_->arena.size() - before;
     gpu_.counters.allocations += own_->arena.size() > before ? 1 : 0;
-    const Workplace workplace{gpu_, own_->libraries, own_->stream, own_->arena.address(),
-                              as_address(own_->status_word)};
+    const Workplace workplace{gpu_,
+                              own_->libraries,
+                              own_->stream,
+                              own_->arena.address(),
+                              as_address(&flags().status),
+                              as_address(&flags().stop)};
     return std::make_unique<GraphReplay>(workplace, std::move(plan), node_count);
   }
 
@@ -69,14 +79,15 @@ class CudaExecutor final : public Executor {
     check(is_own_stream() ? RP_DRIVER(cuStreamSynchronize)(stream_)
                           : RP_DRIVER(cuEventSynchronize)(own_->done),
           "the request");
-    const uint32_t status =
-        std::exchange(*static_cast<uint32_t*>(static_cast<void*>(own_->status_word)), 0);
+    const uint32_t status = flags().status.exchange(0);
+    require(flags().stop != kStopObeyed, Status::kCancelled, "a loop was cut short");
     if (status != 0)
       throw StepError(static_cast<int>(status / kFaultKinds),
                       describe(static_cast<Fault>(status % kFaultKinds)));
   }
 
   std::byte* arena() override { return static_cast<std::byte*>(as_pointer(own_->arena.address())); }
+  void set_stop(bool stop) override { flags().stop = stop ? kStopAsked : 0; }
 
  private:
   /// Made and destroyed while the context is current.
@@ -86,10 +97,11 @@ class CudaExecutor final : public Executor {
     GrowingMemory arena;
     Stream stream = make_stream();
     Event done = make_event();
-    Owned<void*> status_word = allocate_status_word();
+    Owned<void*> flags = allocate_flags();
     Libraries libraries;
   };
 
+  Flags& flags() const { return *static_cast<Flags*>(static_cast<void*>(own_->flags)); }
   bool is_own_stream() const { return stream_ == own_->stream; }
 
   Gpu& gpu_;

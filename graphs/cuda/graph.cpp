@@ -1,6 +1,7 @@
 #include "graphs/cuda/graph.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/cuda/capture.h"
 
@@ -56,7 +57,7 @@ void GraphReplay::emit_into_capture(const Ports& ports, CUstream stream) const {
   const CapturePoint point = capture_point(stream);
   ExplicitGraph graph = ExplicitGraph::borrowed(point.graph);
   Workplace theirs = workplace_;
-  theirs.capture_stream = stream;
+  theirs.body_stream = std::exchange(theirs.capture_stream, stream);
   emit_plan(theirs, *plan_, plan_->nodes.size(), addresses_.locator(ports), graph, point.after);
 }
 

@@ -30,6 +30,8 @@ KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction functi
                                    const Locator& locate)
     : launch_(launch), words_(launch.words.size()), maps_(launch.tensor_maps.size()) {
   for (const TensorMap& map : launch.tensor_maps) layouts_.push_back(layout_of(map));
+  for (size_t index = 0; index < words_.size(); ++index)
+    words_[index] = value_of(launch.words[index], locate);
   relocate(locate);
   pointers_.push_back(words_.data());
   for (CUtensorMap& map : maps_) pointers_.push_back(&map);
@@ -46,8 +48,10 @@ KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction functi
 }
 
 void KernelParameters::relocate(const Locator& locate) {
-  for (size_t index = 0; index < words_.size(); ++index)
-    words_[index] = value_of(launch_.words[index], locate);
+  for (size_t index = 0; index < words_.size(); ++index) {
+    const auto* address = std::get_if<Address>(&launch_.words[index]);
+    if (address != nullptr && address->buffer >= 0) words_[index] = locate(*address);
+  }
   for (size_t index = 0; index < maps_.size(); ++index) {
     void* address = as_pointer(locate(launch_.tensor_maps[index].address));
     if (address == layouts_[index].address) continue;

@@ -136,6 +136,7 @@ RP_API void rp_options_release(rp_options* options);
  * keep_float32   a node that `precision` leaves alone; set it once for each node
  * output         an output to compute; set it once for each, in order (default: all)
  * strict_shapes  true or false (default): refuse shapes that were not prepared
+ * timeout_ms     stop a request that runs for longer, as rp_runner_cancel does (default: 0, never)
  * fuse           true (default) or false: false runs one kernel for each primitive
  * portable       true or false (default): on a Hopper card, use the path for earlier ones
  * self_check     true or false (default): verify the op list after each pass; on the CPU device,
@@ -211,11 +212,12 @@ RP_API rp_status rp_runner_create(rp_model* model, rp_runner** runner);
 /* Waits for a request in flight. */
 RP_API void rp_runner_release(rp_runner* runner);
 
-/* In the next two calls an input's data may be NULL, unless its values decide a shape. */
+/* In the next two calls an input's data may be NULL, unless its values decide a shape. Where a size
+ * depends on data, they run the model as far as it takes to know it (docs/control-flow.md). */
 
 /* Builds the fastest graph for these shapes now, so that no request waits for it. */
 RP_API rp_status rp_runner_prepare(rp_runner* runner, const rp_tensor* inputs, size_t input_count);
-/* Sets each output's name, dtype, rank, shape and bytes, without running. */
+/* Sets each output's name, dtype, rank, shape and bytes. */
 RP_API rp_status rp_runner_output_shapes(rp_runner* runner, const rp_tensor* inputs,
                                          size_t input_count, rp_tensor* outputs,
                                          size_t output_count);
@@ -228,14 +230,14 @@ RP_API rp_status rp_runner_run(rp_runner* runner, const rp_tensor* inputs, size_
  * cudaStreamLegacy for the default stream). Device outputs are ready in stream order; host outputs
  * when poll or wait reports the end. The buffers must live until then, and a runner takes its next
  * request only after that report. An input whose values decide a shape is read during the call, so
- * it must be complete by then. */
+ * it must be complete by then. Where a size depends on data, the call waits until that is known. */
 RP_API rp_status rp_runner_submit(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
                                   rp_tensor* outputs, size_t output_count, void* stream);
 /* RP_PENDING, or the request's final status. */
 RP_API rp_status rp_runner_poll(rp_runner* runner);
 RP_API rp_status rp_runner_wait(rp_runner* runner);
 /* From any thread: the request in flight ends with RP_CANCELLED and undefined outputs. The CPU
- * device stops at its next launch; a GPU finishes the graph that it has started. */
+ * device stops at its next launch; a GPU cuts its loops short, and finishes its other launches. */
 RP_API void rp_runner_cancel(rp_runner* runner);
 
 /* ---- Looking inside: each returns JSON, described in docs/c-api.md ---- */

@@ -15,7 +15,7 @@ void control_cpu(const CpuCall& call) {
     const Strided& from = call.inputs[slot];
     const int64_t bytes = from.count() * size_of(from.dtype);
     const int64_t row = slot > control.states ? iteration : 0;
-    if (bytes > 0) std::memcpy(call.outputs[slot].data + row * bytes, from.data, bytes);
+    if (bytes > 0) std::memmove(call.outputs[slot].data + row * bytes, from.data, bytes);
   }
   iteration = control.kind == Control::Kind::kLoop ? 0 : iteration + 1;
   const bool goes_on = iteration < *call.inputs[0].as<int64_t>() &&

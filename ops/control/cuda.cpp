@@ -25,7 +25,7 @@ KernelLaunch repeat_kernel(const Problem& problem) {
   writer.constant("kThreads", kThreads);
   writer.constant("kStarts", control.kind == Control::Kind::kLoop ? 1 : 0);
   writer.pointer("handle", "void", {Address::kCondition});
-  writer.pointer("cancelled", "const volatile uint32_t", {Address::kCancelFlag});
+  writer.pointer("stop", "volatile uint32_t", {Address::kCancelFlag});
   writer.pointer("status", "const volatile uint32_t", {Address::kStatusWord});
   writer.input("limit", step.inputs[0]);
   writer.pointer("condition", "const uint8_t",

@@ -68,31 +68,38 @@ std::vector<Value*> add_if(Builder& b, Value* condition, const Branch& then_bran
   return results;
 }
 
-LoopResults add_loop(Builder& b, Value* limit, const std::vector<Value*>& states,
-                     bool has_condition, const Size& capacity, const LoopBody& body) {
-  Loop loop{b.region, 0, 0, has_condition, capacity};
+Body add_body(Builder& b, const std::vector<Value*>& first_states, const LoopBody& body) {
   const Region region(b);
-  loop.region = b.region;
-  LoopResults results{b.add(Enter{loop.region, Enter::Kind::kIteration}, {})[0], states};
-  for (Value*& state : results.states) {
-    if (!is_empty(state))
-      state = b.add(Enter{loop.region, Enter::Kind::kState, loop.states++}, {state})[0];
+  Body added{b.region, b.add(Enter{b.region, Enter::Kind::kIteration}, {})[0], first_states};
+  int number = 0;
+  for (Value*& state : added.states) {
+    if (!is_empty(state)) state = b.add(Enter{b.region, Enter::Kind::kState, number++}, {state})[0];
   }
-  const Iteration iteration(b, results.iterations);
-  const std::vector<Value*> given = body(results.iterations, results.states);
+  const Iteration iteration(b, added.iteration);
+  const std::vector<Value*> given = body(added.iteration, added.states);
+  for (size_t index = 0; index < given.size(); ++index) {
+    const bool is_state = index < first_states.size();
+    if (is_state) require_alike(b, first_states[index], given[index]);
+    (is_state ? added.next_states : added.rows).push_back(given[index]);
+  }
+  return added;
+}
 
-  std::vector inputs{results.iterations, limit};
-  append_filled(inputs, results.states);
-  for (size_t index = 0; index < states.size(); ++index)
-    require_alike(b, states[index], given.at(index));
-  append_filled(inputs, std::span(given).first(states.size()));
-  for (Value* row : std::span(given).subspan(states.size())) {
+LoopResults add_loop(Builder& b, const Body& body, Value* limit, bool has_condition,
+                     const Size& capacity) {
+  std::vector inputs{body.iteration, limit};
+  append_filled(inputs, body.states);
+  const int states = static_cast<int>(inputs.size()) - 2;
+  append_filled(inputs, body.next_states);
+  LoopResults results{nullptr, body.states};
+  for (Value* row : body.rows) {
     Shape shape = row->shape;
     shape.insert(shape.begin(), capacity);
     results.stacks.push_back(b.broadcast(row, shape));  // only its type matters
     if (!is_empty(results.stacks.back())) inputs.push_back(row);
   }
-  const std::vector<Value*> outputs = b.add(loop, inputs);
+  const std::vector<Value*> outputs =
+      b.add(Loop{b.region, body.region, states, has_condition, capacity}, inputs);
   results.iterations = outputs[0];
   fill_in(results.stacks, fill_in(results.states, std::span(outputs).subspan(1)));
   return results;
@@ -114,12 +121,23 @@ LoopResults unroll(Builder& b, int64_t count, std::vector<Value*> states, const 
   return results;
 }
 
+bool is_worth_unrolling(const Size& count) {
+  constexpr int64_t kMostUnrolled = 8;
+  return count.is_constant() && count.hint() > 0 && count.hint() <= kMostUnrolled;
+}
+
 LoopResults repeat(Builder& b, const Size& count, const std::vector<Value*>& states,
                    const LoopBody& body) {
-  constexpr int64_t kMostUnrolled = 8;
-  if (count.is_constant() && count.hint() > 0 && count.hint() <= kMostUnrolled)
-    return unroll(b, count.hint(), states, body);
-  return add_loop(b, b.sizes({count}, {}), states, false, count, body);
+  if (is_worth_unrolling(count)) return unroll(b, count.hint(), states, body);
+  return add_loop(b, add_body(b, states, body), b.sizes({count}, {}), false, count);
+}
+
+Value* row_of(Builder& b, Value* table, Value* index) {
+  if (index->is_constant) return b.gather(table, index, 0);
+  std::vector<Expr> at = positions(table->rank() - 1);
+  at.insert(at.begin(), index);
+  return b.map({table->shape.begin() + 1, table->shape.end()},
+               lookup(capture(b, table, b.region), at));
 }
 
 std::map<int, std::vector<const Op*>> ops_by_region(std::span<Value* const> outputs) {

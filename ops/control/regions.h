@@ -21,21 +21,36 @@ std::vector<Value*> add_if(Builder& b, Value* condition, const Branch& then_bran
 using LoopBody =
     std::function<std::vector<Value*>(Value* iteration, const std::vector<Value*>& states)>;
 
+/// A loop's body as a region. It has yet to be told when to stop.
+struct Body {
+  int region;
+  Value* iteration;
+  std::vector<Value*> states, next_states, rows;
+};
+
+/// Fails with kUnsupported if a state changes its type.
+Body add_body(Builder& b, const std::vector<Value*>& first_states, const LoopBody& body);
+
 struct LoopResults {
   Value* iterations;
   std::vector<Value*> states, stacks;
 };
 
-/// Runs the body at most `limit` times, which must not be more than the stacks' `capacity` if there
-/// are rows. With `has_condition`, it also stops when the first state is false. Fails with
-/// kUnsupported if a state changes its type.
-LoopResults add_loop(Builder& b, Value* limit, const std::vector<Value*>& states,
-                     bool has_condition, const Size& capacity, const LoopBody& body);
+/// Runs the body at most `limit` times; with `has_condition`, also only while the first state is
+/// true. The stacks must have the `capacity` for every iteration, or else 0, which keeps no rows.
+/// One body may serve several loops, but only one of them in any stage.
+LoopResults add_loop(Builder& b, const Body& body, Value* limit, bool has_condition,
+                     const Size& capacity);
 /// Runs the body `count` times, written out so often. The states may change their shapes.
 LoopResults unroll(Builder& b, int64_t count, std::vector<Value*> states, const LoopBody& body);
-/// Runs the body `count` times: written out if the model fixes that at a few, and else as a loop.
+/// Whether the model fixes a count of iterations at a few.
+bool is_worth_unrolling(const Size& count);
+/// Runs the body `count` times: written out if that is worth it, and else as a loop.
 LoopResults repeat(Builder& b, const Size& count, const std::vector<Value*>& states,
                    const LoopBody& body);
+
+/// For a body: entry `index` of the first axis of a table from outside. It must be in range.
+Value* row_of(Builder& b, Value* table, Value* index);
 
 /// The ops of each region, in order; 0 is outside all. An If or Loop lies in the region around it.
 std::map<int, std::vector<const Op*>> ops_by_region(std::span<Value* const> outputs);

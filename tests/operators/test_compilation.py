@@ -4,7 +4,7 @@ import pytest
 
 from cli.support import infer
 from engine.machine import needs_nvrtc
-from engine.nets import F32, I64, Input, Net
+from engine.nets import I64, Input, Net
 
 from .test_standard_cases import DATA
 
@@ -17,6 +17,7 @@ CASES = [
     "gridsample_bicubic",
     "lstm_with_peepholes",
     "maxpool_with_argmax_2d_precomputed_strides",
+    "nonmaxsuppression_two_classes",
     "qlinearconv",
     "resize_downsample_sizes_cubic_antialias",
     "rotary_embedding_interleaved",
@@ -37,12 +38,8 @@ def test_compiles(case, kernel_cache):
 
 @needs_nvrtc
 def test_a_long_chain_of_dependent_lookups_compiles(load_on):
-    """A binary search of 17 steps, which must not take the compiler 2^17 times as long as one."""
-    net = Net(
-        "y = ScatterElements(x, i, u)",
-        x=Input(F32, (20,)),
-        i=Input(I64, (100_000,)),
-        u=Input(F32, (100_000,)),
-    )
+    """17 steps, which must not take the compiler 2^17 times as long as one."""
+    chain = " ".join(f"x{step + 1} = GatherElements(table, x{step})" for step in range(17))
+    net = Net(chain, "x17", table=Input(I64, (20,)), x0=Input(I64, (1000,)))
     model = load_on("cpu", net)
     assert model.plan(net.request(), "sm_90", compile=True)["launches"]

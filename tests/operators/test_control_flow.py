@@ -50,13 +50,6 @@ def test_a_branch_on_a_flag_follows_each_request(load):
         assert y[0] == (-1 if flag else 1)
 
 
-def test_a_branch_on_data_is_refused(load):
-    body = "top = ReduceMax(x) flag = IsNaN(top)" + CHOICE % "Abs"
-    net = Net(body, x=floats(3))
-    with fails_with(Status.UNSUPPORTED, "depends on a tensor's data"):
-        Runner(load(net)).run(net.request())
-
-
 def test_what_a_subgraph_lacks_is_found_at_load(load):
     with fails_with(Status.UNSUPPORTED, "else_branch.*Teleport"):
         load(Net(CHOICE % "Teleport", flag=Input(BOOL, ()), x=floats(3)))

@@ -44,7 +44,6 @@ def test_unsupported_forms_are_found_at_load(load, body, message):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = RNN(long, unit, unit)", "3000 steps"),
         ("y = DFT(long, prime)", "prime factor 4099"),
         ("s = SequenceConstruct(x) y = Identity(s)", "is a sequence"),
     ],

@@ -13,7 +13,7 @@ from .support import Net, between, check, floats
 def test_running_sums(load, flags, axis):
     shape = ("n", 3) if axis == 0 else (3, "n")
     net = Net(f"y = CumSum{flags}(x, axis)", x=between(-99, 99, *shape), axis=np.array(axis))
-    assert check(load, net, {"n": 5}, {"n": 17}, {"n": 4096}, {"n": 4097}, {"n": 1}) == 2
+    assert check(load, net, {"n": 5}, {"n": 17}, {"n": 4096}, {"n": 40001}, {"n": 1}) == 1
 
 
 def test_running_sums_of_halves_are_rounded_once(load):
@@ -27,9 +27,9 @@ def test_top_k_keeps_ties_in_order(load, n, k, largest):
     check(load, Net(f"y, i = TopK<axis=1, largest={largest}>(x, k)", "y i", x=x, k=[k]))
 
 
-def test_top_k_serves_any_shorter_axis(load):
+def test_top_k_serves_any_axis(load):
     net = Net("y, i = TopK(x, k)", "y i", x=floats("b", "n"), k=[4])
-    assert check(load, net, {"b": 2, "n": 100}, {"b": 3, "n": 128}, {"b": 2, "n": 9}) == 1
+    assert check(load, net, {"b": 2, "n": 100}, {"b": 3, "n": 20000}, {"b": 2, "n": 9}) == 1
 
 
 def test_top_k_ranks_nan_highest(load):

@@ -31,7 +31,7 @@ def layer(operator, attributes, directions):
 @pytest.mark.parametrize("operator", GATES)
 def test_samples_of_different_lengths(load, operator, direction):
     net = layer(operator, f'direction="{direction}"', 1 + (direction == "bidirectional"))
-    check(load, net, {"steps": 9}, {"steps": 11})
+    assert check(load, net, {"steps": 9}, {"steps": 11}) == 1
 
 
 @pytest.mark.parametrize(
@@ -53,10 +53,15 @@ def test_attributes(load, operator, attributes):
     check(load, layer(operator, attributes, 1), {"steps": 9})
 
 
-def test_the_longest_sequence(load):
+def test_each_direction_has_its_own_activations(load):
+    attributes = 'direction="bidirectional", activations=["Tanh", "Softsign"]'
+    check(load, layer("RNN", attributes, 2), {"steps": 9})
+
+
+def test_a_long_sequence(load):
     net = Net(
         "y = LSTM<hidden_size=8>(x, w, r)",
-        x=floats(2048, 1, 4),
+        x=floats(5001, 1, 4),
         w=Weight(F32, (1, 32, 4), normal(0.5)),
         r=Weight(F32, (1, 32, 8), normal(0.3)),
     )

@@ -42,23 +42,55 @@ Results eye_like(Import& in) {
   return in.b.map(x->shape, cast(on_diagonal, in.dtype("dtype").value_or(x->dtype)));
 }
 
+/// A float input as a size, if it is a whole constant or is cast from an integer that it can hold.
+std::optional<Size> whole_number(Import& in, size_t index) {
+  constexpr int64_t kExact = 1 << 24;
+  Value* x = in.scalar(index);
+  if (size_of(x->dtype) < 4) return std::nullopt;
+  if (x->is_constant) {
+    const double number = in.number(index);
+    if (std::abs(number) >= kExact || number != std::floor(number)) return std::nullopt;
+    return static_cast<int64_t>(number);
+  }
+  while (x->from<View>() != nullptr) x = x->op->inputs[0];
+  const auto* map = x->from<Map>();
+  if (map == nullptr || product(x->shape) != 1) return std::nullopt;
+  const Expr element = to_expr(map->formula, x->op->inputs);
+  if (element.fn() != Fn::kCast || element[0].fn() != Fn::kInput || !is_integer(element[0].dtype()))
+    return std::nullopt;
+  const Size size = in.evaluator.sizes(element[0].value())[0];
+  const bool is_exact = in.guards.less(size, kExact) && in.guards.less(-kExact, size);
+  return is_exact ? std::optional(size) : std::nullopt;
+}
+
+Value* float_range(Import& in) {
+  const DType dtype = in[0].dtype();
+  const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+  const auto bound = [&](size_t index, DType as) { return cast(in.scalar(index), as); };
+  const Expr steps =
+      (bound(1, DType::kFloat64) - bound(0, DType::kFloat64)) / bound(2, DType::kFloat64);
+  const Expr is_finite = call(Fn::kAbs, {steps}) < 0x1p62;
+  const Size count = in.evaluator.sizes(in.b.map(
+      {},
+      cast(select(is_finite, maximum(call(Fn::kCeil, {steps}), 0.0), literal(-1, steps.dtype())),
+           DType::kInt64)))[0];
+  require(!in.guards.less(count, 0), Status::kBadRequest, "the range has no end");
+  return in.b.map({count}, cast(bound(0, wide) + cast(position(0), wide) * bound(2, wide), dtype));
+}
+
 Results range(Import& in) {
   const DType dtype = in[0].dtype();
-  if (is_float(dtype)) {
-    const double start = in.number(0);
-    const double step = in.number(2);
-    const double count = std::ceil((in.number(1) - start) / step);
-    require(std::isfinite(count), Status::kBadRequest, "the range has no end");
-    const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
-    return in.b.map({convert<int64_t>(std::max(count, 0.0))},
-                    cast(start + cast(position(0), wide) * step, dtype));
+  Shape bounds;
+  for (size_t index = 0; index < 3; ++index) {
+    const std::optional<Size> bound = is_float(dtype) ? whole_number(in, index) : in.size(index);
+    if (!bound) return float_range(in);
+    bounds.push_back(*bound);
   }
-  const Size start = in.size(0);
-  const int64_t step = in.guards.fix(in.size(2));
+  const int64_t step = in.guards.fix(bounds[2]);
   require(step != 0, Status::kBadRequest, "the step is zero");
   const Size count =
-      in.guards.max(floor_div(in.size(1) - start + (step > 0 ? step - 1 : step + 1), step), 0);
-  return in.b.map({count}, cast(position(0) * integer_literal(step) + size_expr(start), dtype));
+      in.guards.max(floor_div(bounds[1] - bounds[0] + (step > 0 ? step - 1 : step + 1), step), 0);
+  return in.b.map({count}, cast(position(0) * integer_literal(step) + size_expr(bounds[0]), dtype));
 }
 
 Results shape(Import& in) {

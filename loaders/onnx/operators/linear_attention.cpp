@@ -1,9 +1,10 @@
-// Attention as a recurrence over a matrix of state, unrolled.
+// Attention as a recurrence over a matrix of state.
 #include <cmath>
 
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/heads.h"
 #include "loaders/onnx/operator_table.h"
+#include "ops/control/regions.h"
 
 namespace reprise {
 namespace {
@@ -32,23 +33,25 @@ Results linear_attention(Import& in) {
   const Size group = in.divided(q->dim(1), heads, "query heads");
 
   const Shape state_shape{batch, heads, k->dim(3), v->dim(3)};
-  Value* state = b.map(state_shape, in.has_input(3) ? widened(in.input_of_shape(3, state_shape))
+  Value* first = b.map(state_shape, in.has_input(3) ? widened(in.input_of_shape(3, state_shape))
                                                     : literal(0, q->dtype));
-  std::vector<Value*> rows(in.unrolled_steps(length));
-  for (int64_t step = 0; step < std::ssize(rows); ++step) {
-    const auto row = [&](Value* x) { return b.slice(x, 2, step, 1); };
+  const LoopBody update = [&](Value* step, const std::vector<Value*>& states) {
+    const auto row = [&](Value* x) {
+      return b.unsqueeze(row_of(b, b.move_axis(x, 2, 0), step), 2);
+    };
     const auto column = [&](Value* x) { return Expr(b.move_axis(row(x), 2, 3)); };
-    if (decays) state = b.map(state_shape, state * column(decay));
+    Value* state = decays ? b.map(state_shape, states[0] * column(decay)) : states[0];
     const Expr written = corrects ? (Expr(row(v)) - b.matmul(row(k), state)) * row(beta) : row(v);
     state = b.map(state_shape, state + column(k) * written);
     Value* read = b.matmul(b.reshape(row(q), {batch, heads, group, q->dim(3)}), state);
-    rows[step] = b.reshape(read, {batch, 1, q->dim(1) * v->dim(3)});
-  }
+    return std::vector{state, b.reshape(read, {batch, q->dim(1) * v->dim(3)})};
+  };
+  const LoopResults results = repeat(b, length, {first}, update);
   const double scale = in.real("scale", 0) != 0
                            ? in.real("scale")
                            : 1 / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3))));
-  return std::vector{b.map(cast(Expr(b.concat(rows, 1)) * scale, in[0].dtype())),
-                     b.cast(state, in[in.has_input(3) ? 3 : 0].dtype())};
+  return std::vector{b.map(cast(Expr(b.move_axis(results.stacks[0], 0, 1)) * scale, in[0].dtype())),
+                     b.cast(results.states[0], in[in.has_input(3) ? 3 : 0].dtype())};
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
-// Recurrent layers, unrolled: the inputs of all steps go through one product, then each step has
-// its own. Each new length is therefore lowered anew.
+// Recurrent layers. The inputs of all steps go through one product. A loop then takes the steps, in
+// both directions at once: a state is [directions, batch, hidden].
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
+#include "ops/control/regions.h"
 
 namespace reprise {
 namespace {
@@ -42,64 +43,77 @@ Activation activation(const std::string& name, Parameters& alphas, Parameters& b
       [a = alphas.next(0.2), b = betas.next(0.5)](const Expr& x) { return clamp(x * a + b, 0, 1); };
 }
 
-/// One direction of a layer, as a cell sees it.
-struct Direction {
+/// One step of a layer, as a cell sees it.
+struct TimeStep {
   Import& in;
   Size hidden;
-  Value* weights;    // [hidden, gates × hidden]
-  Value* bias;       // for the product with those weights
-  Value* peepholes;  // may be null
+  Value* projected;  // [steps, batch, directions, gates, hidden]: the inputs' share, and the bias
+  Value* weights;    // [directions, hidden, gates × hidden]
+  Value* bias;       // [directions, 1, gates × hidden], for the product with those weights
+  Value* peepholes;  // [directions, 1, 3 × hidden], or null
   std::span<const Activation> activations;
+  Expr time;
 
-  /// `count` gates of a tensor whose last axis has all of them.
+  /// `count` gates of a tensor whose last axis has several.
   Value* gates(Value* all, int first, int count = 1) const {
-    return in.b.slice(all, all->rank() - 1, hidden * first, hidden * count);
+    return in.b.slice(all, 2, hidden * first, hidden * count);
   }
   Expr gate(Value* all, int index) const { return widened(gates(all, index)); }
-  Value* project(Value* state, int first, int count) const {
-    return in.b.map(Expr(in.b.matmul(state, gates(weights, first, count))) +
-                    gates(bias, first, count));
+  Expr input(int gate) const {
+    return widened(
+        lookup(projected, {time, position(1), position(0), integer_literal(gate), position(2)}));
+  }
+  /// The state's share of `count` gates, with its bias.
+  std::vector<Expr> recall(Value* state, int first, int count) const {
+    Value* product = in.b.matmul(state, gates(weights, first, count));
+    std::vector<Expr> shares;
+    shares.reserve(count);
+    for (int index = 0; index < count; ++index)
+      shares.push_back(gate(product, index) + gate(bias, first + index));
+    return shares;
   }
   Expr activate(size_t which, const Expr& x) const {
     return activations[which](in.has("clip") ? clamp(x, -in.real("clip"), in.real("clip")) : x);
   }
 };
 
+using States = std::vector<Value*>;
+
 struct Cell {
   int gates, states;
   std::vector<std::string> activations;
-  /// The next states, from this step's projected input and the last states.
-  std::vector<Expr> (*step)(const Direction&, Value* x, const std::vector<Value*>& states);
+  /// The next states, from the last.
+  std::vector<Expr> (*step)(const TimeStep&, const States&);
 };
 
-std::vector<Expr> rnn_step(const Direction& d, Value* x, const std::vector<Value*>& states) {
-  return {d.activate(0, widened(x) + widened(d.project(states[0], 0, 1)))};
+std::vector<Expr> rnn_step(const TimeStep& t, const States& states) {
+  return {t.activate(0, t.input(0) + t.recall(states[0], 0, 1)[0])};
 }
 
-std::vector<Expr> gru_step(const Direction& d, Value* x, const std::vector<Value*>& states) {
-  const bool resets_late = d.in.flag("linear_before_reset");
+std::vector<Expr> gru_step(const TimeStep& t, const States& states) {
+  const bool resets_late = t.in.flag("linear_before_reset");
   const Expr state = widened(states[0]);
-  Value* h = d.project(states[0], 0, resets_late ? 3 : 2);
-  const Expr update = d.activate(0, d.gate(x, 0) + d.gate(h, 0));
-  const Expr reset = d.activate(0, d.gate(x, 1) + d.gate(h, 1));
+  const std::vector<Expr> h = t.recall(states[0], 0, resets_late ? 3 : 2);
+  const Expr update = t.activate(0, t.input(0) + h[0]);
+  const Expr reset = t.activate(0, t.input(1) + h[1]);
   const Expr recalled = resets_late
-                            ? reset * d.gate(h, 2)
-                            : widened(d.project(d.in.b.map(cast(reset * state, x->dtype)), 2, 1));
-  return {(1.0 - update) * d.activate(1, d.gate(x, 2) + recalled) + update * state};
+                            ? reset * h[2]
+                            : t.recall(t.in.b.map(cast(reset * state, states[0]->dtype)), 2, 1)[0];
+  return {(1.0 - update) * t.activate(1, t.input(2) + recalled) + update * state};
 }
 
-std::vector<Expr> lstm_step(const Direction& d, Value* x, const std::vector<Value*>& states) {
-  Value* h = d.project(states[0], 0, 4);
-  const auto sum = [&](int gate) { return d.gate(x, gate) + d.gate(h, gate); };
+std::vector<Expr> lstm_step(const TimeStep& t, const States& states) {
+  const std::vector<Expr> h = t.recall(states[0], 0, 4);
+  const auto sum = [&](int gate) { return t.input(gate) + h[gate]; };
   const auto opening = [&](int gate, const Expr& memory) {
-    return d.activate(
-        0, d.peepholes == nullptr ? sum(gate) : sum(gate) + d.gate(d.peepholes, gate) * memory);
+    return t.activate(
+        0, t.peepholes == nullptr ? sum(gate) : sum(gate) + t.gate(t.peepholes, gate) * memory);
   };
-  const Expr old = widened(states[1]);
+  const Expr old = states[1];
   const Expr input = opening(0, old);
-  const Expr forget = d.in.flag("input_forget") ? 1.0 - input : opening(2, old);
-  const Expr memory = d.in.b.map(forget * old + input * d.activate(1, sum(3)));
-  return {opening(1, memory) * d.activations[2](memory), memory};
+  const Expr forget = t.in.flag("input_forget") ? 1.0 - input : opening(2, old);
+  const Expr memory = forget * old + input * t.activate(1, sum(3));
+  return {opening(1, memory) * t.activations[2](memory), memory};
 }
 
 class Layer {
@@ -124,83 +138,98 @@ class Layer {
     Parameters alphas(in, "activation_alpha");
     Parameters betas(in, "activation_beta");
     for (const std::string& name : names) activations_.push_back(activation(name, alphas, betas));
+    const size_t count = cell_.activations.size();
+    for (size_t which = 0; directions_ == 2 && which < count; ++which) {
+      activations_[which] = [forward = activations_[which],
+                             backward = activations_[count + which]](const Expr& x) {
+        const Expr first = forward(x);
+        const Expr second = backward(x);
+        return same_tree(first, second) ? first : select(position(0) < 1.0, first, second);
+      };
+    }
   }
 
   std::vector<Value*> lower() {
-    std::vector<std::vector<Value*>> parts(1 + cell_.states);
-    for (int direction = 0; direction < directions_; ++direction) {
-      const std::vector<Value*> results = run(direction);
-      for (size_t i = 0; i < parts.size(); ++i)
-        parts[i].push_back(b_.unsqueeze(results[i], i == 0 ? 1 : 0));
+    const DType dtype = x_->dtype;
+    const Size width = hidden_ * cell_.gates;
+    Value* biases = in_.has_input(3) ? parameter(3, {width * 2})
+                                     : b_.fill({directions_, width * 2}, literal(0, dtype));
+    const TimeStep outside{
+        in_,
+        hidden_,
+        project(b_.slice(biases, 1, 0, width)),
+        b_.transpose(parameter(2, {width, hidden_}), {0, 2, 1}),
+        b_.unsqueeze(b_.slice(biases, 1, width, width), 1),
+        in_.has_input(7) ? b_.unsqueeze(parameter(7, {hidden_ * 3}), 1) : nullptr,
+        activations_,
+        integer_literal(0)};
+    // Only the state that goes into a product is rounded at each step.
+    States first{initial_state(5, dtype)};
+    if (cell_.states == 2) first.push_back(initial_state(6, arithmetic_dtype(dtype)));
+    if (in_.has_input(4)) {
+      lengths_ = b_.map(checked_count(in_.input_of_shape(4, {x_->dim(1)}), x_->dim(0)));
     }
-    Value* y = b_.concat(parts[0], 1);
+    const LoopResults results = repeat(b_, x_->dim(0), first, [&](Value* step, const States& last) {
+      return advance(outside, step, last);
+    });
+
+    const Expr row = lookup(results.stacks[0], {turned(position(0), position(1)), position(1),
+                                                position(2), position(3)});
+    Value* y = b_.map({x_->dim(0), directions_, x_->dim(1), hidden_},
+                      where(is_active(position(0), position(2)), row));
     std::vector outputs{in_.flag("layout") ? b_.move_axis(y, 2, 0) : y};
-    for (size_t i = 1; i < parts.size(); ++i)
-      outputs.push_back(swap_layout(b_.concat(parts[i], 0)));
+    for (Value* state : results.states) outputs.push_back(swap_layout(b_.cast(state, dtype)));
     return outputs;
   }
 
  private:
   Value* swap_layout(Value* x) const { return in_.flag("layout") ? b_.move_axis(x, 0, 1) : x; }
-  Value* entry(Value* x, int64_t index) const { return b_.squeeze(b_.slice(x, 0, index, 1), 0); }
 
-  /// This direction's part of an input that has one of `shape` for each.
-  Value* parameter(size_t index, int direction, Shape shape) const {
+  /// An input that has a part of `shape` for each direction.
+  Value* parameter(size_t index, Shape shape) const {
     shape.insert(shape.begin(), directions_);
-    return entry(in_.input_of_shape(index, shape), direction);
+    return in_.input_of_shape(index, shape);
   }
 
-  Value* initial_state(size_t index, int direction) const {
-    const Size batch = x_->dim(1);
-    if (!in_.has_input(index)) return b_.fill({batch, hidden_}, literal(0, x_->dtype));
-    const Shape shape = in_.flag("layout") ? Shape{batch, directions_, hidden_}
-                                           : Shape{directions_, batch, hidden_};
-    return entry(swap_layout(in_.input_of_shape(index, shape)), direction);
+  Value* initial_state(size_t index, DType dtype) const {
+    Shape shape{directions_, x_->dim(1), hidden_};
+    if (!in_.has_input(index)) return b_.fill(shape, literal(0, dtype));
+    if (in_.flag("layout")) std::swap(shape[0], shape[1]);
+    return b_.cast(swap_layout(in_.input_of_shape(index, shape)), dtype);
   }
 
-  /// Gives the outputs of all steps, and then the last states.
-  std::vector<Value*> run(int direction) const {
-    const DType dtype = x_->dtype;
+  Value* project(Value* bias) const {
     const Size width = hidden_ * cell_.gates;
-    Value* biases = in_.has_input(3) ? parameter(3, direction, {width * 2})
-                                     : b_.fill({width * 2}, literal(0, dtype));
-    Value* products =
-        b_.matmul(x_, b_.transpose(parameter(1, direction, {width, x_->dim(2)}), {1, 0}));
-    Value* projected = b_.map(Expr(products) + b_.slice(biases, 0, 0, width));
-    const size_t count = cell_.activations.size();
-    const Direction context{in_,
-                            hidden_,
-                            b_.transpose(parameter(2, direction, {width, hidden_}), {1, 0}),
-                            b_.slice(biases, 0, width, width),
-                            in_.has_input(7) ? parameter(7, direction, {hidden_ * 3}) : nullptr,
-                            std::span(activations_).subspan(direction * count, count)};
-    std::vector<Value*> states(cell_.states);
-    for (int i = 0; i < cell_.states; ++i) states[i] = initial_state(5 + i, direction);
-    const int64_t steps = in_.unrolled_steps(x_->dim(0));
-    Value* active = active_steps();
-    std::vector<Value*> rows(steps);
-    for (int64_t step = 0; step < steps; ++step) {
-      const int64_t time = direction == 1 || direction_ == "reverse" ? steps - 1 - step : step;
-      const std::vector<Expr> next = cell_.step(context, entry(projected, time), states);
-      const Expr is_active =
-          in_.has_input(4) ? Expr(entry(active, time)) : literal(1, DType::kBool);
-      for (size_t i = 0; i < states.size(); ++i) {
-        // Only the state that goes into a product is rounded at each step.
-        const DType kept = i == 0 ? dtype : next[i].dtype();
-        states[i] = b_.map(select(is_active, cast(next[i], kept), cast(states[i], kept)));
-      }
-      rows[time] = b_.unsqueeze(states[0], 0);
-    }
-    std::vector results{b_.map(where(active, b_.concat(rows, 0)))};
-    for (Value* state : states) results.push_back(b_.cast(state, dtype));
-    return results;
+    Value* weights =
+        b_.reshape(parameter(1, {width, x_->dim(2)}), {width * directions_, x_->dim(2)});
+    Value* all = b_.map(Expr(b_.matmul(x_, b_.transpose(weights, {1, 0}))) +
+                        b_.reshape(bias, {width * directions_}));
+    return b_.reshape(all, {x_->dim(0), x_->dim(1), directions_, cell_.gates, hidden_});
   }
 
-  /// [steps, batch, 1]: whether a step lies within a sample's length.
-  Value* active_steps() const {
-    if (!in_.has_input(4)) return b_.fill({}, literal(1, DType::kBool));
-    const Expr length = b_.unsqueeze(in_.input_of_shape(4, {x_->dim(1)}), 1);
-    return b_.map({x_->dim(0), x_->dim(1), 1}, position(0) < checked_count(length, x_->dim(0)));
+  /// The time at which a direction takes a step, and also the step that it takes at a time.
+  Expr turned(const Expr& step, const Expr& direction) const {
+    const Expr backward = size_expr(x_->dim(0) - 1) - step;
+    if (directions_ == 2) return select(direction < 1.0, step, backward);
+    return direction_ == "reverse" ? backward : step;
+  }
+
+  Expr is_active(const Expr& time, const Expr& sample) const {
+    return lengths_ == nullptr ? literal(1, DType::kBool) : time < lookup(lengths_, {sample});
+  }
+
+  /// Gives the next states, and then the first of them again as the step's output.
+  States advance(TimeStep step, Value* number, const States& last) const {
+    step.time = turned(number, position(0));
+    if (!number->is_constant) step.projected = capture(b_, step.projected, b_.region);
+    const Expr active = is_active(step.time, position(1));
+    States next;
+    for (const Expr& element : cell_.step(step, last)) {
+      Value* old = last[next.size()];
+      next.push_back(b_.map(old->shape, select(active, cast(element, old->dtype), old)));
+    }
+    next.push_back(next[0]);
+    return next;
   }
 
   Import& in_;
@@ -210,7 +239,8 @@ class Layer {
   int directions_;
   Value* x_;  // [steps, batch, features]
   int64_t hidden_;
-  std::vector<Activation> activations_;
+  std::vector<Activation> activations_;  // the first few serve both directions
+  Value* lengths_ = nullptr;
 };
 
 Results rnn(Import& in) { return Layer(in, {1, 1, {"Tanh"}, rnn_step}).lower(); }

@@ -1,7 +1,5 @@
-// Operators that write at computed positions. Each is turned around into a read: the updates are
-// sorted by their target, and each element of the result searches for its own.
+// Operators that write at computed positions.
 #include "loaders/onnx/compose/elements.h"
-#include "loaders/onnx/compose/ordering.h"
 #include "loaders/onnx/compose/window.h"
 #include "loaders/onnx/operator_table.h"
 
@@ -12,48 +10,9 @@ std::optional<Fn> reduction(const Import& in) {
   const std::string name = in.choice("reduction", {"none", "add", "mul", "max", "min"});
   if (name == "none") return std::nullopt;
   const bool is_logic = in[0].dtype() == DType::kBool;
-  if (name == "add") return is_logic ? Fn::kOr : Fn::kAdd;
-  if (name == "mul") return is_logic ? Fn::kAnd : Fn::kMul;
+  if (name == "add") return is_logic ? Fn::kMax : Fn::kAdd;
+  if (name == "mul") return is_logic ? Fn::kMin : Fn::kMul;
   return name == "max" ? Fn::kMax : Fn::kMin;
-}
-
-/// For each of `rows` rows of each batch, the last place in `sorted` that holds it, or -1.
-Value* last_places(Builder& b, Value* sorted, const Size& rows) {
-  const Expr row = position(1);
-  Expr place = integer_literal(0);
-  for (int64_t step = power_of_two_above(b.guards, sorted->dim(1)) / 2; step > 0; step /= 2) {
-    const Expr next = place + integer_literal(step);
-    const Expr fits =
-        (next < size_expr(sorted->dim(1))) & (lookup(sorted, {position(0), next}) <= row);
-    place = select(fits, next, place);
-  }
-  return b.map({sorted->dim(0), rows}, select(equals(lookup(sorted, {position(0), place}), row),
-                                              place, integer_literal(-1)));
-}
-
-/// Writes updates [batch, count, width] into the rows of data [batch, rows, width] that targets
-/// [batch, count] name. A target of `rows` is passed over. With no reduction, the last write stays.
-Value* scatter_rows(Builder& b, Value* data, Value* targets, Value* updates,
-                    std::optional<Fn> merge) {
-  expect(data->dtype == updates->dtype, "the data is {}, but the updates are {}", data->dtype,
-         updates->dtype);
-  if (product(updates->shape) == 0) return data;
-  require(data->dim(1) != 0, Status::kBadRequest, "there are updates, but the data is empty");
-  const Expr batch = position(0);
-  Value* order = sorted_positions(b, targets, targets->dim(1), false);
-  Value* sorted = b.map(order->shape, lookup(targets, {batch, order}));
-  const Expr place = b.unsqueeze(last_places(b, sorted, data->dim(1)), 2);
-  const auto update_at = [&](const Expr& sorted_place) {
-    return lookup(updates, {batch, lookup(order, {batch, sorted_place}), position(2)});
-  };
-  if (!merge) return b.map(data->shape, select(0.0 <= place, update_at(place), data));
-  const auto same_target = [&](const std::vector<Expr>& earlier) {
-    return equals(lookup(sorted, {batch, earlier[1]}), lookup(sorted, {batch, position(1)}));
-  };
-  Value* totals = inclusive_scan(b, *merge, b.map(updates->shape, widened(update_at(position(1)))),
-                                 1, false, same_target);
-  const Expr merged = call(*merge, {widened(data), lookup(totals, {batch, place, position(2)})});
-  return b.map(data->shape, select(0.0 <= place, cast(merged, data->dtype), data));
 }
 
 Results scatter_elements(Import& in) {
@@ -77,8 +36,8 @@ Results scatter_elements(Import& in) {
   Value* targets = b.pad(b.map(indices->shape, checked_index(indices, rows)), Shape(last + 1),
                          missing, size_expr(rows));
   updates = b.pad(updates, Shape(last + 1), missing, literal(0, updates->dtype));
-  Value* y = scatter_rows(b, b.reshape(data, {batch, rows, 1}), b.reshape(targets, {batch, count}),
-                          b.reshape(updates, {batch, count, 1}), reduction(in));
+  Value* y = b.scatter(b.reshape(data, {batch, rows, 1}), b.reshape(targets, {batch, count}),
+                       b.reshape(updates, {batch, count, 1}), reduction(in));
   return b.move_axis(b.reshape(y, data->shape), last, axis);
 }
 
@@ -100,8 +59,8 @@ Results scatter_nd(Import& in) {
   }
   const Size rows = product(std::span(data->shape).first(depth));
   const Size width = product(std::span(data->shape).subspan(depth));
-  return b.reshape(scatter_rows(b, b.reshape(data, {1, rows, width}), b.map({1, count}, target),
-                                b.reshape(updates, {1, count, width}), reduction(in)),
+  return b.reshape(b.scatter(b.reshape(data, {1, rows, width}), b.map({1, count}, target),
+                             b.reshape(updates, {1, count, width}), reduction(in)),
                    data->shape);
 }
 
@@ -123,7 +82,7 @@ Results max_unpool(Import& in) {
   Value* targets = b.map(
       {1, count}, checked_offset(b.reshape(in.input_of_shape(1, x->shape), {1, count}), size));
   Value* zeros = b.fill({1, size, 1}, literal(0, x->dtype));
-  return b.reshape(scatter_rows(b, zeros, targets, b.reshape(x, {1, count, 1}), {}), shape);
+  return b.reshape(b.scatter(zeros, targets, b.reshape(x, {1, count, 1}), {}), shape);
 }
 
 /// One run of positions for each sample, so there is nothing to sort.

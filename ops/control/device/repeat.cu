@@ -2,6 +2,7 @@
 // moves the states and rows into place, counts the iteration, and decides whether there is another.
 #include "generated.h"
 #include "ops/control/device/conditional.cuh"
+#include "ops/control/device/stop.h"
 #include "ops/device/launch_order.cuh"
 
 namespace reprise {
@@ -26,6 +27,13 @@ RP_INLINE bool is_last_block(int64_t* arrivals) {
   return true;
 }
 
+/// After a fault, the loop's condition may be garbage that never turns false.
+RP_INLINE bool must_stop(const Args& args) {
+  if (*args.stop == 0) return *args.status != 0;
+  if (args.stop != args.status) *args.stop = kStopObeyed;
+  return true;
+}
+
 extern "C" __global__ __launch_bounds__(kThreads) void repeat(const __grid_constant__ Args args) {
   wait_for_inputs();
   const int64_t iteration = kStarts ? -1 : args.progress[0];
@@ -40,7 +48,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void repeat(const __grid_const
   args.progress[0] = iteration + 1;
   if (kStarts) args.progress[1] = 0;
   const bool looks = (iteration + 2) % kIterationsPerLook == 0;
-  set_condition(args.handle, goes_on && !(looks && (*args.cancelled | *args.status) != 0));
+  set_condition(args.handle, goes_on && !(looks && must_stop(args)));
 }
 
 }  // namespace reprise
