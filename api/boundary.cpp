@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "runtime/escape.h"
+
 namespace reprise::api {
 namespace {
 
@@ -9,7 +11,7 @@ thread_local std::string last_error;
 
 rp_status record(rp_status status, const char* message) noexcept {
   try {
-    last_error = message;
+    last_error = escaped_lines(message);
   } catch (const std::bad_alloc&) {
     last_error.clear();
   }

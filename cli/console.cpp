@@ -47,19 +47,6 @@ void on_library_message(rp_log_level level, const char* message, void* /*user*/)
 
 }  // namespace
 
-std::string escaped(std::string_view raw) {
-  std::string safe;
-  for (const char character : raw) {
-    const auto code = static_cast<unsigned char>(character);
-    if (code < ' ' || code == 0x7f) {
-      safe += text("\\x{:02x}", code);
-    } else {
-      safe += character;
-    }
-  }
-  return safe;
-}
-
 void print_line(std::string_view line) { write_out(escaped(line) + "\n"); }
 void print_part(std::string_view part) { write_out(escaped(part)); }
 
@@ -81,11 +68,9 @@ void print_table(std::string_view alignment, const std::vector<Row>& rows) {
 }
 
 void print_remark(std::string_view kind, std::string_view message) {
-  std::vector<std::string> lines = split(message, '\n');
-  std::ranges::transform(lines, lines.begin(), escaped);
   const std::scoped_lock lock(console_mutex);
   erase_progress();
-  std::fputs(text("{}: {}\n", kind, join(lines, "\n  ")).c_str(), stderr);
+  std::fputs(text("{}: {}\n", kind, escaped_lines(message)).c_str(), stderr);
 }
 
 void show_progress(std::string_view step) {

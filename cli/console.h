@@ -7,12 +7,10 @@
 #include <vector>
 
 #include "reprise/reprise.h"
+#include "runtime/escape.h"
 #include "runtime/text.h"
 
 namespace reprise::cli {
-
-/// The text with control characters written as \xNN.
-std::string escaped(std::string_view raw);
 
 /// Prints one line. Fails if stdout cannot be written.
 void print_line(std::string_view line);

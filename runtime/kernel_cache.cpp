@@ -35,12 +35,13 @@ const std::string& KernelCache::cubin(const KernelSource& source, int architectu
   const std::scoped_lock entry_lock(entry.mutex);
   if (!entry.cubin.empty()) return entry.cubin;
   const std::string path = text("{}/kernels/{}-{}.cubin", folder_, source.entry, key);
-  if (!folder_.empty()) entry.cubin = read_sealed(path, kFormat).value_or("");
+  const std::string format = text("{} {}", kFormat, key);  // an entry is good under one name only
+  if (!folder_.empty()) entry.cubin = read_sealed(path, format).value_or("");
   if (!entry.cubin.empty()) return entry.cubin;
   entry.cubin = compile_cubin(source, files_, architecture);
   ++compilations_;
   try {
-    if (!folder_.empty()) write_sealed(path, kFormat, entry.cubin);
+    if (!folder_.empty()) write_sealed(path, format, entry.cubin);
   } catch (const Error& error) {
     log(LogLevel::kDebug, "the kernel cache is not written: {}", error.what());
   }

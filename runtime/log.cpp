@@ -6,6 +6,8 @@
 #include <array>
 #include <mutex>
 
+#include "runtime/escape.h"
+
 namespace reprise {
 namespace {
 
@@ -41,10 +43,11 @@ void write_log(LogLevel level, const std::string& message) {
   Logging& state = logging();
   const std::scoped_lock lock(state.mutex);
   if (level < state.least) return;
+  const std::string safe = escaped_lines(message);
   if (state.sink) {
-    state.sink(level, message);
+    state.sink(level, safe);
   } else {
-    state.console.log(kLevels.at(static_cast<size_t>(level)), spdlog::string_view_t(message));
+    state.console.log(kLevels.at(static_cast<size_t>(level)), spdlog::string_view_t(safe));
   }
 }
 

@@ -30,7 +30,8 @@ def calls():
 def test_help_lists_flags_that_the_manual_describes(command):
     flags = set(re.findall(r"--[a-z0-9-]+", infer(command, "--help").stdout))
     assert {"--device", "--cache-dir", "--help"} <= flags
-    assert flags <= set(re.findall(r"--[a-z0-9-]+", (ROOT / "docs/infer.md").read_text()))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert flags <= set(re.findall(r"--[a-z0-9-]+", manual))
 
 
 @pytest.mark.parametrize("command", [[], ["run"]])

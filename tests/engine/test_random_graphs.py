@@ -11,8 +11,9 @@ from .machine import needs_gpu, needs_no_gpu, needs_nvrtc
 from .nets import F16, F32
 from .random_graphs import RandomGraph
 
-CPU_GRAPHS = int(os.environ.get("REPRISE_RANDOM_GRAPHS", "200"))
-GPU_GRAPHS = 16
+# REPRISE_RANDOM_GRAPHS is a count, or a range of seeds such as 500:1000.
+ASKED_SEEDS = [int(end) for end in os.environ.get("REPRISE_RANDOM_GRAPHS", "").split(":") if end]
+CPU_SEEDS, GPU_SEEDS = (range(*ASKED_SEEDS or [count]) for count in (200, 16))
 # Of the largest value. Ten steps in a row may each round their result.
 BOUNDS = {F32: 1e-4, F16: 2e-2}
 
@@ -36,7 +37,7 @@ def outcome(runner, request):
         return None
 
 
-@pytest.mark.parametrize("seed", range(CPU_GRAPHS))
+@pytest.mark.parametrize("seed", CPU_SEEDS)
 def test_on_cpu(load_on, seed):
     graph = make_graph(seed)
     fused, unfused = (Runner(load_on("cpu", graph.net, fuse=fuse)) for fuse in (True, False))
@@ -55,17 +56,22 @@ def test_on_cpu(load_on, seed):
 
 
 @needs_gpu
-@pytest.mark.parametrize("seed", range(GPU_GRAPHS))
+@pytest.mark.parametrize("seed", GPU_SEEDS)
 def test_on_cuda(load_on, seed):
     graph = make_graph(seed)
-    runner = Runner(load_on("cuda", graph.net))
+    fused, unfused = (
+        Runner(load_on("cuda", graph.net)),
+        Runner(load_on("cpu", graph.net, fuse=False)),
+    )
     for request in graph.requests(graph.net):
-        assert_agree(graph, run_fenced(runner, request), graph.net.expected(request))
+        got = run_fenced(fused, request)
+        assert_agree(graph, got, run_fenced(unfused, request))
+        assert_agree(graph, got, graph.net.expected(request))
 
 
 @needs_nvrtc
 @needs_no_gpu
-@pytest.mark.parametrize("seed", range(GPU_GRAPHS))
+@pytest.mark.parametrize("seed", GPU_SEEDS[:16])
 def test_compiles(load_on, seed):
     graph = make_graph(seed)
     model = load_on("cpu", graph.net, cache_dir="")

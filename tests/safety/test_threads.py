@@ -1,0 +1,91 @@
+"""Eight threads on one model, beside a thread that makes CUDA calls of its own."""
+
+import ctypes as c
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from engine.binding import Runner
+from engine.checks import assert_all_close
+from engine.machine import cuda_driver, needs_gpu
+from engine.nets import F32, Input, Net, Weight, matrix
+from engine.test_concurrency import cuda
+
+THREADS, TURNS = 8, 30
+# A library's product, kernels of our own, and a variant on each side of the slice's end.
+NET = Net(
+    "p = MatMul(x, w) n = LayerNormalization(p, scale) s = Softmax(n) y = Slice(s, first, end)",
+    x=Input(F32, ("rows", 24)),
+    w=matrix(F32, 24, 40),
+    scale=Weight(F32, (40,)),
+    first=[0],
+    end=[100],
+)
+
+
+def allocate_and_fill():
+    """On the legacy stream, which waits for every blocking one."""
+    memory = c.c_uint64()
+    cuda("cuMemAlloc_v2", c.byref(memory), 1 << 20)
+    cuda("cuMemsetD8_v2", memory, 1, 1 << 20)
+    cuda("cuStreamSynchronize", None)
+    cuda("cuMemFree_v2", memory)
+
+
+@contextmanager
+def in_the_background(work):
+    is_over = threading.Event()
+
+    def repeat():
+        context = c.c_void_p()
+        cuda("cuDevicePrimaryCtxRetain", c.byref(context), 0)
+        cuda("cuCtxSetCurrent", context)
+        while not is_over.wait(0.002):
+            work()
+        cuda("cuDevicePrimaryCtxRelease_v2", 0)
+
+    with ThreadPoolExecutor(1) as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            is_over.set()
+        repeating.result()
+
+
+def serve_from_threads(model):
+    together = threading.Barrier(THREADS)
+
+    def serve(thread):
+        runner, dice = Runner(model), random.Random(thread)
+        sizes = [dice.choice([1, 64, 128, dice.randrange(2, 300)]) for _ in range(TURNS)]
+        requests = [NET.request(thread, rows=rows) for rows in sizes]
+        together.wait()
+        return [(request, runner.run(request)) for request in requests]
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        for served in pool.map(serve, range(THREADS)):
+            for request, outputs in served:
+                assert_all_close(outputs, NET.expected(request))
+    assert model.counters()["replays"] == THREADS * TURNS
+
+
+def test_new_and_known_shapes(load):
+    serve_from_threads(load(NET))
+
+
+@needs_gpu
+@pytest.mark.parametrize("backends", ["reprise", "cublaslt"])
+def test_beside_unrelated_calls(load_on, backends):
+    with in_the_background(allocate_and_fill):
+        serve_from_threads(load_on("cuda", NET, backends=backends))
+
+
+@needs_gpu
+def test_beside_a_thread_that_waits_for_the_whole_device(load_on):
+    """CUDA fails such a wait if it meets a capture, and breaks the capture too."""
+    with in_the_background(cuda_driver().cuCtxSynchronize):
+        serve_from_threads(load_on("cuda", NET, backends="cublaslt"))
