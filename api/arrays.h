@@ -20,7 +20,7 @@ struct rp_pool {
 };
 
 struct rp_array {
-  explicit rp_array(reprise::Array array);
+  explicit rp_array(reprise::Array viewed);
 
   const reprise::Array array;
   const rp_array_info info;

@@ -145,6 +145,23 @@ def test_a_model_in_a_loop(gpu, kernels, memory):
     check(x.numpy(), LAYER, values)
 
 
+def test_a_model_with_a_loop_of_its_own(gpu, memory):
+    body = """turn (int64 i, bool going, float[2] v) => (bool still, float[2] w) {
+        still = Identity(going)  w = Add(v, v)
+    }"""
+    net = Net(f'y = Loop<body = {body}>(n, "", x)', n=Input(I64, ()), x=Input(F32, (2,)))
+    turns, graph = memory.put(np.int64(0)), Graph(gpu)
+    binding = Binding(Model(net.file(), device="cuda"), [turns, memory.put(np.float32([1, 3]))])
+    graph.add("model", binding)
+    executable = graph.instantiate()
+    for count in (4, 0, 1):
+        rp.array_fill(turns, count, None)
+        rp.executable_launch(executable, None)
+        assert binding.output.tolist() == [2**count, 3 * 2**count]
+    with refused("one executable at a time"):
+        graph.instantiate()
+
+
 def test_a_bad_index_inside_a_graph(gpu, memory):
     binding, graph = Binding(Model(LOOKUP.file(), device="cuda"), [memory.put([5])]), Graph(gpu)
     graph.add("model", binding)

@@ -271,6 +271,17 @@ def test_changes_after_instantiation(gpu, graph, kernels, memory, x):
         rp.executable_set_child(changed, child, Graph(gpu))
 
 
+def test_a_new_executable_follows_one_that_is_still_in_flight(graph, kernels, x, held):
+    graph.branch("if", graph.condition(1))[1].add("kernel", kernels.append(x, 1))
+    first = graph.instantiate()
+    held.hold()
+    launch(first, held.stream)
+    first.release()
+    threading.Timer(0.05, held.open).start()
+    graph.run()
+    assert x.tolist() == [11]
+
+
 def test_a_change_inside_a_body(graph, kernels, x):
     _, body = graph.branch("if", graph.condition(1))
     node = body.add("kernel", kernels.append(x, 1))

@@ -5,7 +5,7 @@ import pytest
 
 from engine.binding import Status
 
-from .binding import Op, Pool, create, device_named, longs, refused, rp
+from .binding import Array, Op, Pool, create, device_named, longs, pointers, refused, rp
 
 
 def softmax(x):
@@ -49,6 +49,20 @@ def test_an_operator(pool, stream, name):
     inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
     y = Op(name, **attributes)(*(pool.put(x, stream) for x in inputs), stream=stream)
     np.testing.assert_allclose(y.numpy(), oracle(*inputs), atol=1e-4)
+
+
+def test_a_scan_a_sort_and_a_scatter(pool, stream):
+    values = np.random.default_rng(0).permutation(40).astype(np.float32)
+    x, scan, top = pool.put(values), Op("CumSum"), Op("TopK")
+    rp.op_set_input_ints(scan, 1, longs([0]), 1)
+    assert scan(x, stream=stream).tolist() == values.cumsum().tolist()
+    rp.op_set_input_ints(top, 1, longs([3]), 1)
+    outputs = pointers([None, None])
+    rp.op_call(top, pointers([x]), 1, outputs, 2, stream)
+    best, places = map(Array, outputs)
+    assert (best.tolist(), places.tolist()) == ([39, 38, 37], np.argsort(-values)[:3].tolist())
+    cleared = Op("ScatterElements")(x, places, pool.full([3], -1), stream=stream)
+    assert cleared.tolist() == np.where(values > 36, -1, values).tolist()
 
 
 def test_one_operator_serves_new_arrays_shapes_and_attributes(pool, stream):

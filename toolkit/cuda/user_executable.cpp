@@ -25,38 +25,42 @@ decltype(auto) blaming_caller(std::string_view refusal, const Call& call) {
 
 ExecutableGraph UserExecutable::instantiate(const UserGraph& graph) {
   graph.require_complete("instantiated");
-  const UserGraph::Whole& whole = *graph.whole_;
+  UserGraph::Whole& whole = *graph.whole_;
   require(std::ranges::all_of(whole.is_freed, [](const auto& entry) { return entry.second; }),
           kInvalid, "an allocation node of the graph has no free node");
-  require(whole.executables == 0 || (whole.is_freed.empty() && whole.graphs.size() == 1), kInvalid,
-          "CUDA allows a graph with allocation or conditional nodes one executable at a time");
   const OnGpu current(whole.gpu);
+  const auto is_unique = [](NodeKind kind) {
+    return kind == NodeKind::kAllocation || kind == NodeKind::kConditional;
+  };
+  require(whole.executables == 0 || std::ranges::none_of(graph.graph().kinds_within(), is_unique),
+          kInvalid,
+          "CUDA allows a graph with allocation or conditional nodes one executable at a time");
+  whole.destroy_retired();
   return blaming_caller("CUDA cannot instantiate the graph",
                         [&] { return ExecutableGraph(graph.graph()); });
 }
 
 UserExecutable::UserExecutable(const UserGraph& graph)
-    : whole_(graph.whole_),
-      uses_(std::make_shared<UsesByNode>(whole_->uses)),
-      lease_(uses_),
+    : whole_(*graph.whole_),
+      state_(std::make_shared<State>(graph.whole_)),
+      lease_(state_),
       executable_(instantiate(graph)) {
-  const OnGpu current(whole_->gpu);
-  for (const ExplicitGraph& part : whole_->graphs) {
+  const OnGpu current(whole_.gpu);
+  for (const ExplicitGraph& part : whole_.graphs) {
     for (CUgraphNode node : part.nodes()) kinds_[node] = cuda::kind_of(node);
   }
-  for (const auto& [storage, is_freed] : whole_->is_freed) allocations_.insert(storage.get());
-  ++whole_->executables;
+  for (const auto& [storage, is_freed] : whole_.is_freed) allocations_.insert(storage.get());
+  ++whole_.executables;
 }
 
-// The driver lets launches in flight finish, and the lease keeps what they use.
-UserExecutable::~UserExecutable() { --whole_->executables; }
+UserExecutable::~UserExecutable() { whole_.retire(std::move(executable_)); }
 
 void UserExecutable::launch(reprise::Stream* stream) {
-  Submission work(stream, whole_->gpu);
+  Submission work(stream, whole_.gpu);
   reprise::Stream& queue = work.stream();
   require(!queue.is_capturing(), kInvalid,
           "a launch cannot be captured; add the graph as a child instead");
-  for (const auto& [node, uses] : *uses_) {
+  for (const auto& [node, uses] : state_->uses) {
     for (const std::shared_ptr<Storage>& storage : uses.storages) {
       if (storage->access == Storage::Access::kInGraph) continue;
       storage->require_open();
@@ -65,7 +69,7 @@ void UserExecutable::launch(reprise::Stream* stream) {
     }
   }
   lease_.note(queue);
-  const OnGpu current(whole_->gpu);
+  const OnGpu current(whole_.gpu);
   executable_.launch(handle_of(queue));
   work.finish();
 }
@@ -78,19 +82,19 @@ NodeKind UserExecutable::kind_of(CUgraphNode node) const {
 
 void UserExecutable::set(CUgraphNode node, const UserNode& work) {
   const NodeKind kind = kind_of(node);
-  work.require_on(whole_->gpu);
+  work.require_on(whole_.gpu);
   for (const std::shared_ptr<Storage>& storage : work.uses.storages) {
     if (!allocations_.contains(storage.get())) storage->require_open();
   }
-  const OnGpu current(whole_->gpu);
+  const OnGpu current(whole_.gpu);
   blaming_caller(text("CUDA cannot make this change to a {} node", kind),
                  [&] { executable_.set(node, work.work); });
-  lease_.retire(std::make_shared<Uses>(std::exchange((*uses_)[node], work.uses)));
+  lease_.retire(std::make_shared<Uses>(std::exchange(state_->uses[node], work.uses)));
 }
 
 void UserExecutable::enable(CUgraphNode node, bool enabled) {
   kind_of(node);
-  const OnGpu current(whole_->gpu);
+  const OnGpu current(whole_.gpu);
   executable_.enable(node, enabled);
 }
 

@@ -20,14 +20,22 @@ class UserExecutable {
   NodeKind kind_of(CUgraphNode node) const;
 
  private:
-  using UsesByNode = std::map<CUgraphNode, Uses>;
+  /// What launches in flight need.
+  struct State {
+    explicit State(const std::shared_ptr<UserGraph::Whole>& whole)
+        : whole(whole), uses(whole->uses) {}
+    ~State() { whole->destroy_retired(); }
+
+    std::shared_ptr<UserGraph::Whole> whole;
+    std::map<CUgraphNode, Uses> uses;
+  };
   static ExecutableGraph instantiate(const UserGraph& graph);
 
-  std::shared_ptr<UserGraph::Whole> whole_;
+  UserGraph::Whole& whole_;
   std::map<CUgraphNode, NodeKind> kinds_;
   std::set<const Storage*> allocations_;
-  std::shared_ptr<UsesByNode> uses_;
-  Lease lease_;  // of uses_
+  std::shared_ptr<State> state_;
+  Lease lease_;
   ExecutableGraph executable_;
 };
 

@@ -21,6 +21,18 @@ UserGraph::Whole::Whole(Processor& gpu) : gpu(gpu) {
   graphs.emplace_back();
 }
 
+void UserGraph::Whole::retire(ExecutableGraph executable) {
+  const std::scoped_lock lock(mutex);
+  retired.push_back(std::move(executable));
+  --executables;
+}
+
+void UserGraph::Whole::destroy_retired() {
+  const OnGpu current(gpu);
+  const std::scoped_lock lock(mutex);
+  retired.clear();
+}
+
 UserGraph::UserGraph(Processor& gpu)
     : whole_(std::make_shared<Whole>(gpu)), graph_(whole_->graphs.front()) {}
 

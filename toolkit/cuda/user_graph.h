@@ -51,6 +51,13 @@ class UserGraph {
     int open_captures = 0;
     std::atomic<int> executables = 0;
     bool is_broken = false;
+
+    /// Executables that have been released. Destroying one with conditional nodes waits for the
+    /// device, so that is put off until its launches end or its successor is made. Thread-safe.
+    void retire(ExecutableGraph executable);
+    void destroy_retired();
+    std::mutex mutex;
+    std::vector<ExecutableGraph> retired;
   };
 
   UserGraph(std::shared_ptr<Whole> whole, ExplicitGraph& graph)
