@@ -242,10 +242,10 @@ class ProgramWriter {
   }
 
   void add_step(Step step) {
-    constexpr int kDeepestRecipe = 64;  // recipes call each other
-    int depth = 1;
-    for (const Operand& input : step.inputs) depth = std::max(depth, depths_[input.buffer] + 1);
-    if (depth > kDeepestRecipe || !is_foldable(step)) {
+    constexpr int kMostCalls = 256;  // a recipe calls those of its sources, even shared ones again
+    int calls = 1;
+    for (const Operand& input : step.inputs) calls += calls_[input.buffer];
+    if (calls > kMostCalls || !is_foldable(step)) {
       program_.steps.push_back(std::move(step));
       return;
     }
@@ -255,7 +255,7 @@ class ProgramWriter {
       sources.push_back(program_.buffers[input.buffer].constant);
       recipe += text(" {}+{}{}{}", sources.back()->id, input.offset, input.shape, input.strides);
     }
-    depths_[step.outputs[0].buffer] = depth;
+    calls_[step.outputs[0].buffer] = calls;
     Buffer& result = program_.buffers[step.outputs[0].buffer];
     const Dims shape = hints(result.type.shape);
     result.kind = Buffer::Kind::kConstant;
@@ -267,7 +267,7 @@ class ProgramWriter {
   ConstantPool* pool_;
   Program program_;
   std::unordered_map<const Value*, int> buffers_, ports_;
-  std::unordered_map<int, int> depths_;
+  std::unordered_map<int, int> calls_;  // for each folded buffer, the recipes that making it runs
   std::map<int, std::vector<const Op*>> regions_;
   int depth_ = 0;  // of the regions around what is being written
   std::vector<const Value*> copies_;
