@@ -99,10 +99,14 @@ std::optional<Tensor> Request::shared(nb::handle object) {
   if (!imported) return std::nullopt;
   if (!is_gpu(model_.device) || imported->tensor->device != model_.device) {
     imported->make_ready_for(nullptr);
-  } else if (std::ranges::count(streams_, imported->stream) == 0) {
-    streams_.push_back(imported->stream);
+  } else {
+    follow(imported->stream);
   }
   return std::move(imported->tensor);
+}
+
+void Request::follow(intptr_t stream) {
+  if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
 }
 
 // On the host, because an input whose values decide a shape is read before anything is launched.

@@ -23,6 +23,8 @@ class Request {
 
   /// A caller's tensor, as the place for an output.
   Tensor place_in(nb::handle object);
+  /// Makes wait() cover this cudaStream_t of the model's device.
+  void follow(intptr_t stream);
   /// Waits for the streams that were writing to the tensors. Call it without the GIL.
   void wait() const;
   /// The text of a call that takes a handle, these inputs, and then `arguments`.

@@ -21,11 +21,6 @@ bool holds_numbers(const rp_tensor& output) {
   return output.dtype != RP_STRING && rp_dtype_size(output.dtype) != 0;
 }
 
-bool can_be_allocated(const rp_tensor& output) {
-  return holds_numbers(output) &&
-         std::ranges::all_of(shape_of(output), [](int64_t size) { return size >= 0; });
-}
-
 void require_fit(const rp_tensor& output, const Tensor& place) {
   const rp_tensor given = place.view();
   if (given.dtype == output.dtype && std::ranges::equal(shape_of(given), shape_of(output))) return;
@@ -78,10 +73,9 @@ Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& o
     Place& place = places[index];
     const rp_tensor& output = outputs_[index];
     nb::object result = std::move(place.callers);
-    if (result.is_valid()) {
+    if (place.tensor) {
       require_fit(output, *place.tensor);
-    } else if (place.tensor) {
-      result = to_python(std::move(*place.tensor));
+      if (!result.is_valid()) result = to_python(std::move(*place.tensor));
     } else if (output.dtype == RP_STRING) {
       result = strings_to_numpy(output);
     } else {
@@ -108,46 +102,51 @@ std::vector<Runner::Place> Runner::places_in(Request& request,
   return places;
 }
 
-bool Runner::try_run(const Request& request, std::vector<Place>& places, rp_pool* pool) {
+bool Runner::try_run(Request& request, std::vector<Place>& places, rp_pool* pool) {
   const CancelOnInterrupt interrupt(handle_.get());
   const WithoutGil unlocked;
-  request.wait();
-  allocate(request, places, pool);
+  const bool knows_shapes = !values_decide_shapes_ && find_output_shapes(request);
+  if (knows_shapes) allocate(request, places, pool);
+  outputs_.resize(places.size());
   for (size_t index = 0; index < places.size(); ++index) {
     const std::optional<Tensor>& tensor = places[index].tensor;
     const bool is_text = rp_model_output(model_.handle.get(), index)->dtype == RP_STRING;
     outputs_[index] =
         tensor ? tensor->view() : rp_tensor{.memory = is_text ? RP_MEMORY_HOST : RP_MEMORY_DEVICE};
   }
+  request.wait();
   if (interrupt.has_fired()) return false;
   const rp_status status = rp_runner_run(handle_.get(), request.tensors(), request.size(),
                                          outputs_.data(), outputs_.size());
   if (status == RP_CANCELLED && interrupt.has_fired()) return false;
   check(status);
+  values_decide_shapes_ = !knows_shapes;
   return true;
 }
 
-void Runner::allocate(const Request& request, std::vector<Place>& places, rp_pool* pool) {
-  outputs_.assign(places.size(), {});
-  const rp_status status = rp_runner_output_shapes(handle_.get(), request.tensors(), request.size(),
-                                                   outputs_.data(), outputs_.size());
-  if (status == RP_UNSUPPORTED) return;  // only the run can tell
-  check(status);
+// Given the values, the library might run most of the model to answer. Without them it refuses,
+// and the outputs are then borrowed and copied. The run itself reports a bad request.
+bool Runner::find_output_shapes(const Request& request) {
+  shapes_only_.assign(request.tensors(), request.tensors() + request.size());
+  for (rp_tensor& input : shapes_only_) input.data = nullptr;
+  outputs_.assign(model_.output_names.size(), {});
+  return rp_runner_output_shapes(handle_.get(), shapes_only_.data(), shapes_only_.size(),
+                                 outputs_.data(), outputs_.size()) == RP_OK;
+}
+
+void Runner::allocate(Request& request, std::vector<Place>& places, rp_pool* pool) {
   rp_stream* stream = pool == model_.pool.get() ? default_stream(model_.device) : nullptr;
-  bool has_allocated = false;
   for (size_t index = 0; index < places.size(); ++index) {
     const rp_tensor& output = outputs_[index];
     std::optional<Tensor>& tensor = places[index].tensor;
-    if (!can_be_allocated(output)) continue;
     if (tensor) {
       require_fit(output, *tensor);
-      continue;
+    } else if (holds_numbers(output)) {
+      tensor = Tensor::from(rp_array_empty, pool, output.dtype, output.rank, output.shape, stream);
+      // The memory may be an earlier result's, which the default stream is still reading.
+      if (stream != nullptr) request.follow(kDefaultStream);
     }
-    tensor = Tensor::from(rp_array_empty, pool, output.dtype, output.rank, output.shape, stream);
-    has_allocated = true;
   }
-  // The memory may be an earlier result's, which the default stream is still reading.
-  if (has_allocated && stream != nullptr) check(rp_stream_synchronize(stream));
 }
 
 void Runner::prepare(const Inputs& inputs) {

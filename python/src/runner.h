@@ -28,12 +28,14 @@ class Runner {
 
   std::vector<Place> places_in(Request& request, const std::optional<Inputs>& out) const;
   /// False if SIGINT stopped it.
-  bool try_run(const Request& request, std::vector<Place>& places, rp_pool* pool);
-  void allocate(const Request& request, std::vector<Place>& places, rp_pool* pool);
+  bool try_run(Request& request, std::vector<Place>& places, rp_pool* pool);
+  bool find_output_shapes(const Request& request);
+  void allocate(Request& request, std::vector<Place>& places, rp_pool* pool);
 
   Model model_;
   Handle<rp_runner> handle_;
-  std::vector<rp_tensor> outputs_;
+  std::vector<rp_tensor> shapes_only_, outputs_;
+  bool values_decide_shapes_ = false;
   bool is_busy_ = false;
 };
 

@@ -90,6 +90,16 @@ def test_awkward_inputs(load, name):
     assert_array_equal(result, affine(np.array(x, np.float32)))
 
 
+def test_values_may_decide_a_shape(load):
+    model = load("fold (float[4, 3] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
+    shapes = [(2, 6), (12, 1), (2, 6)]
+    results = [model.run({"x": X + rows, "to": (rows, columns)})["y"] for rows, columns in shapes]
+    for shape, result in zip(shapes, results, strict=True):
+        assert_array_equal(result, (X + shape[0]).reshape(shape))
+    with pytest.raises(reprise.BadRequestError, match="its place is"):
+        model.run({"x": X, "to": (2, 6)}, out={"y": np.zeros((6, 2), np.float32)})
+
+
 def test_scalars(load):
     model = load("negate (float x) => (float y) { y = Neg(x) }")
     for x in (2, 2.0, np.float32(2), np.array(2, np.float32)):
