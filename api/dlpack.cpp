@@ -86,10 +86,14 @@ Array import_array(const std::shared_ptr<DLManagedTensorVersioned>& managed) {
   element_count(shape);  // it refuses what is no shape
   Dims strides = tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.ndim)
                                            : dense_strides(shape);
+  const DType dtype = dtype_of(*managed);
+  // CuPy divides a negative stride in bytes as if it were unsigned. The bytes say what it means.
+  for (int64_t& stride : strides)
+    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * size_of(dtype)) / size_of(dtype);
   std::byte* data = static_cast<std::byte*>(tensor.data);
   Array array = Array::wrap(processor_of(tensor.device),
-                            data != nullptr ? data + tensor.byte_offset : nullptr,
-                            dtype_of(*managed), std::move(shape), std::move(strides), managed);
+                            data != nullptr ? data + tensor.byte_offset : nullptr, dtype,
+                            std::move(shape), std::move(strides), managed);
   array.is_read_only |= (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   return array;
 }

@@ -52,7 +52,9 @@ class Backend(base.Backend):
             for name, x in given.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        newest = 1 if node.domain else onnx.defs.onnx_opset_version()
+        newest = 1
+        if onnx.defs.has(node.op_type, node.domain):
+            newest = onnx.defs.get_schema(node.op_type, node.domain).since_version
         opsets = [helper.make_opsetid(node.domain, kwargs.pop("opset_version", newest))]
         graph = helper.make_graph([node], node.op_type, declared, outputs)
         model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from cli.support import AFFINE, BUILD, ROOT, affine, execute, save_model
+from cli.support import AFFINE, ROOT, affine, execute, save_model
 
 PROJECT = """cmake_minimum_required(VERSION 3.25)
 project(Embedder C)
@@ -15,14 +15,6 @@ find_package(Reprise {version} REQUIRED)
 add_executable(run_model run_model.c)
 target_link_libraries(run_model PRIVATE Reprise::reprise)
 """
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Moved after the install, so that no absolute path can help."""
-    folder = tmp_path_factory.mktemp("installed")
-    execute("cmake", "--install", BUILD, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(autouse=True)

@@ -160,6 +160,11 @@ def test_types_that_numpy_cannot_exchange(name, code, bits):
     assert_array_equal(back.numpy(), array, strict=True)
 
 
+def test_a_negative_stride_as_cupy_writes_it():
+    producer = Written(byte_offset=24, strides=(ctypes.c_int64 * 2)((2**64 - 12) // 4, 1))
+    assert_array_equal(reprise.from_dlpack(producer), X[2::-1])
+
+
 def test_an_offset_and_no_strides():
     producer = Written(flags=READ_ONLY)
     tensor = reprise.from_dlpack(producer)

@@ -1,4 +1,4 @@
-"""One replica of the server, with no Ray and no socket. tests/serving has those."""
+"""The server's routes and one worker, with no Ray and no socket. tests/serving has those."""
 
 import asyncio
 import gzip
@@ -15,8 +15,10 @@ from numpy.testing import assert_allclose
 import reprise
 from cli.support import AFFINE, LOOKUP, affine, identity
 from reprise.serve import protocol
-from reprise.serve.batcher import Batcher, QueueFullError
-from reprise.serve.service import JSON_LENGTH, Limits, Service
+from reprise.serve.batcher import Batcher, UnavailableError
+from reprise.serve.responses import Limits
+from reprise.serve.routes import Routes
+from reprise.serve.worker import JSON_LENGTH, Worker
 
 CENTRE = """centre (float[n, 3] x) => (float[n, 3] y) <int64[1] rows = {0}> {
     mean = ReduceMean(x, rows)
@@ -27,11 +29,11 @@ INFER = "/v2/models/m/infer"
 
 @pytest.fixture
 def serve(load):
-    services = []
+    workers = []
 
     def serve(model, **limits):
-        service = Service("m", load(model), Limits(**limits))
-        services.append(service)
+        workers.append(Worker("m", load(model), Limits(**limits)))
+        routes = Routes("m", workers[-1], Limits(**limits))
 
         async def chunks(body):
             for start in range(0, len(body), 50):
@@ -40,13 +42,13 @@ def serve(load):
         def call(path, body=None, **headers):
             body = json.dumps(body).encode() if isinstance(body, dict) else body
             method = "GET" if body is None else "POST"
-            return asyncio.run(service.handle(method, path, headers, chunks(body or b"")))
+            return asyncio.run(routes.handle(method, path, headers, chunks(body or b"")))
 
         return call
 
     yield serve
-    for service in services:
-        service.batcher.close()
+    for worker in workers:
+        worker.batcher.close()
 
 
 def ids(**changes):
@@ -155,8 +157,8 @@ def test_a_request_s_size_is_limited(serve):
 
 
 def run_together(model, requests, most_rows=8, while_held=lambda batcher: None):
-    """All but the first wait for the first. Gives each one's future, and each run's requests."""
-    started, released, runs = threading.Event(), threading.Event(), []
+    """All but the first wait for the first. Gives each one's future."""
+    started, released = threading.Event(), threading.Event()
 
     def run(*arguments, **options):
         started.set()
@@ -164,7 +166,7 @@ def run_together(model, requests, most_rows=8, while_held=lambda batcher: None):
         return model.run(*arguments, **options)
 
     held = SimpleNamespace(run=run, batching_obstacle=model.batching_obstacle)
-    batcher = Batcher(held, most_rows, len(requests) - 1, runs.append)
+    batcher = Batcher(held, most_rows, len(requests) - 1)
     futures = [batcher.submit(requests[0])]
     started.wait()
     futures += map(batcher.submit, requests[1:])
@@ -173,7 +175,11 @@ def run_together(model, requests, most_rows=8, while_held=lambda batcher: None):
     finally:
         released.set()
         batcher.close()
-    return futures, runs
+    return futures
+
+
+def batch_sizes(futures):
+    return [future.result().batch_requests for future in futures]
 
 
 def rows(*counts):
@@ -183,30 +189,30 @@ def rows(*counts):
 
 @pytest.mark.parametrize(
     ("graph", "expected", "sizes"),
-    [(AFFINE, affine, [1, 3, 1, 1]), (CENTRE, lambda x: x - x.mean(axis=0), [1] * 6)],
+    [(AFFINE, affine, [1, 3, 3, 1, 1, 3]), (CENTRE, lambda x: x - x.mean(axis=0), [1] * 6)],
     ids=["independent", "mixed"],
 )
 def test_only_independent_rows_are_batched(load, graph, expected, sizes):
     requests = rows(1, 2, 3, 20, 4, 3)
-    futures, runs = run_together(load(graph), requests)
-    assert runs == sizes
+    futures = run_together(load(graph), requests)
+    assert batch_sizes(futures) == sizes
     for request, future in zip(requests, futures, strict=True):
-        assert_allclose(future.result()["y"], expected(request["x"]), atol=1e-5)
+        assert_allclose(future.result().outputs["y"], expected(request["x"]), atol=1e-5)
 
 
 def test_a_bad_request_does_not_fail_its_batch(load):
-    futures, runs = run_together(load(LOOKUP), [{"ids": np.int64([n])} for n in (0, 1, 2, 9, 0)])
+    futures = run_together(load(LOOKUP), [{"ids": np.int64([n])} for n in (0, 1, 2, 9, 0)])
     assert "out of range" in str(futures.pop(3).exception())
-    assert [future.result()["y"].item() for future in futures] == [10, 20, 30, 10]
-    assert runs == [1, 2, 1]
+    assert [future.result().outputs["y"].item() for future in futures] == [10, 20, 30, 10]
+    assert batch_sizes(futures) == [1, 2, 2, 1]
 
 
 def test_a_full_queue_refuses(load):
     def one_more(batcher):
-        with pytest.raises(QueueFullError):
+        with pytest.raises(UnavailableError):
             batcher.submit(*rows(1))
 
-    assert run_together(load(AFFINE), rows(1, 1, 1), while_held=one_more)[1] == [1, 2]
+    assert batch_sizes(run_together(load(AFFINE), rows(1, 1, 1), while_held=one_more)) == [1, 2, 2]
 
 
 def test_a_lost_device_gets_503_and_is_not_ready(serve, monkeypatch):

@@ -2,10 +2,9 @@
 
 import functools
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,13 @@ from .protocol import Arrays
 Form = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
 
 
-class QueueFullError(Error):
-    pass
+class UnavailableError(Error):
+    """The request is not at fault, and may work if it is sent again."""
+
+
+class Answer(NamedTuple):
+    outputs: Arrays
+    batch_requests: int  # how many the same run answered
 
 
 @dataclass(eq=False)
@@ -26,7 +30,7 @@ class _Job:
     inputs: Arrays
     rows: int = 0
     form: Form | None = None  # None if it runs alone
-    future: Future[Arrays] = field(default_factory=Future)
+    future: Future[Answer] = field(default_factory=Future)
 
     def __post_init__(self) -> None:
         counts = {len(array) if array.ndim > 0 else 0 for array in self.inputs.values()}
@@ -36,19 +40,13 @@ class _Job:
 
 
 class Batcher:
-    """No request waits for company: a batch is what came while the one before it ran.
+    """No request waits for company: a batch is what came while the one before it ran."""
 
-    `on_run` hears of each run of the model, with how many requests it answered.
-    """
-
-    def __init__(
-        self, model: Model, most_rows: int, most_waiting: int, on_run: Callable[[int], None]
-    ) -> None:
+    def __init__(self, model: Model, most_rows: int, most_waiting: int) -> None:
         self.lost: DeviceLostError | None = None
         self._model = model
         self._most_rows = most_rows
         self._most_waiting = most_waiting
-        self._on_run = on_run
         self._can_stack = functools.lru_cache(maxsize=1024)(self._rows_are_independent)
         self._waiting: list[_Job] = []
         self._changed = threading.Condition()
@@ -56,11 +54,11 @@ class Batcher:
         self._thread = threading.Thread(target=self._work, name="reprise-batcher", daemon=True)
         self._thread.start()
 
-    def submit(self, inputs: Arrays) -> Future[Arrays]:
+    def submit(self, inputs: Arrays) -> Future[Answer]:
         job = _Job(inputs)
         with self._changed:
             if len(self._waiting) >= self._most_waiting:
-                raise QueueFullError(f"the queue is full, with {len(self._waiting)} requests")
+                raise UnavailableError(f"the queue is full, with {len(self._waiting)} requests")
             self._waiting.append(job)
             self._changed.notify()
         return job.future
@@ -114,9 +112,8 @@ class Batcher:
                 self._answer(batch[: len(batch) // 2])
                 self._answer(batch[len(batch) // 2 :])
             return
-        self._on_run(len(batch))
         for job, answer in zip(batch, answers, strict=True):
-            job.future.set_result(answer)
+            job.future.set_result(Answer(answer, len(batch)))
 
     def _run(self, batch: list[_Job]) -> list[Arrays]:
         if self.lost is not None:
