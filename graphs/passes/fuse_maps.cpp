@@ -80,12 +80,24 @@ Value* written_dense(Builder& b, Value* value) {
   return element ? b.materialise(value->shape, *element) : nullptr;
 }
 
+/// Rows that repeat each other have their running sums made once.
+void narrow_scan(Rewriter& r, const Op& op) {
+  Value* x = op.inputs[0];
+  const Layout layout = trace(x);
+  for (int axis = 0; axis + 1 < x->rank(); ++axis) {
+    if (layout.is_constant_along(axis)) x = r.slice(x, axis, 0, 1);
+  }
+  if (x != op.inputs[0])
+    r.replace(op, r.broadcast(r.add(op.attributes, {x})[0], op.outputs[0]->shape));
+}
+
 }  // namespace
 
 void inline_generators(Rewriter& r, const Op& op) { inline_inputs(r, op, is_generator); }
 void fuse_maps(Rewriter& r, const Op& op) { inline_inputs(r, op, saves_work); }
 
 void narrow_map(Rewriter& r, const Op& op) {
+  if (op.as<Scan>() != nullptr) return narrow_scan(r, op);
   const auto* map = op.as<Map>();
   if (map == nullptr) return;
   Shape shape = map->shape;

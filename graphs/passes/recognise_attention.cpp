@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "graphs/passes/attention_match.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
+#include "ops/view/layout.h"
 
 namespace reprise {
 namespace {
@@ -13,6 +13,7 @@ namespace {
 /// scale Q Kᵀ + bias, with keys beyond the causal offset hidden.
 struct Scores {
   const Op* product;
+  std::vector<Shape> shapes;  // that the file gives them, in turn
   double scale = 1;
   std::optional<Expr> bias;
   std::optional<Size> causal_offset;
@@ -42,17 +43,27 @@ std::optional<Size> match_causal(const Expr& visible, int rank) {
   });
 }
 
-bool hides(const Expr& x) { return x.as_literal() == -std::numeric_limits<double>::infinity(); }
+/// Adding such a number to a score in float32 is the same as replacing the score with it.
+bool swallows(const Expr& x) { return x.as_literal().value_or(0) <= -1e30; }
+
+/// Whether `value` is the same matrices as its source, on other leading axes.
+bool only_regroups(const Value* value) {
+  const auto* view = value->from<View>();
+  if (view == nullptr || view->kind != View::Kind::kReshape) return false;
+  const Value& source = *value->op->inputs[0];
+  return value->rank() >= 2 && source.rank() >= 2 && source.dim(-1) == value->dim(-1) &&
+         source.dim(-2) == value->dim(-2);
+}
 
 void add_bias(Scores& scores, const Expr& term) {
   scores.bias =
       scores.bias ? cast(*scores.bias, DType::kFloat32) + cast(term, DType::kFloat32) : term;
 }
 
-std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
+std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
   constexpr int kDeepest = 16;
   if (depth > kDeepest || !is_float(x.dtype()) || x.dtype() == DType::kFloat64) return std::nullopt;
-  const auto inner = [&](const Expr& part) { return match_scores(part, depth + 1); };
+  const auto inner = [&](const Expr& part) { return match_scores(b, part, depth + 1); };
   const auto scaled = [&](const Expr& part, std::optional<double> factor) -> std::optional<Scores> {
     std::optional<Scores> scores =
         factor && *factor > 0 && std::isfinite(*factor) ? inner(part) : std::nullopt;
@@ -67,9 +78,15 @@ std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
       if (value->uses != 1) return std::nullopt;
       std::optional<Scores> scores =
           value->from<Map>() != nullptr ? inner(opened(x)) : std::nullopt;
-      if (const Op* product = plain_product(value)) scores = Scores{product};
-      if (scores)
-        scores->nodes.insert(scores->nodes.end(), value->op->nodes.begin(), value->op->nodes.end());
+      if (const Op* product = plain_product(value)) scores = Scores{product, {value->shape}};
+      if (only_regroups(value)) scores = inner(value->op->inputs[0]);
+      if (!scores) return std::nullopt;
+      if (only_regroups(value)) {
+        if (scores->bias)
+          scores->bias = b.reshape(b.map(scores->shapes.back(), *scores->bias), value->shape);
+        scores->shapes.push_back(value->shape);
+      }
+      scores->nodes.insert(scores->nodes.end(), value->op->nodes.begin(), value->op->nodes.end());
       return scores;
     }
     case Fn::kCast: return is_float_cast(x) ? inner(x[0]) : std::nullopt;
@@ -85,17 +102,19 @@ std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
         return scores;
       });
     case Fn::kSelect: {
-      std::optional<Scores> scores = hides(x[2])   ? inner(x[1])
-                                     : hides(x[1]) ? inner(x[2])
-                                                   : std::nullopt;
+      const bool keeps_true = swallows(x[2]);
+      const Expr& fill = x[keeps_true ? 2 : 1];
+      std::optional<Scores> scores = swallows(fill) ? inner(x[keeps_true ? 1 : 2]) : std::nullopt;
       if (!scores) return std::nullopt;
       const std::optional<Size> offset =
-          hides(x[2]) ? match_causal(x[0], scores->product->outputs[0]->rank()) : std::nullopt;
+          keeps_true && std::isinf(*fill.as_literal())
+              ? match_causal(x[0], static_cast<int>(scores->shapes.back().size()))
+              : std::nullopt;
       const Expr zero = literal(0, x.dtype());
       if (offset && !scores->causal_offset) {
         scores->causal_offset = offset;
       } else {
-        add_bias(*scores, hides(x[2]) ? select(x[0], zero, x[2]) : select(x[0], x[1], zero));
+        add_bias(*scores, keeps_true ? select(x[0], zero, fill) : select(x[0], fill, zero));
       }
       return scores;
     }
@@ -103,13 +122,14 @@ std::optional<Scores> match_scores(const Expr& x, int depth = 0) {
   }
 }
 
-/// The softmax whose result only `weights` reads, through casts and a guard that turns NaN into 0.
+/// The softmax whose result only `weights` reads, through casts, regroupings and a guard that turns
+/// NaN into 0.
 const Op* match_softmax(Value* weights, bool& zeroes_nan) {
   for (int readers = 1; weights->uses == readers;) {
     if (const auto* softmax = weights->from<Softmax>()) return softmax->log ? nullptr : weights->op;
     const Expr x = opened(weights);
-    if (is_float_cast(x) && x[0].fn() == Fn::kInput) {
-      weights = x[0].value();
+    if (only_regroups(weights) || (is_float_cast(x) && x[0].fn() == Fn::kInput)) {
+      weights = weights->op->inputs[0];
       readers = 1;
       continue;
     }
@@ -142,37 +162,53 @@ Value* unscaled(Builder& b, Value* x, double& scale) {
   return element[1 - factor].value();
 }
 
+/// The batch and the heads. Many files merge them for the products, and parting them again lets the
+/// kernels read Q, K, V and the mask where they lie.
+Shape batch_and_heads(const Scores& scores) {
+  const auto four_axes = std::ranges::find(scores.shapes, 4U, &Shape::size);
+  if (four_axes != scores.shapes.end()) return {(*four_axes)[0], (*four_axes)[1]};
+  Value* q = scores.product->inputs[0];
+  if (q->rank() == 2) return {1, 1};
+  if (q->rank() > 4) return {product(std::span(q->shape).first(q->rank() - 3)), q->dim(-3)};
+  const Layout::Axis runs = trace(q).axes[0];
+  return runs.size() == 2 ? Shape{runs[0].size, runs[1].size} : Shape{1, q->dim(0)};
+}
+
+/// A product's second operand, which has only two axes if all heads share it, with all of them.
+Value* for_each_head(Builder& b, const Op& product) {
+  Value* operand = product.inputs[1];
+  Shape shape = product.inputs[0]->shape;
+  shape.end()[-2] = operand->dim(-2);
+  return b.broadcast(operand, shape);
+}
+
 }  // namespace
 
 std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
   const Value& result = *product.outputs[0];
-  if (plain_product(&result) == nullptr || result.rank() > 4) return std::nullopt;
+  if (plain_product(&result) == nullptr) return std::nullopt;
   Attention attention{};
   const Op* softmax = match_softmax(product.inputs[0], attention.zero_masked_rows);
   std::optional<Scores> scores =
-      softmax != nullptr ? match_scores(softmax->inputs[0]) : std::nullopt;
+      softmax != nullptr ? match_scores(b, softmax->inputs[0]) : std::nullopt;
   if (!scores) return std::nullopt;
   for (const Op* part : {softmax, &product})
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
   Value* q = scores->product->inputs[0];
-  Value* k = scores->product->inputs[1];
   if (q->dtype != result.dtype || q->dim(-1) != result.dim(-1) ||
       !Attention::supports_head_size(q->dim(-1)))
     return std::nullopt;
 
   attention.scale = scores->scale;
   attention.causal_offset = scores->causal_offset;
-  Value* v = product.inputs[1];
-  // Keys and values that all heads share have only two axes.
-  Shape by_head = q->shape;
-  by_head.end()[-2] = k->dim(-2);
-  std::vector<Value*> inputs{unscaled(b, q, attention.scale),
-                             b.broadcast(unscaled(b, k, attention.scale), by_head),
-                             b.broadcast(b.move_axis(v, v->rank() - 2, v->rank() - 1), by_head)};
+  std::vector<Value*> inputs{
+      unscaled(b, q, attention.scale),
+      unscaled(b, for_each_head(b, *scores->product), attention.scale),
+      b.move_axis(for_each_head(b, product), result.rank() - 2, result.rank() - 1)};
   if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
-  for (Value*& input : inputs) {
-    while (input->rank() < 4) input = b.unsqueeze(input, 0);
-  }
+  const Shape leading = batch_and_heads(*scores);
+  for (Value*& input : inputs)
+    input = b.reshape(input, {leading[0], leading[1], input->dim(-2), input->dim(-1)});
   return AttentionMatch{attention, std::move(inputs), std::move(scores->nodes)};
 }
 

@@ -188,6 +188,16 @@ rule.expect(
 )
 rule.expect("only_keys_grouped", "map attention", *repeated("k"), **GROUPED | {"v": FOUR_HEADS})
 rule.expect("only_values_grouped", "map attention", *repeated("v"), **GROUPED | {"k": FOUR_HEADS})
+rule.expect(
+    "lowest_float32_fill",
+    "map attention",
+    (
+        "m = Add(s, mask) w = Softmax(m)",
+        "wide = Cast<to = 1>(s) m = Where(mask, fill, wide) e = Softmax(m) w = Cast<to = 10>(e)",
+    ),
+    mask=VISIBLE,  # the last row is then all fill
+    fill=scalar(F32, np.finfo(F32).min),
+)
 rule.expect("finite_fill", APART, WHERE, mask=VISIBLE, fill=scalar(F16, -1))
 rule.expect("guard_that_gives_one", APART + " map", GUARD, fill=scalar(F16, 1))
 rule.expect("wrong_axis", APART, ("Softmax", "Softmax<axis = 2>"))
@@ -413,6 +423,38 @@ rule.expect(
 )
 
 rule = Rule(
+    "merged_heads",
+    "t = Transpose<perm = [0, 2, 1, 3]>(x) q = Reshape(t, merged) "
+    "k = Transpose<perm = [0, 2, 1]>(q) "
+    "p = MatMul(q, k) s = Reshape(p, apart) m = Add(s, mask) u = Reshape(m, merged) w = Softmax(u) "
+    "o = MatMul(w, q) h = Reshape(o, apart) y = Transpose<perm = [0, 2, 1, 3]>(h)",
+    x=Input(F16, ("n", 16, 2, 16), normal(0.3)),
+    mask=Input(F16, ("n", 1, 1, 16)),
+    merged=[-1, 16, 16],
+    apart=[-1, 2, 16, 16],
+)
+rule.expect("parted_for_the_mask", "attention")
+rule.expect("no_mask", "attention", ("Softmax(u)", "Softmax(p)"))
+rule.expect(
+    "parted_for_the_softmax",
+    "attention",
+    ("u = Reshape(m, merged) w = Softmax(u)", "u = Softmax(m) w = Reshape(u, merged)"),
+)
+rule.expect(
+    "a_bias_in_each_shape",
+    "map attention",
+    ("s = Reshape(p,", "b = Add(p, slopes) s = Reshape(b,"),
+    slopes=Weight(F16, (16,)),
+)
+rule.expect(
+    "other_rows",
+    "map map gemm softmax map gemm map",
+    ("w = Softmax(u)", "l = Reshape(u, halves) e = Softmax(l) w = Reshape(e, merged)"),
+    ("Add(s, mask)", "Identity(s)"),
+    halves=[-1, 32, 8],
+)
+
+rule = Rule(
     "strided_norm",
     "t = Transpose<perm = [0, 2, 1]>(x) i = InstanceNormalization(t, w, b) r = Relu(i) "
     "y = Transpose<perm = [0, 2, 1]>(r)",
@@ -424,6 +466,16 @@ rule.expect("channels_last", "reduce map map", has="moments")
 rule.expect("half", "reduce map map", x=Input(F16, ("n", 300, 16), normal(1, 5)))
 rule.expect("short_rows", "norm map", x=X)
 rule.expect("channels_first", "norm map", ("(t, w", "(x, w"), x=Input(F32, ("n", 16, 300)))
+
+rule = Rule(
+    "narrow_scan",
+    "s = Shape(x) wide = Expand(w, s) sums = CumSum(wide, axis) y = Add(x, sums)",
+    x=X,
+    w=W,
+    axis=scalar(I64, 1),
+)
+rule.expect("repeated_rows", "map")
+rule.expect("along_the_repeats", "scan map", axis=scalar(I64, 0))
 
 rule = Rule(
     "narrow_lookups",
