@@ -18,6 +18,31 @@ rp_status record(rp_status status, const char* message) noexcept {
   return status;
 }
 
+InputView view_tensor(const rp_tensor& tensor, size_t number) {
+  const std::optional<DType> dtype = dtype_from_code(tensor.dtype);
+  if (!dtype)
+    fail(Status::kInvalidArgument,
+         "input {} has the dtype {}, which is not an rp_dtype of elements", number,
+         static_cast<int>(tensor.dtype));
+  require(tensor.shape != nullptr || tensor.rank == 0, Status::kInvalidArgument,
+          "input {} has rank {} but no shape", number, tensor.rank);
+  return {
+      tensor.name, *dtype, is_on_device(tensor.memory), {tensor.shape, tensor.rank}, tensor.data};
+}
+
+void view_container(const rp_tensor& container, size_t number, std::vector<InputView>& views) {
+  constexpr int64_t kMostItems = 1 << 16;
+  const int64_t count = container.rank == 1 && container.shape != nullptr ? container.shape[0] : -1;
+  require(count >= 0 && count <= kMostItems && (container.data != nullptr || count == 0),
+          Status::kInvalidArgument, "input {} must have the shape [n] and n tensors, at most {}",
+          number, kMostItems);
+  views.push_back({.name = container.name,
+                   .kind = container.dtype == RP_MAP ? Form::Kind::kMap : Form::Kind::kSequence,
+                   .item_count = static_cast<int>(count)});
+  for (const rp_tensor& item : std::span(static_cast<const rp_tensor*>(container.data), count))
+    views.push_back(view_tensor(item, number));
+}
+
 }  // namespace
 
 rp_status record_failure() noexcept {
@@ -43,18 +68,15 @@ bool is_on_device(rp_memory memory) {
 void view_inputs(const rp_tensor* tensors, size_t count, std::vector<InputView>& views) {
   views.clear();
   if (count > 0) given(tensors, "inputs");
-  for (const rp_tensor& tensor : std::span(tensors, count)) {
-    const std::optional<DType> dtype = dtype_from_code(tensor.dtype);
-    if (!dtype)
-      fail(Status::kInvalidArgument, "input {} has the dtype {}, which is not an rp_dtype",
-           views.size(), static_cast<int>(tensor.dtype));
-    require(tensor.shape != nullptr || tensor.rank == 0, Status::kInvalidArgument,
-            "input {} has rank {} but no shape", views.size(), tensor.rank);
-    views.push_back({tensor.name,
-                     *dtype,
-                     is_on_device(tensor.memory),
-                     {tensor.shape, tensor.rank},
-                     tensor.data});
+  for (size_t number = 0; number < count; ++number) {
+    const rp_tensor& tensor = tensors[number];
+    if (tensor.dtype == RP_UNDEFINED) {
+      views.push_back({.name = tensor.name, .kind = Form::Kind::kEmpty});
+    } else if (tensor.dtype == RP_SEQUENCE || tensor.dtype == RP_MAP) {
+      view_container(tensor, number, views);
+    } else {
+      views.push_back(view_tensor(tensor, number));
+    }
   }
 }
 

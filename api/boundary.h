@@ -12,7 +12,7 @@ struct rp_options {
 
 struct rp_model {
   std::shared_ptr<reprise::Model> model;
-  std::vector<rp_value_info> inputs, outputs;
+  std::vector<rp_value_info> inputs, outputs, overridable;
   std::list<std::vector<const char*>> dim_names;
   std::mutex mutex;
   std::map<void*, std::shared_ptr<std::byte>> allocations;

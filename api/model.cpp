@@ -9,29 +9,12 @@ using api::guarded;
 
 namespace {
 
-std::vector<rp_value_info> describe(const std::vector<Port>& ports, rp_model& handle) {
-  std::vector<rp_value_info> infos;
-  for (const Port& port : ports) {
-    std::vector<const char*>& names = handle.dim_names.emplace_back();
-    for (const std::string& name : port.dim_names) names.push_back(name.c_str());
-    infos.push_back({port.name.c_str(),
-                     port.dtype ? static_cast<rp_dtype>(*port.dtype) : RP_UNDEFINED,
-                     port.dims ? std::ssize(*port.dims) : -1,
-                     port.dims ? port.dims->data() : nullptr, names.data()});
-  }
-  return infos;
-}
-
 rp_status load(const std::function<OnnxModel()>& read, const rp_options* options,
                rp_model** model) {
   return guarded([&] {
     given(model, "model") = nullptr;
-    auto handle = std::make_unique<rp_model>();
-    handle->model =
-        std::make_shared<Model>(read, options != nullptr ? options->options : Options());
-    handle->inputs = describe(handle->model->file().inputs, *handle);
-    handle->outputs = describe(handle->model->file().outputs, *handle);
-    *model = handle.release();
+    const Options& chosen = options != nullptr ? options->options : Options();
+    *model = api::make_handle(std::make_shared<Model>(read, chosen)).release();
   });
 }
 
@@ -74,6 +57,13 @@ const rp_value_info* rp_model_input(const rp_model* model, size_t index) {
 }
 const rp_value_info* rp_model_output(const rp_model* model, size_t index) {
   return index < rp_model_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+size_t rp_model_overridable_count(const rp_model* model) {
+  return model != nullptr ? model->overridable.size() : 0;
+}
+const rp_value_info* rp_model_overridable(const rp_model* model, size_t index) {
+  return index < rp_model_overridable_count(model) ? &model->overridable[index] : nullptr;
 }
 
 const char* rp_model_metadata_key(const rp_model* model, size_t index) {

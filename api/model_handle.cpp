@@ -8,10 +8,11 @@ std::vector<rp_value_info> describe(const std::vector<Port>& ports, rp_model& ha
   for (const Port& port : ports) {
     std::vector<const char*>& names = handle.dim_names.emplace_back();
     for (const std::string& name : port.dim_names) names.push_back(name.c_str());
-    infos.push_back({port.name.c_str(),
-                     port.dtype ? static_cast<rp_dtype>(*port.dtype) : RP_UNDEFINED,
-                     port.dims ? std::ssize(*port.dims) : -1,
-                     port.dims ? port.dims->data() : nullptr, names.data()});
+    infos.push_back(
+        {port.name.c_str(), port.dtype ? static_cast<rp_dtype>(*port.dtype) : RP_UNDEFINED,
+         port.dims ? std::ssize(*port.dims) : -1, port.dims ? port.dims->data() : nullptr,
+         names.data(), static_cast<rp_kind>(port.kind), port.is_optional ? 1 : 0,
+         port.key_dtype ? static_cast<rp_dtype>(*port.key_dtype) : RP_UNDEFINED});
   }
   return infos;
 }
@@ -23,6 +24,7 @@ std::unique_ptr<rp_model> make_handle(std::shared_ptr<Model> model) {
   handle->model = std::move(model);
   handle->inputs = describe(handle->model->file().inputs, *handle);
   handle->outputs = describe(handle->model->file().outputs, *handle);
+  handle->overridable = describe(handle->model->file().overridable, *handle);
   return handle;
 }
 

@@ -5,6 +5,18 @@ using namespace reprise;
 using api::given;
 using api::guarded;
 
+namespace {
+
+void describe_tensor(const Runner::Entry& entry, size_t index, rp_tensor& tensor) {
+  tensor.dtype = static_cast<rp_dtype>(entry.output_dtype(index));
+  tensor.rank = entry.output_shapes[index].size();
+  tensor.shape = entry.output_shapes[index].data();
+}
+
+bool holds_elements(const rp_tensor& tensor) { return dtype_from_code(tensor.dtype).has_value(); }
+
+}  // namespace
+
 struct rp_runner {
   explicit rp_runner(std::shared_ptr<Model> model) : runner(std::move(model)) {}
 
@@ -20,11 +32,31 @@ struct rp_runner {
     return {&given(tensors, "outputs"), count};
   }
 
-  void describe_output(const Runner::Entry& entry, size_t index, rp_tensor& tensor) {
-    tensor.name = runner.model().file().outputs[index].name.c_str();
-    tensor.dtype = static_cast<rp_dtype>(entry.output_dtype(index));
-    tensor.rank = entry.output_shapes[index].size();
-    tensor.shape = entry.output_shapes[index].data();
+  /// Sets all but `memory`, `data` and `bytes`, and those too where the output is no tensor.
+  void describe_outputs(const Runner::Entry& entry, std::span<rp_tensor> tensors) {
+    items.resize(entry.output_shapes.size() - tensors.size());
+    item_counts.resize(tensors.size());
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      rp_tensor& tensor = tensors[index];
+      tensor.name = runner.model().file().outputs[index].name.c_str();
+      const Form& form = entry.variant->forms.outputs[index];
+      if (form.kind == Form::Kind::kTensor || form.kind == Form::Kind::kEmpty) {
+        describe_tensor(entry, index, tensor);
+        if (form.kind == Form::Kind::kEmpty) tensor.dtype = RP_UNDEFINED;
+        continue;
+      }
+      const std::span own = std::span(items).subspan(form.first - tensors.size(), form.count);
+      for (size_t flat = form.first; rp_tensor& item : own) {
+        item = {.name = tensor.name, .memory = tensor.memory};
+        item.bytes = entry.output_bytes(flat);
+        describe_tensor(entry, flat++, item);
+      }
+      item_counts[index] = form.count;
+      tensor = {tensor.name,         form.kind == Form::Kind::kMap ? RP_MAP : RP_SEQUENCE,
+                tensor.memory,       1,
+                &item_counts[index], own.data(),
+                own.size_bytes()};
+    }
   }
 
   void submit(std::span<const InputView> views, std::span<rp_tensor> tensors, void* stream,
@@ -32,18 +64,23 @@ struct rp_runner {
     outputs.clear();
     for (const rp_tensor& tensor : tensors)
       outputs.push_back({api::is_on_device(tensor.memory), tensor.data, tensor.bytes});
-    const Runner::Entry& entry = runner.submit(views, outputs, stream, blocking);
+    describe_outputs(runner.submit(views, outputs, stream, blocking), tensors);
     for (size_t index = 0; index < tensors.size(); ++index) {
-      describe_output(entry, index, tensors[index]);
+      if (!holds_elements(tensors[index])) continue;
       tensors[index].data = outputs[index].data;
       tensors[index].bytes = outputs[index].capacity;
     }
+    for (size_t index = 0; index < items.size(); ++index)
+      items[index].data = runner.output_items()[index].data;
   }
 
   Runner runner;
   // Kept, so that a repeated request allocates nothing.
   std::vector<InputView> inputs;
   std::vector<OutputView> outputs;
+  // What output sequences and maps point to.
+  std::vector<rp_tensor> items;
+  Dims item_counts;
 };
 
 rp_status rp_runner_create(rp_model* model, rp_runner** runner) {
@@ -65,9 +102,9 @@ rp_status rp_runner_output_shapes(rp_runner* runner, const rp_tensor* inputs, si
   return guarded([&] {
     const std::span<rp_tensor> tensors = given(runner, "runner").all_outputs(outputs, output_count);
     const Runner::Entry& entry = runner->runner.describe(runner->view(inputs, input_count));
+    runner->describe_outputs(entry, tensors);
     for (size_t index = 0; index < tensors.size(); ++index) {
-      runner->describe_output(entry, index, tensors[index]);
-      tensors[index].bytes = entry.output_bytes(index);
+      if (holds_elements(tensors[index])) tensors[index].bytes = entry.output_bytes(index);
     }
   });
 }

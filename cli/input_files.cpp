@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "cli/conversion.h"
 #include "loaders/tensor_file/tensor_file.h"
@@ -12,18 +13,20 @@ namespace reprise::cli {
 namespace {
 
 const Declared* find_input(const Model& model, const std::string& name) {
-  const auto found = std::ranges::find(model.inputs(), name, &Declared::name);
-  return found == model.inputs().end() ? nullptr : &*found;
+  for (const std::vector<Declared>* inputs : {&model.inputs(), &model.overridable()}) {
+    const auto found = std::ranges::find(*inputs, name, &Declared::name);
+    if (found != inputs->end()) return &*found;
+  }
+  return nullptr;
 }
 
 /// Both names and paths may hold '=', so the longest name that fits wins.
 const Declared* input_named_by(const Model& model, const std::string& argument) {
-  const Declared* best = nullptr;
-  for (const Declared& input : model.inputs()) {
-    const bool is_longer = best == nullptr || input.name.size() > best->name.size();
-    if (is_longer && argument.starts_with(input.name + "=")) best = &input;
+  for (size_t end = argument.size(); end-- > 0;) {
+    if (argument[end] != '=') continue;
+    if (const Declared* input = find_input(model, argument.substr(0, end))) return input;
   }
-  return best;
+  return nullptr;
 }
 
 NamedTensor read_one(const std::string& name, const std::string& path) {
@@ -35,20 +38,62 @@ NamedTensor read_one(const std::string& name, const std::string& path) {
   return *found;
 }
 
-std::vector<NamedTensor> read_argument(const Model& model, const std::string& argument) {
+/// Files other than ONNX's own have only strings for keys.
+Tensor keys_for(const Declared& input, const Tensor& keys) {
+  if (keys.dtype() != DType::kString || input.key_dtype == DType::kString) return keys;
+  Dims numbers(keys.count());
+  for (int64_t index = 0; int64_t& number : numbers) {
+    const std::string_view key = keys.string_at(index++);
+    const auto [end, error] = std::from_chars(key.begin(), key.end(), number);
+    require(error == std::errc() && end == key.end(), Status::kBadRequest,
+            "the keys of the input '{}' are integers, but one is '{}'", input.name, key);
+  }
+  return Tensor::from_integers(input.key_dtype, keys.shape(), numbers);
+}
+
+void add(NamedData& given, const Declared& input, Datum datum) {
+  for (Tensor& tensor : datum.tensors) {
+    const bool is_keys = datum.kind == Datum::Kind::kMap && &tensor == datum.tensors.data();
+    tensor = is_keys ? keys_for(input, tensor) : converted_for(input, tensor);
+  }
+  const auto [entry, is_new] = given.try_emplace(input.name, datum);
+  if (is_new) return;
+  require(datum.kind == Datum::Kind::kSequence && entry->second.kind == datum.kind,
+          Status::kInvalidArgument, "the input '{}' is given twice", input.name);
+  std::ranges::copy(datum.tensors, std::back_inserter(entry->second.tensors));
+}
+
+bool is_plain(const Declared& input, const std::string& path) {
+  return input.kind == Datum::Kind::kTensor && !(input.is_optional && path.ends_with(".pb"));
+}
+
+void read_argument(const Model& model, const std::string& argument, NamedData& given) {
   if (const Declared* input = input_named_by(model, argument)) {
-    return {read_one(input->name, argument.substr(input->name.size() + 1))};
+    const std::string path = argument.substr(input->name.size() + 1);
+    return add(given, *input,
+               is_plain(*input, path) ? Datum{input->kind, {read_one(input->name, path).tensor}}
+                                      : read_datum_file(path, input->kind, input->is_optional));
   }
   const size_t equals = argument.find('=');
   if (equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
     fail_listing_inputs(model, text("there is no input '{}'", argument.substr(0, equals)));
   }
+  const Declared* only = model.inputs().size() == 1 ? model.inputs().data() : nullptr;
+  if (only != nullptr && !is_plain(*only, argument))
+    return add(given, *only, read_datum_file(argument, only->kind, only->is_optional));
   std::vector<NamedTensor> tensors = read_tensor_file(argument);
-  if (tensors.size() == 1 && model.inputs().size() == 1) tensors[0].name = model.inputs()[0].name;
+  if (tensors.size() == 1 && only != nullptr && find_input(model, tensors[0].name) == nullptr)
+    tensors[0].name = only->name;
   if (tensors[0].name.empty()) {
     fail_listing_inputs(model, text("say which input this is, as in --input NAME={}", argument));
   }
-  return tensors;
+  for (const auto& [name, tensor] : tensors) {
+    const Declared* input = find_input(model, name);
+    if (input == nullptr) {
+      fail_listing_inputs(model, text("{} holds '{}', which is not an input", argument, name));
+    }
+    add(given, *input, {Datum::Kind::kTensor, {tensor}});
+  }
 }
 
 }  // namespace
@@ -59,18 +104,21 @@ Flags input_flags(std::vector<std::string>& arguments) {
           list_flag("INPUT", "[NAME=]FILE", arguments, "Further inputs, as for --input")};
 }
 
+NamedData read_named_inputs(const Model& model, const std::vector<std::string>& arguments) {
+  NamedData given;
+  for (const std::string& argument : arguments) read_argument(model, argument, given);
+  return given;
+}
+
 GivenInputs read_inputs(const Model& model, const std::vector<std::string>& arguments) {
   GivenInputs given(model.inputs().size());
-  for (const std::string& argument : arguments) {
-    for (const auto& [name, tensor] : read_argument(model, argument)) {
-      const Declared* input = find_input(model, name);
-      if (input == nullptr) {
-        fail_listing_inputs(model, text("{} holds '{}', which is not an input", argument, name));
-      }
-      std::optional<Tensor>& slot = given[input - model.inputs().data()];
-      require(!slot, Status::kInvalidArgument, "the input '{}' is given twice", name);
-      slot = converted_for(*input, tensor);
-    }
+  for (const auto& [name, datum] : read_named_inputs(model, arguments)) {
+    const auto input = std::ranges::find(model.inputs(), name, &Declared::name);
+    const bool is_listed = input != model.inputs().end();
+    require(is_listed && datum.kind == Datum::Kind::kTensor, Status::kUnsupported,
+            "'{}' is {}, which only `infer run` and `infer test` take", name,
+            is_listed ? to_string(datum.kind) : "an initializer");
+    given[input - model.inputs().begin()] = datum.tensors[0];
   }
   return given;
 }

@@ -14,6 +14,8 @@ using GivenInputs = std::vector<std::optional<Tensor>>;
 Flags input_flags(std::vector<std::string>& arguments);
 
 /// Reads each `[NAME=]FILE`, and converts its tensors to the dtypes that the model takes.
+NamedData read_named_inputs(const Model& model, const std::vector<std::string>& arguments);
+/// For commands that take only the tensors that the model lists as inputs.
 GivenInputs read_inputs(const Model& model, const std::vector<std::string>& arguments);
 
 /// Fails with `problem` and a list of the model's inputs.

@@ -1,6 +1,7 @@
 #include "cli/library.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "cli/console.h"
 #include "runtime/error.h"
@@ -14,8 +15,48 @@ Declared declared(const rp_value_info* info) {
           .dtype = static_cast<DType>(info->dtype),
           .has_shape = info->rank >= 0,
           .dims = Dims(info->dims, info->dims + rank),
-          .dim_names = std::vector<std::string>(info->dim_names, info->dim_names + rank)};
+          .dim_names = std::vector<std::string>(info->dim_names, info->dim_names + rank),
+          .kind = info->kind == RP_KIND_TENSOR     ? Datum::Kind::kTensor
+                  : info->kind == RP_KIND_SEQUENCE ? Datum::Kind::kSequence
+                                                   : Datum::Kind::kMap,
+          .is_optional = info->is_optional != 0,
+          .key_dtype = static_cast<DType>(info->key_dtype)};
 }
+
+Tensor borrowed(const rp_tensor& tensor) {
+  const std::shared_ptr<std::byte> no_owner;
+  return {static_cast<DType>(tensor.dtype), Dims(tensor.shape, tensor.shape + tensor.rank),
+          std::shared_ptr<std::byte>(no_owner, static_cast<std::byte*>(tensor.data))};
+}
+
+Datum borrowed_datum(const rp_tensor& output) {
+  if (output.dtype == RP_UNDEFINED) return {};
+  if (output.dtype != RP_SEQUENCE && output.dtype != RP_MAP)
+    return {Datum::Kind::kTensor, {borrowed(output)}};
+  Datum datum{output.dtype == RP_MAP ? Datum::Kind::kMap : Datum::Kind::kSequence};
+  for (const rp_tensor& item : std::span(static_cast<rp_tensor*>(output.data), output.shape[0]))
+    datum.tensors.push_back(borrowed(item));
+  return datum;
+}
+
+/// An input of any kind, as the library takes it.
+struct DatumView {
+  explicit DatumView(const Datum& datum)
+      : kind(datum.kind), items(views_of(datum.tensors)), count(std::ssize(items)) {}
+
+  rp_tensor tensor() {
+    if (kind == Datum::Kind::kTensor) return items[0];
+    if (kind == Datum::Kind::kEmpty) return {};
+    return {.dtype = kind == Datum::Kind::kMap ? RP_MAP : RP_SEQUENCE,
+            .rank = 1,
+            .shape = &count,
+            .data = items.data()};
+  }
+
+  Datum::Kind kind;
+  std::vector<rp_tensor> items;
+  int64_t count;
+};
 
 }  // namespace
 
@@ -36,13 +77,19 @@ void Options::set(const char* key, const std::string& value) {
 bool Declared::has_fixed_shape() const { return has_shape && std::ranges::count(dims, -1) == 0; }
 
 std::string to_string(const Declared& value) {
-  if (!value.has_shape) return text("'{}' {}", value.name, value.dtype);
+  const std::string start =
+      text("'{}' {}{}{}", value.name, value.is_optional ? "optional " : "",
+           value.kind == Datum::Kind::kSequence ? "sequence of "
+           : value.kind == Datum::Kind::kMap    ? text("map from {} to ", value.key_dtype)
+                                                : "",
+           value.dtype);
+  if (!value.has_shape) return start;
   std::vector<std::string> dims = value.dim_names;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (value.dims[axis] >= 0) dims[axis] = std::to_string(value.dims[axis]);
     if (dims[axis].empty()) dims[axis] = "?";
   }
-  return text("'{}' {} {}", value.name, value.dtype, dims);
+  return text("{} {}", start, dims);
 }
 
 Model::Model(const std::string& path, const Options& options) {
@@ -63,6 +110,9 @@ void Model::read_ports() {
   for (size_t index = 0; index < rp_model_output_count(model); ++index) {
     outputs_.push_back(declared(rp_model_output(model, index)));
   }
+  for (size_t index = 0; index < rp_model_overridable_count(model); ++index) {
+    overridable_.push_back(declared(rp_model_overridable(model, index)));
+  }
 }
 
 Runner::Runner(const Model& model) : output_count_(model.outputs().size()) {
@@ -71,18 +121,15 @@ Runner::Runner(const Model& model) : output_count_(model.outputs().size()) {
   handle_.reset(runner);
 }
 
-std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs) {
-  const std::vector<rp_tensor> views = views_of(inputs);
-  std::vector<rp_tensor> borrowed(output_count_, {.memory = RP_MEMORY_HOST});
-  check(rp_runner_run(handle_.get(), views.data(), views.size(), borrowed.data(), borrowed.size()));
-  std::vector<Tensor> outputs;
-  outputs.reserve(borrowed.size());
-  for (const rp_tensor& output : borrowed) {
-    const std::shared_ptr<std::byte> no_owner;
-    outputs.emplace_back(
-        static_cast<DType>(output.dtype), Dims(output.shape, output.shape + output.rank),
-        std::shared_ptr<std::byte>(no_owner, static_cast<std::byte*>(output.data)));
-  }
+std::vector<Datum> Runner::run(const NamedData& inputs) {
+  std::deque<DatumView> owners;
+  std::vector<rp_tensor> views;
+  for (const auto& [name, datum] : inputs)
+    views.emplace_back(owners.emplace_back(datum).tensor()).name = name.c_str();
+  std::vector<rp_tensor> results(output_count_, {.memory = RP_MEMORY_HOST});
+  check(rp_runner_run(handle_.get(), views.data(), views.size(), results.data(), results.size()));
+  std::vector<Datum> outputs(results.size());
+  std::ranges::transform(results, outputs.begin(), borrowed_datum);
   return outputs;
 }
 

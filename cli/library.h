@@ -1,12 +1,13 @@
 // The C API with C++ ownership and exceptions.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "loaders/tensor_file/datum.h"
 #include "reprise/reprise.h"
-#include "runtime/tensor.h"
 
 namespace reprise::cli {
 
@@ -39,6 +40,9 @@ struct Declared {
   bool has_shape = false;
   Dims dims;  // -1 where dynamic
   std::vector<std::string> dim_names;
+  Datum::Kind kind = Datum::Kind::kTensor;
+  bool is_optional = false;
+  DType key_dtype = DType::kString;
 
   bool has_fixed_shape() const;
 };
@@ -53,6 +57,8 @@ class Model {
   rp_model* get() const { return handle_.get(); }
   const std::vector<Declared>& inputs() const { return inputs_; }
   const std::vector<Declared>& outputs() const { return outputs_; }
+  /// Initializers that a request may replace.
+  const std::vector<Declared>& overridable() const { return overridable_; }
 
  private:
   void read_ports();
@@ -60,14 +66,18 @@ class Model {
   std::unique_ptr<rp_model, void (*)(rp_model*)> handle_{nullptr, rp_model_release};
   std::vector<Declared> inputs_;
   std::vector<Declared> outputs_;
+  std::vector<Declared> overridable_;
 };
+
+/// Inputs of any kind, by name.
+using NamedData = std::map<std::string, Datum>;
 
 class Runner {
  public:
   explicit Runner(const Model& model);
   rp_runner* get() const { return handle_.get(); }
-  /// The inputs are in the model's order. The outputs are the runner's, until its next request.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// The outputs are the runner's, until its next request.
+  std::vector<Datum> run(const NamedData& inputs);
 
  private:
   std::unique_ptr<rp_runner, void (*)(rp_runner*)> handle_{nullptr, rp_runner_release};

@@ -61,8 +61,10 @@ std::optional<std::string> obstacle_to_batching(const Model& model,
           "a batch has from 2 to {} rows, not {}", kLargestBatch, most_rows);
   const std::vector<Port>& ports = model.file().inputs;
   Request request;
-  request.assign(ports, inputs);
+  request.assign(model.file(), inputs);
   if (ports.empty()) return "the model has no inputs";
+  if (model.file().draws_random_numbers) return "the model draws random numbers";
+  if (request.inputs.size() > ports.size()) return "the request has more than plain inputs";
 
   std::vector<Dims> shapes;
   for (const InputView& input : request.inputs) {

@@ -111,7 +111,8 @@ Variant& Model::variant_for(const Request& request, Variant* previous, const Dim
   const std::scoped_lock lock(lowering_mutex_);
   auto& variants = previous != nullptr ? previous->next : variants_;
   for (const std::unique_ptr<Variant>& variant : variants) {
-    if (variant->ranks == ranks && variant->guards.hold(symbols) && steers_alike(*variant, request))
+    if (variant->ranks == ranks && variant->forms.inputs == request.forms &&
+        variant->guards.hold(symbols) && steers_alike(*variant, request))
       return *variant;
   }
   return *variants.emplace_back(lower_variant(request, previous, readings));
@@ -130,22 +131,25 @@ std::unique_ptr<Variant> Model::lower_variant(const Request& request, const Vari
   for (const Variant* stage = variant->previous = previous; stage != nullptr;
        stage = stage->previous)
     past.ends.insert(past.ends.begin(), &stage->end.value());
+  PortForms forms{request.forms};
   bool steered = previous != nullptr;
   const Evaluator::InputReader read_input = [&](int port) {
     steered = true;
     return variant->steering[port] = read_steering_input(request, port);
   };
   try {
-    variant->end = lower(file_, shapes, read_input, graph, &past);
+    variant->end = lower(file_, shapes, read_input, graph, &past, &forms);
   } catch (const Error& error) {
     const Status status = error.status();
     const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;
     if (!about_sizes && !(steered && status == Status::kInvalidModel)) throw;
     // Sizes that disagree are the request's fault only if the request had any say in them.
     const auto is_fixed = [](const Port& port) {
-      return port.dims && std::ranges::count(*port.dims, -1) == 0;
+      return port.kind == Port::Kind::kTensor && !port.is_optional && port.dims &&
+             std::ranges::count(*port.dims, -1) == 0;
     };
-    const bool had_no_say = !steered && std::ranges::all_of(file_.inputs, is_fixed);
+    const bool had_no_say =
+        !steered && file_.overridable.empty() && std::ranges::all_of(file_.inputs, is_fixed);
     if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }
@@ -153,6 +157,7 @@ std::unique_ptr<Variant> Model::lower_variant(const Request& request, const Vari
   variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
   variant->guards = std::move(graph.guards);
   variant->ranks = ranks_of(request);
+  variant->forms = std::move(forms);
   variant->compiled.resize(variant->program->steps.size());
   ++lowerings;
   return variant;

@@ -14,6 +14,7 @@ namespace reprise {
 struct Variant {
   Guards guards;
   Dims ranks;
+  PortForms forms;
   /// Inputs whose values decided a shape, with those values.
   std::map<int, Tensor> steering;
   std::shared_ptr<const Program> program;

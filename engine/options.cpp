@@ -28,6 +28,14 @@ int count_from(std::string_view key, const std::string& value, int most) {
   return count;
 }
 
+uint64_t seed_from(const std::string& value) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(value.c_str(), value.c_str() + value.size(), seed);
+  require(error == std::errc() && *end == 0, kInvalid, "seed must be a whole number, not '{}'",
+          value);
+  return seed;
+}
+
 void set_device(Options& options, const std::string& value) {
   options.ordinal = 0;
   if (value.starts_with("cuda:")) {
@@ -78,6 +86,8 @@ void Options::set(std::string_view key, const std::string& value) {
     max_length = count_from(key, value, 1 << 30);
   } else if (key == "timeout_ms") {
     timeout_ms = value == "0" ? 0 : count_from(key, value, INT32_MAX);
+  } else if (key == "seed") {
+    seed = seed_from(value);
   } else if (key == "backends") {
     set_backends(*this, value);
   } else {

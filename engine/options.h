@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Options {
   std::vector<std::string> keep_float32, outputs, backends, manifests;
   int timeout_ms = 0;  // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
+  std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.
   int max_sequences = 8, max_length = 4096;
   bool stepwise = false;

@@ -5,6 +5,7 @@
 
 #include "graphs/timing.h"
 #include "graphs/tuner.h"
+#include "loaders/onnx/host_nodes.h"
 #include "ops/registry.h"
 
 namespace reprise {
@@ -18,6 +19,7 @@ std::string dumped(const Json& json) {
 }
 
 Json ports_json(const std::vector<Port>& ports) {
+  constexpr std::array kKinds{"tensor", "sequence", "map", "sequence_of_maps"};
   Json all = Json::array();
   for (const Port& port : ports) {
     Json shape = port.dims ? Json::array() : Json();
@@ -25,7 +27,10 @@ Json ports_json(const std::vector<Port>& ports) {
       shape.push_back(dim >= 0 ? Json(dim) : Json(port.dim_names[shape.size()]));
     all.push_back({{"name", port.name},
                    {"dtype", port.dtype ? to_string(*port.dtype) : "undefined"},
-                   {"shape", shape}});
+                   {"shape", shape},
+                   {"kind", kKinds.at(static_cast<size_t>(port.kind))},
+                   {"optional", port.is_optional}});
+    if (port.key_dtype) all.back()["key_dtype"] = to_string(*port.key_dtype);
   }
   return all;
 }
@@ -109,14 +114,19 @@ std::string inspect_report(const OnnxModel& file) {
                            {"opset", entry.opset},
                            {"reason", entry.reason}});
   }
+  Json on_host = Json::array();
+  for (const Node* node : host_nodes(file))
+    on_host.push_back({{"node", node->name}, {"operator", node->operator_name()}});
   int64_t weight_bytes = 0;
   for (const auto& [name, tensor] : file.initializers) weight_bytes += tensor.bytes();
   return dumped({{"ir_version", file.ir_version},
                  {"producer", file.producer},
                  {"opsets", file.opsets},
                  {"inputs", ports_json(file.inputs)},
+                 {"overridable", ports_json(file.overridable)},
                  {"outputs", ports_json(file.outputs)},
                  {"operators", operators},
+                 {"host_nodes", on_host},
                  {"unsupported", unsupported},
                  {"weight_bytes", weight_bytes}});
 }
@@ -124,7 +134,7 @@ std::string inspect_report(const OnnxModel& file) {
 std::string plan_report(Model& model, std::span<const InputView> inputs, const std::string& target,
                         bool compile) {
   Request request;
-  request.assign(model.file().inputs, inputs);
+  request.assign(model.file(), inputs);
   const Target planned = parse_target(target, model);
   Json report;
   const auto add_stage = [&](const Variant& variant, const Dims& symbols) {

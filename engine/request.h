@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <span>
 
+#include "loaders/onnx/forms.h"
 #include "loaders/onnx/model.h"
 
 namespace reprise {
@@ -13,22 +15,32 @@ struct InputView {
   bool on_device;
   std::span<const int64_t> shape;
   const void* data;
+  Form::Kind kind = Form::Kind::kTensor;
+  int item_count = 0;  // the views of a sequence's or map's tensors follow its own
 
   int64_t bytes() const { return element_count(shape) * size_of(dtype); }
 };
 
-/// The inputs of one request, in the model's order.
+/// The inputs of one request, flattened as loaders/onnx/forms.h describes.
 struct Request {
   std::vector<InputView> inputs;
-  /// Each input's rank and then its dimensions: equal for requests of equal shapes.
+  Forms forms;
+  /// Equal for requests of equal forms and shapes.
   Dims key;
+  /// The number of the request, and the seed of the nodes that have none of their own.
+  std::array<uint64_t, 2> random_state{};
 
   /// Matches `given` to the model's inputs and checks them against the file. Reuses its memory.
-  void assign(const std::vector<Port>& ports, std::span<const InputView> given);
+  void assign(const OnnxModel& model, std::span<const InputView> given);
   /// The inputs' dimensions, and then what earlier stages have read back.
   Dims symbols(const Dims& readings = {}) const;
   bool has_all_data() const;
   std::string describe() const;
+
+ private:
+  void match(const OnnxModel& model, std::span<const InputView> given);
+
+  std::vector<const InputView*> matches_;  // for each form, or null
 };
 
 }  // namespace reprise

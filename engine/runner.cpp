@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <random>
 #include <utility>
 
 #include "graphs/timing.h"
@@ -35,11 +36,12 @@ auto blaming(const Request& request, const Work& work) {
 }  // namespace
 
 Runner::Runner(std::shared_ptr<Model> model)
-    : model_(std::move(model)),
-      executor_(model_->device().make_executor()),
-      input_staging_(model_->file().inputs.size()),
-      output_staging_(model_->file().outputs.size()),
-      host_outputs_(output_staging_.size()) {
+    : model_(std::move(model)), executor_(model_->device().make_executor()) {
+  request_.random_state[1] = model_->options().seed.value_or(0);
+  if (model_->file().draws_random_numbers && !model_->options().seed) {
+    std::random_device entropy;
+    request_.random_state[1] = uint64_t{entropy()} << 32 | entropy();
+  }
   if (model_->options().timeout_ms == 0) return;
   watchdog_.emplace(std::chrono::milliseconds(model_->options().timeout_ms), [this] {
     timed_out_ = true;
@@ -63,7 +65,7 @@ Runner::~Runner() {
 Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add) {
   require(in_flight_ == nullptr, Status::kInvalidArgument,
           "the runner's last request has not been waited for");
-  request_.assign(model_->file().inputs, inputs);
+  request_.assign(model_->file(), inputs);
   Entry* known = find_entry(request_.key, nullptr);
   if (!may_add && (known == nullptr || !known->prepared))
     fail(Status::kNotPrepared, "the shapes {} were not prepared on this runner",
@@ -163,6 +165,7 @@ void Runner::bind_inputs() {
   const bool is_cpu = model_->device().target.is_cpu();
   ports_.inputs.clear();
   copies_in_.clear();
+  input_staging_.resize(std::max(input_staging_.size(), request_.inputs.size()));
   for (const InputView& input : request_.inputs) {
     const int64_t bytes = input.bytes();
     require(input.data != nullptr || bytes == 0, Status::kBadRequest, "the input '{}' has no data",
@@ -177,32 +180,54 @@ void Runner::bind_inputs() {
   }
 }
 
+const std::string& Runner::output_name(const Entry& entry, size_t index) const {
+  const Forms& forms = entry.variant->forms.outputs;
+  const auto holds = [&](const Form& form) {
+    return std::cmp_less(index, form.first + form.count);
+  };
+  const size_t port =
+      index < forms.size() ? index : std::ranges::find_if(forms, holds) - forms.begin();
+  return model_->file().outputs[port].name;
+}
+
+void Runner::bind_output(const Entry& entry, OutputView& output, bool blocking) {
+  const size_t index = ports_.outputs.size();
+  const int64_t bytes = entry.output_bytes(index);
+  const bool reachable = output.on_device || model_->device().target.is_cpu();
+  if (output.data == nullptr) {
+    output.data =
+        staged(reachable ? output_staging_[index] : host_outputs_[index], bytes, reachable);
+    output.capacity = bytes;
+  }
+  if (output.capacity < static_cast<size_t>(bytes)) {
+    fail(Status::kBadRequest, "the output '{}' of shape {} needs {} bytes, but its buffer has {}",
+         output_name(entry, index), entry.output_shapes[index], bytes, output.capacity);
+  }
+  void* port = output.data;
+  if (bytes > 0 && !(reachable && is_aligned(port))) {
+    port = staged(output_staging_[index], bytes, true);
+    // A copy to pageable memory would make the submission wait for the whole request.
+    (reachable || blocking ? copies_out_ : copies_after_wait_)
+        .push_back({output.data, port, bytes});
+  }
+  ports_.outputs.push_back(port);
+}
+
 void Runner::bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking) {
-  const bool is_cpu = model_->device().target.is_cpu();
   ports_.outputs.clear();
   copies_out_.clear();
   copies_after_wait_.clear();
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    OutputView& output = outputs[index];
-    const int64_t bytes = entry.output_bytes(index);
-    const bool reachable = output.on_device || is_cpu;
-    if (output.data == nullptr) {
-      output.data =
-          staged(reachable ? output_staging_[index] : host_outputs_[index], bytes, reachable);
-      output.capacity = bytes;
-    }
-    require(output.capacity >= static_cast<size_t>(bytes), Status::kBadRequest,
-            "the output '{}' of shape {} needs {} bytes, but its buffer has {}",
-            model_->file().outputs[index].name, entry.output_shapes[index], bytes, output.capacity);
-    void* port = output.data;
-    if (bytes > 0 && !(reachable && is_aligned(port))) {
-      port = staged(output_staging_[index], bytes, true);
-      // A copy to pageable memory would make the submission wait for the whole request.
-      (reachable || blocking ? copies_out_ : copies_after_wait_)
-          .push_back({output.data, port, bytes});
-    }
-    ports_.outputs.push_back(port);
+  output_items_.clear();
+  output_staging_.resize(std::max(output_staging_.size(), entry.output_shapes.size()));
+  host_outputs_.resize(output_staging_.size());
+  for (size_t port = 0; const Form& form : entry.variant->forms.outputs) {
+    OutputView& given = outputs[port++];
+    OutputView borrowed{given.on_device, nullptr, 0};
+    const bool is_tensor = form.kind == Form::Kind::kTensor;
+    if (!is_tensor) output_items_.insert(output_items_.end(), form.count, borrowed);
+    bind_output(entry, is_tensor ? given : borrowed, blocking);
   }
+  for (OutputView& item : output_items_) bind_output(entry, item, blocking);
 }
 
 // Kernels write outputs while others still read the inputs.
@@ -210,13 +235,13 @@ void Runner::check_apart(const Entry& entry) {
   const std::vector<Port>& names = model_->file().outputs;
   for (size_t index = 0; index < ports_.outputs.size(); ++index) {
     const auto keep_from = [&](const void* other, int64_t bytes, std::string_view name) {
-      require(!overlap(ports_.outputs[index], entry.output_bytes(index), other, bytes),
-              Status::kBadRequest, "the output '{}' overlaps '{}' in memory", names[index].name,
-              name);
+      if (overlap(ports_.outputs[index], entry.output_bytes(index), other, bytes))
+        fail(Status::kBadRequest, "the output '{}' overlaps '{}' in memory",
+             output_name(entry, index), name);
     };
     for (size_t input = 0; input < request_.inputs.size(); ++input)
       keep_from(ports_.inputs[input], request_.inputs[input].bytes(), request_.inputs[input].name);
-    for (size_t other = 0; other < index; ++other)
+    for (size_t other = 0; other < std::min(index, names.size()); ++other)
       keep_from(ports_.outputs[other], entry.output_bytes(other), names[other].name);
   }
 }
@@ -244,6 +269,7 @@ void Runner::launch(const Entry& entry, void* stream, bool blocking) {
 const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
                                     std::span<OutputView> outputs, void* stream, bool blocking) {
   Entry& first = entry_for(inputs, !model_->options().strict_shapes);
+  ++request_.random_state[0];
   begin_request();
   make_ready(first);
   bind_inputs();

@@ -66,6 +66,9 @@ class Runner {
       std::span<const InputView> inputs,
       const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work);
 
+  /// Where the latest request put the tensors of its output sequences and maps, in order.
+  std::span<const OutputView> output_items() const { return output_items_; }
+
   Model& model() { return *model_; }
 
  private:
@@ -92,6 +95,8 @@ class Runner {
   void* staged(Staging& staging, int64_t bytes, bool on_device);
   void bind_inputs();
   void bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking);
+  void bind_output(const Entry& entry, OutputView& output, bool blocking);
+  const std::string& output_name(const Entry& entry, size_t index) const;
   void check_apart(const Entry& entry);
 
   /// Runs all stages but the last, and gives that one ready to launch.
@@ -111,6 +116,7 @@ class Runner {
   // The latest request.
   Request request_;
   Ports ports_;
+  std::vector<OutputView> output_items_;
   std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
   // Replaced by larger memory. A caller may have passed it back as an input.
   std::vector<std::shared_ptr<std::byte>> outgrown_;

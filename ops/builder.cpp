@@ -8,8 +8,25 @@
 #include "runtime/error.h"
 
 namespace reprise {
+namespace {
+
+template <class... T>
+bool is_any_of(const Attributes& attributes) {
+  return (std::holds_alternative<T>(attributes) || ...);
+}
+
+/// A formula checks its own operands, so maps count as moving.
+bool only_moves_elements(const Attributes& attributes) {
+  if (const auto* scatter = std::get_if<Scatter>(&attributes)) return !scatter->merge;
+  return is_any_of<View, Map, Enter, If, Loop, Custom>(attributes);
+}
+
+}  // namespace
 
 std::vector<Value*> Builder::add(Attributes attributes, std::vector<Value*> inputs) {
+  require(std::ranges::count(inputs, DType::kString, &Value::dtype) == 0 ||
+              only_moves_elements(attributes),
+          Status::kInvalidModel, "it takes numbers, not strings");
   const std::vector<Type> types = registry().schema(attributes).infer(attributes, inputs, guards);
   if (is_empty(types[0].shape)) {
     std::vector<Value*> results;

@@ -169,11 +169,13 @@ bool Evaluator::is_steered(Value* value, int64_t most_elements, bool by_floats) 
   std::unordered_set<const Value*> steered;
   for (const Op* op : ops_behind({&value, 1}, std::mem_fn(&Value::is_constant))) {
     if (op->as<Enter>() != nullptr || op->as<If>() != nullptr) return false;
+    const auto* map = op->as<Map>();
+    if (map != nullptr && map->formula.contains(Fn::kPhilox)) return false;
     const auto* input = op->as<Input>();
     const auto is_steered = [&](const Value* source) { return steered.contains(source); };
     if (input == nullptr && std::ranges::none_of(op->inputs, is_steered)) continue;
     if (!by_floats && is_float(op->outputs[0]->dtype)) return false;
-    if (input == nullptr && op->as<Map>() == nullptr && op->as<View>() == nullptr) return false;
+    if (input == nullptr && map == nullptr && op->as<View>() == nullptr) return false;
     if (input != nullptr &&
         (stages.is_carried(*input) || graph_.guards.less(most_elements, product(input->shape))))
       return false;

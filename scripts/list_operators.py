@@ -33,7 +33,7 @@ def listing() -> str:
     others = {schema.name for schema in schemas}.difference(*families.values())
     expanded = others.intersection(schema.name for schema in schemas if schema.has_function)
     lines.append(f"| the standard's function bodies | {', '.join(sorted(expanded))} |")
-    missing = ", ".join(sorted(others - expanded))
+    missing = ", ".join(sorted(others - expanded)) or "none"
     summary = f"Of the standard domain's {len(schemas)} operators, not implemented: {missing}."
     return "\n".join(["", *lines, "", textwrap.fill(summary, 100), ""])
 

@@ -46,13 +46,20 @@ PreparedModel::PreparedModel(std::shared_ptr<Model> model, std::span<const Array
     views.push_back({nullptr, input.dtype, true, input.shape, is_open ? input.data : nullptr});
   }
   Request request;
-  request.assign(own.file().inputs, views);
+  request.assign(own.file(), views);
   Variant& variant = own.variant_for(request);
   if (!variant.steering.empty()) {
     fail(Status::kUnsupported,
          "the values of the input '{}' decide a shape, so it cannot be an array",
          request.inputs[variant.steering.begin()->first].name);
   }
+  require(!variant.end, Status::kUnsupported,
+          "a size or a branch is decided by data on the device, so the model needs a runner");
+  require(!own.file().draws_random_numbers, Status::kUnsupported,
+          "the model draws random numbers, which only a runner can number");
+  require(std::ranges::count(variant.forms.outputs, Form::Kind::kTensor, &Form::kind) ==
+              std::ssize(variant.forms.outputs),
+          Status::kUnsupported, "an output is no tensor, so it cannot be an array");
   state_->plan = own.ready_plan(variant, request.symbols(), true).plan;
   state_->executor = own.device().make_executor();
   state_->replay = state_->executor->build(state_->plan, state_->plan->nodes.size());

@@ -22,11 +22,19 @@ std::string shape_text(const Json& shape) {
   return text("{}", dims);
 }
 
+std::string type_text(const Json& value) {
+  const std::string kind = plain(value.at("kind"));
+  std::string type = plain(value.at("dtype"));
+  if (value.contains("key_dtype"))
+    type = text("map from {} to {}", plain(value.at("key_dtype")), type);
+  if (kind.starts_with("sequence")) type = "sequence of " + type;
+  return value.at("optional") == true ? "optional " + type : type;
+}
+
 void print_values(const Json& contents, const char* side) {
   std::vector<Row> rows;
   for (const Json& value : contents.at(side)) {
-    rows.push_back(
-        {plain(value.at("name")), plain(value.at("dtype")), shape_text(value.at("shape"))});
+    rows.push_back({plain(value.at("name")), type_text(value), shape_text(value.at("shape"))});
   }
   print("{}:", side);
   print_table("<<<", rows);
@@ -43,6 +51,7 @@ void print_contents(const Json& contents) {
   print("opsets: {}", join(opsets));
   print("weights: {}", describe_bytes(contents.at("weight_bytes").get<uint64_t>()));
   print_values(contents, "inputs");
+  if (!contents.at("overridable").empty()) print_values(contents, "overridable");
   print_values(contents, "outputs");
 
   std::vector<Row> operators;
@@ -51,6 +60,12 @@ void print_contents(const Json& contents) {
   }
   print_line("operators:");
   print_table("<>", operators);
+
+  std::vector<Row> on_host;
+  for (const Json& node : contents.at("host_nodes"))
+    on_host.push_back({plain(node.at("operator")), text("node '{}'", plain(node.at("node")))});
+  if (!on_host.empty()) print_line("on the host, whatever the device:");
+  print_table("<<", on_host);
 
   std::vector<Row> unsupported;
   for (const Json& node : contents.at("unsupported")) {

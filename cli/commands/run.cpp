@@ -25,9 +25,10 @@ std::string file_name_for(const std::string& output) {
   return name + ".npy";
 }
 
-void require_distinct_files(const std::vector<Declared>& outputs) {
+template <class Named>
+void require_distinct_files(const std::vector<Named>& outputs) {
   std::map<std::string, std::string> owners;
-  for (const Declared& output : outputs) {
+  for (const Named& output : outputs) {
     const auto& [file, owner] = *owners.emplace(file_name_for(output.name), output.name).first;
     require(owner == output.name, Status::kInvalidArgument,
             "the outputs '{}' and '{}' would both be written to {}; pick one with --outputs", owner,
@@ -35,16 +36,11 @@ void require_distinct_files(const std::vector<Declared>& outputs) {
   }
 }
 
-std::vector<Tensor> all_inputs(const Model& model, const GivenInputs& given) {
-  std::vector<Tensor> inputs;
-  for (const std::optional<Tensor>& tensor : given) {
-    if (!tensor) {
-      const std::string& name = model.inputs()[inputs.size()].name;
-      fail_listing_inputs(model, text("the input '{}' is missing", name));
-    }
-    inputs.push_back(*tensor);
+void require_all_inputs(const Model& model, const NamedData& given) {
+  for (const Declared& input : model.inputs()) {
+    if (!input.is_optional && !given.contains(input.name))
+      fail_listing_inputs(model, text("the input '{}' is missing", input.name));
   }
-  return inputs;
 }
 
 std::vector<std::string> first_values(const Tensor& tensor) {
@@ -80,16 +76,21 @@ class Run : public Command {
     for (const std::string& output : split_name_lists(picked_)) options.set("output", output);
     const Model model(path_, options);
     if (folder_) require_distinct_files(model.outputs());
-    const std::vector<Tensor> inputs = all_inputs(model, read_inputs(model, inputs_));
+    const NamedData inputs = read_named_inputs(model, inputs_);
+    require_all_inputs(model, inputs);
 
     show_progress("running");
     Runner runner(model);
-    const std::vector<Tensor> outputs = runner.run(inputs);
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const std::string& output = model.outputs()[index].name;
-      const Tensor& tensor = outputs[index];
-      if (folder_) write_output(*folder_, output, tensor);
-      print("{}: {} {} = {}", output, tensor.dtype(), tensor.shape(), first_values(tensor));
+    std::vector<NamedTensor> tensors;
+    for (size_t index = 0; const Datum& output : runner.run(inputs)) {
+      const std::string& name = model.outputs()[index++].name;
+      if (output.tensors.empty()) print("{}: empty", name);
+      std::ranges::copy(output.parts(name), std::back_inserter(tensors));
+    }
+    if (folder_) require_distinct_files(tensors);
+    for (const auto& [name, tensor] : tensors) {
+      if (folder_) write_output(*folder_, name, tensor);
+      print("{}: {} {} = {}", name, tensor.dtype(), tensor.shape(), first_values(tensor));
     }
     return Outcome::kSuccess;
   }

@@ -33,31 +33,45 @@ std::vector<std::string> numbered_entries(const fs::path& folder, std::string_vi
 }
 
 /// `side` is "input" or "output". Files are matched to the model's values by position.
-std::vector<Tensor> read_side(const fs::path& data_set, const std::string& side, size_t count) {
+std::vector<Datum> read_side(const fs::path& data_set, const std::string& side,
+                             const std::vector<Declared>& values) {
   const size_t found = numbered_entries(data_set, side + "_", ".pb").size();
-  require(found == count, kInvalid, "the model has {} {}s, but there are {} {} files", count, side,
-          found, side);
-  std::vector<Tensor> tensors;
-  tensors.reserve(count);
-  for (size_t index = 0; index < count; ++index) {
-    tensors.push_back(read_tensor_file(data_set / text("{}_{}.pb", side, index)).front().tensor);
+  require(found == values.size(), kInvalid, "the model has {} {}s, but there are {} {} files",
+          values.size(), side, found, side);
+  std::vector<Datum> data;
+  for (const Declared& value : values) {
+    data.push_back(read_datum_file(data_set / text("{}_{}.pb", side, data.size()), value.kind,
+                                   value.is_optional));
   }
-  return tensors;
+  return data;
+}
+
+void check_output(const std::string& name, const Datum& got, const Datum& expected,
+                  const Tolerance& tolerance, Comparison& worst) {
+  require(got.kind == expected.kind, kInvalid, "output '{}': got {}, expected {}", name, got.kind,
+          expected.kind);
+  require(got.tensors.size() == expected.tensors.size(), kInvalid,
+          "output '{}': got {} items, expected {}", name, got.tensors.size(),
+          expected.tensors.size());
+  for (size_t index = 0; const auto& [part, tensor] : got.parts(name)) {
+    const Comparison comparison = compare(tensor, expected.tensors[index++], tolerance);
+    require(comparison.difference.empty(), kInvalid, "output '{}': {}", part,
+            comparison.difference);
+    worst.largest_error = std::max(worst.largest_error, comparison.largest_error);
+    worst.relative_l2 = std::max(worst.relative_l2, comparison.relative_l2);
+  }
 }
 
 /// Throws at the first difference; else widens `worst` to cover this data set.
 void check_data_set(const Model& model, Runner& runner, const fs::path& data_set,
                     const Tolerance& tolerance, Comparison& worst) {
-  const std::vector<Tensor> inputs = read_side(data_set, "input", model.inputs().size());
-  const std::vector<Tensor> expected = read_side(data_set, "output", model.outputs().size());
-  const std::vector<Tensor> got = runner.run(inputs);
-  for (size_t index = 0; index < got.size(); ++index) {
-    const Comparison comparison = compare(got[index], expected[index], tolerance);
-    require(comparison.difference.empty(), kInvalid, "output '{}': {}", model.outputs()[index].name,
-            comparison.difference);
-    worst.largest_error = std::max(worst.largest_error, comparison.largest_error);
-    worst.relative_l2 = std::max(worst.relative_l2, comparison.relative_l2);
-  }
+  NamedData inputs;
+  for (size_t index = 0; const Datum& input : read_side(data_set, "input", model.inputs()))
+    inputs[model.inputs()[index++].name] = input;
+  const std::vector<Datum> expected = read_side(data_set, "output", model.outputs());
+  const std::vector<Datum> got = runner.run(inputs);
+  for (size_t index = 0; index < got.size(); ++index)
+    check_output(model.outputs()[index].name, got[index], expected[index], tolerance, worst);
 }
 
 /// Returns a summary of a case that passes, and throws for any other.

@@ -92,7 +92,10 @@ typedef enum rp_dtype {
   RP_FLOAT4_E2M1 = 23,
   RP_FLOAT8_E8M0 = 24,
   RP_UINT2 = 25,
-  RP_INT2 = 26
+  RP_INT2 = 26,
+  /* Not element types: see rp_tensor. */
+  RP_SEQUENCE = 256,
+  RP_MAP = 257
 } rp_dtype;
 
 RP_API const char* rp_dtype_name(rp_dtype dtype);
@@ -112,7 +115,14 @@ typedef enum rp_memory {
  * Outputs are in the model's order. The caller sets `memory`, and either `data` with its capacity
  * in `bytes`, or NULL to borrow the runner's memory. The call fills in the rest, and sets `bytes`
  * where it was not a capacity. The name, the shape and borrowed data stay valid until the runner's
- * next request; set `data` to NULL again to borrow again. */
+ * next request; set `data` to NULL again to borrow again.
+ *
+ * A value that is not a tensor has one of these in `dtype`:
+ *   RP_SEQUENCE   the shape is [n], and `data` points to n rp_tensors in host memory
+ *   RP_MAP        likewise, with n = 2: the keys [k], and the values [k], or [m, k] for a sequence
+ *                 of m maps
+ *   RP_UNDEFINED  an empty optional; as an input, it may also be left out
+ * The tensors of such an output are always borrowed, in the memory that `memory` names. */
 typedef struct rp_tensor {
   const char* name;
   rp_dtype dtype;
@@ -141,6 +151,7 @@ RP_API void rp_options_release(rp_options* options);
  * portable       true or false (default): on a Hopper card, use the path for earlier ones
  * self_check     true or false (default): verify the op list after each pass; on the CPU device,
  *                also shuffle the launches and poison freed memory
+ * seed           a whole number: with it, every runner draws the same series of random numbers
  * manifest       a manifest of external kernels (docs/backends.md); set it once for each
  * backends       comma-separated backends or kernel names to prefer, such as cublaslt,cudnn */
 RP_API rp_status rp_options_set(rp_options* options, const char* key, const char* value);
@@ -149,13 +160,23 @@ RP_API rp_status rp_options_set(rp_options* options, const char* key, const char
 
 typedef struct rp_model rp_model;
 
+typedef enum rp_kind {
+  RP_KIND_TENSOR = 0,
+  RP_KIND_SEQUENCE = 1,
+  RP_KIND_MAP = 2,
+  RP_KIND_MAPS = 3 /* a sequence of maps that share their keys */
+} rp_kind;
+
 /* An input or output as the file declares it. Valid as long as the model. */
 typedef struct rp_value_info {
   const char* name;
-  rp_dtype dtype;
+  rp_dtype dtype;               /* of the tensor, of a sequence's tensors, or of a map's values */
   int64_t rank;                 /* -1 if the file does not say */
   const int64_t* dims;          /* -1 where a dimension is dynamic */
   const char* const* dim_names; /* "" where a dimension has no name */
+  rp_kind kind;
+  int is_optional;
+  rp_dtype key_dtype; /* of a map */
 } rp_value_info;
 
 /* `options` may be NULL. */
@@ -176,6 +197,9 @@ RP_API size_t rp_model_input_count(const rp_model* model);
 RP_API const rp_value_info* rp_model_input(const rp_model* model, size_t index);
 RP_API size_t rp_model_output_count(const rp_model* model);
 RP_API const rp_value_info* rp_model_output(const rp_model* model, size_t index);
+/* Initializers that the file also lists as inputs. A request may give one, by name. */
+RP_API size_t rp_model_overridable_count(const rp_model* model);
+RP_API const rp_value_info* rp_model_overridable(const rp_model* model, size_t index);
 RP_API size_t rp_model_metadata_count(const rp_model* model);
 RP_API const char* rp_model_metadata_key(const rp_model* model, size_t index);
 RP_API const char* rp_model_metadata(const rp_model* model, const char* key);

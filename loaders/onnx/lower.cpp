@@ -4,10 +4,14 @@
 
 #include "loaders/onnx/limits.h"
 #include "loaders/onnx/operator_table.h"
+#include "loaders/onnx/ports.h"
 #include "ops/control/regions.h"
 
 namespace reprise {
 namespace {
+
+/// No node can read a value of this name: it marks an input as left out.
+constexpr const char* kRandomState = "";
 
 /// Lowers one graph: the model's, or a subgraph, which also sees the values of those around it.
 class Lowering {
@@ -21,26 +25,7 @@ class Lowering {
         region_(builder.region),
         holding_(evaluator.stages, [this] { return live_values(); }) {}
 
-  void add_inputs(const std::vector<Dims>& shapes) {
-    std::map<std::string, Size> named;
-    int symbol = 0;
-    for (int index = 0; index < std::ssize(shapes); ++index) {
-      const Port& port = source_.inputs[index];
-      with_context(text("the input '{}'", port.name), [&] { check_rank(shapes[index].size()); });
-      Shape shape;
-      for (const int64_t dim : shapes[index]) {
-        const size_t axis = shape.size();
-        Size size = port.dims && (*port.dims)[axis] >= 0 ? dim : Size::symbol(symbol, dim);
-        // Files do reuse a name for sizes that differ, so a shared name is only worth a guard.
-        if (port.dims && !port.dim_names[axis].empty())
-          builder_.guards.equal(named.emplace(port.dim_names[axis], size).first->second, size);
-        if (dim == 0) builder_.guards.fix(size);
-        shape.push_back(builder_.guards.simplified(size));
-        ++symbol;
-      }
-      values_[port.name] = builder_.input(index, port.dtype.value(), shape);
-    }
-  }
+  void bind(const std::string& name, Binding value) { values_[name] = std::move(value); }
 
   void bind_inputs(const std::vector<Binding>& arguments) {
     expect(arguments.size() == source_.inputs.size(), "its subgraph has {} inputs, but needs {}",
@@ -79,6 +64,7 @@ class Lowering {
     }
     if (entry.first_input == FirstInput::kSequence) import.sequence = sequence(node.inputs.at(0));
     import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
+    import.random_key = std::bind_front(&Lowering::random_key, this);
     Results results = entry.import(import);
     if (results.element) results.values = {builder_.map(*results.element)};
     results.values.resize(node.outputs.size());
@@ -118,10 +104,31 @@ class Lowering {
     return bound;
   }
 
+  /// A hash of the seed, the request's number, the node's place, and the numbers of the loops'
+  /// iterations.
+  Value* random_key(std::optional<double> seed) {
+    int64_t place = current_;
+    Lowering* root = this;
+    for (; root->outer_ != nullptr; root = root->outer_)
+      place = (place % INT32_MAX << 24) + root->outer_->current_;
+    require(root->values_.contains(kRandomState), Status::kUnsupported,
+            "random numbers are not supported here");
+    const auto word = [](int64_t number) { return integer_literal(number, DType::kUInt64); };
+    Value* state = std::get<Value*>(binding(kRandomState));
+    Expr key = seed ? word(bits_as<int64_t>(*seed)) : lookup(state, {word(1)});
+    key = call(Fn::kPhilox, {lookup(state, {word(0)}), key});
+    key = call(Fn::kPhilox, {word(place), key});
+    for (Value* iteration : builder_.iterations)
+      key = call(Fn::kPhilox, {cast(iteration, DType::kUInt64), key});
+    return builder_.map({}, key);
+  }
+
   const Sequence& sequence(const std::string& name) {
     const Binding& bound = binding(name);
-    expect(std::holds_alternative<Sequence>(bound), "'{}' must be a sequence", name);
-    return std::get<Sequence>(bound);
+    const auto* items = std::get_if<Sequence>(&bound);
+    if (items == nullptr || items->holds_maps)
+      fail(Status::kInvalidModel, "'{}' must be a sequence of tensors", name);
+    return *items;
   }
 
   /// The tensors that the current node, a later one or an output reads, in the order of their
@@ -168,15 +175,19 @@ class Lowering {
 
 std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
                               const Evaluator::InputReader& read_input, Graph& graph,
-                              const Stages::Past* past) {
+                              const Stages::Past* past, PortForms* forms) {
   Builder builder(graph);
   Stages stages(builder, input_shapes, past);
   Evaluator evaluator(graph, read_input, stages);
   Lowering lowering(model, builder, evaluator);
-  lowering.add_inputs(input_shapes);
+  const RequestInputs inputs = add_inputs(builder, model, input_shapes, forms);
+  for (const auto& [name, value] : inputs.named) lowering.bind(name, value);
+  if (inputs.random_state != nullptr) lowering.bind(kRandomState, inputs.random_state);
   std::optional<StageEnd> end;
   try {
-    graph.outputs = as_tensors(lowering.add_nodes());
+    const std::vector<Binding> outputs = lowering.add_nodes();
+    graph.outputs =
+        forms != nullptr ? flatten(builder, outputs, forms->outputs) : as_tensors(outputs);
   } catch (const Stages::Ended& ended) {
     graph.outputs = ended.outputs;
     end = ended.end;

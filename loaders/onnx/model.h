@@ -12,7 +12,7 @@ namespace reprise {
 
 /// An input or output as the file declares it.
 struct Port {
-  enum class Kind { kTensor, kSequence, kSequenceOfMaps };
+  enum class Kind { kTensor, kSequence, kMap, kSequenceOfMaps };
 
   std::string name;
   // Of the tensor, of each tensor in the sequence, or of the maps' values.
@@ -63,6 +63,7 @@ struct OnnxModel : OnnxGraph {
   std::map<std::string, std::string> properties;
   /// The initializers that a request may replace.
   std::vector<Port> overridable;
+  bool draws_random_numbers = false;
 };
 
 /// These check the file's structure. What is merely unsupported is listed, not refused.

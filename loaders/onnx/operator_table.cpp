@@ -5,8 +5,6 @@
 
 namespace reprise {
 
-OperatorTable region_pooling_operators();
-
 namespace {
 
 std::map<std::string, Operator> all_operators() {
@@ -21,17 +19,26 @@ std::map<std::string, Operator> all_operators() {
                             cumulative_operators,
                             determinant_operators,
                             einsum_operators,
+                            image_decoder_operators,
                             indexing_operators,
                             linear_attention_operators,
                             loss_operators,
                             microsoft_attention_operators,
+                            microsoft_embedding_operators,
+                            microsoft_fused_operators,
                             microsoft_quantised_operators,
                             microsoft_transformer_operators,
+                            ml_category_operators,
+                            ml_feature_operators,
+                            ml_model_operators,
+                            ml_tree_operators,
                             normalisation_operators,
                             optimiser_operators,
+                            optional_operators,
                             pooling_operators,
                             product_operators,
                             quantised_operators,
+                            random_operators,
                             recurrent_operators,
                             reduction_operators,
                             region_pooling_operators,
@@ -41,7 +48,9 @@ std::map<std::string, Operator> all_operators() {
                             selection_operators,
                             sequence_operators,
                             shape_operators,
-                            signal_operators}) {
+                            signal_operators,
+                            string_operators,
+                            text_feature_operators}) {
     for (const Operator& entry : family()) all.emplace(entry.name, entry);
   }
   return all;

@@ -61,15 +61,37 @@ bool attempt(OnnxGraph& graph, Unsupported subject, const Work& work) {
   }
 }
 
+/// Notes in `port` the containers that `declared` has around a tensor, and gives that tensor's
+/// type.
+const onnx::TypeProto_Tensor& read_containers(const onnx::TypeProto& declared, Port& port) {
+  const onnx::TypeProto* type = &declared;
+  if (type->has_optional_type()) {
+    port.is_optional = true;
+    type = &type->optional_type().elem_type();
+  }
+  if (type->has_sequence_type()) {
+    port.kind = Port::Kind::kSequence;
+    type = &type->sequence_type().elem_type();
+  }
+  if (type->has_map_type()) {
+    port.kind = port.kind == Port::Kind::kSequence ? Port::Kind::kSequenceOfMaps : Port::Kind::kMap;
+    port.key_dtype = dtype_from_onnx(type->map_type().key_type());
+    type = &type->map_type().value_type();
+  }
+  require(type->has_tensor_type(), Status::kUnsupported,
+          "its type is not supported: only a tensor, a sequence, a map, a sequence of maps and an "
+          "optional of those are");
+  return type->tensor_type();
+}
+
 Port read_port(OnnxGraph& graph, const onnx::ValueInfoProto& info, const std::string& side,
                bool needs_type) {
   Port port{info.name()};
   if (!needs_type && info.type().value_case() == onnx::TypeProto::VALUE_NOT_SET) return port;
   attempt(graph, {info.name(), side}, [&] {
-    require(info.type().has_tensor_type(), Status::kUnsupported, "only tensors are supported");
-    const auto& type = info.type().tensor_type();
+    const auto& type = read_containers(info.type(), port);
     if (needs_type || type.elem_type() != 0) port.dtype = dtype_from_onnx(type.elem_type());
-    if (!type.has_shape()) return;
+    if (!type.has_shape() || port.key_dtype) return;
     check_rank(type.shape().dim_size());
     Dims& dims = port.dims.emplace();
     for (const auto& dim : type.shape().dim()) {
@@ -81,6 +103,24 @@ Port read_port(OnnxGraph& graph, const onnx::ValueInfoProto& info, const std::st
     element_count(least);
   });
   return port;
+}
+
+/// Before IR version 4 every initializer had to be listed as an input, which then meant nothing.
+std::vector<Port> overridable_initializers(OnnxModel& model, const onnx::GraphProto& proto) {
+  std::vector<Port> ports;
+  for (const auto& input : proto.input()) {
+    const auto found = model.initializers.find(input.name());
+    if (model.ir_version < 4 || found == model.initializers.end()) continue;
+    ports.emplace_back(read_port(model, input, "input", false)).dtype = found->second.dtype();
+  }
+  return ports;
+}
+
+bool draws_random_numbers(const Node& node) {
+  if (!node.domain.empty()) return false;
+  if (node.op_type == "Dropout") return node.opset < 7 || node.inputs.size() > 2;
+  return node.op_type.starts_with("Random") || node.op_type == "Bernoulli" ||
+         node.op_type == "Multinomial";
 }
 
 /// Lists what is unsupported inside a node's subgraphs under that node, to be dropped with it.
@@ -147,6 +187,8 @@ class Parser {
     require(proto.graph().output_size() > 0, kInvalid, "the model has no outputs");
     check_size_of_calls(proto);
     read_graph(model, *proto.mutable_graph(), {model.opsets}, nullptr);
+    model.overridable = overridable_initializers(model, proto.graph());
+    model.draws_random_numbers = draws_random_numbers_;
     return model;
   }
 
@@ -193,6 +235,7 @@ class Parser {
       case Proto::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
       case Proto::STRINGS:
         return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+      case Proto::TYPE_PROTO: return std::string();  // an empty optional needs no type here
       case Proto::UNDEFINED: fail(kInvalid, "the attribute '{}' has no type", proto.name());
       default:
         fail(Status::kUnsupported, "the attribute '{}' is of type {}, which is not supported",
@@ -238,6 +281,7 @@ class Parser {
       check_attribute_names(proto, node);
     });
     if (supported) list_nested(graph, node);
+    draws_random_numbers_ |= draws_random_numbers(node);
     graph.nodes.push_back(std::move(node));
   }
 
@@ -253,6 +297,7 @@ class Parser {
   /// By domain, name and overload.
   std::map<std::array<std::string, 3>, const onnx::FunctionProto*> functions_;
   int64_t node_count_ = 0;
+  bool draws_random_numbers_ = false;
 };
 
 }  // namespace

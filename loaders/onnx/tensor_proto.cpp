@@ -110,7 +110,7 @@ void ExternalData::reserve_for_sparse(int64_t bytes) {
 }
 
 DType dtype_from_onnx(int64_t code) {
-  if (const auto dtype = dtype_from_code(code); dtype && dtype != DType::kString) return *dtype;
+  if (const auto dtype = dtype_from_code(code)) return *dtype;
   require(code > 0 && code <= onnx::TensorProto::DataType_MAX, kInvalid,
           "{} is not an ONNX element type", code);
   fail(Status::kUnsupported, "the element type {} is not supported",

@@ -184,4 +184,15 @@ std::vector<NamedTensor> parse_json_tensors(std::string_view bytes) {
   return tensors;
 }
 
+std::vector<Tensor> parse_json_sequence(std::string_view bytes) {
+  const Json document = parse_document(bytes);
+  require(document.is_array(), kInvalid, "a sequence must be an array");
+  std::vector<Tensor> items;
+  for (const Json& item : document) {
+    items.push_back(
+        with_context(text("item {}", items.size()), [&] { return Elements(item).to_tensor(); }));
+  }
+  return items;
+}
+
 }  // namespace reprise

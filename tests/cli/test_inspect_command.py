@@ -32,7 +32,15 @@ def test_shows_inputs_outputs_and_operators():
 
 def test_json():
     report = json.loads(infer("inspect", save_model(AFFINE), "--json").stdout)
-    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["batch", 3]}]
+    assert report["inputs"] == [
+        {
+            "name": "x",
+            "dtype": "float32",
+            "shape": ["batch", 3],
+            "kind": "tensor",
+            "optional": False,
+        }
+    ]
     assert report["operators"] == {"MatMul": 1, "Add": 1, "Relu": 1}
     assert report["unsupported"] == []
     assert "plan" not in report

@@ -45,7 +45,7 @@ def test_dtypes():
     for dtype in (BF16, BOOL, F64):
         assert lib.rp_dtype_name(code(dtype)).decode() == dtype.name
         assert lib.rp_dtype_size(code(dtype)) == dtype.itemsize
-    for unknown in (0, 8, 99, -1):
+    for unknown in (0, 14, 99, -1):
         assert (lib.rp_dtype_name(unknown), lib.rp_dtype_size(unknown)) == (b"undefined", 0)
 
 

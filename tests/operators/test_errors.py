@@ -25,10 +25,7 @@ TENSORS = {
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = Cast<to=17>(x)", "FLOAT8E4M3FN"),
-        ('y = Constant<value_string="a">()', "strings"),
-        ("y = RoiAlign(x, x, x)", "sampling_ratio"),
-        ("y = QuantizeLinear<output_dtype=22>(x, x)", "INT4"),
+        ("y = Cast<to=14>(x)", "COMPLEX64"),
         ("y = BatchNormalization<spatial=0>(x, row, row, row, row)", "spatial"),
         ("y = com.microsoft.MatMulNBits<bits=3>(x, x, x)", "not 3"),
         ("y = com.microsoft.Attention<do_rotary=1>(x, x)", "do_rotary"),
@@ -45,7 +42,6 @@ def test_unsupported_forms_are_found_at_load(load, body, message):
     ("body", "message"),
     [
         ("y = DFT(long, prime)", "prime factor 4099"),
-        ("s = SequenceConstruct(x) y = Identity(s)", "is a sequence"),
     ],
 )
 def test_limits(load, body, message):

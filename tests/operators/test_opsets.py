@@ -14,7 +14,7 @@ from engine.checks import fails_with
 from engine.nets import F32
 
 from .support import Net, check, floats
-from .test_standard_cases import DATA, REFUSALS
+from .test_standard_cases import DATA, RANDOM, REFUSALS
 
 FIRST_OPSET = 7  # ONNX Runtime runs nothing older; the pytorch sets cover 6
 CASES_FOR_EACH_VERSION = 3
@@ -62,7 +62,7 @@ def plain_cases():
         model = onnx.load(folder / "model.onnx")
         ports = [*model.graph.input, *model.graph.output]
         plain = all(port.type.tensor_type.elem_type in {*range(1, 14)} - {8} for port in ports)
-        if DISPUTED.search(folder.name):
+        if DISPUTED.search(folder.name) or f"node/{folder.name}" in RANDOM:
             continue
         if plain and len(model.graph.node) == 1 and f"node/{folder.name}" not in REFUSALS:
             yield folder, model

@@ -28,11 +28,17 @@ def read_refusals():
 REFUSALS = read_refusals()
 # Their files expect 1.9e-7, the rounding noise of a float32 FFT, where the exact result is 0.
 NOISY = ["node/test_dft_inverse", "node/test_dft_inverse_opset19"]
+# Their files hold one draw from NumPy's global generator. test_random.py checks the distribution.
+RANDOM = [
+    f"node/test_bernoulli{kind}{form}"
+    for kind in ("", "_double", "_seed")
+    for form in ("", "_expanded")
+]
 
 
 @pytest.mark.parametrize("suite", ["node", "pytorch-converted", "pytorch-operator", "simple"])
 def test_each_case_passes_or_is_refused(suite, device, kernel_cache):
-    cases = sorted(set((DATA / suite).iterdir()) - {DATA / case for case in NOISY})
+    cases = sorted(set((DATA / suite).iterdir()) - {DATA / case for case in NOISY + RANDOM})
     assert cases
     verdicts = {}
     for first in range(0, len(cases), 200):
@@ -58,7 +64,12 @@ def test_cases_whose_expected_values_are_noisy(device, kernel_cache):
     infer("test", *flags, *(DATA / case for case in NOISY))
 
 
+def test_cases_whose_expected_values_are_random_have_the_right_type(device, kernel_cache):
+    flags = ["--device", device, "--cache-dir", kernel_cache, "--atol", "1"]
+    infer("test", *flags, *(DATA / case for case in RANDOM))
+
+
 def test_the_list_holds_only_refusals_of_real_cases():
     for case, reason in REFUSALS.items():
         assert (DATA / case).is_dir()
-        assert re.search("not supported|not implemented|only tensors|implemented for", reason)
+        assert re.search("not supported|not implemented", reason)

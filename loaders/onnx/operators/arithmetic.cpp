@@ -1,6 +1,7 @@
 // Elementwise arithmetic and logic.
 #include <limits>
 
+#include "loaders/onnx/compose/strings.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
@@ -99,18 +100,9 @@ Results logical(Import& in) {
   return binary<kFn>(in);
 }
 
-constexpr std::string_view kNoTraining = "training mode is not supported";
-
-void check_dropout(const NodeReader& in) {
-  require(in.node.opset >= 7 || in.flag("is_test"), Status::kUnsupported, kNoTraining);
-}
-
-Results dropout(Import& in) {
-  const bool trains = in.has_input(2) && in.number(2) != 0;
-  require(!trains || (in.has_input(1) && in.number(1) == 0), Status::kUnsupported, kNoTraining);
-  return std::vector{in.input(0),
-                     in.b.fill(in.input(0)->shape,
-                               literal(1, in.node.opset >= 10 ? DType::kBool : in[0].dtype()))};
+Results equal(Import& in) {
+  if (in[0].dtype() == DType::kString) return equal_strings(in, in.input(0), in.input(1));
+  return binary<Fn::kEqual>(in);
 }
 
 }  // namespace
@@ -136,14 +128,12 @@ OperatorTable arithmetic_operators() {
       {"Cos", 7, 1, 1, unary<Fn::kCos>},
       {"Cosh", 9, 1, 1, unary<Fn::kCosh>},
       {"Div", 6, 2, 2, binary<Fn::kDiv>},
-      {"Dropout", 6, 1, 3, dropout, check_dropout},
-      {"Equal", 1, 2, 2, binary<Fn::kEqual>},
+      {"Equal", 1, 2, 2, equal},
       {"Erf", 9, 1, 1, unary<Fn::kErf>},
       {"Exp", 6, 1, 1, unary<Fn::kExp>},
       {"Floor", 6, 1, 1, unary<Fn::kFloor>},
       {"Greater", 1, 2, 2, swapped<Fn::kLess>},
       {"GreaterOrEqual", 12, 2, 2, swapped<Fn::kLessEqual>},
-      {"Identity", 1, 1, 1, [](Import& in) -> Results { return in.input(0); }},
       {"IsInf", 10, 1, 1, is_infinite},
       {"IsNaN", 9, 1, 1, [](Import& in) -> Results { return call(Fn::kIsNan, {comparable(in)}); }},
       {"Less", 1, 2, 2, binary<Fn::kLess>},

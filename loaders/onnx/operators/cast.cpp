@@ -1,5 +1,5 @@
 // Changes of element type.
-#include "loaders/onnx/compose/casting.h"
+#include "loaders/onnx/compose/strings.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/tensor_proto.h"
 
@@ -9,7 +9,7 @@ namespace {
 DType target(const NodeReader& in) { return dtype_from_onnx(in.integer("to")); }
 void check_target(const NodeReader& in) { target(in); }
 
-Results convert_to(Import& in, DType dtype) { return cast_as_told(in, in[0], dtype); }
+Results convert_to(Import& in, DType dtype) { return converted(in, in.input(0), dtype); }
 
 }  // namespace
 

@@ -298,11 +298,6 @@ OperatorTable control_flow_operators() {
   return {
       {"If", 1, 1, 1, branch, check_if},
       {"Loop", 1, 0, kAnyCount, [](Import& in) { return LoopImport(in).lower(); }, check_loop},
-      {"OptionalGetElement", 18, 1, 1, [](Import& in) -> Results { return in.input(0); }},
-      {"OptionalHasElement", 18, 0, 1,
-       [](Import& in) -> Results {
-         return in.b.fill({}, literal(in.has_input(0) ? 1 : 0, DType::kBool));
-       }},
       {"Scan", 8, 1, kAnyCount, scan},
   };
 }

@@ -1,6 +1,7 @@
 // ONNX Runtime's attention operators.
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/heads.h"
+#include "loaders/onnx/compose/quantisation.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
@@ -34,10 +35,11 @@ Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k) {
 /// What Attention and MultiHeadAttention do once they have their heads.
 Value* masked_attention(Import& in, Value* q, Value* k, Value* v, const Size& past,
                         size_t mask_index) {
-  constexpr size_t kBiasIndex = 5;
+  constexpr size_t kBiasIndex = 5;  // QAttention has its mask there, and no bias
   AttentionForm form = scaled_form(in);
   form.mask = [&](Expr scores) {
-    if (in.has_input(kBiasIndex)) scores = scores + in.input_of_rank(kBiasIndex, 4);
+    if (mask_index != kBiasIndex && in.has_input(kBiasIndex))
+      scores = scores + in.input_of_rank(kBiasIndex, 4);
     if (in.has_input(mask_index)) {
       const Expr penalty = literal(in.real("mask_filter_value", -10000), q->dtype);
       scores = scores + where(!visible_keys(in, mask_index, q, k), penalty);
@@ -55,10 +57,10 @@ void check_attention(const NodeReader& in) {
   in.refuse_flag("past_present_share_buffer");
 }
 
-Results attention(Import& in) {
+/// What Attention and QAttention do once they have projected their input.
+Results self_attention(Import& in, Value* packed, size_t mask_index, size_t past_index) {
   Builder& b = in.b;
   const Size width = in.guards.fix(in.input_of_rank(1, 2)->dim(1));
-  Value* packed = b.matmul(in.input_of_rank(0, 3), in.input(1));
   if (in.has_input(2)) packed = b.map(Expr(packed) + in.input_of_shape(2, {width}));
   const Shape widths = in.has("qkv_hidden_sizes") ? to_shape(in.attribute<Dims>("qkv_hidden_sizes"))
                                                   : Shape(3, in.divided(width, 3, "columns"));
@@ -71,34 +73,55 @@ Results attention(Import& in) {
   Value* k = part(1);
   Value* v = part(2);
   Size past;
-  if (in.has_input(4)) {
-    past = in.input_of_rank(4, 5)->dim(3);
-    Value* both = in.input_of_shape(4, {2, k->dim(0), k->dim(1), past, k->dim(3)});
+  if (in.has_input(past_index)) {
+    past = in.input_of_rank(past_index, 5)->dim(3);
+    Value* both = in.input_of_shape(past_index, {2, k->dim(0), k->dim(1), past, k->dim(3)});
     k = b.concat({b.squeeze(b.slice(both, 0, 0, 1), 0), k}, 2);
     v = b.concat({b.squeeze(b.slice(both, 0, 1, 1), 0), v}, 2);
   }
-  Value* y = masked_attention(in, part(0), k, v, past, 3);
+  Value* y = masked_attention(in, part(0), k, v, past, mask_index);
   if (!in.wants_output(1)) return y;
   return std::vector{y, b.concat({b.unsqueeze(k, 0), b.unsqueeze(v, 0)}, 0)};
 }
 
+Results attention(Import& in) {
+  return self_attention(in, in.b.matmul(in.input_of_rank(0, 3), in.input_of_rank(1, 2)), 3, 4);
+}
+
+Results quantised_attention(Import& in) {
+  Value* sums = integer_product(in.b, in.input_of_rank(0, 3), in.optional_input(6),
+                                in.input_of_rank(1, 2), in.optional_input(7));
+  const Expr scale = cast(in.scalar(3), DType::kFloat32) * cast(in[4], DType::kFloat32);
+  const Expr packed = cast(cast(sums, DType::kFloat32) * scale, in.float_input(2)->dtype);
+  return self_attention(in, in.b.map(sums->shape, packed), 5, 8);
+}
+
 void check_multi_head_attention(const NodeReader& in) {
   in.refuse_attributes_except({"mask_filter_value", "num_heads", "scale", "unidirectional"});
-  require(in.has_input(1) && in.has_input(2), Status::kUnsupported,
-          "packed queries, keys and values are not supported");
   in.refuse_input(8, "past_sequence_length");
   in.refuse_input(9, "cache_indirection");
   in.refuse_output(3, "qk");
 }
 
+/// The queries, keys or values. One input may pack them, as [batch, length, heads, 3 or 2, size].
+Value* unpacked(Import& in, int index) {
+  const int source = !in.has_input(1) ? 0 : !in.has_input(2) ? std::min(index, 1) : index;
+  if (in.has_input(source + 1) || source == 2) return in.input(source);
+  Value* all = in.input_of_rank(source, 5);
+  require(in.guards.equal(all->dim(3), 3 - source), Status::kBadRequest,
+          "input {} must pack {} tensors, not {}", source, 3 - source, all->dim(3).hint());
+  return in.b.reshape(in.b.slice(all, 3, index - source, 1),
+                      {all->dim(0), all->dim(1), all->dim(2) * all->dim(4)});
+}
+
 Results multi_head_attention(Import& in) {
   const int64_t heads = in.positive("num_heads");
-  const Size width = in.input_of_rank(0, 3)->dim(2);
+  const Size width = in.has_input(1) ? in.input_of_rank(0, 3)->dim(2) : unpacked(in, 0)->dim(2);
   const auto part = [&](int index) {
-    Value* x = in.input(index);
+    Value* x = unpacked(in, index);
     if (x->rank() == 4) return x;  // from a cache, and so with its bias
     if (in.has_input(3)) {
-      const Size value_width = in.input(2)->rank() == 3 ? in.input(2)->dim(2) : width;
+      const Size value_width = unpacked(in, 2)->rank() == 3 ? unpacked(in, 2)->dim(2) : width;
       Value* bias = in.input_of_shape(3, {width * 2 + value_width});
       x = in.b.map(Expr(x) + in.b.slice(bias, 0, width * index, index == 2 ? value_width : width));
     }
@@ -267,6 +290,7 @@ OperatorTable microsoft_attention_operators() {
        check_group_query_attention},
       {"com.microsoft.MultiHeadAttention", 1, 1, 10, multi_head_attention,
        check_multi_head_attention},
+      {"com.microsoft.QAttention", 1, 5, 9, quantised_attention, check_attention},
       {"com.microsoft.RotaryEmbedding", 1, 4, 4, rotary_embedding, check_rotary_embedding},
   };
 }

@@ -1,4 +1,6 @@
 // What ONNX Runtime's transformer optimiser fuses, attention aside, taken apart again.
+#include <cmath>
+
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/norms.h"
 #include "loaders/onnx/operator_table.h"
@@ -63,6 +65,31 @@ Results embed_layer_norm(Import& in) {
   return std::vector{y, lengths, sum};
 }
 
+/// T5's: half of the buckets hold one distance each, and the others grow logarithmically.
+Results relative_position_bias(Import& in) {
+  Value* table = in.input_of_rank(0, 2);
+  const int64_t all = in.guards.fix(table->dim(0));
+  const Size heads = table->dim(1);
+  const bool both_ways = in.flag("is_bidirectional");
+  const int64_t buckets = both_ways ? all / 2 : all;
+  const int64_t exact = buckets / 2;
+  const int64_t farthest = in.positive("max_distance");
+  expect(exact > 0 && farthest > exact, "'max_distance' does not suit {} buckets", all);
+  const Expr ahead = position(3) - position(2);
+  const Expr distance = both_ways ? of(Fn::kAbs, ahead) : maximum(-ahead, 0.0);
+  const auto near = static_cast<double>(exact);
+  const Expr spread = of(Fn::kLog, cast(distance, DType::kFloat64) / near) /
+                          std::log(static_cast<double>(farthest) / near) *
+                          static_cast<double>(buckets - exact) +
+                      1e-9;  // whole where it should be
+  Expr bucket = select(distance < near, distance,
+                       minimum(cast(spread, DType::kInt64) + near, integer_literal(buckets - 1)));
+  if (both_ways) bucket = bucket + where(0.0 < ahead, integer_literal(buckets));
+  // The table is stored head by head, whatever its shape says.
+  return in.b.map({1, heads, in.size(1), in.size(2)},
+                  lookup(in.b.reshape(table, {heads, all}), {position(1), bucket}));
+}
+
 }  // namespace
 
 OperatorTable microsoft_transformer_operators() {
@@ -75,6 +102,7 @@ OperatorTable microsoft_transformer_operators() {
       {"com.microsoft.FusedMatMul", 1, 2, 2, fused_matmul},
       {"com.microsoft.Gelu", 1, 1, 1, [](Import& in) -> Results { return of(Fn::kGelu, in[0]); }},
       {"com.microsoft.QuickGelu", 1, 1, 1, quick_gelu},
+      {"com.microsoft.RelativePositionBias", 1, 3, 3, relative_position_bias},
       {"com.microsoft.SkipLayerNormalization", 1, 3, 5, skip_norm<true>, check_skip_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm<false>,
        check_skip_norm},

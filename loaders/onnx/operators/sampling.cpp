@@ -108,51 +108,92 @@ Results affine_grid(Import& in) {
   return in.b.map(shape, cast(y, dtype));
 }
 
-void check_roi_align(const NodeReader& in) {
-  require(in.integer("sampling_ratio", 0) != 0, Status::kUnsupported,
-          "a number of samples that depends on each region (sampling_ratio = 0) is not supported");
-}
+/// Each bin of each region is sampled on a grid, whose size is stated or follows from the region's.
+class RoiAlign {
+ public:
+  explicit RoiAlign(Import& in)
+      : in_(in),
+        x_(in.input_of_rank(0, 4)),
+        real_(arithmetic_dtype(in.float_input(0)->dtype)),
+        shape_{in.input_of_rank(2, 1)->dim(0), x_->dim(1), in.positive("output_height", 1),
+               in.positive("output_width", 1)},
+        boxes_(in.input_of_shape(1, {shape_[0], 4})),
+        half_pixel_(in.node.opset >= 16 &&
+                    in.choice("coordinate_transformation_mode",
+                              {"half_pixel", "output_half_pixel"}) == "half_pixel"),
+        averages_(in.choice("mode", {"avg", "max"}) == "avg") {}
 
-Results roi_align(Import& in) {
-  const DType dtype = in.float_input(0)->dtype;
-  Value* x = in.input_of_rank(0, 4);
-  const Size regions = in.input_of_rank(2, 1)->dim(0);
-  Value* boxes = in.input_of_shape(1, {regions, 4});
-  const Shape shape{regions, x->dim(1), in.positive("output_height", 1),
-                    in.positive("output_width", 1)};
-  const int64_t ratio = in.positive("sampling_ratio");
-  const bool half_pixel =
-      in.node.opset >= 16 && in.choice("coordinate_transformation_mode",
-                                       {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const bool averages = in.choice("mode", {"avg", "max"}) == "avg";
-  const DType real = arithmetic_dtype(dtype);
-  const auto edge = [&](int index) {
-    const Expr given = cast(lookup(boxes, {position(0), integer_literal(index)}), real);
-    return given * in.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0.0);
-  };
-  const auto one_sample = [&](const Expr& number) {
-    const std::vector<Expr> within = unflattened(number, {ratio, ratio});
+  Expr lower() {
+    const Expr folded = in_.integer("sampling_ratio", 0) > 0 ? fixed_grid() : adaptive_grid();
+    const Expr count = samples(0) * samples(1);
+    const Expr y = where(0.0 < count, averages_ ? folded / count : folded);
+    return in_.b.map(shape_, cast(y, x_->dtype));
+  }
+
+ private:
+  Expr edge(int index) const {
+    const Expr given = cast(lookup(boxes_, {position(0), integer_literal(index)}), real_);
+    return given * in_.real("spatial_scale", 1) - (half_pixel_ ? 0.5 : 0.0);
+  }
+
+  Expr bin(int axis) const {
+    const Expr extent = edge(3 - axis) - edge(1 - axis);
+    return (half_pixel_ ? extent : maximum(extent, 1.0)) / cast(size_expr(shape_[axis + 2]), real_);
+  }
+
+  Expr samples(int axis) const {
+    const int64_t stated = in_.integer("sampling_ratio", 0);
+    return stated > 0 ? integer_literal(stated, real_) : maximum(of(Fn::kCeil, bin(axis)), 0.0);
+  }
+
+  Expr one_sample(const std::vector<Expr>& within) const {
     std::vector<std::vector<Tap>> taps;
     Expr inside = literal(1, DType::kBool);
     for (int axis = 0; axis < 2; ++axis) {
-      const Expr start = edge(1 - axis);
-      const Expr extent =
-          half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1.0);
-      const Expr bin = extent / cast(size_expr(shape[axis + 2]), real);
-      const Expr at = start + cast(position(axis + 2), real) * bin +
-                      (cast(within[axis], real) + 0.5) * bin / static_cast<double>(ratio);
-      const Expr size = cast(size_expr(x->dim(axis + 2)), real);
+      const Expr at = edge(1 - axis) + cast(position(axis + 2), real_) * bin(axis) +
+                      (cast(within[axis], real_) + 0.5) * bin(axis) / samples(axis);
+      const Expr size = cast(size_expr(x_->dim(axis + 2)), real_);
       inside = inside & (-1.0 <= at) & (at <= size);
-      taps.push_back(taps_around(minimum(maximum(at, 0.0), size - 1.0), x->dim(axis + 2),
+      taps.push_back(taps_around(minimum(maximum(at, 0.0), size - 1.0), x_->dim(axis + 2),
                                  Filter::kLinear, Border::kEdge));
     }
-    const Expr image = checked_offset(lookup(in.input(2), {position(0)}), x->dim(0));
-    return where(inside, sample(x, {image, position(1)}, taps, averages ? Fn::kAdd : Fn::kMax));
-  };
-  const Expr folded =
-      fold_taps(in.b, averages ? Folding::kSum : Folding::kMax, shape, ratio * ratio, one_sample);
-  return cast(averages ? folded / static_cast<double>(ratio * ratio) : folded, dtype);
-}
+    const Expr image = checked_offset(lookup(in_.input(2), {position(0)}), x_->dim(0));
+    return where(inside, sample(x_, {image, position(1)}, taps, averages_ ? Fn::kAdd : Fn::kMax));
+  }
+
+  Folding folding() const { return averages_ ? Folding::kSum : Folding::kMax; }
+
+  Value* fixed_grid() const {
+    const int64_t ratio = in_.positive("sampling_ratio");
+    return fold_taps(in_.b, folding(), shape_, ratio * ratio, [&](const Expr& number) {
+      return one_sample(unflattened(number, {ratio, ratio}));
+    });
+  }
+
+  /// All regions get as many samples as the largest needs, and those beyond their own are void.
+  Value* adaptive_grid() const {
+    constexpr int64_t kMostSamples = 1 << 16;
+    Builder& b = in_.b;
+    if (product(shape_) == 0) return b.fill(shape_, literal(0, real_));
+    const Expr own = cast(maximum(samples(0) * samples(1), 1.0), DType::kInt64);
+    Value* most = b.reduce({Folding::kMax}, b.map({shape_[0]}, own), {0}, false);
+    Shape with_samples = shape_;
+    require(!in_.guards.less(kMostSamples, with_samples.emplace_back(in_.read_count(most, {}))),
+            Status::kBadRequest, "a region needs over {} samples for each bin", kMostSamples);
+    const Expr columns = cast(maximum(samples(1), 1.0), DType::kInt64);
+    const Expr term =
+        select(position(4) < own, one_sample({position(4) / columns, position(4) % columns}),
+               averages_ ? literal(0, real_) : lowest(real_));
+    return b.reduce({folding()}, b.map(with_samples, term), {4}, false);
+  }
+
+  Import& in_;
+  Value* x_;
+  DType real_;
+  Shape shape_;
+  Value* boxes_;
+  bool half_pixel_, averages_;
+};
 
 /// The samples of each window are laid out as a column, and the columns meet the weights.
 Results deformable_conv(Import& in) {
@@ -213,7 +254,7 @@ OperatorTable sampling_operators() {
       {"AffineGrid", 20, 2, 2, affine_grid},
       {"DeformConv", 19, 3, 5, deformable_conv},
       {"GridSample", 16, 2, 2, grid_sample},
-      {"RoiAlign", 10, 3, 3, roi_align, check_roi_align},
+      {"RoiAlign", 10, 3, 3, [](Import& in) -> Results { return RoiAlign(in).lower(); }},
   };
 }
 

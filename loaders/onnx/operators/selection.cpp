@@ -1,6 +1,7 @@
 // Operators that pick some of their input's elements. Where the data decides how many, that count
 // ends a stage.
 #include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/strings.h"
 #include "loaders/onnx/operator_table.h"
 #include "ops/control/regions.h"
 
@@ -82,11 +83,11 @@ Value* row_order(Builder& b, Value* rows) {
 Results unique(Import& in) {
   Builder& b = in.b;
   Value* x = in.has("axis") ? in.input(0) : flattened(b, in.input(0));
-  require(x->dtype != DType::kString, Status::kUnsupported, "strings are not supported");
   const int axis = in.axis(x->rank(), 0);
   x = b.move_axis(x, axis, 0);
   const Size count = x->dim(0);
   Value* rows = b.reshape(x, {count, product(std::span(x->shape).subspan(1))});
+  if (x->dtype == DType::kString) rows = string_ranks(in, rows);
   Value* order = row_order(b, rows);
 
   // Equal rows are now neighbours, and the head of each run is the first of them in the input.

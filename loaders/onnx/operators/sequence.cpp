@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "loaders/onnx/operator_table.h"
+#include "ops/control/regions.h"
+#include "ops/stages.h"
 
 namespace reprise {
 namespace {
@@ -80,6 +82,26 @@ Results concat_from_sequence(Import& in) {
   return in.b.concat(parts, axis);
 }
 
+/// The body is lowered once for each item.
+Results map_items(Import& in) {
+  const auto body = in.attribute<Subgraph>("body");
+  std::vector<Binding> results(body->outputs.size(), Sequence{});
+  const Stages::Holding holding(in.evaluator.stages, [&] { return tensors_in(results); });
+  for (size_t item = 0; item < in.sequence.items.size(); ++item) {
+    std::vector<Value*> arguments;
+    for (const Binding& bound : in.bindings) {
+      const auto* other = std::get_if<Sequence>(&bound);
+      require(other == nullptr || other->items.size() == in.sequence.items.size(),
+              Status::kBadRequest, "the sequences differ in length");
+      arguments.push_back(other != nullptr ? other->items[item] : in.input(arguments.size()));
+    }
+    const Iteration iteration(in.b, in.b.sizes({static_cast<int64_t>(item)}, {}));
+    for (size_t output = 0; Value* result : in.lower_subgraph(*body, arguments))
+      std::get<Sequence>(results[output++]).items.push_back(result);
+  }
+  return results;
+}
+
 }  // namespace
 
 OperatorTable sequence_operators() {
@@ -92,6 +114,7 @@ OperatorTable sequence_operators() {
       {"SequenceErase", 11, 1, 2, erase, nullptr, kSequence},
       {"SequenceInsert", 11, 2, 3, insert, nullptr, kSequence},
       {"SequenceLength", 11, 1, 1, length, nullptr, kSequence},
+      {"SequenceMap", 17, 1, kAnyCount, map_items, nullptr, kSequence},
       {"SplitToSequence", 11, 1, 2, split_to_sequence},
   };
 }
