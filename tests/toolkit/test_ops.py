@@ -104,6 +104,10 @@ def test_refusals(pool):
         Op("MatMul")(x, x)
     with refused(r"float32 \[2, 3\], but its array is float32 \[3\]", Status.BAD_REQUEST):
         Op("Neg")(x, out=pool.empty([3]))
+    with refused("needs a runner", Status.UNSUPPORTED):
+        Op("NonZero")(x)
+    with refused("random numbers", Status.UNSUPPORTED):
+        Op("RandomNormalLike")(x)
     with refused("decide a shape", Status.UNSUPPORTED):
         Op("Reshape")(x, pool.put([6]))
 
