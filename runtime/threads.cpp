@@ -1,5 +1,6 @@
 #include "runtime/threads.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -96,6 +97,15 @@ class Workers {
   std::vector<std::jthread> threads_;
 };
 
+// Never destroyed: the threads outlive static destructors. A child of fork() has none of them.
+Workers& workers() {
+  static Workers* own = [] {
+    pthread_atfork(nullptr, nullptr, [] { own = new Workers; });
+    return new Workers;
+  }();
+  return *own;
+}
+
 std::atomic<int> requested_threads = 0;
 
 int usable_cores() {
@@ -119,10 +129,9 @@ int thread_count() {
 }
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
-  static auto* workers = new Workers;  // never destroyed: its threads outlive static destructors
   const int threads = thread_count();
   SharedRange range(count, std::max<int64_t>({1, grain, count / (4 * int64_t{threads})}), work);
-  if (threads == 1 || count <= grain || !workers->try_run(range, threads - 1)) range.drain();
+  if (threads == 1 || count <= grain || !workers().try_run(range, threads - 1)) range.drain();
   range.rethrow();
 }
 

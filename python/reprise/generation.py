@@ -6,10 +6,12 @@ import collections.abc
 import os
 import random
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal, TypedDict, Unpack
 
 from . import _core
 from ._sources import Source, find_decoder
+from .errors import Error
 from .model import Inputs, Model, Option, encode_options
 
 Finish = Literal["stop_token", "max_new_tokens", "max_length", "cancelled", "failed"]
@@ -73,6 +75,7 @@ class TokenSequence:
 
     def __init__(self, live: _core.LiveSequence) -> None:
         self._live = live
+        self._changes = 0  # a stream that was left behind must not touch what came after it
 
     @property
     def tokens(self) -> list[int]:
@@ -85,9 +88,11 @@ class TokenSequence:
 
     def extend(self, tokens: Iterable[int]) -> None:
         self._live.append(list(tokens))
+        self._changes += 1
 
     def truncate(self, length: int) -> None:
         self._live.truncate(length)
+        self._changes += 1
 
     def cancel(self) -> None:
         """From any thread: the generation in progress ends with the tokens that it has."""
@@ -100,18 +105,27 @@ class TokenSequence:
     def stream(self, **sampling: Unpack[Sampling]) -> collections.abc.Generator[int, None, None]:
         """Each new token as it comes. If the caller stops early, those it has not had are cut."""
         self._start(**sampling)
+        self._changes = own = self._changes + 1
         unread: collections.deque[int] = collections.deque()
         try:
-            while (tokens := self._live.take()) is not None:
-                unread.extend(tokens)
-                while unread:
+            while self._changes == own:
+                if unread:
                     yield unread.popleft()
+                elif (tokens := self._live.take()) is not None:
+                    unread.extend(tokens)
+                else:
+                    break
         finally:
-            self._live.cancel()
+            if self._changes == own:
+                self._stop(len(unread))
+
+    def _stop(self, unread: int) -> None:
+        self._live.cancel()
+        with suppress(Error):  # it was raised already, or came after all that the caller wanted
             while (tokens := self._live.take()) is not None:
-                unread.extend(tokens)
-            if unread:
-                self.truncate(len(self.tokens) - len(unread))
+                unread += len(tokens)
+        if unread > 0:
+            self.truncate(len(self.tokens) - unread)
 
     def _start(
         self,

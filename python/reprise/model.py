@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -178,7 +178,8 @@ class Model:
         except IndexError:
             lane = _Lane(_core.Runner(self._loaded))
         while lane.prepared < len(self._prepared):
-            lane.runner.prepare(self._prepared[lane.prepared])
+            with suppress(BadRequestError):  # the caller has since changed the inputs' values
+                lane.runner.prepare(self._prepared[lane.prepared])
             lane.prepared += 1
         return lane
 

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <reprise/reprise.h>
+#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -46,7 +47,11 @@ class WithoutGil {
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
     if (!is_outermost_) return;
-    PyEval_RestoreThread(state_);
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {  // Python is ending, and would unwind this daemon thread through a destructor
+      while (true) pause();
+    }
     is_released = false;
   }
 

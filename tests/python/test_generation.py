@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -38,6 +39,19 @@ def test_a_stream_that_is_left_keeps_only_what_was_read(generator):
     sequence.generate()
     assert (len(sequence.tokens), sequence.finish) == (64, "max_length")
     LLAMA.assert_greedy(sequence.tokens, 5)
+
+
+def test_a_stream_that_was_left_behind_spoils_nothing(generator):
+    sequence = generator.sequence(LLAMA.prompt(5))
+    old = sequence.stream(max_new_tokens=4)
+    next(old)
+    while sequence.finish is None:
+        time.sleep(0.001)
+    sequence.extend([7])
+    new = sequence.stream(max_new_tokens=3)
+    next(new)
+    old.close()
+    assert (len(list(new)), len(sequence.tokens)) == (2, 5 + 4 + 1 + 3)
 
 
 def test_more_threads_than_caches(generator):

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reprise
-from cli.support import AFFINE, LOOKUP, PAIR, affine, identity, parse, save_model
+from cli.support import AFFINE, LOOKUP, PAIR, affine, execute, identity, parse, save_model
 from engine.machine import needs_no_gpu
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3) - 3
@@ -222,6 +223,28 @@ def test_errors_at_load_carry_the_library_s_message(source, options, kind, cause
 def test_with_no_gpu_it_says_so(capfd):
     assert reprise.Model(save_model(AFFINE)).device == "cpu"
     assert "no GPU" in capfd.readouterr().err
+
+
+PROGRAM = """
+import os, signal, threading, numpy, reprise
+reprise.set_thread_count(2)
+model = reprise.Model("model.onnx", "cpu")
+def run():
+    assert model.run({"x": numpy.ones((100_000, 3), "float32")})["y"].numpy()[-1, 0] == 9.5
+run()
+if os.fork() == 0:
+    signal.alarm(60)
+    run()
+    os._exit(0)
+assert os.wait()[1] == 0
+threading.Thread(target=lambda: list(iter(run, "never")), daemon=True).start()
+run()
+"""
+
+
+def test_a_program_may_fork_and_may_end_with_a_thread_at_work():
+    save_model(AFFINE)
+    execute(sys.executable, "-c", PROGRAM)
 
 
 def long_model(steps):
