@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from . import _core
 from ._sources import Source, find_model
@@ -27,6 +27,9 @@ class ValueInfo:
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+    kind: Literal["tensor", "sequence", "map", "maps"] = "tensor"  # maps is a sequence of them
+    is_optional: bool = False
+    key_dtype: np.dtype[Any] | None = None
 
 
 class Shape(tuple[int, ...]):
@@ -114,6 +117,7 @@ class Model:
         self.device_name: str = loaded.device_name()
         self.inputs = tuple(ValueInfo(*fields) for fields in loaded.inputs())
         self.outputs = tuple(ValueInfo(*fields) for fields in loaded.outputs())
+        self.overridable = tuple(ValueInfo(*fields) for fields in loaded.overridable())
         self.metadata: dict[str, str] = loaded.metadata()
 
     def __repr__(self) -> str:

@@ -105,10 +105,19 @@ def _device_for(providers: Sequence[Provider], options: Sequence[Mapping[str, An
     return "cpu"
 
 
+def _type_name(dtype: Any) -> str:
+    name = "undefined" if dtype is None else str(dtype.name)
+    return _TYPE_NAMES.get(name, name.replace("_", ""))
+
+
 def _node_arg(value: ValueInfo) -> NodeArg:
-    name = "undefined" if value.dtype is None else value.dtype.name
-    element = _TYPE_NAMES.get(name, name.replace("_", ""))
-    return NodeArg(value.name, f"tensor({element})", list(value.shape or ()))
+    text = f"tensor({_type_name(value.dtype)})"
+    if value.key_dtype is not None:
+        text = f"map({_type_name(value.key_dtype)},{text})"
+    if value.kind in ("sequence", "maps"):
+        text = f"seq({text})"
+    shape = list(value.shape or ()) if value.kind == "tensor" else []
+    return NodeArg(value.name, f"optional({text})" if value.is_optional else text, shape)
 
 
 class InferenceSession:
@@ -146,6 +155,9 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self.model.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(map(_node_arg, self.model.overridable))
 
     def get_modelmeta(self) -> ModelMetadata:
         field = self.model.file_property

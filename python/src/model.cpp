@@ -40,7 +40,10 @@ Declaration declaration_of(const rp_value_info& info) {
   }
   nb::object shape = nb::none();
   if (info.rank >= 0) shape = nb::tuple(dims);
-  return Declaration(nb::make_tuple(to_str(info.name), to_numpy_dtype(info.dtype), shape));
+  constexpr const char* kKinds[] = {"tensor", "sequence", "map", "maps"};
+  return Declaration(nb::make_tuple(to_str(info.name), to_numpy_dtype(info.dtype), shape,
+                                    kKinds[info.kind], info.is_optional != 0,
+                                    to_numpy_dtype(info.key_dtype)));
 }
 
 template <const rp_value_info* (*kEntry)(const rp_model*, size_t)>
@@ -87,6 +90,7 @@ void bind_questions(nb::class_<Model>& models) {
            [](const Model& self) { return to_str(rp_model_device_name(self.handle.get())); })
       .def("inputs", declarations<rp_model_input>)
       .def("outputs", declarations<rp_model_output>)
+      .def("overridable", declarations<rp_model_overridable>)
       .def("metadata", metadata_of)
       .def(
           "file_property",

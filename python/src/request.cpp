@@ -6,12 +6,18 @@
 namespace reprise::python {
 namespace {
 
-rp_dtype declared_dtype(const rp_model* model, const char* name) {
-  for (size_t index = 0; index < rp_model_input_count(model); ++index) {
-    const rp_value_info* input = rp_model_input(model, index);
-    if (std::strcmp(input->name, name) == 0) return input->dtype;
+/// Null if the model has no such input.
+const rp_value_info* declaration_of(const rp_model* model, const char* name) {
+  for (const auto entry : {rp_model_input, rp_model_overridable}) {
+    for (size_t index = 0; const rp_value_info* info = entry(model, index); ++index) {
+      if (std::strcmp(info->name, name) == 0) return info;
+    }
   }
-  return RP_UNDEFINED;
+  return nullptr;
+}
+
+bool is_list(nb::handle object) {
+  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
 }
 
 bool is_shape(nb::handle object) {
@@ -44,15 +50,59 @@ Request::Request(const Model& model, const Inputs& inputs) : model_(model) {
 }
 
 rp_tensor Request::input_from(const char* name, nb::handle object) {
+  if (object.is_none()) return {.dtype = RP_UNDEFINED};
+  if (std::optional<rp_tensor> tensor = input_with_dtype(object)) return *tensor;
+  const rp_value_info* info = declaration_of(model_.handle.get(), name);
+  if (info == nullptr) return {.dtype = RP_UNDEFINED};  // the library says what is wrong
+  if (info->kind == RP_KIND_TENSOR) return input_of(info->dtype, object);
+  if (info->kind != RP_KIND_SEQUENCE) return map_from(*info, object);
+  require(is_list(object), "it must be a list of tensors");
+  std::vector<rp_tensor> items;
+  for (const nb::handle item : object) {
+    const std::optional<rp_tensor> tensor = input_with_dtype(item);
+    items.push_back(tensor ? *tensor : input_of(info->dtype, item));
+  }
+  return container(RP_SEQUENCE, std::move(items));
+}
+
+std::optional<rp_tensor> Request::input_with_dtype(nb::handle object) {
   if (is_numpy_array(object)) return input_from_array(object);
   if (std::optional<Tensor> tensor = shared(object)) return input_from_tensor(std::move(*tensor));
-  const rp_dtype dtype = declared_dtype(model_.handle.get(), name);
+  return std::nullopt;
+}
+
+rp_tensor Request::input_of(rp_dtype dtype, nb::handle object) {
   if (!is_shape(object)) return input_from_array(as_numpy_array(object, dtype));
   const Dims& shape = shapes_.emplace_back(nb::cast<Dims>(object));
-  // For a name that the model lacks any dtype will do, and the library says what is wrong.
-  return {.dtype = dtype != RP_UNDEFINED ? dtype : RP_FLOAT32,
-          .rank = shape.size(),
-          .shape = shape.data()};
+  return {.dtype = dtype, .rank = shape.size(), .shape = shape.data()};
+}
+
+rp_tensor Request::map_from(const rp_value_info& info, nb::handle object) {
+  const bool is_one = info.kind == RP_KIND_MAP;
+  const char* wanted = is_one ? "it must be a dict" : "it must be a list of dicts with equal keys";
+  require(is_one || is_list(object), wanted);
+  nb::list keys, rows;
+  for (const nb::handle map : is_one ? nb::object(nb::make_tuple(object)) : nb::borrow(object)) {
+    require(nb::isinstance<nb::dict>(map), wanted);
+    if (rows.size() == 0) keys = nb::list(map);
+    require(nb::len(map) == keys.size(), wanted);
+    nb::list row;
+    for (const nb::handle key : keys) {
+      require(nb::borrow<nb::dict>(map).contains(key), wanted);
+      row.append(map[key]);
+    }
+    rows.append(row);
+  }
+  nb::object values = as_numpy_array(rows, info.dtype);
+  values = is_one ? nb::object(values[0]) : values.attr("reshape")(rows.size(), keys.size());
+  return container(RP_MAP, {input_of(info.key_dtype, keys), input_from_array(values)});
+}
+
+rp_tensor Request::container(rp_dtype kind, std::vector<rp_tensor> items) {
+  return {.dtype = kind,
+          .rank = 1,
+          .shape = shapes_.emplace_back(Dims{std::ssize(items)}).data(),
+          .data = items_.emplace_back(std::move(items)).data()};
 }
 
 rp_tensor Request::input_from_array(nb::handle array) {

@@ -15,7 +15,7 @@ using Inputs = nb::typed<nb::mapping, nb::str, nb::any>;
 class Request {
  public:
   /// An input is a tensor of any library, anything that NumPy makes an array of, or else a
-  /// reprise.Shape, which has no data.
+  /// reprise.Shape, which has no data. A sequence is a list, a map a dict, and nothing is None.
   Request(const Model& model, const Inputs& inputs);
 
   const rp_tensor* tensors() const { return tensors_.data(); }
@@ -38,6 +38,11 @@ class Request {
 
  private:
   rp_tensor input_from(const char* name, nb::handle object);
+  std::optional<rp_tensor> input_with_dtype(nb::handle object);
+  /// From Python's own numbers, strings and lists of them.
+  rp_tensor input_of(rp_dtype dtype, nb::handle object);
+  rp_tensor map_from(const rp_value_info& info, nb::handle object);
+  rp_tensor container(rp_dtype kind, std::vector<rp_tensor> items);
   rp_tensor input_from_array(nb::handle array);
   rp_tensor input_from_tensor(Tensor tensor);
   std::optional<Tensor> shared(nb::handle object);
@@ -48,6 +53,7 @@ class Request {
   std::vector<Tensor> kept_;
   std::list<Strings> strings_;
   std::list<Dims> shapes_;
+  std::list<std::vector<rp_tensor>> items_;
   std::vector<intptr_t> streams_;  // of the model's device
 };
 

@@ -28,13 +28,47 @@ void require_fit(const rp_tensor& output, const Tensor& place) {
                                     describe(output) + ", but its place is " + describe(given));
 }
 
-Tensor copy_of_borrowed(const rp_tensor& output, rp_device* device, rp_pool* pool) {
-  const WithoutGil unlocked;
-  const Tensor lent =
-      Tensor::from(rp_array_wrap, output.memory == RP_MEMORY_HOST ? cpu() : device, output.data,
-                   output.dtype, output.rank, output.shape, nullptr, nullptr, nullptr);
-  return Tensor::from(rp_array_to, lent.get(), pool, RP_UNDEFINED, nullptr);
-}
+/// Copies an output that is borrowed from the runner.
+class Copier {
+ public:
+  Copier(const Model& model, bool as_numpy) : model_(model), as_numpy_(as_numpy) {}
+
+  nb::object operator()(const rp_tensor& output) const {
+    if (output.dtype == RP_UNDEFINED) return nb::none();
+    if (output.dtype == RP_STRING) return strings_to_numpy(output);
+    if (output.dtype != RP_SEQUENCE && output.dtype != RP_MAP) return numbers(output);
+    const std::span items(static_cast<const rp_tensor*>(output.data), output.shape[0]);
+    if (output.dtype == RP_MAP) return maps(items[0], items[1]);
+    nb::list sequence;
+    for (const rp_tensor& item : items) sequence.append((*this)(item));
+    return sequence;
+  }
+
+ private:
+  nb::object numbers(const rp_tensor& output) const {
+    const Tensor lent = Tensor::from(
+        rp_array_wrap, output.memory == RP_MEMORY_HOST ? cpu() : model_.device, output.data,
+        output.dtype, output.rank, output.shape, nullptr, nullptr, nullptr);
+    if (as_numpy_) return to_numpy(lent.dense_copy_on(cpu()));
+    return nb::cast(lent.dense_copy_in(model_.pool.get()));
+  }
+
+  nb::object maps(const rp_tensor& keys, const rp_tensor& values) const {
+    const Copier to_host(model_, true);
+    const nb::object names = to_host(keys).attr("tolist")();
+    const nb::object rows = to_host(values).attr("tolist")();
+    const auto to_dict = [&](nb::handle row) {
+      return nb::builtins()["dict"](nb::builtins()["zip"](names, row));
+    };
+    if (values.rank == 1) return to_dict(rows);
+    nb::list all;
+    for (const nb::handle row : rows) all.append(to_dict(row));
+    return all;
+  }
+
+  const Model& model_;
+  bool as_numpy_;
+};
 
 }  // namespace
 
@@ -65,9 +99,6 @@ Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& o
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
-  const auto to_python = [&](Tensor tensor) {
-    return as_numpy ? to_numpy(tensor) : nb::cast(std::move(tensor));
-  };
   Results results;
   for (size_t index = 0; index < places.size(); ++index) {
     Place& place = places[index];
@@ -75,11 +106,10 @@ Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& o
     nb::object result = std::move(place.callers);
     if (place.tensor) {
       require_fit(output, *place.tensor);
-      if (!result.is_valid()) result = to_python(std::move(*place.tensor));
-    } else if (output.dtype == RP_STRING) {
-      result = strings_to_numpy(output);
+      if (!result.is_valid())
+        result = as_numpy ? to_numpy(*place.tensor) : nb::cast(std::move(*place.tensor));
     } else {
-      result = to_python(copy_of_borrowed(output, model_.device, pool));
+      result = Copier(model_, as_numpy)(output);
     }
     results[model_.output_names[index]] = result;
   }
@@ -110,9 +140,10 @@ bool Runner::try_run(Request& request, std::vector<Place>& places, rp_pool* pool
   outputs_.resize(places.size());
   for (size_t index = 0; index < places.size(); ++index) {
     const std::optional<Tensor>& tensor = places[index].tensor;
-    const bool is_text = rp_model_output(model_.handle.get(), index)->dtype == RP_STRING;
+    const bool on_host = pool != model_.pool.get() ||
+                         rp_model_output(model_.handle.get(), index)->dtype == RP_STRING;
     outputs_[index] =
-        tensor ? tensor->view() : rp_tensor{.memory = is_text ? RP_MEMORY_HOST : RP_MEMORY_DEVICE};
+        tensor ? tensor->view() : rp_tensor{.memory = on_host ? RP_MEMORY_HOST : RP_MEMORY_DEVICE};
   }
   request.wait();
   if (interrupt.has_fired()) return false;

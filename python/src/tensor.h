@@ -40,11 +40,12 @@ class Tensor {
     check(rp_array_as_tensor(array_, &tensor));
     return tensor;
   }
-  /// Blocks.
-  Tensor dense_copy_on(rp_device* device) const {
+  /// These block.
+  Tensor dense_copy_in(rp_pool* pool) const {
     const WithoutGil unlocked;
-    return from(rp_array_to, array_, pool_of(device), RP_UNDEFINED, nullptr);
+    return from(rp_array_to, array_, pool, RP_UNDEFINED, nullptr);
   }
+  Tensor dense_copy_on(rp_device* device) const { return dense_copy_in(pool_of(device)); }
 
  private:
   rp_array* array_;

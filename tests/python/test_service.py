@@ -91,6 +91,7 @@ def binary_request(datatype, shape, data):
         ("BOOL", b"\1\0"),
         ("UINT64", struct.pack("<2Q", 2**64 - 1, 0)),
         ("FP16", struct.pack("<2e", 1, 0)),
+        ("BYTES", b"\2\0\0\0" + "é".encode() + b"\0\0\0\0"),
         ("BF16", b"\x80\x3f\0\0"),
     ],
 )

@@ -76,3 +76,43 @@ def test_the_first_provider_that_is_here_is_used(path):
 def test_an_unknown_output_is_refused(path):
     with pytest.raises(ValueError, match="no output 'z'"):
         reprise.InferenceSession(path).run(["z"], FEED)
+
+
+VALUES = """<ir_version: 10, opset_import: ["": 20, "ai.onnx.ml": 3]>
+values (seq(float[n]) items, string[n] words, map(string, float) counts,
+        optional(float[2]) maybe, float[1, 2] scores)
+    => (seq(float[n]) longer, string[n] doubled, float[1, 2] row, bool present,
+        seq(map(int64, float)) classes, int64[2, k] found)
+    <float[1, 2] scores = {0.25, 0.75}> {
+    extra = Constant <value_floats = [7.0]> ()
+    longer = SequenceInsert(items, extra)
+    doubled = StringConcat(words, words)
+    row = ai.onnx.ml.DictVectorizer <string_vocabulary = ["b", "a"]> (counts)
+    present = OptionalHasElement(maybe)
+    classes = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 9]> (scores)
+    found = NonZero(scores)
+}"""
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"maybe": np.float32([1, 2]), "scores": np.float32([[0, 1]])}]
+)
+def test_strings_sequences_maps_and_optionals(device, more):
+    file = onnx.parser.parse_model(VALUES).SerializeToString()
+    feed = {"items": [np.float32([1, 2]), np.float32([3])], "words": np.array(["é", ""], object)}
+    feed |= {"counts": {"a": 1.0, "b": 2.0}, **more}
+    theirs = onnxruntime.InferenceSession(file)
+    ours = reprise.InferenceSession(file, providers=[f"{device.upper()}ExecutionProvider"])
+    for side in ("get_inputs", "get_outputs", "get_overridable_initializers"):
+        types = [[(a.name, a.type) for a in getattr(s, side)()] for s in (ours, theirs)]
+        assert types[0] == types[1]
+    expected = theirs.run(None, feed)
+    np.testing.assert_equal(ours.run(None, feed), expected)
+
+    results = ours.model.run(feed)
+    ours.model.run(feed | {"items": [[5, 6], [7]]})
+    np.testing.assert_equal([item.numpy() for item in results["longer"]], expected[0])
+    assert (results["doubled"].tolist(), results["classes"]) == (["éé", ""], expected[4])
+    for name, wrong in [("items", 1), ("counts", [1]), ("words", ["\0"]), ("words", None)]:
+        with pytest.raises(reprise.BadRequestError, match=name):
+            ours.run(None, feed | {name: wrong})

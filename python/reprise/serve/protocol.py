@@ -39,7 +39,7 @@ class Request:
 
 
 def describe(value: ValueInfo) -> dict[str, Any]:
-    if value.dtype not in _NAMES:
+    if value.dtype not in _NAMES or value.kind != "tensor" or value.is_optional:
         raise UnsupportedError(f"the KServe protocol has no datatype for '{value.name}'")
     shape = [-1] if value.shape is None else [n if isinstance(n, int) else -1 for n in value.shape]
     return {"name": value.name, "datatype": _NAMES[value.dtype], "shape": shape}
