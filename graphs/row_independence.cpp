@@ -37,6 +37,7 @@ class RowTracker {
   RowTracker(Size rows, int input_count) : rows_(std::move(rows)), input_count_(input_count) {}
 
   void add(const Op& op) {
+    if (const auto* loop = op.as<Loop>()) return add_loop(*loop, op);
     const Placement result = std::visit([&](const auto& a) { return place(a, op); }, op.attributes);
     for (const Value* output : op.outputs) {
       need(growing_axis(output->shape) == (result ? result->axis : -1), kCountsRows);
@@ -58,6 +59,22 @@ class RowTracker {
   };
 
   Placement of(const Value* value) const { return placements_.at(value); }
+
+  /// All rows must take the same iterations, and stay in their places from one to the next.
+  void add_loop(const Loop& loop, const Op& op) {
+    need(!of(op.inputs[1]) && loop.count.is_constant(), kCountsRows);
+    placements_[op.outputs[0]] = std::nullopt;
+    for (int slot = 1; slot < std::ssize(op.outputs); ++slot) {
+      Placement given = of(op.inputs[1 + loop.states + slot]);
+      if (slot <= loop.states) need(given == of(op.inputs[1 + slot]), kAcrossRows);
+      if (slot > loop.states && given) ++given->axis;
+      placements_[op.outputs[slot]] = given;
+    }
+  }
+
+  Placement place(const Enter& /*enter*/, const Op& op) const {
+    return op.inputs.empty() ? std::nullopt : of(op.inputs[0]);
+  }
 
   /// The size for one row, if it is in proportion to the rows.
   int64_t per_row(const Size& size) const {
@@ -134,6 +151,9 @@ class RowTracker {
 
   Placement place(const Reduce& /*reduce*/, const Op& op) const { return along_last_axis(op); }
   Placement place(const Softmax& /*softmax*/, const Op& op) const { return along_last_axis(op); }
+
+  Placement place(const Scan& /*scan*/, const Op& op) const { return along_last_axis(op); }
+  Placement place(const Sort& /*sort*/, const Op& op) const { return along_last_axis(op); }
 
   Placement along_last_axis(const Op& op) const {
     return off_last_axis(of(op.inputs[0]), *op.inputs[0]);

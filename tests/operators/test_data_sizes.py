@@ -125,7 +125,7 @@ def test_a_repeated_request_builds_and_allocates_nothing(load):
 
 def test_a_later_stage_does_not_repeat_a_product(load):
     net = durations()
-    plan = load(net).plan(net.request(n=9))
+    plan = load(net).plan(net.request(n=9), "cpu")
     assert (plan["stages"], plan["complete"]) == (2, True)
     assert [entry["stage"] for entry in plan["launches"] if entry["primitive"] == "gemm"] == [0, 1]
 

@@ -53,11 +53,12 @@ def test_fourier_transforms(load, flags, parts, oracle, length):
     check(load, Net(f"y = DFT{flags}(x, n)", oracle=oracle, **tensors))
 
 
-def test_short_time_transform_serves_any_length(load):
+@pytest.mark.parametrize("parts", [(), (1,)])
+def test_short_time_transform_serves_any_length(load, parts):
     def oracle(x, step, window):
-        frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 1024, 1)[:, ::step]
+        frames = np.lib.stride_tricks.sliding_window_view(x.reshape(2, -1), 1024, 1)[:, ::step]
         return as_parts(np.fft.rfft(frames * window))
 
-    tensors = {"x": floats(2, "n", 1), "step": np.array(256), "window": floats(1024)}
+    tensors = {"x": floats(2, "n", *parts), "step": np.array(256), "window": floats(1024)}
     net = Net("y = STFT(x, step, window)", oracle=oracle, **tensors)
     assert check(load, net, {"n": 4000}, {"n": 2500}) == 1

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from engine.nets import F32, I32, Weight, normal
+from engine.nets import F16, F32, I32, Input, Weight, normal
 
 from .support import Net, check, floats
 
@@ -56,6 +56,31 @@ def test_attributes(load, operator, attributes):
 def test_each_direction_has_its_own_activations(load):
     attributes = 'direction="bidirectional", activations=["Tanh", "Softsign"]'
     check(load, layer("RNN", attributes, 2), {"steps": 9})
+
+
+@pytest.mark.parametrize("steps", [1, 4, 6, "n"])
+@pytest.mark.parametrize("dtype", [F32, F16])
+def test_any_length_in_both_directions(load, dtype, steps):
+    net = Net(
+        'y, y_h, y_c = LSTM<hidden_size=16, direction="bidirectional">(x, w, r)',
+        "y y_h y_c",
+        x=Input(dtype, (steps, 2, 8)),
+        w=Weight(dtype, (2, 64, 8), normal(0.4)),
+        r=Weight(dtype, (2, 64, 16), normal(0.2)),
+    )
+    assert check(load, net, {"n": 13}, {"n": 8}, {"n": 2}, {"n": 1}, slack=3) == 1
+
+
+def test_an_empty_sequence_leaves_the_state_alone(load):
+    net = Net(
+        'y, y_h = GRU<hidden_size=2>(x, w, w, "", "", h)',
+        "y y_h",
+        oracle=lambda h, **_: (np.zeros((0, 1, 3, 2)), h),
+        x=floats("n", 3, 2),
+        w=Weight(F32, (1, 6, 2)),
+        h=floats(1, 3, 2),
+    )
+    check(load, net, {"n": 0})
 
 
 def test_a_long_sequence(load):

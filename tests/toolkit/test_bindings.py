@@ -131,6 +131,30 @@ def test_a_model_in_a_capture_of_the_callers(gpu, cuda, memory, backend):
     check(binding.output.numpy(), net, values)
 
 
+@pytest.mark.parametrize("way", ["node", "capture", "body"])
+def test_a_loop_that_calls_a_library(gpu, memory, way):
+    weights = Weight(F32, (1, 64, 64), normal(0.1))
+    net = Net("y = RNN<hidden_size=64>(x, w, w)", x=Input(F32, ("n", 2, 64)), w=weights)
+    values, graph = net.request(n=20)["x"], Graph(gpu)
+    binding = Binding(Model(net.file(), device="cuda"), [memory.put(values)])
+    if way == "capture":
+        stream = graph.capture()
+        rp.binding_enqueue(binding, stream)
+        result(rp.capture_end, stream)
+    else:
+        (graph if way == "node" else graph.branch("if", graph.condition(1))[1]).add(
+            "model", binding
+        )
+    graph.run()
+    check(binding.output.numpy(), net, values)
+
+
+def test_a_model_with_stages_is_refused(label, pool):
+    model = Model(Net("y = NonZero(x)", x=Input(F32, (100,))).file(), device=label)
+    with refused("needs a runner", Status.UNSUPPORTED):
+        Binding(model, [pool.empty([100])])
+
+
 def test_a_model_in_a_loop(gpu, kernels, memory):
     values = LAYER.request(n=4)["x"]
     x, graph = memory.put(values), Graph(gpu)

@@ -1,5 +1,7 @@
 // Recurrent layers. The inputs of all steps go through one product. A loop then takes the steps, in
 // both directions at once: a state is [directions, batch, hidden].
+#include <algorithm>
+
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
 #include "ops/control/regions.h"
@@ -169,12 +171,13 @@ class Layer {
     if (in_.has_input(4)) {
       lengths_ = b_.map(checked_count(in_.input_of_shape(4, {x_->dim(1)}), x_->dim(0)));
     }
-    const LoopResults results = repeat(b_, x_->dim(0), first, [&](Value* step, const States& last) {
-      return advance(outside, step, last);
-    });
+    const LoopResults results = take_steps(outside, first);
 
-    const Expr row = lookup(results.stacks[0], {turned(position(0), position(1)), position(1),
-                                                position(2), position(3)});
+    Value* rounds = results.stacks[0];
+    Value* rows =
+        b_.reshape(rounds, {rounds->dim(0) * rounds->dim(1), directions_, x_->dim(1), hidden_});
+    const Expr row =
+        lookup(rows, {turned(position(0), position(1)), position(1), position(2), position(3)});
     Value* y = b_.map({x_->dim(0), directions_, x_->dim(1), hidden_},
                       where(is_active(position(0), position(2)), row));
     std::vector outputs{in_.flag("layout") ? b_.move_axis(y, 2, 0) : y};
@@ -218,17 +221,39 @@ class Layer {
     return lengths_ == nullptr ? literal(1, DType::kBool) : time < lookup(lengths_, {sample});
   }
 
-  /// Gives the next states, and then the first of them again as the step's output.
-  States advance(TimeStep step, Value* number, const States& last) const {
+  /// An iteration costs a GPU about as much as a small step does, so each takes a round of several.
+  /// Those beyond the end leave the states alone.
+  LoopResults take_steps(const TimeStep& outside, const States& first) const {
+    constexpr int64_t kMostInRound = 4;
+    const Size steps = x_->dim(0);
+    const int64_t in_round =
+        steps.is_constant() ? std::clamp<int64_t>(steps.hint(), 1, kMostInRound) : kMostInRound;
+    const Size rounds = floor_div(steps + in_round - 1, in_round);
+    const LoopBody body = [&](Value* round, States states) {
+      TimeStep step = outside;
+      if (!round->is_constant) step.projected = capture(b_, step.projected, b_.region);
+      // As operands and not literals, so that the steps share their kernels.
+      Value* numbers = b_.map({in_round}, Expr(round) * integer_literal(in_round) + position(0));
+      std::vector<Value*> rows;
+      for (int64_t index = 0; index < in_round; ++index) {
+        states = advance(step, b_.slice(numbers, 0, index, 1), states);
+        rows.push_back(b_.unsqueeze(states[0], 0));
+      }
+      states.push_back(b_.concat(rows, 0));
+      return states;
+    };
+    if (rounds == 1) return unroll(b_, 1, first, body);
+    return add_loop(b_, add_body(b_, first, body), b_.sizes({rounds}, {}), false, rounds);
+  }
+
+  States advance(TimeStep step, const Expr& number, const States& last) const {
     step.time = turned(number, position(0));
-    if (!number->is_constant) step.projected = capture(b_, step.projected, b_.region);
-    const Expr active = is_active(step.time, position(1));
+    const Expr active = (number < size_expr(x_->dim(0))) & is_active(step.time, position(1));
     States next;
     for (const Expr& element : cell_.step(step, last)) {
       Value* old = last[next.size()];
       next.push_back(b_.map(old->shape, select(active, cast(element, old->dtype), old)));
     }
-    next.push_back(next[0]);
     return next;
   }
 

@@ -160,6 +160,8 @@ Results dft(Import& in) {
 }
 
 Results stft(Import& in) {
+  // ONNX Runtime takes a real signal without its last axis, and exporters rely on that.
+  if (in.input(0)->rank() == 2) in.inputs[0] = in.b.unsqueeze(in.input(0), 2);
   in.input_of_rank(0, 3);
   Value* x = signal(in);
   expect(in.has_input(2) || in.has_input(3), "a window or a frame length must be given");
