@@ -53,11 +53,22 @@ double Request::run_first(const Runner& runner) {
   const Clock::time_point start = Clock::now();
   run(runner);
   const Microseconds elapsed = Clock::now() - start;
-  for (rp_tensor& output : outputs_) output.data = allocate(output.bytes);
+  borrows_ = sizes_depend_on_values(runner);
+  for (rp_tensor& output : outputs_) output.data = borrows_ ? nullptr : allocate(output.bytes);
   return elapsed.count();
 }
 
+// Such sizes may also depend on random numbers, and then differ from one run to the next.
+bool Request::sizes_depend_on_values(const Runner& runner) const {
+  std::vector<rp_tensor> inputs = inputs_;
+  std::vector<rp_tensor> outputs = outputs_;
+  for (rp_tensor& input : inputs) input.data = nullptr;
+  return rp_runner_output_shapes(runner.get(), inputs.data(), inputs.size(), outputs.data(),
+                                 outputs.size()) != RP_OK;
+}
+
 void Request::run(const Runner& runner) {
+  for (rp_tensor& output : outputs_) output.data = borrows_ ? nullptr : output.data;
   check(rp_runner_run(runner.get(), inputs_.data(), inputs_.size(), outputs_.data(),
                       outputs_.size()));
 }

@@ -15,10 +15,10 @@ class Request {
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 
-  /// Runs into the runner's memory, and then allocates outputs of the sizes that came out.
-  /// Returns the microseconds of the run.
+  /// Runs into the runner's memory, and then allocates outputs of the sizes that came out, unless
+  /// those depend on values. Returns the microseconds of the run.
   double run_first(const Runner& runner);
-  /// Runs into its own outputs.
+  /// Runs into its own outputs, if it has any.
   void run(const Runner& runner);
   void prepare(const Runner& runner) const;
   /// The library's JSON.
@@ -27,6 +27,7 @@ class Request {
 
  private:
   void* allocate(size_t bytes);
+  bool sizes_depend_on_values(const Runner& runner) const;
 
   rp_model* model_;
   rp_memory memory_;
@@ -34,6 +35,7 @@ class Request {
   std::vector<std::shared_ptr<void>> buffers_;
   std::vector<rp_tensor> inputs_;
   std::vector<rp_tensor> outputs_;
+  bool borrows_ = true;
 };
 
 }  // namespace reprise::cli

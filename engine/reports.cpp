@@ -49,41 +49,59 @@ Target parse_target(const std::string& name, Model& model) {
   return {architecture, multiprocessors, model.options().portable, model.device().target.external};
 }
 
-/// Adds a stage's plan to the report. Gives the place of its first launch.
-size_t add_plan(Json& report, const Model& model, const Plan& plan) {
-  if (report.is_null()) {
-    report = {{"target", plan.target.is_cpu() ? "cpu" : text("sm_{}", plan.target.architecture)},
-              {"arena_bytes", 0},
-              {"weight_bytes", 0},
-              {"stages", 0},
-              {"complete", true},
-              {"launches", Json::array()}};
+/// The plans of a request's stages, as one.
+class PlanReport {
+ public:
+  explicit PlanReport(const Model& model) : model_(model) {}
+
+  /// `times` has the time up to each launch, if they were timed.
+  void add(const Plan& plan, std::span<const double> times = {}) {
+    const size_t first = launches_.size();
+    double so_far = 0;
+    for (const Plan::Node& node : plan.nodes) {
+      const Step& step = plan.program->steps[node.step];
+      Json names = Json::array();
+      for (const int index : step.nodes) names.push_back(model_.file().nodes[index].name);
+      Json after = Json::array();
+      for (const int earlier : node.after) after.push_back(first + earlier);
+      Json launch{{"primitive", registry().schema(step.attributes).name},
+                  {"backend", node.launch.backend},
+                  {"kernel", node.launch.kernel},
+                  {"detail", describe_sizes(step, plan.symbols)},
+                  {"formula", to_string(step.attributes)},
+                  {"nodes", names},
+                  {"after", after},
+                  {"stage", stages_}};
+      if (!times.empty()) {
+        const double time = times[launches_.size() - first];
+        launch["us"] = time - std::exchange(so_far, time);
+      }
+      launches_.push_back(std::move(launch));
+    }
+    for (const ConstantPtr& constant : plan.constants()) {
+      if (constants_.insert(constant).second) weight_bytes_ += constant->bytes();
+    }
+    target_ = plan.target.is_cpu() ? "cpu" : text("sm_{}", plan.target.architecture);
+    arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes);
+    total_us += so_far;
+    ++stages_;
   }
-  Json& launches = report["launches"];
-  const size_t first = launches.size();
-  const int stage = report["stages"];
-  for (const Plan::Node& node : plan.nodes) {
-    const Step& step = plan.program->steps[node.step];
-    Json names = Json::array();
-    for (const int index : step.nodes) names.push_back(model.file().nodes[index].name);
-    Json after = Json::array();
-    for (const int earlier : node.after) after.push_back(first + earlier);
-    launches.push_back({{"primitive", registry().schema(step.attributes).name},
-                        {"backend", node.launch.backend},
-                        {"kernel", node.launch.kernel},
-                        {"detail", describe_sizes(step, plan.symbols)},
-                        {"formula", to_string(step.attributes)},
-                        {"nodes", names},
-                        {"after", after},
-                        {"stage", stage}});
+
+  Json json(bool is_complete) const {
+    return {{"target", target_}, {"arena_bytes", arena_bytes_}, {"weight_bytes", weight_bytes_},
+            {"stages", stages_}, {"complete", is_complete},     {"launches", launches_}};
   }
-  int64_t weight_bytes = report["weight_bytes"];
-  for (const ConstantPtr& constant : plan.constants()) weight_bytes += constant->bytes();
-  report["weight_bytes"] = weight_bytes;
-  report["arena_bytes"] = std::max(report["arena_bytes"].get<int64_t>(), plan.arena_bytes);
-  report["stages"] = stage + 1;
-  return first;
-}
+
+  double total_us = 0;
+
+ private:
+  const Model& model_;
+  std::string target_;
+  int64_t arena_bytes_ = 0, weight_bytes_ = 0;
+  int stages_ = 0;
+  std::set<ConstantPtr> constants_;
+  Json launches_ = Json::array();
+};
 
 Json problem_json(const Plan& plan, const TunedProblem& problem) {
   Json candidates = Json::array();
@@ -136,35 +154,32 @@ std::string plan_report(Model& model, std::span<const InputView> inputs, const s
   Request request;
   request.assign(model.file(), inputs);
   const Target planned = parse_target(target, model);
-  Json report;
+  PlanReport report(model);
   const auto add_stage = [&](const Variant& variant, const Dims& symbols) {
     const Plan plan = model.best_plan(variant, symbols, planned);
     if (compile) model.kernels().fill(plan.kernel_sources(), planned.architecture);
-    add_plan(report, model, plan);
-    report["complete"] = !variant.end;
+    report.add(plan);
   };
   if (const Variant& first = model.variant_for(request); !first.end || !request.has_all_data()) {
     add_stage(first, request.symbols());
-    return dumped(report);
+    return dumped(report.json(!first.end));
   }
   Runner runner({std::shared_ptr<Model>(), &model});
   std::vector<Runner::Stage> passed;
   const Runner::Entry& last = runner.prepare(inputs, &passed);
   for (const Runner::Stage& stage : passed) add_stage(*stage.variant, stage.plan->symbols);
   add_stage(*last.variant, last.symbols);
-  return dumped(report);
+  return dumped(report.json(true));
 }
 
 std::string profile_report(Runner& runner, std::span<const InputView> inputs) {
-  Json report;
+  PlanReport stages(runner.model());
   runner.experiment(
       inputs, [&](const std::shared_ptr<const Plan>& plan, Executor& executor, const Ports& ports) {
-        size_t index = add_plan(report, runner.model(), *plan);
-        double so_far = 0;
-        for (const double time : time_prefixes(executor, plan, ports))
-          report["launches"][index++]["us"] = time - std::exchange(so_far, time);
-        report["total_us"] = report.value("total_us", 0.0) + so_far;
+        stages.add(*plan, time_prefixes(executor, plan, ports));
       });
+  Json report = stages.json(true);
+  report["total_us"] = stages.total_us;
   return dumped(report);
 }
 

@@ -121,14 +121,15 @@ LoopResults unroll(Builder& b, int64_t count, std::vector<Value*> states, const 
   return results;
 }
 
-bool is_worth_unrolling(const Size& count) {
+bool is_worth_unrolling(const Builder& b, const Size& count) {
   constexpr int64_t kMostUnrolled = 8;
-  return count.is_constant() && count.hint() > 0 && count.hint() <= kMostUnrolled;
+  return count.is_constant() && count.hint() > 0 && count.hint() <= kMostUnrolled &&
+         b.iterations.size() < 2;
 }
 
 LoopResults repeat(Builder& b, const Size& count, const std::vector<Value*>& states,
                    const LoopBody& body) {
-  if (is_worth_unrolling(count)) return unroll(b, count.hint(), states, body);
+  if (is_worth_unrolling(b, count)) return unroll(b, count.hint(), states, body);
   return add_loop(b, add_body(b, states, body), b.sizes({count}, {}), false, count);
 }
 

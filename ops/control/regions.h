@@ -43,8 +43,8 @@ LoopResults add_loop(Builder& b, const Body& body, Value* limit, bool has_condit
                      const Size& capacity);
 /// Runs the body `count` times, written out so often. The states may change their shapes.
 LoopResults unroll(Builder& b, int64_t count, std::vector<Value*> states, const LoopBody& body);
-/// Whether the model fixes a count of iterations at a few.
-bool is_worth_unrolling(const Size& count);
+/// Whether the model fixes a count of iterations at a few, and few loops around it multiply that.
+bool is_worth_unrolling(const Builder& b, const Size& count);
 /// Runs the body `count` times: written out if that is worth it, and else as a loop.
 LoopResults repeat(Builder& b, const Size& count, const std::vector<Value*>& states,
                    const LoopBody& body);

@@ -134,3 +134,19 @@ def test_shapes_that_follow_from_the_model(model, flags, shapes):
 )
 def test_bad_flags(flags, cause):
     assert cause in refusal("bench", save_model(AFFINE), *flags)
+
+
+def test_outputs_whose_size_changes_from_run_to_run():
+    coins = """coins (float[200] x) => (int64[1, n] y) {
+        noise = RandomNormalLike(x)  heads = Greater(noise, x)  y = NonZero(heads)
+    }"""
+    assert bench(coins, duration=0.05)["requests"] >= 1
+
+
+def test_an_endless_model_times_out():
+    endless = """endless (bool yes, float x) => (float y) {
+        y = Loop("", yes, x) <body = step (i, c, s) => (d, t) { d = Identity(c)  t = Neg(s) }>
+    }"""
+    done = infer("bench", save_model(endless), "--timeout-ms", 50, status=None)
+    assert done.returncode != 0
+    assert "timed out after 50 ms" in done.stderr

@@ -224,6 +224,17 @@ def test_a_loop_with_only_a_trip_count_ignores_its_condition(load):
     assert Runner(load(net)).run(net.request(n=1))[0] == 1 + sum(range(20))
 
 
+def test_short_loops_in_one_another_are_not_all_written_out(load):
+    depth, body = 7, "t0 = Add(s0, one)"
+    for n in range(1, depth + 1):
+        inner = f"g (i{n}, c{n}, s{n - 1}) => (d{n}, t{n - 1}) {{ d{n} = Identity(c{n}) {body} }}"
+        body = f"t{n} = Loop(trips, yes, s{n}) <body = {inner}>"
+    net = Net(body, f"t{depth}", trips=np.array(3), **{f"s{depth}": Input(I64, ())}, **SCALARS)
+    model, request = load(net), {f"s{depth}": np.array(5)}
+    assert Runner(model).run(request) == [5 + 3**depth]
+    assert len(model.plan(request)["launches"]) < 200
+
+
 def test_a_large_state(load):
     body = "t = Add(s, x) go = Identity(c) row = Neg(s)"
     x = between(-9, 9, 70001, dtype=F16)

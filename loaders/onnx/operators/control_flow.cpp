@@ -100,7 +100,7 @@ class LoopImport {
     if (!body) return unrolled();
     const bool only_counts = is_true(std::get<Value*>(states_[0])) && is_true(body->next_states[0]);
     const std::optional<Shape> limit = in_.evaluator.try_sizes(limit_);
-    if (only_counts && limit && is_worth_unrolling((*limit)[0])) return unrolled();
+    if (only_counts && limit && is_worth_unrolling(b_, (*limit)[0])) return unrolled();
     LoopResults results = body->rows.empty() ? add_loop(b_, *body, limit_, true, 0)
                           : only_counts && in_.has_input(0)
                               ? add_loop(b_, *body, limit_, true, in_.guards.max(in_.size(0), 0))
@@ -136,7 +136,7 @@ class LoopImport {
     for (const Value* row : body.rows) row_bytes += product(row->shape) * size_of(row->dtype);
     if (in_.guards.less(floor_div(kMostSpareBytes, row_bytes), limit)) {
       const Size count = in_.read_count(add_loop(b_, body, limit_, true, 0).iterations, {});
-      return add_loop(b_, body, b_.sizes({count}, {}), true, count);
+      return add_loop(b_, body, b_.sizes({count}, {}), false, count);
     }
     LoopResults results = add_loop(b_, body, limit_, true, in_.guards.max(limit, 0));
     std::vector<Value*> held = results.states;
