@@ -9,6 +9,7 @@
 #include "loaders/onnx/limits.h"
 #include "loaders/onnx/model.h"
 #include "loaders/onnx/operator_table.h"
+#include "loaders/onnx/randomness.h"
 #include "loaders/onnx/standard.h"
 #include "loaders/onnx/tensor_proto.h"
 #include "runtime/error.h"
@@ -116,13 +117,6 @@ std::vector<Port> overridable_initializers(OnnxModel& model, const onnx::GraphPr
   return ports;
 }
 
-bool draws_random_numbers(const Node& node) {
-  if (!node.domain.empty()) return false;
-  if (node.op_type == "Dropout") return node.opset < 7 || node.inputs.size() > 2;
-  return node.op_type.starts_with("Random") || node.op_type == "Bernoulli" ||
-         node.op_type == "Multinomial";
-}
-
 /// Lists what is unsupported inside a node's subgraphs under that node, to be dropped with it.
 void list_nested(OnnxGraph& graph, const Node& node) {
   for (const auto& [name, attribute] : node.attributes) {
@@ -188,7 +182,7 @@ class Parser {
     check_size_of_calls(proto);
     read_graph(model, *proto.mutable_graph(), {model.opsets}, nullptr);
     model.overridable = overridable_initializers(model, proto.graph());
-    model.draws_random_numbers = draws_random_numbers_;
+    model.draws_random_numbers = draws_random_numbers(model);
     return model;
   }
 
@@ -281,7 +275,6 @@ class Parser {
       check_attribute_names(proto, node);
     });
     if (supported) list_nested(graph, node);
-    draws_random_numbers_ |= draws_random_numbers(node);
     graph.nodes.push_back(std::move(node));
   }
 
@@ -297,7 +290,6 @@ class Parser {
   /// By domain, name and overload.
   std::map<std::array<std::string, 3>, const onnx::FunctionProto*> functions_;
   int64_t node_count_ = 0;
-  bool draws_random_numbers_ = false;
 };
 
 }  // namespace
