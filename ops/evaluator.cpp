@@ -25,6 +25,19 @@ Shape elements_of(const Tensor& tensor) {
   return elements;
 }
 
+/// The integers that an earlier stage has made, if `value` is a view of a fixed number of them. A
+/// loop may be taking one after another, and to read all at once saves it a stage for each.
+Value* table_behind(Value* value, const Stages& stages, const Guards& guards) {
+  constexpr int64_t kMostElements = 4096;
+  Value* base = trace(value).base;
+  const auto* input = base->from<Input>();
+  const Size count = guards.simplified(product(base->shape));
+  const bool is_table = base != value && could_hold_sizes(value) && input != nullptr &&
+                        stages.is_carried(*input) && count.is_constant() &&
+                        count.hint() <= kMostElements;
+  return is_table ? base : nullptr;
+}
+
 std::optional<Size> apply(const Token& token, const Shape& x, Guards& guards) {
   const auto flag = [](bool holds) { return Size(holds ? 1 : 0); };
   switch (token.fn) {
@@ -181,8 +194,12 @@ bool Evaluator::is_steered(Value* value, int64_t most_elements, bool by_floats) 
       return false;
     steered.insert(op->outputs[0]);
   }
-  // Nor should a size that was read back be fixed, as computing with it here would do.
-  return value->is_constant || !steered.empty() || !stages.has_ended();
+  // Nor should a size that was read back be fixed, as computing with it here would do. But a fill
+  // has only its shape to fix, which reading it would fix too.
+  const auto* map = value->from<Map>();
+  const bool is_fill =
+      map != nullptr && value->op->inputs.empty() && !map->formula.contains(Fn::kSize);
+  return value->is_constant || is_fill || !steered.empty() || !stages.has_ended();
 }
 
 bool Evaluator::depends_on_data(Value* value) {
@@ -203,7 +220,10 @@ std::vector<Value*> Evaluator::first_unknowns(Value* value) {
     const bool follows = (next->from<Map>() != nullptr || next->from<View>() != nullptr) &&
                          could_hold_sizes(next) && std::ranges::all_of(inputs, could_hold_sizes) &&
                          !std::ranges::all_of(inputs, is_settled);
-    if (!follows) firsts.push_back(next);
+    if (!follows) {
+      Value* table = table_behind(next, stages, graph_.guards);
+      if (table == nullptr || seen.insert(table).second) firsts.push_back(table ? table : next);
+    }
     for (Value* input : follows ? inputs : std::vector<Value*>()) {
       if (!is_settled(input) && seen.insert(input).second) pending.push_back(input);
     }

@@ -61,6 +61,10 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
   std::vector<Value*> values = wanted;
   for (const Holding::List& list : holders_) std::ranges::copy(list(), std::back_inserter(values));
   const auto read_count = static_cast<int>(wanted.size());
+  // A view is made again rather than copied, and many may share what lies behind them.
+  for (Value*& held : std::span(values).subspan(read_count)) {
+    while (held != nullptr && held->from<View>() != nullptr) held = held->op->inputs[0];
+  }
 
   if (passed_ == past_->ends.size()) {
     Ended ended{{worth_carrying(values, read_count), read_count, std::move(function)}};

@@ -168,6 +168,16 @@ def test_one_size_from_data_after_another(load):
     assert check(load, net, {"n": 50}, {"n": 300}, {"n": 41}) == 3
 
 
+def test_a_fill_after_a_stage_is_not_read_back(load):
+    net = Net(
+        """at = NonZero(x) n = Shape<start=1>(at) ones = ConstantOfShape<value=int64[1] {1}>(n)
+        parts = SplitToSequence<axis=1>(at, ones) y = ConcatFromSequence<axis=0>(parts)""",
+        x=sparse(0.5, 200),
+    )
+    check(load, net)
+    assert load(net).plan(net.request())["stages"] == 2
+
+
 def test_a_bad_size_fails_that_request_alone(load):
     net = Net(
         "n = ReduceSum(counts) y, i = TopK(x, n)", "y i", counts=between(1, 3, 100), x=floats(400)

@@ -7,8 +7,8 @@ import pytest
 
 from engine.binding import Runner, Status
 from engine.checks import assert_all_close, fails_with, primitives, run_fenced
-from engine.machine import needs_nvrtc
-from engine.nets import BOOL, F16, F32, I64, Input, matrix
+from engine.machine import needs_gpu, needs_nvrtc
+from engine.nets import BOOL, F16, F32, I64, Input, Weight, matrix, normal
 
 from .support import Net, between, check, floats
 
@@ -235,10 +235,60 @@ def test_short_loops_in_one_another_are_not_all_written_out(load):
     assert len(model.plan(request)["launches"]) < 200
 
 
+def test_sizes_from_one_table_take_no_stage_each(load):
+    """PyTorch exports repeat_interleave so."""
+    net = looping(
+        "count, yes, none",
+        "y",
+        "s",
+        "t",
+        """go = Identity(c) r = Gather(x, i) times = Gather(repeats, i) n = Unsqueeze(times, first)
+        shape = Concat<axis=0>(n, eight) part = Expand(r, shape) t = Concat<axis=0>(s, part)""",
+        """sums = ReduceL1<keepdims=0>(x, last) repeats = Cast<to=7>(sums)
+        count = Size(repeats)""",
+        none=np.zeros((0, 8), F32),
+        first=[0],
+        last=[1],
+        eight=[8],
+    )
+    check_seeds(load, net, stages=3, count=2, n=70)
+
+
 def test_a_large_state(load):
     body = "t = Add(s, x) go = Identity(c) row = Neg(s)"
     x = between(-9, 9, 70001, dtype=F16)
     check(load, looping("trips, yes, x", "y rows", "s", "t, row", body, trips=np.array(9), x=x))
+
+
+def convolving():
+    body = """go = Identity(c) p = Conv<pads=[1, 1, 1, 1]>(s, w) q = Add(p, x) t = Tanh(q)
+        row = MatMul(t, m)"""
+    return looping(
+        "trips, yes, x",
+        "y rows",
+        "s",
+        "t, row",
+        body,
+        trips=np.array(10),
+        x=Input(F16, ("n", 64, 16, 16)),
+        w=Weight(F16, (64, 64, 3, 3), normal(0.02)),
+        m=matrix(F16, 16, 64),
+    )
+
+
+@pytest.mark.parametrize("backends", ["reprise", "cudnn,cublaslt"])
+def test_each_backend_runs_in_a_body(load, backends):
+    net = convolving()
+    check(lambda net: load(net, backends=backends), net, {"n": 2}, {"n": 2}, slack=8)
+
+
+@needs_gpu
+def test_a_loop_and_its_next_stage_are_tuned(load_on):
+    halves = {"x": Input(F16, ("n", 64)), "w": matrix(F16, 64, 64), "limit": np.array(40, F16)}
+    net = growing("trips", True, trips=np.array(22), **halves)
+    runner, request = Runner(load_on("cuda", net)), net.request(n=64)
+    assert runner.tune(request, 2)["problems"]
+    assert_all_close(runner.run(request), net.expected(request), slack=8)
 
 
 def test_a_profile_of_a_loop_ends(load):

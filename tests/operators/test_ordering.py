@@ -1,4 +1,4 @@
-"""Scans, sorts and scatters, at sizes that take many passes."""
+"""Scans, sorts and scatters, at sizes that take several launches."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,35 @@ def test_top_k_keeps_ties_in_order(load, n, k, largest):
 def test_top_k_serves_any_axis(load):
     net = Net("y, i = TopK(x, k)", "y i", x=floats("b", "n"), k=[4])
     assert check(load, net, {"b": 2, "n": 100}, {"b": 3, "n": 20000}, {"b": 2, "n": 9}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8", "i1", "u1", "i4", "u4", "i8", "u8"])
+def test_top_k_of_each_dtype(load, dtype):
+    def draw(rng, shape):
+        if dtype[0] == "f":
+            return rng.standard_normal(shape)
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+    net = Net(
+        "y, i = TopK<largest=0>(x, k)",
+        "i",
+        oracle=lambda x, k: np.argsort(x, kind="stable")[:, :2500],
+        x=Input(np.dtype(dtype), (3, 70001), draw),
+        k=[2500],
+    )
+    check(load, net)
+
+
+@pytest.mark.parametrize(("reduction", "fold"), [("add", np.logical_or), ("mul", np.logical_and)])
+def test_scatter_of_booleans(load, reduction, fold):
+    def oracle(x, i, u):
+        y = x.copy()
+        fold.at(y, i, u)
+        return y
+
+    x, u = between(0, 2, 90, dtype=bool), between(0, 2, 200, dtype=bool)
+    body = f'y = ScatterElements<reduction="{reduction}">(x, i, u)'
+    check(load, Net(body, oracle=oracle, x=x, i=between(0, 90, 200), u=u))
 
 
 def test_top_k_ranks_nan_highest(load):

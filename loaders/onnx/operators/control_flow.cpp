@@ -74,6 +74,9 @@ void check_loop(const NodeReader& in) {
          body.outputs.size(), states);
 }
 
+/// An unrolled loop is likely to reach such a limit, and then serves no other anyway.
+constexpr int64_t kMostFixedTrips = 2048;
+
 class LoopImport {
  public:
   explicit LoopImport(Import& in)
@@ -155,6 +158,7 @@ class LoopImport {
       return held;
     });
     const Size limit = in_.evaluator.sizes(limit_)[0];
+    if (limit.hint() <= kMostFixedTrips) in_.guards.fix(limit);
     int64_t count = 0;
     while (in_.guards.less(count, limit) && holds(in_, std::get<Value*>(states_[0]))) {
       const Iteration iteration(b_, b_.sizes({count}, {}));
