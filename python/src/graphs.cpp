@@ -198,7 +198,7 @@ void bind_executables(nb::class_<Executable> executables) {
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
-  nb::class_<Node>(module, "Node");
+  const nb::class_<Node> nodes(module, "Node");
   nb::class_<Graph> graphs(module, "Graph", "An explicit CUDA graph. It keeps alive all it uses.");
   bind_executables({module, "Executable", "A graph that is ready to run, and to be updated."});
   bind_plain_nodes(graphs);

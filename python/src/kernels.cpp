@@ -97,7 +97,8 @@ void make_binding(Binding* self, const Model& model, const Objects& inputs,
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
-  nb::class_<Condition>(module, "Condition", "A kernel sets it with cudaGraphSetConditional.");
+  const nb::class_<Condition> conditions(module, "Condition",
+                                         "A kernel sets it with cudaGraphSetConditional.");
   nb::class_<Launch>(module, "Launch", "A kernel with its arguments and sizes.")
       .def(
           "run",

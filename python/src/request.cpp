@@ -84,7 +84,7 @@ rp_tensor Request::map_from(const rp_value_info& info, nb::handle object) {
   nb::list keys, rows;
   for (const nb::handle map : is_one ? nb::object(nb::make_tuple(object)) : nb::borrow(object)) {
     require(nb::isinstance<nb::dict>(map), wanted);
-    if (rows.size() == 0) keys = nb::list(map);
+    if (rows.empty()) keys = nb::list(map);
     require(nb::len(map) == keys.size(), wanted);
     nb::list row;
     for (const nb::handle key : keys) {

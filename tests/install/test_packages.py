@@ -1,4 +1,4 @@
-"""CPack's packages, and pip's installs into clean environments. scripts/test-slow runs these."""
+"""CPack's packages, and pip's installs into clean environments. scripts/test-packages runs them."""
 
 import json
 import os
