@@ -5,7 +5,7 @@ endif()
 
 set_target_properties(_core infer PROPERTIES INSTALL_RPATH "$ORIGIN")
 # NVIDIA's wheels come before the system's libraries, so that PyTorch and Reprise share one copy.
-# Unlike a RUNPATH, an RPATH also serves what those libraries open in their turn.
+# Unlike a RUNPATH, an RPATH comes before LD_LIBRARY_PATH too.
 set_target_properties(reprise PROPERTIES
                       INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
 target_link_options(reprise PRIVATE LINKER:--disable-new-dtags)

@@ -1,5 +1,6 @@
 #include "runtime/cuda/nvrtc.h"
 
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include "runtime/cuda/driver.h"
@@ -9,8 +10,23 @@
 namespace reprise {
 namespace {
 
+/// NVRTC 13.0 looks for its other half only on the system's path, where a wheel's is not.
+SharedLibrary with_builtins(SharedLibrary library) {
+  int major = 0;
+  int minor = 0;
+  const auto version = reinterpret_cast<decltype(&nvrtcVersion)>(library.symbol("nvrtcVersion"));
+  Dl_info found{};
+  if (version(&major, &minor) == NVRTC_SUCCESS &&
+      dladdr(reinterpret_cast<void*>(version), &found) != 0) {
+    const std::string_view path = found.dli_fname;
+    const std::string_view folder = path.substr(0, path.rfind('/') + 1);
+    dlopen(text("{}libnvrtc-builtins.so.{}.{}", folder, major, minor).c_str(), RTLD_LAZY);
+  }
+  return library;
+}
+
 const SharedLibrary& nvrtc() {
-  static const SharedLibrary library("libnvrtc.so.13", cuda::toolkit_folders());
+  static const SharedLibrary library = with_builtins({"libnvrtc.so.13", cuda::toolkit_folders()});
   return library;
 }
 

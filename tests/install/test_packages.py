@@ -68,9 +68,10 @@ def test_a_wheel(clean, hub_files):
     assert "pip install 'reprise-runtime[serve]'" in done.stderr
 
     if BUILT_WITH_CUDA:
-        pip(clean, "install", f"{wheel}[cuda]")
+        pip(clean, "install", f"{wheel}[cuda]", "nvidia-cuda-nvrtc==13.0.88")  # as PyTorch pins it
         libraries = execute(clean / "bin/python", "-c", COMPILE).stdout.split()
-        assert libraries and all(Path(path).is_relative_to(clean) for path in libraries)
+        assert any("builtins" in path for path in libraries)
+        assert all(Path(path).is_relative_to(clean) for path in libraries)
         report = json.loads(execute(clean / "bin/infer", "devices", "--json").stdout)
         (cudnn,) = package.parent.glob("nvidia_cudnn_cu13-*")
         assert cudnn.name.partition("-")[2].startswith(report["versions"]["cudnn"])

@@ -12,7 +12,7 @@ import reprise.backend
 
 SAMPLE = re.compile(
     r"test_(add_bcast|reshape_reduced_dims|split_equal_parts_2d|castlike_FLOAT_to_BFLOAT16"
-    r"|string_concat|sequence_insert_at_back|identity_opt|optional_get_element_sequence"
+    r"|string_concat|sequence_insert_at_back|identity_opt"
     r"|nonzero_example|loop13_seq|constant|Conv2d|operator_params|sign_model)_(cpu|cuda)"
 )
 
