@@ -4,55 +4,17 @@
 // tile's scores are made, its first thread fetches that tile's values and the next tile's keys,
 // from the next piece if need be, so both arrive during the softmax. Several blocks share a
 // multiprocessor, so one's softmax overlaps another's products.
-//
-// A head is held in panels of 64 columns, which TMA pads with zeros.
-#include "ops/attention/device/online_softmax.cuh"
-#include "ops/device/hopper.cuh"
+#include "ops/attention/device/wgmma_products.cuh"
 
 namespace reprise {
 
-constexpr int kPanels = (kHeadSize + kTileDepth - 1) / kTileDepth;
-using Weights = uint32_t[kKeys / 16][4];
-using Results = float[kPanels * kPanelColumns / 2];
-
 struct Shared {
-  char q[kPanels][kQueries * kTileRowBytes];
-  char k[kPanels][kKeys * kTileRowBytes];
-  char v[kPanels][kKeys * kTileRowBytes];
+  QueryTile q;
+  KeyTile k, v;
   float key_bias[2][kKeys];
   uint64_t k_full, v_full;
 };
 static_assert(sizeof(Shared) <= kSharedBytes && kKeys <= kGroupThreads);
-
-RP_INLINE void start_scores(const Shared& shared, float (&scores)[kKeys / 2]) {
-  wgmma_begin();
-#pragma unroll
-  for (int step = 0; step < (kHeadSize + 15) / 16; ++step) {
-    const uint64_t along = descriptor_step(step % 4 * 32);
-    multiply_keys(scores, tile_descriptor(shared_address(shared.q[step / 4])) + along,
-                  tile_descriptor(shared_address(shared.k[step / 4])) + along, step > 0);
-  }
-  wgmma_commit();
-}
-
-RP_INLINE void add_values(const Shared& shared, const Weights& weights, Results& out) {
-  pin(out);
-  wgmma_begin();
-#pragma unroll
-  for (int step = 0; step < kKeys / 16; ++step) {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      multiply_values(
-          reinterpret_cast<float (&)[kPanelColumns / 2]>(out[panel * kPanelColumns / 2]),
-          weights[step],
-          tile_descriptor(shared_address(shared.v[panel])) +
-              descriptor_step(step * 16 * kTileRowBytes));
-    }
-  }
-  wgmma_commit();
-  wgmma_wait<0>();
-  pin(out);
-}
 
 extern "C" __global__ __launch_bounds__(kGroupThreads, kBlocksPerMultiprocessor) void flash_wgmma(
     const __grid_constant__ Args args, const __grid_constant__ TensorMap q,
@@ -63,12 +25,6 @@ extern "C" __global__ __launch_bounds__(kGroupThreads, kBlocksPerMultiprocessor)
   const Barrier v_full{shared_address(&shared.v_full)};
   const bool fetches = threadIdx.x == 0;
 
-  const auto fetch_panels = [&](const auto& panels, const TensorMap& map, Barrier done, int row,
-                                int head, int batch) {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel)
-      fetch(shared_address(panels[panel]), map, done, panel * kTileDepth, row, head, batch);
-  };
   // Returns this thread's share of the tile's key bias, whose load then overlaps too.
   const auto fetch_keys = [&](const Place& place, int tile) {
     if (fetches) {
@@ -102,9 +58,9 @@ extern "C" __global__ __launch_bounds__(kGroupThreads, kBlocksPerMultiprocessor)
     Results out = {};
 #pragma unroll 1
     for (int tile = 0; tile < place.tiles; ++tile, parity ^= 1) {
-      float scores[kKeys / 2];
+      Scores scores;
       k_full.wait(parity);
-      start_scores(shared, scores);
+      start_scores(shared.q, 0, shared.k, scores);
       if (threadIdx.x < kKeys) shared.key_bias[parity][threadIdx.x] = key_bias;
       wgmma_wait<0>();
       pin(scores);
@@ -121,7 +77,9 @@ extern "C" __global__ __launch_bounds__(kGroupThreads, kBlocksPerMultiprocessor)
       Weights weights;
       softmax.absorb(args, place, tile, shared.key_bias[parity], scores, weights, out);
       v_full.wait(parity);
-      add_values(shared, weights, out);
+      start_values(shared.v, weights, out);
+      wgmma_wait<0>();
+      pin(out);
     }
     softmax.store(args, place, out);
   }

@@ -1,9 +1,9 @@
-// What the two attention kernels share: the running softmax, and the final store.
+// What the attention kernels share: the running softmax, and the final store.
 //
-// A block takes 64 queries of one head, 16 to each warp, and walks over the keys in tiles of kKeys.
-// Scores and results are in the tensor cores' accumulator layout: a thread has two rows, eight
-// apart, and d[4 j + 2 r + e] is column 8 j + 2 q + e of its row r, where q is its place in its
-// quad.
+// A block takes kQueries of the queries of one head, 16 to each warp, and walks over the keys in
+// tiles of kKeys. Scores and results are in the tensor cores' accumulator layout: a thread has two
+// rows, eight apart, and d[4 j + 2 r + e] is column 8 j + 2 q + e of its row r, where q is its
+// place in its quad.
 #pragma once
 
 #include "generated.h"
@@ -12,9 +12,7 @@
 
 namespace reprise {
 
-constexpr int kQueries = 64;
-
-/// One piece of work: 64 queries of one head.
+/// One piece of work: kQueries queries of one head.
 struct Place {
   int batch, head, key_head, first_query, tiles;
 
@@ -57,11 +55,16 @@ class OnlineSoftmax {
     constexpr bool kHasBias = kBiasByKey || kBiasByCell;
     const float scale = kHasBias ? args.scale : args.scale * kLog2E;
     const auto exponential = [](float x) { return fn::exp2_fast(kHasBias ? x * kLog2E : x); };
+    // Where it may, the scale waits for the subtraction of the maximum, and then costs nothing.
+    const float early = kScalesLate ? 1 : scale;
+    const float late = kScalesLate ? scale : 1;
+    if (!kScalesLate || (tile + 1) * kKeys > args.keys) {
 #pragma unroll
-    for (int j = 0; j < kKeys / 8; ++j) {
-      const auto bias = load_vector<2>(key_bias + 8 * j + threadIdx.x % 4 * 2);
+      for (int j = 0; j < kKeys / 8; ++j) {
+        const auto bias = load_vector<2>(key_bias + 8 * j + threadIdx.x % 4 * 2);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) s[4 * j + i] = s[4 * j + i] * scale + bias[i % 2];
+        for (int i = 0; i < 4; ++i) s[4 * j + i] = s[4 * j + i] * early + bias[i % 2];
+      }
     }
     if constexpr (kBiasByCell) add_bias(args, place, tile, s);
     if (kCausal && (tile + 1) * kKeys - 1 > place.first_query + args.causal_offset)
@@ -69,20 +72,21 @@ class OnlineSoftmax {
 
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float highest = highest_[r];
+      float highest = kScalesLate ? minus_infinity() : highest_[r];
 #pragma unroll
       for (int j = 0; j < kKeys / 8; ++j)
         highest = fmaxf(highest, fmaxf(s[4 * j + 2 * r], s[4 * j + 2 * r + 1]));
       highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 1));
       highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 2));
+      if (kScalesLate) highest = fmaxf(highest * late, highest_[r]);
       const float shift = highest == minus_infinity() ? 0 : highest;
       const float shrink = exponential(highest_[r] - shift);
       highest_[r] = highest;
       float sum = 0;
 #pragma unroll
       for (int j = 0; j < kKeys / 8; ++j) {
-        const float low = exponential(s[4 * j + 2 * r] - shift);
-        const float high = exponential(s[4 * j + 2 * r + 1] - shift);
+        const float low = exponential(s[4 * j + 2 * r] * late - shift);
+        const float high = exponential(s[4 * j + 2 * r + 1] * late - shift);
         sum += low + high;
         weights[j / 2][j % 2 * 2 + r] = pack<Element>(low, high);
       }

@@ -111,13 +111,6 @@ constexpr int bands_loaded(int done) {
   return bands < kResultBands ? bands : kResultBands;
 }
 
-RP_INLINE void wait_for_turn(int group) {
-  asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-}
-RP_INLINE void give_turn(int group) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory");
-}
-
 RP_INLINE void release(Barrier empty) {
   const int lane = threadIdx.x % 32;
   if (lane < kCluster) kPair ? empty.arrive_in_block(lane) : empty.arrive();

@@ -2,9 +2,9 @@ import ml_dtypes
 import numpy as np
 
 from ..nets import BF16, BOOL, F16, HALVES, Input, Net, normal, scalar
-from .case import FLASH_MMA, FLASH_WGMMA, Case
+from .case import FLASH_LONG, FLASH_MMA, FLASH_WGMMA, Case
 
-BOTH = (FLASH_WGMMA, FLASH_MMA)
+ALL = (FLASH_WGMMA, FLASH_MMA, FLASH_LONG)
 # The weights are rounded to 16 bits for the second product.
 SLACK = 1
 
@@ -51,23 +51,40 @@ def written_out(dtype, size, mask=None, nan_guard=False, batch=2, queries=70, ke
 def head_sizes():
     for number, size in enumerate([8, 16, 24, 32, 40, 64, 80, 96, 128, 136, 192, 256]):
         dtype = HALVES[number % 2]
-        yield Case(f"head_{size}-{dtype}", written_out(dtype, size), BOTH, slack=SLACK)
+        yield Case(
+            f"head_{size}-{dtype}",
+            written_out(dtype, size),
+            ALL if size <= 64 else ALL[:2],
+            slack=SLACK,
+        )
 
 
 def lengths():
     sizes = tuple(
         {"b": 2, "m": queries, "n": keys}
-        for queries, keys in [(37, 37), (2, 300), (65, 64), (128, 129), (200, 2), (64, 513)]
+        for queries, keys in [
+            (37, 37),
+            (2, 300),
+            (65, 64),
+            (128, 129),
+            (200, 2),
+            (64, 513),
+            (390, 700),
+        ]
     )
     mask = Input(F16, ("b", 1, 1, "n"))
     net = written_out(F16, 64, mask, batch="b", queries="m", keys="n")
     tiles = [f"{FLASH_WGMMA}/{tile}" for tile in (64, 80, 96, 112, 128)]
-    yield Case("lengths", net, (*tiles, f"{FLASH_MMA}/64", f"{FLASH_MMA}/128"), sizes, SLACK)
+    yield Case(
+        "lengths", net, (*tiles, FLASH_LONG, f"{FLASH_MMA}/64", f"{FLASH_MMA}/128"), sizes, SLACK
+    )
     # More tiles of queries than blocks fit on a card, so that a persistent block takes several.
     net = written_out(F16, 32, Input(F16, (120, 1, 1, 150)), batch=120, queries=130)
-    yield Case("many_heads", net, BOTH, slack=SLACK)
+    yield Case("many_heads", net, ALL, slack=SLACK)
+    net = written_out(F16, 64, batch="b", queries="m", keys="n")
+    yield Case("lengths_with_no_mask", net, ALL, sizes, SLACK)
     net = written_out(BF16, 32, batch=1, queries=1, keys=77)
-    yield Case("one_query", net, BOTH, slack=SLACK)
+    yield Case("one_query", net, ALL, slack=SLACK)
 
 
 def masks():
@@ -83,14 +100,14 @@ def masks():
             "full_bias": written_out(dtype, 32, Input(dtype, (2, 3, 70, 151), normal(3)), keys=151),
         }
         for name, net in nets.items():
-            yield Case(f"{name}-{dtype}", net, BOTH, slack=SLACK)
+            yield Case(f"{name}-{dtype}", net, ALL, slack=SLACK)
     lowest = float(ml_dtypes.finfo(BF16).min)
     net = written_out(BF16, 64, Input(BF16, (2, 1, 1, 150), normal(0, lowest)))
-    yield Case("only_lowest_floats", net, BOTH, slack=SLACK)
+    yield Case("only_lowest_floats", net, ALL, slack=SLACK)
     net = written_out(F16, 64, Input(F16, (1, 3, 70, 150), normal(3)))
-    yield Case("bias_shared_by_batches", net, BOTH, slack=SLACK)
+    yield Case("bias_shared_by_batches", net, ALL, slack=SLACK)
     rows = Input(F16, (2, 1, 70, 1), lambda rng, shape: hiding(rng.random(shape) < 0.7))
-    yield Case("masked_queries", written_out(F16, 64, rows, nan_guard=True), BOTH, slack=SLACK)
+    yield Case("masked_queries", written_out(F16, 64, rows, nan_guard=True), ALL, slack=SLACK)
 
 
 def negative_scale():
@@ -105,7 +122,7 @@ def negative_scale():
         v=x,
         factor=scalar(F16, -0.5),
     )
-    yield Case("negative_scale", net, BOTH, slack=SLACK)
+    yield Case("negative_scale", net, ALL, slack=SLACK)
 
 
 def with_past(dtype, size, heads, key_heads, masked):
@@ -135,9 +152,9 @@ def attention_operator():
         for queries, past in [(5, 7), (150, 61), (70, 0), (1, 140)]
     )
     kernels = (f"{FLASH_WGMMA}/64", f"{FLASH_WGMMA}/128", f"{FLASH_MMA}/64")
-    yield Case("causal", with_past(F16, 64, 2, 2, False), kernels, sizes, SLACK)
+    yield Case("causal", with_past(F16, 64, 2, 2, False), (*kernels, FLASH_LONG), sizes, SLACK)
     yield Case("causal_grouped", with_past(BF16, 128, 6, 2, True), kernels[::2], sizes, SLACK)
-    yield Case("one_key_head", with_past(F16, 32, 4, 1, False), BOTH, sizes[:1], SLACK)
+    yield Case("one_key_head", with_past(F16, 32, 4, 1, False), ALL, sizes[:1], SLACK)
 
     def by_head(x):
         return x.reshape(2, 77, 3, 40).swapaxes(1, 2)
@@ -150,7 +167,7 @@ def attention_operator():
         ),
         x=Input(F16, (2, 77, 360)),
     )
-    yield Case("packed_heads", net, BOTH, slack=SLACK)
+    yield Case("packed_heads", net, ALL, slack=SLACK)
 
 
 def earlier_cards():

@@ -4,8 +4,9 @@ from ..nets import Net
 
 NARROW, WIDE, DEPTHWISE = "reprise/narrow", "reprise/wide", "reprise/depthwise"
 FLASH_MMA, FLASH_WGMMA = "reprise/flash_mma", "reprise/flash_wgmma"
+FLASH_LONG = "reprise/flash_long"
 CUBLASLT, CUDNN = "cublaslt", "cudnn"
-HOPPER_ONLY = (NARROW, WIDE, FLASH_WGMMA)
+HOPPER_ONLY = (NARROW, WIDE, FLASH_WGMMA, FLASH_LONG)
 LIBRARIES = (CUBLASLT, CUDNN)
 
 
