@@ -77,7 +77,9 @@ RP_INLINE Vector<T, kCount> load_strided(const T* from, Stride stride) {
 
 template <class T, int kCount, class Stored>
 RP_INLINE Vector<Lane<T>, kCount> load_lanes_if(bool inside, const Stored* from) {
-  const auto stored = inside ? load_vector<kCount>(from) : Vector<Stored, kCount>{};
+  using Words = typename WordsOf<Vector<Stored, kCount>>::Type;
+  const Words words = inside ? *reinterpret_cast<const Words*>(from) : Words{};
+  const auto stored = bits_as<Vector<Stored, kCount>>(words);
   return lanes<kCount>([&](int i) { return narrow<T>(stored[i]); });
 }
 

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ops/primitives.h"
 #include "ops/row_kernel.h"
+#include "runtime/text.h"
 
 namespace reprise {
 namespace {
@@ -34,9 +36,9 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
   std::swap(x.shape[last - 1], x.shape[last]);
   std::swap(x.strides[last - 1], x.strides[last]);
   const Problem problem = given.with_step(step);
-  const Frame frame = row_frame(x.shape, x.dtype);
-  // Blocks of 128 to 512 threads, and lines of 64 bytes where that allows.
-  const int64_t lanes = std::clamp<int64_t>(4, ceil_div(128, team), ceil_div(512, team));
+  // Narrow vectors leave each thread few parts to merge at the end.
+  const Frame frame{x.shape, last, vector_width(x.dim(-1), size_of(x.dtype) < 8 ? 2 : 1)};
+  const int64_t lanes = std::max<int64_t>(16, 128 / team);
   const Size count = product(step.outputs[0].shape);
 
   KernelWriter writer = start_kernel(problem);
@@ -54,13 +56,30 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
   return launch;
 }
 
+std::vector<Candidate> column_candidates(const Problem& problem) {
+  constexpr int64_t kStepsPerThread = 8;
+  const Size& length = problem.step.inputs[0].dim(-1);
+  // Two sizes serve all dynamic lengths, so that a new length finds its kernel compiled.
+  Dims teams = length.is_constant() ? Dims{1, 2, 4, 8, 16, 32, 64} : Dims{8, 64};
+  const auto wanted = static_cast<double>(ceil_div(problem.value(length), kStepsPerThread));
+  std::ranges::stable_sort(teams, {}, [&](int64_t team) {
+    return std::abs(std::log(static_cast<double>(team) / wanted));
+  });
+  std::vector<Candidate> candidates;
+  for (const int64_t team : teams) {
+    candidates.push_back(own_kernel(text("reduce/columns/{}", team),
+                                    [team](const Problem& p) { return columns_kernel(p, team); }));
+  }
+  return candidates;
+}
+
 }  // namespace
 
 std::vector<Candidate> reduce_candidates(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const bool goes_down_columns = x.rank() > 1 && x.stride(-2) == 1 && !x.is_contiguous_along(-1);
   if (goes_down_columns || problem.as<Reduce>().kind == Folding::kMoments)
-    return row_candidates(problem, frame_of(x), "reduce/columns", columns_kernel);
+    return column_candidates(problem);
   return row_candidates(problem, frame_of(x), "reduce", rows_kernel);
 }
 

@@ -6,6 +6,17 @@
 
 namespace reprise {
 
+/// A run reads each line at kPlaces places, and its windows start kPitch places apart. Where they
+/// overlap, the places are simply neighbouring pixels.
+constexpr bool kOverlaps = kWindow.dilation_x == 1 && kWindow.stride_x < kWindow.width;
+constexpr int kPitch = kOverlaps ? kWindow.stride_x : kWindow.width;
+constexpr int kPlaces = (kRun - 1) * kPitch + kWindow.width;
+
+RP_INLINE Index offset_of(int place) {
+  return kOverlaps ? place
+                   : place / kPitch * kWindow.stride_x + place % kPitch * kWindow.dilation_x;
+}
+
 extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
     const __grid_constant__ Args args) {
   using Real = Lane<Element>;
@@ -40,12 +51,14 @@ extern "C" __global__ __launch_bounds__(kThreads) void conv_depthwise(
     }
     const Index left = out_x * kWindow.stride_x - kWindow.pad_x;
 #pragma unroll
-    for (int pixel = 0; pixel < kRun; ++pixel) {
+    for (int place = 0; place < kPlaces; ++place) {
+      const Index x = left + offset_of(place);
+      const auto in = load_lanes_if<Element, kWidth>(
+          is_within(y, args.height) & is_within(x, args.width), line + x * args.channels);
 #pragma unroll
-      for (int tap_x = 0; tap_x < kWindow.width; ++tap_x) {
-        const Index x = left + (pixel * kWindow.stride_x + tap_x * kWindow.dilation_x);
-        const auto in = load_lanes_if<Element, kWidth>(
-            is_within(y, args.height) & is_within(x, args.width), line + x * args.channels);
+      for (int pixel = 0; pixel < kRun; ++pixel) {
+        const int tap_x = place - pixel * kPitch;
+        if (tap_x < 0 || tap_x >= kWindow.width) continue;
 #pragma unroll
         for (int i = 0; i < kWidth; ++i)
           sums[pixel][i] += in[i] * narrow<Element>(weights[tap_x][i]);

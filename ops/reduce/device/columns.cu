@@ -12,6 +12,7 @@ namespace reprise {
 using Part = Fold<Lane<Element::Result>, Folding(kFolding)>;
 constexpr int kWidth = Element::kWidth;
 constexpr int kThreads = kLanes * kTeam;
+constexpr int kStretch = 8;
 /// A team's members in one warp, and the parts of a column that are left once those are merged.
 constexpr int kMembers = kLanes < 32 ? 32 / kLanes : 1;
 constexpr int kParts = kTeam / kMembers;
@@ -40,14 +41,27 @@ extern "C" __global__ __launch_bounds__(kThreads) void reduce_columns(
   const Index first = min(block_first + lane * kWidth, Index(args.count - kWidth));
   const Index outer = quotient(first, args.columns);
   const Index column = first - outer * args.columns;
-  Nvidia::wait_for_inputs();
+  wait_for_inputs();
+  let_next_kernel_start();
 
   Part parts[kWidth];
-#pragma unroll 4
-  for (Index step = member; step < args.length; step += kTeam) {
-    const auto x = evaluate<Element>(args, outer * args.length + step, column);
+#pragma unroll 1
+  for (Index start = member; start < args.length; start += kStretch * kTeam) {
+    // Clamped rather than skipped, so that all of a stretch's loads are on their way at once.
+    const auto x = lanes<kStretch>([&](int k) {
+      const Index step = min(start + k * kTeam, Index(args.length - 1));
+      return evaluate<Element>(args, outer * args.length + step, column);
+    });
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) parts[i].merge({x[i], widen(step)}, kLastIndex);
+    for (int i = 0; i < kWidth; ++i) {
+      Part stretch{x[0][i], widen(start)};
+#pragma unroll
+      for (int k = 1; k < kStretch; ++k) {
+        const Index step = start + k * kTeam;
+        if (step < args.length) stretch.merge({x[k][i], widen(step)}, kLastIndex);
+      }
+      parts[i].merge(stretch, kLastIndex);
+    }
   }
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) {
