@@ -2,23 +2,11 @@
 // again.
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/norms.h"
+#include "loaders/onnx/compose/standard_form.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
 namespace {
-
-/// The result of a standard operator that has this node's attributes.
-Value* as_standard(Import& in, const char* op_type, const std::vector<Value*>& inputs) {
-  Node node{in.node.name, "", op_type, kNewestOpset, {}, {"result"}, {}, in.node.attributes};
-  Import standard(in.b, in.evaluator, node);
-  for (Value* input : inputs) {
-    node.inputs.emplace_back(input != nullptr ? "operand" : "");
-    standard.inputs.push_back(input);
-    standard.bindings.emplace_back(input);
-  }
-  const Results results = find_operator(node).import(standard);
-  return results.element ? in.b.map(*results.element) : std::get<Value*>(results.values[0]);
-}
 
 std::string activation_of(const NodeReader& in) {
   const auto name = in.attribute<std::string>("activation", "");

@@ -1,6 +1,7 @@
 // The quantised operators that ONNX Runtime's tools write.
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/quantisation.h"
+#include "loaders/onnx/compose/standard_form.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
@@ -158,6 +159,25 @@ Results qlinear_global_average_pool(Import& in) {
       in, in.b.reduce({Folding::kMean}, in.b.map(real_operand(in, 0)), axes, true), 3);
 }
 
+Results qlinear_average_pool(Import& in) {
+  Value* x = in.b.map(real_operand(in, 0));
+  const int last = x->rank() - 1;
+  const int channels = in.flag("channels_last") ? last : 1;
+  expect(last >= 2, "the input must have a rank of 3 or more, not {}", x->rank());
+  Value* y = as_standard(in, "AveragePool", {in.b.move_axis(x, channels, 1)});
+  return quantised_result(in, in.b.move_axis(y, 1, channels), 3);
+}
+
+Results qlinear_softmax(Import& in) {
+  Value* x = in.b.map(real_operand(in, 0));
+  return quantised_result(in, as_standard(in, "Softmax", {x}, in.positive("opset")), 3);
+}
+
+Results qlinear_where(Import& in) {
+  return quantised(select(in[0], real_operand(in, 1), real_operand(in, 4)), in.scalar(7),
+                   in.scalar(8));
+}
+
 Results qlinear_concat(Import& in) {
   std::vector<Value*> parts;
   for (size_t index = 2; index < in.inputs.size(); index += 3)
@@ -174,11 +194,14 @@ OperatorTable microsoft_quantised_operators() {
       {"com.microsoft.MatMulNBits", 1, 3, 6, matmul_n_bits, check_matmul_n_bits},
       {"com.microsoft.QGemm", 1, 6, 9, quantised_gemm},
       {"com.microsoft.QLinearAdd", 1, 7, 8, qlinear_binary<Fn::kAdd>},
+      {"com.microsoft.QLinearAveragePool", 1, 4, 5, qlinear_average_pool},
       {"com.microsoft.QLinearConcat", 1, 5, kAnyCount, qlinear_concat},
       {"com.microsoft.QLinearGlobalAveragePool", 1, 5, 5, qlinear_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", 1, 4, 5, qlinear_leaky_relu},
       {"com.microsoft.QLinearMul", 1, 7, 8, qlinear_binary<Fn::kMul>},
       {"com.microsoft.QLinearSigmoid", 1, 4, 5, qlinear_sigmoid},
+      {"com.microsoft.QLinearSoftmax", 1, 5, 5, qlinear_softmax},
+      {"com.microsoft.QLinearWhere", 1, 9, 9, qlinear_where},
   };
 }
 
