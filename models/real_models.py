@@ -3,7 +3,7 @@
     python3 models/real_models.py OUT_DIR [gpt2 piper ...]
 
 Each is fetched from the Hugging Face Hub, and exported unless it is published as ONNX.
-scripts/test-models has the bounds.
+Check them with --rel-l2 1e-4.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 import timm
 import transformers
 
-from cut_at_quantisers import write_cut_case
+from cut_case import write_cut_case
 from exporting import (
     Subject,
     add_data_sets,
@@ -62,24 +62,22 @@ def whisper() -> Subject:
     return Subject(model, signals("input_features", (2, 80, 3000), (1, 80, 3000)), HIDDEN)
 
 
-def published_case(name: str, requests: Callable[[], Sequence[Tensors]]) -> Callable[[Path], None]:
-    def write(folder: Path) -> None:
-        link = folder / "model.onnx"
-        link.unlink(missing_ok=True)
-        link.symlink_to(fetch(name))
-        add_data_sets(folder, requests())
-
-    return write
+def write_published(name: str, requests: Sequence[Tensors], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    link = folder / "model.onnx"
+    link.unlink(missing_ok=True)
+    link.symlink_to(fetch(name))
+    add_data_sets(folder, requests)
 
 
 def quantised_minilm(folder: Path) -> None:
     write_minilm_case(fetch("minilm-quantised"), folder / "whole")
-    write_cut_case(folder / "whole", folder)
+    write_cut_case(folder / "whole", folder, before=["DynamicQuantizeLinear"])
 
 
-def piper_requests() -> list[Tensors]:
+def piper(folder: Path) -> None:
     silent_noise = np.array([0, 1, 0], np.float32)  # the middle scale is the speech's length
-    return [
+    requests = [
         {
             "input": rng.integers(1, 100, (1, length)),
             "input_lengths": np.array([length]),
@@ -87,10 +85,12 @@ def piper_requests() -> list[Tensors]:
         }
         for length in (11, 30)
     ]
+    write_published("piper", requests, folder)
 
 
-def kokoro_requests() -> list[Tensors]:
-    return [
+def kokoro(folder: Path) -> None:
+    """It takes the sine of a phase in the thousands, and then the angle of values next to zero."""
+    requests = [
         {
             "input_ids": np.pad(rng.integers(43, 130, (1, length)), ((0, 0), (1, 1))),
             "style": noise(1, 256) / 10,
@@ -98,6 +98,9 @@ def kokoro_requests() -> list[Tensors]:
         }
         for length in (5, 12)
     ]
+    write_published("kokoro", requests, folder / "whole")
+    source = "/decoder/decoder/generator/m_source/l_sin_gen/Sin"
+    write_cut_case(folder / "whole", folder, before=[source], after=["STFT"])
 
 
 EXPORTED: dict[str, Callable[[], Subject]] = {
@@ -116,11 +119,7 @@ EXPORTED: dict[str, Callable[[], Subject]] = {
     "wav2vec2": wav2vec2,
     "whisper": whisper,
 }
-PUBLISHED: dict[str, Callable[[Path], None]] = {
-    "minilm-quantised": quantised_minilm,
-    "piper": published_case("piper", piper_requests),
-    "kokoro": published_case("kokoro", kokoro_requests),
-}
+PUBLISHED = {"minilm-quantised": quantised_minilm, "piper": piper, "kokoro": kokoro}
 
 if __name__ == "__main__":
     exported = {name: exported_case(make, "torchscript") for name, make in EXPORTED.items()}

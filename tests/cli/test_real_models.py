@@ -17,7 +17,7 @@ def test_real_minilm(hub_files, name, bound):
 
 def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files):
     script("models/minilm_case.py", hub_files["minilm-quantised"], "whole")
-    script("models/cut_at_quantisers.py", "whole", "cut")
+    script("models/cut_case.py", "whole", "cut", "--before", "DynamicQuantizeLinear")
     assert len([*Path("cut/test_data_set_0").glob("output_*")]) == 25
     assert infer("test", "cut", "--rel-l2", 1e-4).stdout.startswith("PASS cut: 3 data sets")
 

@@ -1,21 +1,20 @@
-"""Copies a quantised model's case so that a tight bound applies to it. Works offline.
+"""Copies the case of a model that magnifies rounding errors, so that a tight bound applies.
 
-    python3 models/cut_at_quantisers.py CASE_DIR CUT_DIR
+    python3 models/cut_case.py CASE_DIR CUT_DIR --before DynamicQuantizeLinear
 
-One value on a rounding tie can go either way in two right runtimes, and each later quantiser
-multiplies that difference. So in the copy, what reaches a quantiser is an output, and the
-quantiser reads ONNX Runtime's value for it from a new input.
+A value on a quantiser's tie can go either way in two right runtimes, and each later quantiser
+multiplies the difference. In the copy, each float32 value at a cut is an output, and what follows
+reads ONNX Runtime's value for it from a new input. So every node is still checked.
 """
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from reference import Reference, Tensors, write_data_sets
-
-QUANTISERS = ("DynamicQuantizeLinear", "QuantizeLinear")
 
 
 def fed_name(name: str) -> str:
@@ -28,12 +27,17 @@ def read_request(data_set: Path) -> Tensors:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
 
 
-def write_cut_case(case: Path, folder: Path) -> None:
+def write_cut_case(
+    case: Path, folder: Path, before: Collection[str], after: Collection[str] = ()
+) -> None:
+    """`before` and `after` hold operators, or the names of nodes."""
     model = onnx.load(case / "model.onnx")
     graph = model.graph
-    computed = {name for node in graph.node for name in node.output}
-    quantisers = [n for n in graph.node if n.op_type in QUANTISERS and n.input[0] in computed]
-    cuts = [*dict.fromkeys(node.input[0] for node in quantisers)]
+    wanted = {n.input[0] for n in graph.node if n.op_type in before or n.name in before}
+    wanted |= {n.output[0] for n in graph.node if n.op_type in after or n.name in after}
+    cuts = [name for node in graph.node for name in node.output if name in wanted]
+    if not cuts:
+        raise SystemExit(f"{case} has no such nodes to cut at")
     listed = {value.name for value in graph.output}
     graph.output.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
@@ -46,8 +50,8 @@ def write_cut_case(case: Path, folder: Path) -> None:
         values = whole(request)
         return {**request, **{fed_name(name): values[name] for name in cuts}}
 
-    for node in quantisers:
-        node.input[0] = fed_name(node.input[0])
+    for node in graph.node:
+        node.input[:] = [fed_name(name) if name in cuts else name for name in node.input]
     graph.input.extend(
         helper.make_tensor_value_info(fed_name(name), TensorProto.FLOAT, None) for name in cuts
     )
@@ -63,8 +67,10 @@ def main() -> None:
     )
     parser.add_argument("case_dir", type=Path)
     parser.add_argument("cut_dir", type=Path)
+    for flag in ("--before", "--after"):
+        parser.add_argument(flag, nargs="+", default=[], metavar="OPERATOR_OR_NODE")
     args = parser.parse_args()
-    write_cut_case(args.case_dir, args.cut_dir)
+    write_cut_case(args.case_dir, args.cut_dir, args.before, args.after)
 
 
 if __name__ == "__main__":
