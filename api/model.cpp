@@ -98,6 +98,7 @@ uint64_t rp_model_counter(const rp_model* model, rp_counter counter) {
     case RP_COUNTER_ALLOCATIONS: return m.device().counters.allocations;
     case RP_COUNTER_WEIGHT_BYTES: return m.device().counters.weight_bytes;
     case RP_COUNTER_ARENA_BYTES: return m.device().counters.arena_bytes;
+    case RP_COUNTER_POOL_BYTES: return m.device().pool->used_bytes();
     case RP_COUNTER_DEVICE_BYTES: guarded([&] { growth = m.device().memory_growth(); });
   }
   return growth;

@@ -4,16 +4,16 @@
 
 extern "C" {
 
-static rp_status refuse() {
+rp_status reprise_refuse() {
   return reprise::api::guarded([] {
     reprise::fail(reprise::Status::kNoDevice, "this build of Reprise has no CUDA support");
   });
 }
 
-static void* nothing() { return nullptr; }
+void* reprise_nothing() { return nullptr; }
 
-#define RP_REFUSED(name) RP_API rp_status name() __attribute__((alias("refuse")))
-#define RP_NOTHING(name) RP_API void* name() __attribute__((alias("nothing")))
+#define RP_REFUSED(name) RP_API rp_status name() __attribute__((alias("reprise_refuse")))
+#define RP_NOTHING(name) RP_API void* name() __attribute__((alias("reprise_nothing")))
 
 RP_REFUSED(rp_graph_create);
 RP_REFUSED(rp_graph_add_empty);

@@ -22,6 +22,8 @@ Flags common_flags(Options& options) {
   return {
       setting("--device", "auto|cpu|cuda[:N]", "device", "Default: auto, a GPU if there is one"),
       setting("--cache-dir", "DIR", "cache_dir", "Where compiled kernels are kept; '' for nowhere"),
+      setting("--memory-limit", "BYTES", "memory_limit",
+              "The most device memory to use, such as 500MB or 2GiB. Default: no limit"),
       {"--threads", "N", "CPU threads. Default: 0, one for each core",
        [](const std::string& word) { check(rp_set_thread_count(parse_count(word, 0))); }},
       setting("--precision", "fp32|tf32|fp16|bf16", "precision",

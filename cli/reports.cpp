@@ -9,7 +9,7 @@
 namespace reprise::cli {
 namespace {
 
-constexpr std::array<std::pair<const char*, rp_counter>, 8> kCounters = {{
+constexpr std::array<std::pair<const char*, rp_counter>, 9> kCounters = {{
     {"replays", RP_COUNTER_REPLAYS},
     {"graph_builds", RP_COUNTER_GRAPH_BUILDS},
     {"lowerings", RP_COUNTER_LOWERINGS},
@@ -18,6 +18,7 @@ constexpr std::array<std::pair<const char*, rp_counter>, 8> kCounters = {{
     {"weight_bytes", RP_COUNTER_WEIGHT_BYTES},
     {"arena_bytes", RP_COUNTER_ARENA_BYTES},
     {"device_bytes", RP_COUNTER_DEVICE_BYTES},
+    {"pool_bytes", RP_COUNTER_POOL_BYTES},
 }};
 
 std::string field(const Json& object, const char* key) { return object.at(key).get<std::string>(); }

@@ -13,6 +13,8 @@
 namespace reprise {
 namespace {
 
+constexpr size_t kMostIdleVariants = 64;
+
 std::unique_ptr<Device> open_device(const Options& options, KernelCache& kernels,
                                     std::string& why_not_gpu) {
   if (options.device == Options::DeviceKind::kCpu) return open_cpu_device(options.self_check);
@@ -65,7 +67,12 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   if (options_.pool) {
     require(options_.pool->processor.label == device_->label, Status::kInvalidArgument,
             "the model is on {}, but its pool is on {}", device_->label, options_.pool->processor);
+    require(options_.memory_limit == 0, Status::kInvalidArgument,
+            "a model with a pool has that pool's limit, and takes no memory_limit");
     device_->pool = options_.pool;
+  } else if (options_.memory_limit > 0) {
+    device_->pool =
+        device_->pool->processor.make_pool({.limit = options_.memory_limit, .keeps_memory = false});
   }
   device_->target.external = load_external_kernels(options_);
   tuning_ = std::make_unique<TuningStore>(options_.cache_dir, [this] {
@@ -105,31 +112,52 @@ bool Model::steers_alike(const Variant& variant, const Request& request) {
   });
 }
 
-Variant& Model::variant_for(const Request& request, Variant* previous, const Dims& readings) {
+std::shared_ptr<Variant> Model::variant_for(const Request& request, const Variant* previous,
+                                            const Dims& readings) {
   const Dims symbols = request.symbols(readings);
   const Dims ranks = ranks_of(request);
   const std::scoped_lock lock(lowering_mutex_);
-  auto& variants = previous != nullptr ? previous->next : variants_;
-  for (const std::unique_ptr<Variant>& variant : variants) {
-    if (variant->ranks == ranks && variant->forms.inputs == request.forms &&
-        variant->guards.hold(symbols) && steers_alike(*variant, request))
-      return *variant;
+  const auto known = std::ranges::find_if(variants_, [&](const std::shared_ptr<Variant>& variant) {
+    return variant->previous.get() == previous && variant->ranks == ranks &&
+           variant->guards.hold(symbols) && steers_alike(*variant, request);
+  });
+  if (known != variants_.end()) {
+    variants_.splice(variants_.begin(), variants_, known);
+    return *known;
   }
-  return *variants.emplace_back(lower_variant(request, previous, readings));
+  std::shared_ptr<Variant> lowered = lower_variant(request, previous, readings);
+  variants_.push_front(lowered);
+  evict_while_locked(kMostIdleVariants);
+  return lowered;
 }
 
-std::unique_ptr<Variant> Model::lower_variant(const Request& request, const Variant* previous,
+void Model::evict_variants(size_t kept) {
+  const std::scoped_lock lock(lowering_mutex_);
+  evict_while_locked(kept);
+}
+
+void Model::evict_while_locked(size_t kept) {
+  size_t idle = 0;
+  // A stage holds the one before it, which may thus become idle.
+  while (std::erase_if(variants_, [&](const std::shared_ptr<Variant>& variant) {
+           return variant.use_count() == 1 && ++idle > kept;
+         }) > 0)
+    idle = 0;
+  device_->release_constants();
+}
+
+std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Variant* previous,
                                               const Dims& readings) {
   log(LogLevel::kProgress, "lowering the model");
-  auto variant = std::make_unique<Variant>();
+  auto variant = std::make_shared<Variant>();
   std::vector<Dims> shapes;
   shapes.reserve(request.inputs.size());
   for (const InputView& input : request.inputs)
     shapes.emplace_back(input.shape.begin(), input.shape.end());
   Graph graph(constants_);
   Stages::Past past{{}, readings};
-  for (const Variant* stage = variant->previous = previous; stage != nullptr;
-       stage = stage->previous)
+  if (previous != nullptr) variant->previous = previous->shared_from_this();
+  for (const Variant* stage = previous; stage != nullptr; stage = stage->previous.get())
     past.ends.insert(past.ends.begin(), &stage->end.value());
   PortForms forms{request.forms};
   bool steered = previous != nullptr;
@@ -233,7 +261,9 @@ Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool w
 std::shared_future<void> Model::improve_later(Variant& variant, const Dims& symbols) {
   const std::scoped_lock lock(mutex_);
   if (!improvement_.valid() || is_ready(improvement_)) {
-    improvement_ = std::async(std::launch::async, [this, &variant, symbols] {
+    auto held = variant.weak_from_this().lock();  // against eviction
+    improvement_ = std::async(std::launch::async, [this, &variant, held, symbols]() mutable {
+      const auto until_done = std::move(held);
       prepare(variant, best_plan(variant, symbols, device_->target));
     });
   }

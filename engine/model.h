@@ -1,6 +1,7 @@
 #pragma once
 
 #include <future>
+#include <list>
 
 #include "engine/options.h"
 #include "engine/request.h"
@@ -11,7 +12,7 @@
 namespace reprise {
 
 /// The model, or one stage of it, lowered and fused for all requests that pass its guards.
-struct Variant {
+struct Variant : std::enable_shared_from_this<Variant> {
   Guards guards;
   Dims ranks;
   PortForms forms;
@@ -24,8 +25,7 @@ struct Variant {
 
   /// Set unless it is the last stage. The program's outputs are then what it hands on.
   std::optional<StageEnd> end;
-  const Variant* previous = nullptr;
-  std::vector<std::unique_ptr<Variant>> next;  // guarded by the model
+  std::shared_ptr<const Variant> previous;
 };
 
 /// A loaded model: its file, its weights on one device, and its variants. Thread-safe.
@@ -39,8 +39,11 @@ class Model {
 
   /// The first stage, or the one after `previous`, given all that has been read back so far. Lowers
   /// the model again if no variant's guards hold.
-  Variant& variant_for(const Request& request, Variant* previous = nullptr,
-                       const Dims& readings = {});
+  std::shared_ptr<Variant> variant_for(const Request& request, const Variant* previous = nullptr,
+                                       const Dims& readings = {});
+  /// Of the variants that nothing else holds, keeps the `kept` most recently asked for. Frees the
+  /// constants that only the others read.
+  void evict_variants(size_t kept);
   /// Whether the inputs that steer the variant's shapes have its values.
   bool steers_alike(const Variant& variant, const Request& request);
 
@@ -69,8 +72,9 @@ class Model {
 
  private:
   Tensor read_steering_input(const Request& request, int port);
-  std::unique_ptr<Variant> lower_variant(const Request& request, const Variant* previous,
+  std::shared_ptr<Variant> lower_variant(const Request& request, const Variant* previous,
                                          const Dims& readings);
+  void evict_while_locked(size_t kept);
   size_t best_candidate(const Problem& problem, std::span<const Candidate> candidates);
   void prepare(Variant& variant, const Plan& plan);
   std::shared_future<void> improve_later(Variant& variant, const Dims& symbols);
@@ -84,7 +88,7 @@ class Model {
   std::unique_ptr<TuningStore> tuning_;
 
   std::mutex lowering_mutex_, mutex_;
-  std::vector<std::unique_ptr<Variant>> variants_;
+  std::list<std::shared_ptr<Variant>> variants_;  // of all stages, most recently asked for first
   std::shared_future<void> improvement_;
 };
 

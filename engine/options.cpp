@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "engine/memory_limit.h"
 #include "runtime/error.h"
 
 namespace reprise {
@@ -72,6 +73,8 @@ void Options::set(std::string_view key, const std::string& value) {
     set_device(*this, value);
   } else if (key == "cache_dir") {
     cache_dir = value;
+  } else if (key == "memory_limit") {
+    memory_limit = parse_memory_limit(value);
   } else if (key == "precision") {
     precision = static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16"}));
   } else if (key == "keep_float32") {

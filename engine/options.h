@@ -20,7 +20,8 @@ struct Options {
   std::string cache_dir = default_cache_dir();
   Precision precision = Precision::kFloat32;
   std::vector<std::string> keep_float32, outputs, backends, manifests;
-  int timeout_ms = 0;  // 0 for none
+  uint64_t memory_limit = 0;  // in bytes; 0 for none
+  int timeout_ms = 0;         // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
   std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.

@@ -160,9 +160,9 @@ std::string plan_report(Model& model, std::span<const InputView> inputs, const s
     if (compile) model.kernels().fill(plan.kernel_sources(), planned.architecture);
     report.add(plan);
   };
-  if (const Variant& first = model.variant_for(request); !first.end || !request.has_all_data()) {
-    add_stage(first, request.symbols());
-    return dumped(report.json(!first.end));
+  if (const auto first = model.variant_for(request); !first->end || !request.has_all_data()) {
+    add_stage(*first, request.symbols());
+    return dumped(report.json(!first->end));
   }
   Runner runner({std::shared_ptr<Model>(), &model});
   std::vector<Runner::Stage> passed;

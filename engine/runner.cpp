@@ -55,10 +55,8 @@ Runner::~Runner() {
   } catch (const std::exception& error) {
     log(LogLevel::kDebug, "a request that nobody waited for failed: {}", error.what());
   }
-  if (model_->device().target.is_cpu()) return;
-  for (const std::vector<Staging>* side : {&input_staging_, &output_staging_, &carried_}) {
-    for (const Staging& staging : *side)
-      model_->device().counters.arena_bytes -= std::max<int64_t>(staging.bytes, 0);
+  for (std::vector<Staging>* side : {&input_staging_, &output_staging_, &carried_}) {
+    for (Staging& staging : *side) release(staging);
   }
 }
 
@@ -76,15 +74,15 @@ Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add
 Runner::Entry* Runner::find_entry(const Dims& key, const Variant* previous) {
   for (auto [known, end] = by_key_.equal_range(key); known != end; ++known) {
     const Variant& variant = *known->second->variant;
-    if (variant.previous != previous || !model_->steers_alike(variant, request_)) continue;
+    if (variant.previous.get() != previous || !model_->steers_alike(variant, request_)) continue;
     entries_.splice(entries_.begin(), entries_, known->second);
     return &entries_.front();
   }
   return nullptr;
 }
 
-Runner::Entry& Runner::add_entry(const Dims& key, Variant* previous, const Dims& readings) {
-  Entry entry{key, request_.symbols(readings), &model_->variant_for(request_, previous, readings)};
+Runner::Entry& Runner::add_entry(const Dims& key, const Variant* previous, const Dims& readings) {
+  Entry entry{key, request_.symbols(readings), model_->variant_for(request_, previous, readings)};
   for (const Type& output : entry.variant->program->outputs) {
     entry.output_shapes.push_back(evaluate(output.shape, entry.symbols));
     blaming(request_, [&] { return element_count(entry.output_shapes.back()); });
@@ -126,33 +124,55 @@ void Runner::make_ready(Entry& entry) {
   }
 }
 
+template <class Work>
+const Runner::Entry& Runner::with_room(std::optional<std::span<OutputView>> outputs,
+                                       const Work& work) {
+  if (outputs) outputs_as_given_.assign(outputs->begin(), outputs->end());
+  for (bool has_made_room = false;; has_made_room = true) {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.status() != Status::kOutOfMemory) throw;
+      if (outputs) std::ranges::copy(outputs_as_given_, outputs->begin());
+      make_room(outputs);  // after the second try too, so that other runners have the memory
+      if (has_made_room) throw;
+    }
+  }
+}
+
 const Runner::Entry& Runner::prepare(std::span<const InputView> inputs,
                                      std::vector<Stage>* passed) {
-  Entry& first = entry_for(inputs, true);
-  build(first, true);
-  first.prepared = true;
-  if (!first.variant->end || !request_.has_all_data()) return first;
-  begin_request();
-  bind_inputs();
-  return pass_stages(first, nullptr, true, passed);
+  return with_room({}, [&]() -> const Entry& {
+    if (passed != nullptr) passed->clear();
+    Entry& first = entry_for(inputs, true);
+    build(first, true);
+    first.prepared = true;
+    if (!first.variant->end || !request_.has_all_data()) return first;
+    begin_request();
+    bind_inputs();
+    return pass_stages(first, nullptr, true, passed);
+  });
 }
 
 const Runner::Entry& Runner::describe(std::span<const InputView> inputs) {
-  Entry& first = entry_for(inputs, !model_->options().strict_shapes);
-  if (!first.variant->end) return first;
-  require(request_.has_all_data(), Status::kBadRequest,
-          "the outputs' shapes depend on the inputs' values, so those must be given");
-  begin_request();
-  make_ready(first);
-  bind_inputs();
-  return pass_stages(first, nullptr, false);
+  return with_room({}, [&]() -> const Entry& {
+    Entry& first = entry_for(inputs, !model_->options().strict_shapes);
+    if (!first.variant->end) return first;
+    require(request_.has_all_data(), Status::kBadRequest,
+            "the outputs' shapes depend on the inputs' values, so those must be given");
+    begin_request();
+    make_ready(first);
+    bind_inputs();
+    return pass_stages(first, nullptr, false);
+  });
 }
 
 void* Runner::staged(Staging& staging, int64_t bytes, bool on_device) {
   if (bytes > staging.bytes) {
     Device& device = model_->device();
-    outgrown_.push_back(
-        std::exchange(staging.data, on_device ? device.allocate(bytes) : allocate_host(bytes)));
+    std::shared_ptr<std::byte> larger = on_device ? device.allocate(bytes) : allocate_host(bytes);
+    outgrown_.push_back(staging);
+    staging.data = std::move(larger);
     if (on_device && !device.target.is_cpu())
       device.counters.arena_bytes += bytes - std::max<int64_t>(staging.bytes, 0);
     staging.bytes = bytes;
@@ -268,18 +288,20 @@ void Runner::launch(const Entry& entry, void* stream, bool blocking) {
 
 const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
                                     std::span<OutputView> outputs, void* stream, bool blocking) {
-  Entry& first = entry_for(inputs, !model_->options().strict_shapes);
   ++request_.random_state[0];
-  begin_request();
-  make_ready(first);
-  bind_inputs();
-  const Entry& entry = pass_stages(first, stream, false);
-  bind_outputs(entry, outputs, blocking);
-  check_apart(entry);
-  launch(entry, stream, blocking);
-  ++model_->replays;
-  in_flight_ = &entry;
-  return entry;
+  return with_room(outputs, [&]() -> const Entry& {
+    Entry& first = entry_for(inputs, !model_->options().strict_shapes);
+    begin_request();
+    make_ready(first);
+    bind_inputs();
+    const Entry& entry = pass_stages(first, stream, false);
+    bind_outputs(entry, outputs, blocking);
+    check_apart(entry);
+    launch(entry, stream, blocking);
+    ++model_->replays;
+    in_flight_ = &entry;
+    return entry;
+  });
 }
 
 void Runner::fail_as_stopped() const {

@@ -20,7 +20,7 @@ class Runner {
   /// A request's shapes, made ready to replay. Where sizes depend on data, each stage has one.
   struct Entry {
     Dims key, symbols;
-    Variant* variant;
+    std::shared_ptr<Variant> variant;
     std::shared_ptr<const Plan> plan;
     std::shared_future<void> better;
     std::unique_ptr<Replay> replay;
@@ -40,7 +40,7 @@ class Runner {
 
   /// A stage that a request has been through.
   struct Stage {
-    const Variant* variant;
+    std::shared_ptr<const Variant> variant;
     std::shared_ptr<const Plan> plan;
     Ports ports;
   };
@@ -85,7 +85,7 @@ class Runner {
 
   Entry& entry_for(std::span<const InputView> inputs, bool may_add);
   Entry* find_entry(const Dims& key, const Variant* previous);
-  Entry& add_entry(const Dims& key, Variant* previous, const Dims& readings);
+  Entry& add_entry(const Dims& key, const Variant* previous, const Dims& readings);
   void build(Entry& entry, bool wait_for_best);
   void make_ready(Entry& entry);
   void begin_request();
@@ -98,6 +98,13 @@ class Runner {
   void bind_output(const Entry& entry, OutputView& output, bool blocking);
   const std::string& output_name(const Entry& entry, size_t index) const;
   void check_apart(const Entry& entry);
+
+  /// Does `work`, and if memory runs out, makes room and does it once more. `outputs` are the
+  /// request's; without them, what the last request was lent stays valid.
+  template <class Work>
+  const Entry& with_room(std::optional<std::span<OutputView>> outputs, const Work& work);
+  void make_room(std::optional<std::span<const OutputView>> outputs);
+  void release(Staging& staging);
 
   /// Runs all stages but the last, and gives that one ready to launch.
   Entry& pass_stages(Entry& first, void* stream, bool wait_for_best,
@@ -117,9 +124,10 @@ class Runner {
   Request request_;
   Ports ports_;
   std::vector<OutputView> output_items_;
+  std::vector<OutputView> outputs_as_given_;
   std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
   // Replaced by larger memory. A caller may have passed it back as an input.
-  std::vector<std::shared_ptr<std::byte>> outgrown_;
+  std::vector<Staging> outgrown_;
   // They own strings that outputs point to, and which a caller may pass back as well.
   std::vector<Tensor> host_results_, earlier_host_results_;
   const Entry* in_flight_ = nullptr;

@@ -71,11 +71,11 @@ Runner::Entry& Runner::pass_stages(Entry& first, void* stream, bool wait_for_bes
       for (const Tensor& tensor : read) append_elements(readings, tensor);
     }
 
-    Variant* previous = entry->variant;
+    const std::shared_ptr<const Variant> previous = entry->variant;
     Dims key = request_.key;
     key.insert(key.end(), readings.begin(), readings.end());
-    entry = find_entry(key, previous);
-    if (entry == nullptr) entry = &add_entry(key, previous, readings);
+    entry = find_entry(key, previous.get());
+    if (entry == nullptr) entry = &add_entry(key, previous.get(), readings);
     wait_for_best ? build(*entry, true) : make_ready(*entry);
   }
   return *entry;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "graphs/device.h"
+#include "graphs/resident_constants.h"
 #include "ops/control/steps.h"
 #include "ops/cpu.h"
 #include "runtime/processor.h"
@@ -23,18 +24,19 @@ class CpuDevice final : public Device {
   }
 
   void prepare(const Plan& plan) override {
-    for (const ConstantPtr& constant : plan.constants()) address_of(*constant);
+    for (const ConstantPtr& constant : plan.constants()) address_of(constant);
   }
+  void release_constants() override { constants_.sweep(); }
 
-  std::byte* address_of(const Constant& constant) {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = constants_.find(constant.id); found != constants_.end())
-      return found->second.data();
-    charges_.push_back(pool->charge(constant.bytes()));  // it may be read in place from the file
-    const Tensor& made = constants_.emplace(constant.id, constant.make()).first->second;
+  std::byte* address_of(const ConstantPtr& constant) {
+    const std::scoped_lock lock(making_mutex_);
+    if (std::byte* known = constants_.find(*constant)) return known;
+    Keepsake charge = pool->charge(constant->bytes());  // it may be read in place from the file
+    const auto made =
+        std::make_shared<std::pair<Keepsake, Tensor>>(std::move(charge), constant->make());
+    constants_.add(constant, {made, made->second.data()}, constant->bytes());
     ++counters.allocations;
-    counters.weight_bytes += made.bytes();
-    return made.data();
+    return made->second.data();
   }
 
   std::unique_ptr<Executor> make_executor() override;
@@ -45,9 +47,8 @@ class CpuDevice final : public Device {
   const bool self_check;
 
  private:
-  std::mutex mutex_;
-  std::unordered_map<int64_t, Tensor> constants_;
-  std::vector<Keepsake> charges_;
+  std::mutex making_mutex_;
+  ResidentConstants constants_{counters};
 };
 
 struct CpuReplay : Replay {
@@ -116,7 +117,7 @@ class CpuExecutor final : public Executor {
     for (const Step& step : plan->program->steps) {
       for (const Operand& input : step.inputs) {
         if (const ConstantPtr& constant = plan->buffers[input.buffer].constant)
-          replay->constants[input.buffer] = device_.address_of(*constant);
+          replay->constants[input.buffer] = device_.address_of(constant);
       }
     }
     replay->plan = std::move(plan);
@@ -148,6 +149,10 @@ class CpuExecutor final : public Executor {
     if (result_.valid()) result_.get();
   }
   std::byte* arena() override { return arena_.get(); }
+  void release_arena() override {
+    arena_.reset();
+    device_.counters.arena_bytes -= std::exchange(arena_bytes_, 0);
+  }
   void set_stop(bool stop) override { stop_ = stop; }
 
  private:

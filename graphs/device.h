@@ -61,6 +61,8 @@ class Executor {
   virtual void wait() = 0;
 
   virtual std::byte* arena() = 0;
+  /// Only when no replay is left. The next build takes memory again.
+  virtual void release_arena() = 0;
   /// From any thread. While it is set, a GPU cuts its loops short, and the CPU device stops at its
   /// next launch. If either did, wait() fails with kCancelled.
   virtual void set_stop(bool stop) = 0;
@@ -73,6 +75,8 @@ class Device {
 
   /// Compiles the plan's kernels and uploads its constants, where that has not been done.
   virtual void prepare(const Plan& plan) = 0;
+  /// Frees the constants that no program reads any more.
+  virtual void release_constants() = 0;
   virtual std::unique_ptr<Executor> make_executor() = 0;
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) const { return pool->allocate(bytes); }

@@ -47,7 +47,8 @@ PreparedModel::PreparedModel(std::shared_ptr<Model> model, std::span<const Array
   }
   Request request;
   request.assign(own.file(), views);
-  Variant& variant = own.variant_for(request);
+  const std::shared_ptr<Variant> held = own.variant_for(request);
+  Variant& variant = *held;
   if (!variant.steering.empty()) {
     fail(Status::kUnsupported,
          "the values of the input '{}' decide a shape, so it cannot be an array",

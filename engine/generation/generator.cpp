@@ -16,10 +16,19 @@ Decoder load_decoder(const std::string& path, const DecoderConfig& config, const
   return {model, with_context(path, [&] { return find_decoder_ports(model->file(), config); })};
 }
 
+/// For a further model, so that one memory limit bounds them all.
+Options sharing_memory(Model& first) {
+  Options options = first.options();
+  options.pool = first.device().pool;
+  options.memory_limit = 0;
+  return options;
+}
+
 Decoders load_decoders(const DecoderFiles& files, const Options& options) {
   Decoders decoders{load_decoder(files.decoder, files.config, options)};
   if (!files.first_step.empty())
-    decoders.first = load_decoder(files.first_step, files.config, options);
+    decoders.first =
+        load_decoder(files.first_step, files.config, sharing_memory(*decoders.main.model));
 
   // A cache that no step makes would be read while it is empty.
   const DecoderPorts& first = (decoders.first ? *decoders.first : decoders.main).ports;
@@ -50,7 +59,7 @@ Generator::Generator(const std::string& path, const Options& options) {
   if (ports.needs_encoder()) {
     require(!files.encoder.empty(), Status::kInvalidModel,
             "{} needs an encoder, but there is no encoder_model.onnx beside it", files.decoder);
-    encoder_model_ = load_model(files.encoder, options);
+    encoder_model_ = load_model(files.encoder, sharing_memory(*decoder_model_));
     encoder_.emplace(encoder_model_);
     rules.start_token = files.config.start_token;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs/cuda/libraries.h"
+#include "graphs/cuda/library_handle.h"
 #include "runtime/error.h"
 
 namespace reprise::cuda {
@@ -20,6 +21,12 @@ void check_lt(cublasStatus_t status, const char* call) {
 }
 
 #define RP_LT(function, ...) check_lt(RP_SYMBOL(library(), function)(__VA_ARGS__), #function)
+
+cublasLtHandle_t create_handle() {
+  cublasLtHandle_t created = nullptr;
+  RP_LT(cublasLtCreate, &created);
+  return created;
+}
 
 cudaDataType_t data_type(DType dtype) {
   if (dtype == DType::kFloat16) return CUDA_R_16F;
@@ -103,12 +110,8 @@ size_t cublaslt_version() { return RP_SYMBOL(library(), cublasLtGetVersion)(); }
 
 std::function<void()> Libraries::prepare(const LtMatmul& matmul, const Locator& locate,
                                          CUstream stream) {
-  if (cublaslt_ == nullptr) {
-    cublasLtHandle_t created = nullptr;
-    RP_LT(cublasLtCreate, &created);
-    cublaslt_ = RP_OWN(library(), created, cublasLtDestroy);
-  }
-  cublasLtHandle_t handle = cublaslt_;
+  if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
+  cublasLtHandle_t handle = cublaslt_.get();
   const auto call = std::make_shared<Call>(
       Call{describe(matmul, locate(matmul.epilogue.bias)),
            layout_of(matmul, matmul.b, matmul.columns), layout_of(matmul, matmul.a, matmul.rows),

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graphs/cuda/libraries.h"
+#include "graphs/cuda/library_handle.h"
 #include "runtime/error.h"
 
 namespace reprise::cuda {
@@ -27,6 +28,12 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
     RP_CUDNN(cudnnCreate##Kind##Descriptor, &created);                 \
     return RP_OWN(library(), created, cudnnDestroy##Kind##Descriptor); \
   }()
+
+cudnnHandle_t create_handle() {
+  cudnnHandle_t created = nullptr;
+  RP_CUDNN(cudnnCreate, &created);
+  return created;
+}
 
 cudnnDataType_t data_type(DType dtype) {
   if (dtype == DType::kFloat16) return CUDNN_DATA_HALF;
@@ -105,12 +112,8 @@ size_t cudnn_version() { return RP_SYMBOL(library(), cudnnGetVersion)(); }
 
 std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& locate,
                                          CUstream stream) {
-  if (cudnn_ == nullptr) {
-    cudnnHandle_t created = nullptr;
-    RP_CUDNN(cudnnCreate, &created);
-    cudnn_ = RP_OWN(library(), created, cudnnDestroy);
-  }
-  cudnnHandle_t handle = cudnn_;
+  if (cudnn_ == nullptr) cudnn_ = borrow_handle(create_handle);
+  cudnnHandle_t handle = cudnn_.get();
   RP_CUDNN(cudnnSetStream, handle, stream);
   const auto call = std::make_shared<Call>(handle, conv);
   auto run = [=] {

@@ -50,23 +50,20 @@ void Gpu::upload(const std::vector<ConstantPtr>& constants) {
   Dims offsets{0};
   for (const ConstantPtr& constant : constants)
     offsets.push_back(offsets.back() + round_up(constant->bytes(), 256));
-  std::shared_ptr<std::byte> slab = allocate(offsets.back());
+  const std::shared_ptr<std::byte> slab = allocate(offsets.back());
   run_jobs(std::ssize(constants), [&](int64_t index) {
     const Tensor tensor = constants[index]->make();
     copy(slab.get() + offsets[index], tensor.data(), tensor.bytes());
   });
-  const std::scoped_lock lock(mutex_);
-  for (size_t index = 0; index < constants.size(); ++index)
-    constants_[constants[index]->id] = as_address(slab.get() + offsets[index]);
-  slabs_.push_back(std::move(slab));
-  counters.weight_bytes += offsets.back();
+  for (size_t index = 0; index < constants.size(); ++index) {
+    constants_.add(constants[index], {slab, slab.get() + offsets[index]},
+                   offsets[index + 1] - offsets[index]);
+  }
   ++counters.allocations;
 }
 
 CUdeviceptr Gpu::address_of(const Constant& constant) {
-  const std::scoped_lock lock(mutex_);
-  const auto found = constants_.find(constant.id);
-  return found == constants_.end() ? 0 : found->second;
+  return as_address(constants_.find(constant));
 }
 
 CUfunction Gpu::function(const KernelLaunch& launch) {

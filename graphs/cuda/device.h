@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graphs/device.h"
+#include "graphs/resident_constants.h"
 #include "runtime/cuda/driver.h"
 
 namespace reprise::cuda {
@@ -11,6 +12,7 @@ class Gpu final : public Device {
   ~Gpu() override;
 
   void prepare(const Plan& plan) override;
+  void release_constants() override { constants_.sweep(); }
   std::unique_ptr<Executor> make_executor() override;
   void copy(void* to, const void* from, size_t bytes) override;
   uint64_t memory_growth() override;
@@ -35,8 +37,7 @@ class Gpu final : public Device {
   int64_t used_at_start_ = 0;
   std::mutex mutex_, upload_mutex_;
   std::unordered_map<const std::string*, Kernel> kernels_;  // by cubin
-  std::unordered_map<int64_t, CUdeviceptr> constants_;
-  std::vector<std::shared_ptr<std::byte>> slabs_;
+  ResidentConstants constants_{counters};
 };
 
 }  // namespace reprise::cuda

@@ -1,6 +1,7 @@
 #include "graphs/cuda/graph.h"
 #include "ops/control/device/stop.h"
 #include "ops/cpu.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/gpu_processor.h"
 #include "runtime/cuda/growing_memory.h"
 
@@ -44,7 +45,10 @@ class CudaExecutor final : public Executor {
                               own_->arena.address(),
                               as_address(&flags().status),
                               as_address(&flags().stop)};
-    return std::make_unique<GraphReplay>(workplace, std::move(plan), node_count);
+    std::unique_ptr<Replay> replay;
+    retry_broken_captures(
+        [&] { replay = std::make_unique<GraphReplay>(workplace, plan, node_count); });
+    return replay;
   }
 
   void begin(void* stream, bool /*blocking*/) override {
@@ -87,6 +91,14 @@ class CudaExecutor final : public Executor {
   }
 
   std::byte* arena() override { return static_cast<std::byte*>(as_pointer(own_->arena.address())); }
+
+  void release_arena() override {
+    const OnGpu current(gpu_.pool->processor);
+    // Building a graph may have left a library's trial call running.
+    RP_CUDA(cuStreamSynchronize, own_->stream);
+    gpu_.counters.arena_bytes -= own_->arena.size();
+    own_->arena.clear();
+  }
   void set_stop(bool stop) override { flags().stop = stop ? kStopAsked : 0; }
 
  private:

@@ -27,8 +27,8 @@ class Libraries {
 
  private:
   std::map<std::shared_ptr<const CubinKernel>, LoadedCubin> cubins_;
-  Owned<cublasLtContext*> cublaslt_;
-  Owned<cudnnContext*> cudnn_;
+  std::shared_ptr<cublasLtContext> cublaslt_;
+  std::shared_ptr<cudnnContext> cudnn_;
   std::set<std::string> warmed_;  // convolutions that have run once
 };
 

@@ -142,6 +142,8 @@ RP_API void rp_options_release(rp_options* options);
 /* key            value
  * device         auto (default), cpu, cuda or cuda:N
  * cache_dir      where compiled kernels are kept; empty for nowhere
+ * memory_limit   the most device memory for the model and its runners, such as 500MB or 2GiB; 0
+ *                (default) for no limit
  * precision      fp32 (default), tf32, fp16 or bf16: how a float32 model's products are computed
  * keep_float32   a node that `precision` leaves alone; set it once for each node
  * output         an output to compute; set it once for each, in order (default: all)
@@ -215,7 +217,8 @@ typedef enum rp_counter {
   RP_COUNTER_ALLOCATIONS = 4,  /* times that weights, an arena or a staging buffer took memory */
   RP_COUNTER_WEIGHT_BYTES = 5, /* held on the device for constants */
   RP_COUNTER_ARENA_BYTES = 6,  /* held on the device by the runners */
-  RP_COUNTER_DEVICE_BYTES = 7  /* growth of the GPU's used memory since the context was made */
+  RP_COUNTER_DEVICE_BYTES = 7, /* growth of the GPU's used memory since the context was made */
+  RP_COUNTER_POOL_BYTES = 8    /* in use from the model's pool, which is what memory_limit bounds */
 } rp_counter;
 
 /* Summed over the model and all its runners. */

@@ -1,8 +1,25 @@
 #include "runtime/cuda/capture.h"
 
 #include "runtime/error.h"
+#include "runtime/log.h"
 
 namespace reprise::cuda {
+namespace {
+thread_local bool was_broken = false;
+}
+
+void retry_broken_captures(const std::function<void()>& build) {
+  constexpr int kMostTries = 32;
+  for (int tries = 1;; ++tries) {
+    was_broken = false;
+    try {
+      return build();
+    } catch (const Error& error) {
+      if (!was_broken || tries == kMostTries) throw;
+      log(LogLevel::kDebug, "building a graph again: {}", error.what());
+    }
+  }
+}
 
 CapturePoint capture_point(CUstream stream) {
   CUstreamCaptureStatus status{};
@@ -32,6 +49,7 @@ CUresult Capture::close() {
   is_open_ = false;
   CUgraph graph = nullptr;
   const CUresult result = RP_DRIVER(cuStreamEndCapture)(stream_, &graph);
+  was_broken |= result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (graph == nullptr) graph_.abandon();
   return result;
 }

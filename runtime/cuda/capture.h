@@ -13,6 +13,10 @@ struct CapturePoint {
 };
 CapturePoint capture_point(CUstream stream);
 
+/// Does `build`, and does it again if it fails because its capture was broken from outside, as any
+/// thread's wait for the whole device does.
+void retry_broken_captures(const std::function<void()>& build);
+
 /// Records calls on a stream into a graph that also gets explicit nodes. One capture serves all the
 /// calls, because beginning and ending one takes longer the larger the graph is. If the stream is
 /// already being captured into this graph, that capture is joined and left open.

@@ -16,8 +16,14 @@ GrowingMemory::GrowingMemory(const Context& context, std::shared_ptr<Pool> pool)
 }
 
 GrowingMemory::~GrowingMemory() {
-  if (size_ > 0) RP_DRIVER(cuMemUnmap)(address_, size_);
+  clear();
   RP_DRIVER(cuMemAddressFree)(address_, reserved_);
+}
+
+void GrowingMemory::clear() {
+  if (size_ > 0) RP_DRIVER(cuMemUnmap)(address_, size_);
+  size_ = 0;
+  charges_.clear();
 }
 
 void GrowingMemory::grow_to(size_t bytes) {
@@ -25,6 +31,7 @@ void GrowingMemory::grow_to(size_t bytes) {
   require(bytes <= reserved_, Status::kOutOfMemory,
           "the request needs {} bytes, and the device has {}", bytes, reserved_);
   const size_t more = (bytes - size_ + granule_ - 1) / granule_ * granule_;
+  charges_.reserve(charges_.size() + 1);  // so that nothing can fail once the memory is mapped
   Keepsake charge = pool_->charge(more);
   CUmemGenericAllocationHandle created = 0;
   with_context(text("growing an arena to {} bytes", bytes),

@@ -16,6 +16,8 @@ class GrowingMemory {
   ~GrowingMemory();
 
   void grow_to(size_t bytes);
+  /// Frees the memory and keeps the addresses.
+  void clear();
   CUdeviceptr address() const { return address_; }
   size_t size() const { return size_; }
 

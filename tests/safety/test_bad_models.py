@@ -12,6 +12,7 @@ from .bad_models import (
     BEYOND_LIMITS,
     WEIGHTS,
     calls,
+    constant,
     model,
     nested_ifs,
     node,
@@ -62,4 +63,16 @@ def test_what_is_just_allowed_runs(tmp_path, name):
 @pytest.mark.parametrize("name", LONG_MODELS)
 def test_a_long_model_takes_neither_the_stack_nor_all_day(tmp_path, name):
     done = run_once(tmp_path, LONG_MODELS[name](3000))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("op_type", ["Add", "MatMul"])
+@pytest.mark.parametrize("start", ["x", "w"])
+def test_values_that_are_read_twice_are_not_computed_twice(tmp_path, op_type, start):
+    """Two values, each made from both of the two before: as a tree, that has 2^60 leaves."""
+    nodes = [node("Mul", f"{start} w", "a0"), node("Neg", "a0", "b0")]
+    for n in range(60):
+        nodes += [node(op_type, f"a{n} b{n}", f"a{n + 1}"), node("Sub", f"a{n} b{n}", f"b{n + 1}")]
+    nodes.append(node("Add", "x a60"))
+    done = run_once(tmp_path, model(nodes, [constant("w", np.eye(4, dtype=np.float32))]))
     assert done.returncode == 0, done.stderr
