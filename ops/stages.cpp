@@ -67,11 +67,13 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
   }
 
   if (passed_ == past_->ends.size()) {
-    Ended ended{{worth_carrying(values, read_count), read_count, std::move(function)}};
-    std::vector<int>& carried = ended.end.carried;
+    std::vector<int> carried = worth_carrying(values, read_count);
     for (int place = read_count; place-- > 0;) carried.insert(carried.begin(), place);
-    for (const int place : carried) ended.outputs.push_back(values[place]);
-    throw ended;  // NOLINT(hicpp-exception-baseclass): no handler of failures may see it
+    std::vector<Value*> outputs;
+    outputs.reserve(carried.size());
+    for (const int place : carried) outputs.push_back(values[place]);
+    // NOLINTNEXTLINE(hicpp-exception-baseclass): no handler of failures may see it
+    throw Ended{{carried, read_count, std::move(function)}, outputs};
   }
 
   const StageEnd& end = *past_->ends[passed_++];
