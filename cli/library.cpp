@@ -77,7 +77,7 @@ void Options::set(const char* key, const std::string& value) {
 bool Declared::has_fixed_shape() const { return has_shape && std::ranges::count(dims, -1) == 0; }
 
 std::string to_string(const Declared& value) {
-  const std::string start =
+  std::string start =
       text("'{}' {}{}{}", value.name, value.is_optional ? "optional " : "",
            value.kind == Datum::Kind::kSequence ? "sequence of "
            : value.kind == Datum::Kind::kMap    ? text("map from {} to ", value.key_dtype)

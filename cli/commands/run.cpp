@@ -69,11 +69,14 @@ class Run : public Command {
   Flags flags() override {
     return Flags{model_argument(path_)} + input_flags(inputs_) +
            Flags{text_flag("--output-dir", "DIR", folder_, "Write each output as DIR/NAME.npy"),
-                 list_flag("--outputs", "NAME,...", picked_, "Compute only these outputs")};
+                 list_flag("--outputs", "NAME,...", picked_, "Compute only these outputs"),
+                 whole_flag("--seed", seed_, 0, UINT64_MAX,
+                            "For random operators. Default: a fresh one")};
   }
 
   Outcome execute(Options& options) override {
     for (const std::string& output : split_name_lists(picked_)) options.set("output", output);
+    if (seed_) options.set("seed", std::to_string(*seed_));
     const Model model(path_, options);
     if (folder_) require_distinct_files(model.outputs());
     const NamedData inputs = read_named_inputs(model, inputs_);
@@ -100,6 +103,7 @@ class Run : public Command {
   std::vector<std::string> inputs_;
   std::vector<std::string> picked_;
   std::optional<std::string> folder_;
+  std::optional<uint64_t> seed_;
 };
 
 }  // namespace

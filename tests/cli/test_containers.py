@@ -68,6 +68,14 @@ def test_an_initializer_is_replaced_by_name():
     assert "an initializer" in refusal("bench", model, x, f"w={x}")
 
 
+def test_a_seed_repeats_a_run():
+    model = save_model(parse("g () => (y) { y = RandomNormal<shape = [8]>() }"))
+    seeds = [[], [], ["--seed", 1], ["--seed", 2], ["--seed", 1]]
+    shown = [infer("run", model, *seed).stdout for seed in seeds]
+    assert len(set(shown)) == 4
+    assert shown[2] == shown[4]
+
+
 def test_a_damaged_sequence_is_refused():
     model, whole = save_model(parse(GROW)), numpy_helper.from_list(ITEMS).SerializeToString()
     Path("s.pb").write_bytes(whole[:-3])

@@ -26,7 +26,6 @@ TENSORS = {
     ("body", "message"),
     [
         ("y = Cast<to=14>(x)", "COMPLEX64"),
-        ("y = BatchNormalization<spatial=0>(x, row, row, row, row)", "spatial"),
         ("y = com.microsoft.MatMulNBits<bits=3>(x, x, x)", "not 3"),
         ("y = com.microsoft.Attention<do_rotary=1>(x, x)", "do_rotary"),
         ("y = com.microsoft.GroupQueryAttention<causal=0>(x, x, x, x, x, x, x)", "causal"),

@@ -110,3 +110,58 @@ def test_a_lookup_in_a_quantised_table(load, dtype, has_zeros):
         ids=between(-10, 10, 2, "n"),
     )
     check(load, net, {"n": 7})
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_bitsandbytes_weights(load, kind):
+    net = Net(
+        f"""y = com.microsoft.MatMulBnb4<K = 21, N = 9, block_size = 16, quant_type = {kind}>(
+            x, codes, scales)""",
+        x=floats("n", 21),
+        codes=Weight(U8, (95,), integers(0, 256)),
+        scales=Weight(F32, (12,)),
+    )
+    check(load, net, {"n": 3})
+
+
+def test_a_quantised_embedding(load):
+    shapes = {"words": (9, 8), "places": (6, 8), "parts": (2, 8), "gamma": (8,), "beta": (8,)}
+    net = Net(
+        f"""y, lengths = com.microsoft.QEmbedLayerNormalization(ids, kinds, {", ".join(shapes)},
+            kinds, big, small, big, small, small, low, high, high, low, high)""",
+        outputs="y",
+        ids=between(0, 9, "n", 5, dtype=np.int32),
+        kinds=between(0, 2, "n", 5, dtype=np.int32),
+        big=np.float32(0.1),
+        small=np.float32(0.01),
+        low=np.uint8(100),
+        high=np.uint8(140),
+        **{name: Weight(U8, shape, integers(0, 256)) for name, shape in shapes.items()},
+    )
+    check(load, net, {"n": 2})
+
+
+@pytest.mark.parametrize("scale_shape", [(2,), (2, 12)])
+def test_a_quantised_lstm_is_the_lstm_of_its_weights(load, scale_shape):
+    tensors = {
+        "x": floats("n", 2, 5),
+        "w": Weight(U8, (2, 5, 12), integers(0, 256)),
+        "r": Weight(U8, (2, 3, 12), integers(0, 256)),
+        "b": Weight(F32, (2, 24)),
+        "s": Weight(F32, scale_shape, normal(0.0005, 0.004)),
+        "z": np.full(scale_shape, 125, U8),
+    }
+    settings, outputs = '<hidden_size = 3, direction = "bidirectional">', "y h c"
+    net = Net(
+        f"""y, h, c = com.microsoft.DynamicQuantizeLSTM{settings}(
+            x, w, r, b, "", "", "", "", s, z, s, z)""",
+        outputs,
+        **tensors,
+    )
+    rounded, request = net.expected, net.request(n=4)
+    scale, zero = (net.constants[name].reshape(2, 1, -1).astype(F32) for name in "sz")
+    real = {name: ((net.constants[name] - zero) * scale).transpose(0, 2, 1) for name in "wr"}
+    net.expected = Net(f"y, h, c = LSTM{settings}(x, w, r, b)", outputs, **tensors | real).expected
+    check(load, net, {"n": 4})
+    # ONNX Runtime also rounds the activations to 8 bits, so it only confirms the layout.
+    np.testing.assert_allclose(net.expected(request)[0], rounded(request)[0], atol=0.02)

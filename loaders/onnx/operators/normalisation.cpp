@@ -33,8 +33,6 @@ Results rms_norm(Import& in) {
 }
 
 void check_batch_norm(const NodeReader& in) {
-  require(in.flag("spatial", true), Status::kUnsupported,
-          "statistics for each position (spatial = 0) are not supported");
   for (size_t output = 1; output < in.node.outputs.size(); ++output) {
     require(in.node.opset >= 14 || !in.wants_output(output), Status::kUnsupported,
             "training mode is supported from opset 14 on");
@@ -44,7 +42,12 @@ void check_batch_norm(const NodeReader& in) {
 Results batch_norm(Import& in) {
   Value* x = in.float_input(0);
   const DType wide = arithmetic_dtype(x->dtype);
-  const auto parameter = [&](size_t index) { return cast(by_channel(in, index), wide); };
+  const auto parameter = [&](size_t index) {
+    // Before opset 9, each position could have statistics of its own.
+    if (!in.flag("spatial", true) && x->rank() > 2 && in.input(index)->rank() > 1)
+      return cast(in.input_of_shape(index, {x->shape.begin() + 1, x->shape.end()}), wide);
+    return cast(by_channel(in, index), wide);
+  };
   Expr mean = parameter(3);
   Expr variance = parameter(4);
   std::vector<Value*> outputs(1);

@@ -41,7 +41,9 @@ class Resize {
       : in_(in),
         b_(in.b),
         is_early_(in.node.opset < 11),
-        mode_(in.choice("mode", {"nearest", "linear", "cubic"})),
+        mode_(in.node.opset >= 7 ? in.choice("mode", {"nearest", "linear", "cubic"})
+              : in.choice("mode", {"nearest", "bilinear"}) == "nearest" ? "nearest"
+                                                                        : "linear"),
         transform_(is_early_ ? "asymmetric"
                              : in.choice("coordinate_transformation_mode",
                                          {"half_pixel", "half_pixel_symmetric",
@@ -76,6 +78,7 @@ class Resize {
   }
 
   std::vector<double> read_scales() const {
+    if (in_.node.opset < 7) return {1, 1, in_.real("height_scale"), in_.real("width_scale")};
     if (in_.node.opset < 9) return in_.attribute<std::vector<double>>("scales");
     const Tensor given = in_.evaluator.tensor(in_.float_input(is_early_ ? 1 : 2));
     std::vector<double> scales(given.count());
@@ -243,7 +246,7 @@ void check_upsample(const NodeReader& in) {
 OperatorTable resize_operators() {
   return {
       {"Resize", 10, 2, 4, resize},
-      {"Upsample", 7, 1, 2, resize, check_upsample},
+      {"Upsample", 1, 1, 2, resize, check_upsample},
   };
 }
 
