@@ -25,6 +25,7 @@ class Command {
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> test_command();
+std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> tune_command();

@@ -30,8 +30,8 @@ void store(const CLI::App& parser, const Flag& flag) {
 
 Outcome parse_and_execute(int argc, char** argv) {
   const std::array commands = {run_command(),    generate_command(), test_command(),
-                               bench_command(),  inspect_command(),  tune_command(),
-                               devices_command()};
+                               verify_command(), bench_command(),    inspect_command(),
+                               tune_command(),   devices_command()};
   const std::string version = text("infer {}", rp_version());
   Options options;
   const auto flags_of = [&](Command& command) { return command.flags() + common_flags(options); };

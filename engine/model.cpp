@@ -166,7 +166,7 @@ std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Vari
     return variant->steering[port] = read_steering_input(request, port);
   };
   try {
-    variant->end = lower(file_, shapes, read_input, graph, &past, &forms);
+    variant->end = lower(file_, shapes, read_input, graph, &past, &forms, options_.lowering_log);
   } catch (const Error& error) {
     const Status status = error.status();
     const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;
@@ -181,7 +181,8 @@ std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Vari
     if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }
-  run_passes(graph, {options_.fuse, options_.self_check, options_.precision, float32_nodes_});
+  run_passes(graph, {options_.fuse, options_.self_check, options_.precision, float32_nodes_,
+                     options_.lowering_log});
   variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
   variant->guards = std::move(graph.guards);
   variant->ranks = ranks_of(request);

@@ -10,6 +10,7 @@
 namespace reprise {
 
 class Pool;
+struct LoweringLog;
 
 /// include/reprise/reprise.h describes each.
 struct Options {
@@ -29,6 +30,7 @@ struct Options {
   bool stepwise = false;
   /// The source of the model's memory, or null for one of its own. It must be on `device`.
   std::shared_ptr<Pool> pool;
+  LoweringLog* lowering_log = nullptr;
 
   void set(std::string_view key, const std::string& value);
   static std::string default_cache_dir();

@@ -53,6 +53,12 @@ class Lowering {
     return outputs;
   }
 
+  void list_tensors(LoweringLog& log) const {
+    for (const auto& [name, bound] : values_) {
+      if (const auto* tensor = std::get_if<Value*>(&bound)) log.tensors[name] = (*tensor)->dtype;
+    }
+  }
+
  private:
   void add_node(const Node& node) {
     const Operator& entry = find_operator(node);
@@ -175,7 +181,7 @@ class Lowering {
 
 std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
                               const Evaluator::InputReader& read_input, Graph& graph,
-                              const Stages::Past* past, PortForms* forms) {
+                              const Stages::Past* past, PortForms* forms, LoweringLog* log) {
   Builder builder(graph);
   Stages stages(builder, input_shapes, past);
   Evaluator evaluator(graph, read_input, stages);
@@ -192,6 +198,7 @@ std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& i
     graph.outputs = ended.outputs;
     end = ended.end;
   }
+  if (log != nullptr) lowering.list_tensors(*log);
   graph.simplify_sizes();
   return end;
 }

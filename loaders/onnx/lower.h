@@ -3,6 +3,7 @@
 #include "loaders/onnx/forms.h"
 #include "loaders/onnx/model.h"
 #include "ops/evaluator.h"
+#include "ops/lowering_log.h"
 #include "ops/stages.h"
 
 namespace reprise {
@@ -18,7 +19,8 @@ namespace reprise {
 /// must be plain tensors and no node may draw random numbers.
 std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& input_shapes,
                               const Evaluator::InputReader& read_input, Graph& graph,
-                              const Stages::Past* past = nullptr, PortForms* forms = nullptr);
+                              const Stages::Past* past = nullptr, PortForms* forms = nullptr,
+                              LoweringLog* log = nullptr);
 
 /// The model's outputs, for inputs that the caller has made. Fails with kUnsupported where a size
 /// depends on their values.

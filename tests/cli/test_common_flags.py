@@ -26,7 +26,7 @@ def calls():
     }
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, "tune"])
+@pytest.mark.parametrize("command", [*COMMANDS, "tune", "verify"])
 def test_help_lists_flags_that_the_manual_describes(command):
     flags = set(re.findall(r"--[a-z0-9-]+", infer(command, "--help").stdout))
     assert {"--device", "--cache-dir", "--help"} <= flags
