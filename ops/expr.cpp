@@ -205,7 +205,9 @@ Expr transform(const Expr& root, const std::function<Expr(const Expr&)>& rule) {
           arguments.emplace_back(rebuilt.at(argument.identity())).identity() != argument.identity();
     }
     const Expr same_node = changed ? folded(node.token(), arguments, node.value()) : node;
-    rebuilt.emplace(node.identity(), rule(same_node));
+    // A node may fold to one of its arguments, which the rule has seen already.
+    const bool is_done = std::ranges::count(arguments, same_node.identity(), &Expr::identity) > 0;
+    rebuilt.emplace(node.identity(), is_done ? same_node : rule(same_node));
   }
   return rebuilt.at(root.identity());
 }
