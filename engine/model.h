@@ -6,6 +6,7 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "graphs/device.h"
+#include "graphs/passes/passes.h"
 #include "graphs/tuning_store.h"
 #include "ops/stages.h"
 
@@ -66,6 +67,10 @@ class Model {
   const Options& options() const { return options_; }
   Device& device() { return *device_; }
   KernelCache& kernels() { return kernels_; }
+  ConstantPool& constants() { return constants_; }
+  PassOptions pass_options() const {
+    return {options_.fuse, options_.self_check, options_.precision, float32_nodes_};
+  }
   TuningStore& tuning() { return *tuning_; }
 
   std::atomic<uint64_t> replays = 0, graph_builds = 0, lowerings = 0;

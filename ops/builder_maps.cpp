@@ -11,9 +11,14 @@ namespace {
 
 std::optional<Expr> as_scalar(Value* value) {
   if (value->dtype == DType::kString) return std::nullopt;  // no address goes into kernel source
-  const Value* base = trace(value).base;
-  if (const auto* weight = base->from<Weight>(); weight != nullptr && product(base->shape) == 1) {
-    return literal_from(weight->constant->make());
+  constexpr int64_t kMostElements = 64;  // of a constant, such as a shape, that one is picked from
+  const Layout layout = trace(value);
+  const Value* base = layout.base;
+  if (const auto* weight = base->from<Weight>()) {
+    const int64_t elements = product(base->shape).hint();
+    const bool picks_one = product(value->shape) == 1 && layout.offset.is_constant();
+    if (elements == 1 || (picks_one && elements <= kMostElements))
+      return literal_from(weight->constant->make(), elements == 1 ? 0 : layout.offset.hint());
   }
   const auto* map = base->from<Map>();
   if (map != nullptr && map->formula.terms.size() == 1 && map->formula.contains(Fn::kLiteral)) {

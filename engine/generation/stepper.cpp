@@ -1,12 +1,24 @@
 #include "engine/generation/stepper.h"
 
+#include <algorithm>
+
+#include "engine/generation/in_place/in_place.h"
 #include "engine/generation/stepwise.h"
 
 namespace reprise {
 
+bool Turn::ends_with(int32_t token, int64_t count) const {
+  return token == kNoToken || count >= budget || std::ranges::count(stop_tokens, token) > 0;
+}
+
 std::unique_ptr<Stepper> make_stepper(const Decoders& decoders, const StepperLimits& limits) {
   if (limits.stepwise) return make_stepwise(decoders, limits, "the option 'stepwise' is set");
-  return make_stepwise(decoders, limits, "its cache pattern is not recognised");
+  try {
+    return make_in_place(decoders, limits);
+  } catch (const Error& error) {
+    if (error.status() == Status::kOutOfMemory || error.status() == Status::kDeviceLost) throw;
+    return make_stepwise(decoders, limits, error.what());
+  }
 }
 
 }  // namespace reprise

@@ -43,6 +43,9 @@ struct Turn {
   std::vector<int32_t> tokens;
   /// Whether the last of `tokens` is still to be fed. If not, the slot holds its logits.
   bool is_pending = false;
+
+  /// Whether this token finishes it, as the last of `count`.
+  bool ends_with(int32_t token, int64_t count) const;
 };
 
 /// A failure that leaves the other slots as they were.

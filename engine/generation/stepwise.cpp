@@ -60,9 +60,7 @@ class Stepwise final : public Stepper {
         if (round == 0) token = turn.tokens.back();
         if (round > 0 || turn.is_pending) feed(turn.slot, {&token, 1});
         token = sample(slots_[turn.slot].logits, slots_[turn.slot].tokens, turn.sampling);
-        goes_on &= on_token(turn.slot, token);
-        goes_on &= token != kNoToken && round + 1 < turn.budget &&
-                   std::ranges::count(turn.stop_tokens, token) == 0;
+        goes_on &= on_token(turn.slot, token) && !turn.ends_with(token, round + 1);
       }
     }
   }

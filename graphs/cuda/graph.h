@@ -15,6 +15,9 @@ class GraphReplay final : public Replay {
   /// Adds the plan's nodes, for these ports, to the capture in progress on `stream`.
   void emit_into_capture(const Ports& ports, CUstream stream) const;
 
+  const Workplace& workplace() const { return workplace_; }
+  const Plan& plan() const { return *plan_; }
+
  private:
   struct PortReader {
     CUgraphNode node;

@@ -66,15 +66,23 @@ void fuse_until_settled(PassRunner& passes) {
 
 }  // namespace
 
+// Patterns come first, while each map is still one operator of the file.
+void prepare_patterns(Graph& graph, const PassOptions& options) {
+  PassRunner passes(graph, options);
+  passes.sweep(RP_NAMED(inline_generators));
+  passes.sweep(RP_NAMED(drop_whole_scatter));
+  passes.run(RP_NAMED(share_equal_ops));
+  passes.sweep(RP_NAMED(recognise_norm));
+}
+
 void run_passes(Graph& graph, const PassOptions& options) {
   PassRunner passes(graph, options);
   if (options.fuse) {
-    // Patterns first, while each map is still one operator of the file.
-    passes.sweep(RP_NAMED(inline_generators));
-    passes.run(RP_NAMED(share_equal_ops));
-    passes.sweep(RP_NAMED(recognise_norm));
+    prepare_patterns(graph, options);
     passes.sweep("recognise_attention",
                  [&](Rewriter& r, const Op& op) { recognise_attention(r, op, options); });
+    passes.sweep(RP_NAMED(recognise_causal_mask));
+    passes.sweep(RP_NAMED(spread_outer_product));
   }
   passes.sweep("lower_precision",
                [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });
@@ -89,12 +97,15 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
   passes.sweep(RP_NAMED(fold_conv_scale));
+  passes.sweep(RP_NAMED(pair_products));
   passes.run(RP_NAMED(bias_like_siblings));
   passes.run(RP_NAMED(merge_sibling_products));
+  passes.sweep(RP_NAMED(fuse_heads));
   passes.sweep(RP_NAMED(reshape_conv));
   passes.sweep(RP_NAMED(pad_product));
   passes.sweep(RP_NAMED(fuse_prologue));
   passes.run(RP_NAMED(fuse_copies));
+  if (options.forms_gemvs) passes.sweep(RP_NAMED(form_gemv));
 }
 
 }  // namespace reprise

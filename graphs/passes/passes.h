@@ -14,6 +14,7 @@ struct PassOptions {
   Precision precision = Precision::kFloat32;
   std::set<int> float32_nodes;  // that `precision` leaves alone
   LoweringLog* log = nullptr;
+  bool forms_gemvs = true;  // generation batches its steps first
 
   /// What a product of `dtype` is computed in, if it covers these nodes.
   DType product_dtype(DType dtype, const std::vector<int>& nodes) const;
@@ -21,15 +22,24 @@ struct PassOptions {
 };
 
 void run_passes(Graph& graph, const PassOptions& options);
+/// The first of those passes, after which an attention can be matched.
+void prepare_patterns(Graph& graph, const PassOptions& options);
 
 // ---- Rules, in the order of their first use ----
 
 /// Maps that read no tensor, such as ranges and sizes, move into their readers.
 void inline_generators(Rewriter& r, const Op& op);
+/// A scatter to each row in turn, as exporters write an assignment to a whole slice, is its
+/// updates.
+void drop_whole_scatter(Rewriter& r, const Op& op);
 /// LayerNorm and RmsNorm, as exporters write them out.
 void recognise_norm(Rewriter& r, const Op& op);
 /// Two products round a softmax, in a 16-bit float.
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
+/// A cached attention loses a bias that hides nothing, or only the keys after each query.
+void recognise_causal_mask(Rewriter& r, const Op& op);
+/// A product of depth 1, such as a rotary embedding's angles, is a map.
+void spread_outer_product(Rewriter& r, const Op& op);
 /// Rounds the operands of float32 products, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.
@@ -55,10 +65,14 @@ void drop_zero_bias(Rewriter& r, const Op& op);
 void recognise_gelu(Rewriter& r, const Op& op);
 /// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.
 void fold_conv_scale(Rewriter& r, const Op& op);
+/// Two products of one input, of which one's epilogue reads the other, become one paired product.
+void pair_products(Rewriter& r, const Op& op);
 /// A product with no bias gets one of zeros if a sibling has a bias, so that the two can merge.
 bool bias_like_siblings(Graph& graph);
 /// Products of one input with several weights, such as Q, K and V, become one.
 bool merge_sibling_products(Graph& graph);
+/// The maps that make a cached attention's queries, keys and values move into it.
+void fuse_heads(Rewriter& r, const Op& op);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its
 /// weights turned.
 void reshape_conv(Rewriter& r, const Op& op);
@@ -68,5 +82,7 @@ void pad_product(Rewriter& r, const Op& op);
 void fuse_prologue(Rewriter& r, const Op& op);
 /// A map writes the layout that its reader needs, in place of a copy after it.
 bool fuse_copies(Graph& graph);
+/// A product of a few rows with weights is a GEMV, which also takes over the norm before it.
+void form_gemv(Rewriter& r, const Op& op);
 
 }  // namespace reprise

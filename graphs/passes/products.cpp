@@ -3,15 +3,11 @@
 
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
+#include "graphs/passes/weights.h"
 #include "runtime/text.h"
 
 namespace reprise {
 namespace {
-
-bool has_weights(const Op& op) {
-  return op.as<Gemm>() != nullptr && op.inputs[1]->rank() == 2 && op.inputs[1]->is_constant &&
-         !op.outputs[0]->is_constant;
-}
 
 bool only_adds_bias(const Op& op) {
   const Expr epilogue = epilogue_expr(op);
@@ -35,8 +31,7 @@ void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
     for (const Op* sibling : siblings)
       parts.push_back(slot == 1 ? sibling->inputs[1]
                                 : as_constant_vector(r, sibling->inputs[slot]));
-    Value* joined = r.concat(parts, 0);
-    inputs.push_back(slot == 1 ? joined : r.broadcast(joined, shape));
+    inputs.push_back(slot == 1 ? stack_weights(r, parts) : r.broadcast(r.concat(parts, 0), shape));
   }
   Value* all = r.add(first.attributes, inputs)[0];
   Size start;
@@ -73,7 +68,8 @@ bool merge_sibling_products(Graph& graph) {
   std::map<std::string, std::vector<const Op*>> families;
   for (const Op* op : graph.live_ops()) {
     if (!has_weights(*op) || wanted_dense.contains(op->outputs[0])) continue;
-    std::string key = text("{} {}", op->inputs[0]->id, op->attributes);
+    std::string key =
+        text("{} {} {}", op->inputs[0]->id, op->attributes, packing_of(op->inputs[1]));
     bool by_column = true;
     for (Value* operand : std::span(op->inputs).subspan(2)) {
       by_column &= as_constant_vector(b, operand) != nullptr;
@@ -94,7 +90,9 @@ void pad_product(Rewriter& r, const Op& op) {
   constexpr int64_t kMultiple = 8;
   constexpr int64_t kLeastWeights = 1
                                     << 14;  // below this, the copies that padding brings cost more
-  if (!has_weights(op) || !is_half_width(op.inputs[1]->dtype)) return;
+  if (!has_weights(op) || !is_half_width(op.inputs[1]->dtype) ||
+      op.inputs[1]->from<Unpack>() != nullptr)
+    return;
   const Dims weights = hints(op.inputs[1]->shape);
   const int64_t more_columns = round_up(weights[0], kMultiple) - weights[0];
   const int64_t more_depth = round_up(weights[1], kMultiple) - weights[1];

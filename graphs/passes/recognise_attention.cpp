@@ -182,6 +182,18 @@ Value* for_each_head(Builder& b, const Op& product) {
   return b.broadcast(operand, shape);
 }
 
+/// `x` before any cast that only widens it.
+Value* unwidened(Builder& b, Value* x) {
+  if (const auto* view = x->from<View>()) {
+    Value* before = unwidened(b, x->op->inputs[0]);
+    return before == x->op->inputs[0] ? x : b.view(*view, before);
+  }
+  const Expr element = opened(x);
+  const bool widens = is_float_cast(element) && element[0].fn() == Fn::kInput &&
+                      is_half_width(element[0].dtype()) && x->dtype == DType::kFloat32;
+  return widens ? element[0].value() : x;
+}
+
 }  // namespace
 
 std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
@@ -195,7 +207,8 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
   for (const Op* part : {softmax, &product})
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
   Value* q = scores->product->inputs[0];
-  if (q->dtype != result.dtype || q->dim(-1) != result.dim(-1) ||
+  const bool widens = is_half_width(q->dtype) && result.dtype == DType::kFloat32;
+  if ((q->dtype != result.dtype && !widens) || q->dim(-1) != result.dim(-1) ||
       !Attention::supports_head_size(q->dim(-1)))
     return std::nullopt;
 
@@ -205,6 +218,7 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
       unscaled(b, q, attention.scale),
       unscaled(b, for_each_head(b, *scores->product), attention.scale),
       b.move_axis(for_each_head(b, product), result.rank() - 2, result.rank() - 1)};
+  if (widens) inputs[2] = unwidened(b, inputs[2]);
   if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
   const Shape leading = batch_and_heads(*scores);
   for (Value*& input : inputs)

@@ -35,7 +35,7 @@ void cached_attention_cpu(const CpuCall& call) {
   const Shape fresh_shape = cached.appended_shape(to_shape(all_keys.shape));
   const Tensor queries = computed(cached.queries, cached.shape);
   const std::array fresh{computed(cached.keys, fresh_shape), computed(cached.values, fresh_shape)};
-  const int64_t appended = fresh[0].shape()[2];
+  const int64_t appended = cached.appended.evaluate(call.symbols);
 
   const int64_t* place = call.inputs[CachedAttention::kPlaces].as<int64_t>();
   for (int64_t row = 0; row < queries.shape()[0]; ++row, place += 2) {

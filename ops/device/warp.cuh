@@ -14,21 +14,12 @@ namespace reprise {
 
 RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-/// Starts to copy 16 bytes into shared memory, or zeros if not `inside`.
+/// Starts to copy 16 bytes into shared memory, or zeros if not `inside`. It takes no cache policy:
+/// with one, ptxas 13.0 can emit an illegal instruction.
 RP_INLINE void copy_piece(void* to, const void* from, bool inside = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(inside ? 16 : 0)
                : "memory");
-}
-
-/// The same for bytes that are read once, and so should leave the L2 cache first.
-RP_INLINE void stream_piece(void* to, const void* from, bool inside = true) {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)),
-      "l"(from), "r"(inside ? 16 : 0), "l"(policy)
-      : "memory");
 }
 
 /// Closes a group of copies.

@@ -90,15 +90,14 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.constant("kBits", work.bits);
   writer.constant("kHasZeros", has_zeros ? 1 : 0);
   writer.constant("kPaired", gemv.epilogue.is_paired() ? 1 : 0);
-  writer.constant("kEarlyTurns", 0);
-  writer.constant("kLateTurns", 0);
+
   writer.size("rows", work.rows);
   writer.size("columns", out.dim(-1));
   writer.pointer("weights", "const char", problem.address(inputs[1]));
   writer.pointer("scales", "const Element", gemv.packing ? problem.address(inputs[2]) : Address{});
   writer.pointer("zeros", "const Element", has_zeros ? problem.address(inputs[3]) : Address{});
   writer.output("out", out);
-  writer.next_weights(12 << 20);
+
   write_input(writer, problem, 32 * warps / blocking.rows);
   writer.formula("Epilogue", gemv.epilogue, {out.shape, out.rank() - 1, 1});
 
@@ -115,9 +114,8 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
 std::vector<Candidate> gemv_candidates(const Problem& problem) {
   const Work work(problem);
   const int64_t teams = power_of_two_above(ceil_div(work.tiles, problem.target.multiprocessors));
-  const int64_t first = 8;
   std::vector<Candidate> candidates;
-  for (const int64_t warps : {first, 24 - first}) {
+  for (const int64_t warps : {8, 16}) {
     const int64_t least = std::max<int64_t>(warps / teams, 1);
     for (int64_t split = least; split <= warps; split *= 2) {
       candidates.push_back(own_kernel(text("gemv/{}-split{}", warps, split), [=](const Problem& p) {

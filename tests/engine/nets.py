@@ -95,6 +95,7 @@ class Net:
             graph.initializer.append(numpy_helper.from_array(convert(array), name))
         graph.output.extend(map(helper.make_empty_tensor_value_info, self.outputs))
         opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid("com.microsoft", 1)] * ("com.microsoft" in body)
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
     def file(self):

@@ -55,6 +55,53 @@ rule.expect("range", "map map")
 rule.expect("range_is_an_output", "map map map", outputs="y z c")
 
 rule = Rule(
+    "whole_scatter",
+    "r = Range(first, end, step) at = Unsqueeze(r, last) e = Exp(z) y = ScatterND(z, at, e)",
+    z=Input(F32, (80, "n")),
+    first=scalar(I64, 0),
+    end=scalar(I64, 80),
+    step=scalar(I64, 1),
+    last=[-1],
+)
+rule.expect("in_order", "map")
+rule.expect(
+    "backwards",
+    "map scatter",
+    first=scalar(I64, 79),
+    end=scalar(I64, -1),
+    step=scalar(I64, -1),
+)
+
+rule = Rule(
+    "outer_product", "y = MatMul(a, b)", a=Input(F32, ("n", 5, 1)), b=Input(F32, ("n", 1, 7))
+)
+rule.expect("depth_1", "map")
+rule.expect("depth_2", "gemm", a=Input(F32, ("n", 5, 2)), b=Input(F32, ("n", 2, 7)))
+
+rule = Rule(
+    "pair_products",
+    "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) y = Mul(s, u)",
+    x=Input(F16, ("n", 16)),
+    z=Input(F16, ("n", 16)),
+    gate=matrix(F16, 16, 24),
+    up=matrix(F16, 16, 24),
+)
+rule.expect("gate", "gemm", has="partner")
+rule.expect("other_input", "gemm gemm", ("MatMul(x, up)", "MatMul(z, up)"), lacks="partner")
+rule.expect("both_are_outputs", "gemm gemm map", outputs="y s u", lacks="partner")
+
+rule = Rule(
+    "gemv",
+    "r = RMSNormalization(x, scale) y = MatMul(r, w)",
+    x=Input(F16, (2, 128)),
+    scale=Weight(F16, (128,)),
+    w=matrix(F16, 128, 128),
+)
+rule.expect("with_norm", "gemv", has="rms norm")
+rule.expect("norm_is_an_output", "norm gemv", outputs="y r")
+rule.expect("many_rows", "norm gemm", x=Input(F16, (9, 128)))
+
+rule = Rule(
     "rms_norm",
     "squares = Pow(x, two) mean = ReduceMean(squares, last) sum = Add(mean, epsilon) "
     "root = Sqrt(sum) scaled = Div(x, root) y = Mul(scaled, w)",

@@ -103,7 +103,7 @@ class Fragments {
   }
 
   RP_INLINE void multiply_codes(int piece, const Element* x, float (&sums)[4]) const {
-    constexpr int kProducts = kPieceDepth / 16;
+    constexpr int kProducts = kBits == 4 ? 2 : 1;
     const auto b = load_vector<2 * kProducts>(reinterpret_cast<const uint32_t*>(x));
     float d[4] = {};
 #pragma unroll

@@ -6,7 +6,7 @@
 // streams its chunks through a ring of its own, so it waits for no other warp while it does.
 //
 // The rings are filled before the wait for the input. After it, every block puts the whole input in
-// shared memory, normalised if a norm is fused.
+// shared memory, normalised if a norm is fused. Prefetching more into the L2 cache only slows it.
 #include "ops/device/nvidia.cuh"
 #include "ops/gemv/device/fragments.cuh"
 #include "ops/norm/device/norm.h"
@@ -68,8 +68,8 @@ struct Warp {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int row = lane / 8 + 4 * i;
-        stream_piece(&to.weights(row, lane % 8),
-                     args.weights + weight_row(round, row) * kRowBytes + (inside ? at : 0), inside);
+        copy_piece(&to.weights(row, lane % 8),
+                   args.weights + weight_row(round, row) * kRowBytes + (inside ? at : 0), inside);
       }
       if (lane < kFactorRows) {
         const Element* factors = lane < 16 ? args.scales : args.zeros;
@@ -78,14 +78,6 @@ struct Warp {
       }
     }
     commit_copies();
-  }
-
-  /// Pulls these turns of the first round into the L2 cache, for the whole team.
-  RP_INLINE void prefetch(int first_turn, int turns) const {
-    const int at = first_turn * kSplit * 128;
-    const int bytes = min(turns * kSplit * 128, kRowBytes - at);
-    if (bytes > 0 && part == 0 && lane < 16 && tile(0) < kTiles)
-      prefetch_to_l2(args.weights + weight_row(0, lane) * kRowBytes + at, bytes);
   }
 };
 
@@ -180,17 +172,15 @@ extern "C" __global__ __launch_bounds__(kThreads, 2) void gemv(const __grid_cons
   Chunk* ring = shared.rings[warp.number];
 #pragma unroll
   for (int item = 0; item < kStages; ++item) warp.fetch(ring[item], item);
-  warp.prefetch(kStages, kEarlyTurns);
 
   Results results;
   stage_input(args, shared, [&] {
     Nvidia::wait_for_inputs();
     results.load_operands(warp, 0);
   });
-  warp.prefetch(kStages + kEarlyTurns, kLateTurns);
 
   const int rounds = (kTiles - 1 - blockIdx.x) / (kTeams * gridDim.x) + 1;
-  const int last_fetch = max(rounds * kTurns - kStages - 1, 0);
+
   for (int round = 0, item = 0, stage = 0; round < rounds; ++round) {
     if (round > 0) results.load_operands(warp, round);
     float sums[4] = {};
@@ -200,7 +190,7 @@ extern "C" __global__ __launch_bounds__(kThreads, 2) void gemv(const __grid_cons
       const Fragments fragments(ring[stage]);
       __syncwarp();
       warp.fetch(ring[stage], item + kStages);
-      if (item == last_fetch && warp.number == 0) prefetch_next_weights(args);
+
       stage = stage + 1 == kStages ? 0 : stage + 1;
       if (warp.has_work(round, turn))
         fragments.multiply<kPitch>(shared.x[0] + warp.chunk(turn) * kChunkDepth, sums);

@@ -86,11 +86,29 @@ def tilings():
     yield Case("many_tiles", linear(F16, ("m",), 136, 760, "residual"), wide, rows(12001))
 
 
+def gated(dtype, rows, depth, columns):
+    return Net(
+        "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) t = Mul(g, s) y = Mul(t, u)",
+        x=Input(dtype, (*rows, depth)),
+        gate=matrix(dtype, depth, columns),
+        up=matrix(dtype, depth, columns),
+    )
+
+
+def paired_products():
+    """The narrow kernel and the library round both products before they pair them."""
+    wide = ("wide/128x64", "wide/128x256-pair", "wide/256x192", "wide/64x128-turns")
+    net = gated(F16, ("m",), 200, 376)
+    yield Case("paired", net, tuple(f"reprise/{tiling}" for tiling in wide), rows(3, 391))
+    yield Case("paired_afterwards", gated(BF16, (70,), 72, 40), (NARROW, CUBLASLT), slack=2)
+
+
 def ragged_sizes():
     for number, (m, k, n) in enumerate(
         [(1, 8, 8), (1, 768, 1000), (63, 56, 24), (129, 72, 264), (7, 4104, 40), (70, 131, 301)]
     ):
-        yield Case(f"ragged-{m}x{k}x{n}", linear(HALVES[number % 2], (m,), k, n, "residual"), ALL)
+        net = linear(HALVES[number % 2], ("m",), k, n, "residual")
+        yield Case(f"ragged-{m}x{k}x{n}", net, ALL, rows(m))
     for dtype in FLOATS:
         for m, k, n in [(1, 1, 1), (5, 3, 7), (33, 64, 2), (40, 1, 9)]:
             # All positive: a lone result whose terms cancel is no scale for their roundings.
@@ -208,6 +226,7 @@ def earlier_cards():
 CASES = [
     *epilogues(),
     *tilings(),
+    *paired_products(),
     *ragged_sizes(),
     *operand_layouts(),
     *batches(),

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "engine/generation/stepper.h"
+#include "ops/sample/device/draw.h"
+
+namespace reprise {
+
+/// The small inputs of a step and of its draws. They are set on the host, and travel in one copy.
+class StepInputs {
+ public:
+  struct Parts {
+    int64_t* places;
+    int64_t* source_places;
+    Draw* draws;
+    int64_t* tokens;
+  };
+
+  StepInputs(Device& device, int64_t rows, int64_t tokens);
+
+  /// A negative slot pads the batch.
+  void place(int64_t row, int slot, int64_t past, int64_t source);
+  /// Sets what the turn's draws need, and gives them for the caller to finish.
+  Draw& prepare_draws(int64_t row, const Turn& turn, int64_t vocabulary);
+  /// Sends everything, up to the first `tokens` tokens.
+  void upload(Executor& executor, int64_t tokens);
+
+  Parts on_host() { return parts_of(host_.data()); }
+  Parts on_device() const { return parts_of(device_memory_.get()); }
+
+ private:
+  /// A row's list of stop tokens or of seen tokens.
+  struct List {
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+  };
+  Parts parts_of(std::byte* start) const;
+  void* sent(List& list, std::span<const std::byte> contents);
+
+  Device& device_;
+  int64_t rows_;
+  Tensor host_;
+  std::shared_ptr<std::byte> device_memory_;
+  std::vector<List> stop_tokens_, seen_;
+};
+
+}  // namespace reprise

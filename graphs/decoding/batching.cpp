@@ -1,0 +1,197 @@
+#include <algorithm>
+
+#include "graphs/decoding/rewrites.h"
+#include "graphs/passes/cached_attention.h"
+#include "graphs/passes/inlining.h"
+#include "ops/registry.h"
+#include "runtime/error.h"
+
+namespace reprise {
+namespace {
+
+class Batcher {
+ public:
+  Batcher(Graph& graph, const BatchInputs& inputs)
+      : b_(graph), rows_(inputs.rows), lengths_(inputs.lengths), batched_(inputs.by_row) {}
+
+  void add(const Op& op) {
+    if (op.as<Input>() != nullptr || op.outputs[0]->is_constant) return;
+    b_.nodes = op.nodes;
+    for (const Size& size : op.outputs[0]->shape) check_grows_by_one(size);
+    const std::vector<Value*> results =
+        std::visit([&](const auto& attributes) { return batched(attributes, op); }, op.attributes);
+    for (size_t index = 0; index < results.size(); ++index)
+      batched_[op.outputs[index]] = results[index];
+  }
+
+  Value* rows_of(Value* value) {
+    const auto found = batched_.find(value);
+    return found != batched_.end() ? found->second : b_.broadcast(value, with_rows(value->shape));
+  }
+
+ private:
+  using Values = std::vector<Value*>;
+
+  Shape with_rows(Shape shape) const {
+    shape.insert(shape.begin(), rows_);
+    return shape;
+  }
+
+  static int64_t value_at(const Size& size, int symbol, int64_t value) {
+    return size.substitute([&](int other, int64_t) { return other == symbol ? value : 0; }).hint();
+  }
+
+  static void check_grows_by_one(const Size& size) {
+    require(size.is_constant() || (size - value_at(size, -1, 0)).as_symbol(), Status::kUnsupported,
+            "a tensor's size is {}, which is not a length plus a constant", size);
+  }
+
+  static void check_fixed(const Size& size, const Op& op) {
+    require(size.is_constant(), Status::kUnsupported,
+            "a {} that is no part of an attention runs over all positions",
+            registry().schema(op.attributes).name);
+  }
+
+  /// The size in the row of this element.
+  Expr size_in_row(const Size& size) {
+    const int64_t base = value_at(size, -1, 0);
+    Size linear = base;
+    Expr element = integer_literal(base);
+    std::map<int, int64_t> hints;
+    size.substitute([&](int symbol, int64_t hint) { return hints[symbol] = hint; });
+    for (const auto& [symbol, places] : lengths_) {
+      const int64_t factor = value_at(size, symbol, 1) - base;
+      if (factor == 0) continue;
+      linear += Size::symbol(symbol, hints[symbol]) * factor;
+      const Expr length =
+          lookup(rows_of(places), {position(0), integer_literal(0), integer_literal(1)});
+      element = element + length * integer_literal(factor);
+    }
+    require(linear == size, Status::kUnsupported, "it computes {} from the cache's length", size);
+    return element;
+  }
+
+  /// With `takes_batch_axis` the rows take the place of a leading axis of size 1.
+  Expr batched(const Expr& element, const Shape& shape, bool takes_batch_axis = false) {
+    const auto moved = [&](int axis) { return position(takes_batch_axis ? axis : axis + 1); };
+    return transform(element, [&](const Expr& node) -> Expr {
+      switch (node.fn()) {
+        case Fn::kSize: return size_in_row(node.token().size);
+        case Fn::kIndex: return moved(static_cast<int>(node.token().integer));
+        case Fn::kCheckedIndex:
+        case Fn::kCheckedDivisor: {
+          // An element that its row does not have must not fail the request.
+          std::vector<Expr> arguments = node.arguments();
+          const Expr harmless = literal(node.fn() == Fn::kCheckedIndex ? 0 : 1, node.dtype());
+          for (int axis = 0; axis < std::ssize(shape); ++axis) {
+            if (shape[axis].is_constant()) continue;
+            arguments[0] = select(moved(axis) < size_in_row(shape[axis]), arguments[0], harmless);
+          }
+          return call(node.fn(), arguments);
+        }
+        case Fn::kInput:
+          return takes_batch_axis ? b_.squeeze(rows_of(node.value()), 1) : rows_of(node.value());
+        case Fn::kLookup: {
+          if (!batched_.contains(node.value())) return node;
+          std::vector<Expr> indices = node.arguments();
+          indices.insert(indices.begin(), position(0));
+          return lookup(rows_of(node.value()), indices);
+        }
+        default: return node;
+      }
+    });
+  }
+
+  Formula batched(const Formula& formula, const Op& op, Values& inputs) {
+    const Shape& shape = op.outputs[0]->shape;
+    return to_formula(b_.bind(with_rows(shape), batched(to_expr(formula, op.inputs), shape)),
+                      inputs);
+  }
+
+  Values batched(const Map& map, const Op& op) {
+    return {b_.materialise(with_rows(map.shape), batched(expr_of(op), map.shape))};
+  }
+
+  Values batched(View view, const Op& op) {
+    Value* input = op.inputs[0];
+    if (view.kind == View::Kind::kSlice && !is_static(view.starts)) {
+      std::vector<Expr> indices;
+      indices.reserve(view.starts.size());
+      for (int axis = 0; axis < input->rank(); ++axis) {
+        indices.push_back(position(axis) * integer_literal(view.steps[axis]) +
+                          size_expr(view.starts[axis]));
+      }
+      return {b_.map(with_rows(view.shape), batched(lookup(input, indices), view.shape))};
+    }
+    for (int axis = 0; view.kind == View::Kind::kReshape && axis < input->rank(); ++axis) {
+      require(input->dim(axis).is_constant() || axis_after_reshape(input->shape, axis, view.shape),
+              Status::kUnsupported, "a reshape mixes the positions with another axis");
+    }
+    view.shape = with_rows(view.shape);
+    if (view.kind == View::Kind::kTranspose) {
+      for (int& axis : view.axes) ++axis;
+      view.axes.insert(view.axes.begin(), 0);
+    } else if (view.kind == View::Kind::kSlice) {
+      view.starts.insert(view.starts.begin(), 0);
+      view.steps.insert(view.steps.begin(), 1);
+    }
+    return {b_.view(view, rows_of(input))};
+  }
+
+  Values batched(Norm norm, const Op& op) {
+    check_fixed(norm.shape.back(), op);
+    Values inputs;
+    norm.shape = with_rows(norm.shape);
+    norm.prologue = batched(norm.prologue, op, inputs);
+    norm.epilogue = batched(norm.epilogue, op, inputs);
+    return b_.add(norm, inputs);
+  }
+
+  Values batched(Gemm gemm, const Op& op) {
+    Value* a = rows_of(op.inputs[0]);
+    Value* b = op.inputs[1];
+    check_fixed(a->dim(-1), op);
+    if (b->rank() > 2 || batched_.contains(b)) {
+      Shape shape = a->shape;
+      shape[a->rank() - 2] = b->dim(-2);
+      for (b = rows_of(b); b->rank() < a->rank();) b = b_.unsqueeze(b, 1);
+      b = b_.broadcast(b, shape);
+    }
+    Values inputs{a, b};
+    gemm.epilogue = batched(gemm.epilogue, op, inputs);
+    return b_.add(gemm, inputs);
+  }
+
+  Values batched(const CachedAttention& cached, const Op& op) {
+    CachedAttentionParts parts = CachedAttentionParts::of(op);
+    parts.attributes.shape[0] = rows_;
+    parts.attributes.length.reset();
+    for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kPlaces))
+      operand = b_.squeeze(rows_of(operand), 1);
+    for (Expr& element : parts.elements) element = batched(element, cached.shape, true);
+    return {b_.unsqueeze(parts.build(b_), 1)};
+  }
+
+  template <class Primitive>
+  Values batched(const Primitive& /*attributes*/, const Op& op) {
+    require(op.as<Reduce>() != nullptr || op.as<Softmax>() != nullptr, Status::kUnsupported,
+            "it has a {} that cannot be batched", registry().schema(op.attributes).name);
+    check_fixed(op.inputs[0]->dim(-1), op);
+    return b_.add(op.attributes, {rows_of(op.inputs[0])});
+  }
+
+  Builder b_;
+  int64_t rows_;
+  std::map<int, Value*> lengths_;
+  std::map<const Value*, Value*> batched_;
+};
+
+}  // namespace
+
+void batch_sequences(Graph& graph, const BatchInputs& inputs) {
+  Batcher batcher(graph, inputs);
+  for (const Op* op : graph.live_ops()) batcher.add(*op);
+  for (Value*& output : graph.outputs) output = batcher.rows_of(output);
+}
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+// Turns a decoder's op list for one sequence into the list that generation runs. Each function
+// fails with kUnsupported, and says why, where the model does not allow it.
+#pragma once
+
+#include <map>
+
+#include "graphs/passes/passes.h"
+
+namespace reprise {
+
+/// Keys or values that the file hands from step to step, and the memory that is to hold them.
+struct Cache {
+  std::string name;
+  /// [1, groups, length, width]. A first step may have no past, and a cache that does not grow
+  /// has no present.
+  Value* past;
+  Value* present;
+  Value* storage;  // [slots, groups, capacity, width]
+  Value* places;   // [1, 2]: the slot, and the past's length
+};
+
+/// Makes each attention to a cache a CachedAttention, after which nothing reads a past.
+void attend_in_place(Graph& graph, const std::vector<Cache>& caches, const PassOptions& options);
+
+/// The last entry of `axis`, from no more work than it needs. The caches are still written whole.
+Value* last_position(Builder& b, Value* value, int axis);
+
+/// What differs between the sequences of a batch.
+struct BatchInputs {
+  int64_t rows;
+  /// For an input, the same with a leading axis of rows. All rows share any other input.
+  std::map<const Value*, Value*> by_row;
+  /// For a symbol, the places whose lengths it stands for.
+  std::map<int, Value*> lengths;
+};
+
+/// Gives every value a leading axis of rows, each of which computes what the list did, with its own
+/// lengths. A shape keeps its symbols, which must then be at least each row's: a row's elements
+/// beyond its own length are never used.
+void batch_sequences(Graph& graph, const BatchInputs& inputs);
+
+}  // namespace reprise

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graphs/passes/rewriter.h"
+
+namespace reprise {
+
+/// A CachedAttention with its formulas as trees, for rules that change it.
+struct CachedAttentionParts {
+  CachedAttention attributes;
+  std::vector<Value*> operands;  // the caches, the places, and any bias
+  std::vector<Expr> elements;    // of the queries, the new keys and the new values
+
+  static CachedAttentionParts of(const Op& op);
+  Value* build(Builder& b) const;
+};
+
+}  // namespace reprise

@@ -1,0 +1,15 @@
+// The constant weights of products, plain or packed.
+#pragma once
+
+#include "graphs/passes/rewriter.h"
+
+namespace reprise {
+
+/// Whether it is a GEMM of a request's rows with one constant matrix, and is not paired.
+bool has_weights(const Op& op);
+/// Equal for weights that can be stacked.
+std::string packing_of(const Value* weights);
+/// The rows of all the parts, still packed if they are.
+Value* stack_weights(Builder& b, const std::vector<Value*>& parts);
+
+}  // namespace reprise

@@ -1,0 +1,71 @@
+"""What only holds where the cache is written in place."""
+
+import pytest
+
+from engine.nets import F16
+
+from .architectures import Sizes
+from .decoders import LLAMA, USUAL_CACHES, WITH_ENCODERS, Decoder
+
+
+@pytest.mark.parametrize("decoder", USUAL_CACHES + WITH_ENCODERS, ids=str)
+def test_more_tokens_build_and_allocate_nothing(open_path, tmp_path, decoder):
+    generator = open_path(decoder.write(tmp_path))
+    assert generator.is_in_place
+    sequence = generator.sequence(decoder.prompt(5), decoder.source())
+    sequence.generate(3)
+    before = generator.counters()
+    sequence.generate(40)
+    after = generator.counters()
+    for counter in ("graph_builds", "lowerings", "compilations", "allocations"):
+        assert after[counter] == before[counter], counter
+
+
+def test_a_gpu_makes_all_tokens_in_one_launch(open_path, tmp_path, device):
+    generator = open_path(LLAMA.write(tmp_path))
+    sequence = generator.sequence(LLAMA.prompt(5))
+    sequence.generate(20)
+    prompt, steps = 1, 19 if device == "cpu" else 1
+    assert generator.counters()["replays"] == prompt + steps
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        Sizes(layers=1, positions=2048),
+        Sizes(layers=1, positions=2048, heads=10, groups=1, head_width=24),
+        Sizes(layers=1, positions=2048, heads=2, groups=2, head_width=128),
+    ],
+    ids=lambda sizes: f"{sizes.heads}-{sizes.groups}-{sizes.head_width}",
+)
+def test_long_and_short_caches_in_one_batch(open_path, tmp_path, sizes):
+    """A GPU splits the long ones among blocks."""
+    decoder = Decoder("llama", F16, sizes)
+    generator = open_path(decoder.write(tmp_path), max_length=1400)
+    assert generator.is_in_place
+    batch = [generator.sequence(decoder.prompt(length)) for length in (1301, 2, 400)]
+    generator.step(*batch)
+    for sequence in batch:
+        sequence.append([7])
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        decoder.assert_logits(row, sequence.tokens)
+
+
+@pytest.mark.parametrize("decoder", WITH_ENCODERS, ids=str)
+def test_a_longer_source_leaves_the_other_caches_whole(open_path, tmp_path, decoder):
+    generator = open_path(decoder.write(tmp_path))
+    sources = [decoder.source(seed) for seed in (0, 30)]
+    batch = []
+    for source in sources:
+        batch.append(generator.sequence(decoder.prompt(4), source))
+        batch[-1].generate(2)
+    for row, sequence, source in zip(generator.step(*batch), batch, sources, strict=True):
+        decoder.assert_logits(row, sequence.tokens, source)
+
+
+def test_a_lower_precision_holds_the_cache_too(open_path, tmp_path):
+    generator = open_path(LLAMA.write(tmp_path), precision="fp16")
+    assert generator.is_in_place
+    sequence = generator.sequence(LLAMA.prompt(9))
+    sequence.generate(3)
+    Decoder("llama", F16).assert_logits(generator.step(sequence)[0], sequence.tokens)
