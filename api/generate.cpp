@@ -18,7 +18,7 @@ struct rp_generator {
 
 struct rp_sequence {
   std::shared_ptr<Generator> generator;
-  std::shared_ptr<Sequence> sequence;
+  std::shared_ptr<TokenSequence> sequence;
 
   Scheduler& scheduler() const { return generator->scheduler(); }
 };
@@ -157,7 +157,7 @@ rp_status rp_generator_step(rp_generator* generator, rp_sequence* const* sequenc
                             size_t sequence_count, float* logits, size_t capacity) {
   return guarded([&] {
     const std::shared_ptr<Generator>& owner = given(generator, "generator").generator;
-    std::vector<Sequence*> batch;
+    std::vector<TokenSequence*> batch;
     for (const rp_sequence* sequence : given_array(sequences, sequence_count, "sequences")) {
       require(given(sequence, "sequences").generator == owner, Status::kInvalidArgument,
               "sequence {} belongs to another generator", batch.size());

@@ -64,7 +64,13 @@ struct rp_runner {
     outputs.clear();
     for (const rp_tensor& tensor : tensors)
       outputs.push_back({api::is_on_device(tensor.memory), tensor.data, tensor.bytes});
-    describe_outputs(runner.submit(views, outputs, stream, blocking), tensors);
+    const Runner::Entry& entry = runner.submit(views, outputs, stream, blocking);
+    try {
+      describe_outputs(entry, tensors);
+    } catch (...) {
+      runner.wait();  // a call that fails leaves no request in flight
+      throw;
+    }
     for (size_t index = 0; index < tensors.size(); ++index) {
       if (!holds_elements(tensors[index])) continue;
       tensors[index].data = outputs[index].data;

@@ -81,14 +81,14 @@ Generator::~Generator() {
   }
 }
 
-std::shared_ptr<Sequence> Generator::make_sequence(std::span<const InputView> encoder_inputs) {
+std::shared_ptr<TokenSequence> Generator::make_sequence(std::span<const InputView> encoder_inputs) {
   if (encoder_) {
-    return std::make_shared<Sequence>(
+    return std::make_shared<TokenSequence>(
         with_context("the encoder", [&] { return encoder_->run(encoder_inputs); }));
   }
   require(encoder_inputs.empty(), Status::kBadRequest,
           "inputs were given for an encoder, but the model has none");
-  return std::make_shared<Sequence>(Encoded());
+  return std::make_shared<TokenSequence>(Encoded());
 }
 
 }  // namespace reprise

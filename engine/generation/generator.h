@@ -16,7 +16,7 @@ class Generator {
   ~Generator();
 
   /// Runs the encoder, if there is one.
-  std::shared_ptr<Sequence> make_sequence(std::span<const InputView> encoder_inputs);
+  std::shared_ptr<TokenSequence> make_sequence(std::span<const InputView> encoder_inputs);
 
   Scheduler& scheduler() { return *scheduler_; }
   const std::shared_ptr<Model>& decoder_model() const { return decoder_model_; }

@@ -62,7 +62,7 @@ void Scheduler::check_tokens(std::span<const int32_t> tokens, const char* what) 
   }
 }
 
-void Scheduler::append(Sequence& sequence, std::span<const int32_t> tokens) {
+void Scheduler::append(TokenSequence& sequence, std::span<const int32_t> tokens) {
   const Lock lock(mutex_);
   require_idle(sequence.is_running_);
   std::vector<int32_t>& own = sequence.now_.tokens;
@@ -73,7 +73,7 @@ void Scheduler::append(Sequence& sequence, std::span<const int32_t> tokens) {
   own.insert(own.end(), tokens.begin(), tokens.end());
 }
 
-void Scheduler::truncate(Sequence& sequence, size_t length) {
+void Scheduler::truncate(TokenSequence& sequence, size_t length) {
   const Lock lock(mutex_);
   require_idle(sequence.is_running_);
   std::vector<int32_t>& own = sequence.now_.tokens;
@@ -82,7 +82,7 @@ void Scheduler::truncate(Sequence& sequence, size_t length) {
   own.resize(length);
 }
 
-Tenant Scheduler::runnable(const Sequence& sequence) const {
+Tenant Scheduler::runnable(const TokenSequence& sequence) const {
   require_idle(sequence.is_running_);
   if (!sequence.now_.tokens.empty()) return sequence.now_;
   if (!rules_.start_token) fail(kBad, "the prompt is empty");
@@ -90,7 +90,7 @@ Tenant Scheduler::runnable(const Sequence& sequence) const {
   return {sequence.now_.source, {*rules_.start_token}};
 }
 
-void Scheduler::logits(std::span<Sequence* const> sequences, std::span<float> rows) {
+void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<float> rows) {
   const size_t width = rules_.vocabulary;
   require(rows.size() >= sequences.size() * width, kInvalid,
           "the logits need room for {} floats, but there is room for {}", sequences.size() * width,
@@ -98,7 +98,7 @@ void Scheduler::logits(std::span<Sequence* const> sequences, std::span<float> ro
   Lock lock(mutex_);
   refuse_in_callback();
   std::vector<Tenant> tenants;
-  for (const Sequence* sequence : sequences) {
+  for (const TokenSequence* sequence : sequences) {
     require(std::ranges::count(sequences, sequence) == 1, kInvalid, "a sequence is given twice");
     tenants.push_back(runnable(*sequence));
   }
@@ -156,18 +156,18 @@ void Scheduler::generate(const SequencePointer& sequence, Generation generation)
   if (sequence->failure_) std::rethrow_exception(sequence->failure_);
 }
 
-void Scheduler::await_end(Lock& lock, const Sequence& sequence) {
+void Scheduler::await_end(Lock& lock, const TokenSequence& sequence) {
   changed_.wait(lock, [&] { return !sequence.is_running_ && !sequence.is_in_on_finish_; });
 }
 
-void Scheduler::wait(Sequence& sequence) {
+void Scheduler::wait(TokenSequence& sequence) {
   Lock lock(mutex_);
   refuse_in_callback();
   await_end(lock, sequence);
   if (sequence.failure_) std::rethrow_exception(sequence.failure_);
 }
 
-void Scheduler::cancel(Sequence& sequence) {
+void Scheduler::cancel(TokenSequence& sequence) {
   const Lock lock(mutex_);
   if (!sequence.is_running_ || sequence.finish_ != Finish::kNone) return;
   sequence.finish_ = Finish::kCancelled;
@@ -176,7 +176,7 @@ void Scheduler::cancel(Sequence& sequence) {
   round_should_end_ = true;
 }
 
-void Scheduler::abandon(Sequence& sequence) {
+void Scheduler::abandon(TokenSequence& sequence) {
   Lock lock(mutex_);
   sequence.is_abandoned_ = true;
   lock.unlock();
@@ -189,12 +189,12 @@ void Scheduler::abandon(Sequence& sequence) {
   }
 }
 
-std::vector<int32_t> Scheduler::tokens(const Sequence& sequence) {
+std::vector<int32_t> Scheduler::tokens(const TokenSequence& sequence) {
   const Lock lock(mutex_);
   return sequence.now_.tokens;
 }
 
-Finish Scheduler::finish(const Sequence& sequence) {
+Finish Scheduler::finish(const TokenSequence& sequence) {
   const Lock lock(mutex_);
   return sequence.is_running_ ? Finish::kNone : sequence.finish_;
 }
@@ -275,7 +275,7 @@ void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
   }
 }
 
-bool Scheduler::deliver(Sequence& sequence, int32_t token) {
+bool Scheduler::deliver(TokenSequence& sequence, int32_t token) {
   Lock lock(mutex_);
   if (sequence.finish_ != Finish::kNone) return false;
   std::vector<int32_t>& tokens = sequence.now_.tokens;

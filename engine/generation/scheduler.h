@@ -21,9 +21,10 @@ struct Generation {
 };
 
 /// A sequence's tokens and the state of its latest generation, which its scheduler guards.
-class Sequence {
+class TokenSequence {
  public:
-  explicit Sequence(Encoded encoded) : now_{std::make_shared<const Encoded>(std::move(encoded))} {}
+  explicit TokenSequence(Encoded encoded)
+      : now_{std::make_shared<const Encoded>(std::move(encoded))} {}
 
  private:
   friend class Scheduler;
@@ -48,7 +49,7 @@ struct SequenceRules {
 /// or leaves, or a caller needs the stepper. Thread-safe.
 class Scheduler {
  public:
-  using SequencePointer = std::shared_ptr<Sequence>;
+  using SequencePointer = std::shared_ptr<TokenSequence>;
 
   Scheduler(std::unique_ptr<Stepper> stepper, int slot_count, const SequenceRules& rules)
       : rules_(rules), slots_(std::move(stepper), slot_count) {}
@@ -56,22 +57,22 @@ class Scheduler {
   const SequenceRules& rules() const { return rules_; }
 
   // These fail while the sequence is generating, and then change nothing.
-  void append(Sequence& sequence, std::span<const int32_t> tokens);
-  void truncate(Sequence& sequence, size_t length);
+  void append(TokenSequence& sequence, std::span<const int32_t> tokens);
+  void truncate(TokenSequence& sequence, size_t length);
   /// Writes a row of next-token logits for each sequence.
-  void logits(std::span<Sequence* const> sequences, std::span<float> rows);
+  void logits(std::span<TokenSequence* const> sequences, std::span<float> rows);
   void start(const SequencePointer& sequence, Generation generation);
   /// start and wait. It runs on the caller's thread for as long as it is alone.
   void generate(const SequencePointer& sequence, Generation generation);
 
   /// Throws what ended the generation, if it failed or was cancelled.
-  void wait(Sequence& sequence);
-  void cancel(Sequence& sequence);
+  void wait(TokenSequence& sequence);
+  void cancel(TokenSequence& sequence);
   /// Cancels, and waits for the last callback unless this is called from one.
-  void abandon(Sequence& sequence);
+  void abandon(TokenSequence& sequence);
 
-  std::vector<int32_t> tokens(const Sequence& sequence);
-  Finish finish(const Sequence& sequence);
+  std::vector<int32_t> tokens(const TokenSequence& sequence);
+  Finish finish(const TokenSequence& sequence);
 
   /// The body of the generator's thread. It returns once closed and idle.
   void serve();
@@ -86,16 +87,16 @@ class Scheduler {
   void refuse_in_callback() const;
   void check_tokens(std::span<const int32_t> tokens, const char* what) const;
   /// The sequence as the stepper should see it.
-  Tenant runnable(const Sequence& sequence) const;
+  Tenant runnable(const TokenSequence& sequence) const;
   void enqueue(const SequencePointer& sequence, Generation generation);
-  void await_end(Lock& lock, const Sequence& sequence);
+  void await_end(Lock& lock, const TokenSequence& sequence);
 
   void run_round(Lock& lock);
   std::vector<SequencePointer> next_batch() const;
   void run_batch(const std::vector<SequencePointer>& batch, std::span<const Tenant> tenants,
                  std::vector<Turn> turns);
   /// Returns whether the round may go on.
-  bool deliver(Sequence& sequence, int32_t token);
+  bool deliver(TokenSequence& sequence, int32_t token);
   void blame(std::span<const SequencePointer> sequences);
   void retire_finished(Lock& lock);
 

@@ -299,7 +299,8 @@ OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& d
       bytes.size() <= INT_MAX, kInvalid,
       "not an ONNX model: it is over protobuf's limit of 2 GB; larger models use external data");
   check_size_of_file(bytes);
-  onnx::ModelProto proto;
+  google::protobuf::Arena arena;  // without one, protobuf leaks when an allocation fails
+  onnx::ModelProto& proto = *google::protobuf::Arena::CreateMessage<onnx::ModelProto>(&arena);
   const bool parsed =
       proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && proto.has_graph();
   require(parsed, kInvalid, "not an ONNX model: {}", guess_contents(bytes));

@@ -4,7 +4,7 @@
 
 namespace reprise {
 
-void Window::centre(int axis, const Size& total, bool more_before) {
+void SlidingWindow::centre(int axis, const Size& total, bool more_before) {
   pads[axis] = floor_div(more_before ? total + 1 : total, 2);
   pads[axes() + axis] = total - pads[axis];
 }
@@ -21,7 +21,7 @@ std::string auto_pad(const NodeReader& in) {
   return in.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
 }
 
-Window read_window(const NodeReader& in, const Dims& taps) {
+SlidingWindow read_window(const NodeReader& in, const Dims& taps) {
   const size_t axes = taps.size();
   expect(axes > 0 && std::ranges::min(taps) > 0, "the window {} is empty", taps);
   const auto stated = in.attribute<Dims>("kernel_shape", taps);
@@ -31,10 +31,10 @@ Window read_window(const NodeReader& in, const Dims& taps) {
           to_shape(window_attribute(in, "pads", 2 * axes, 0))};
 }
 
-Window window_over(Import& in, const Value* x, const Dims& taps) {
+SlidingWindow window_over(Import& in, const Value* x, const Dims& taps) {
   expect(std::ssize(taps) == x->rank() - 2, "the input has {} spatial axes, but the window {}",
          x->rank() - 2, taps.size());
-  Window window = read_window(in, taps);
+  SlidingWindow window = read_window(in, taps);
   const std::string automatic = auto_pad(in);
   for (int axis = 0; axis < window.axes() && automatic != "NOTSET"; ++axis) {
     const Size& size = x->dim(axis + 1);
@@ -58,7 +58,7 @@ Shape spatial_sizes(const Value* x) { return {x->shape.begin() + 1, x->shape.end
 Value* convolve(Import& in, Value* x, Value* weights, Value* bias) {
   x = channels_last(in.b, x);
   weights = channels_last(in.b, weights);
-  const Window window = window_over(in, x, in.guards.fix(spatial_sizes(weights)));
+  const SlidingWindow window = window_over(in, x, in.guards.fix(spatial_sizes(weights)));
   return channels_first(in.b, in.b.conv(x, weights, bias, window.strides, window.dilations,
                                         window.pads, in.positive("group", 1)));
 }

@@ -7,7 +7,7 @@
 namespace reprise {
 
 /// A node's kernel_shape, strides, dilations and pads.
-struct Window {
+struct SlidingWindow {
   Dims taps, strides, dilations;
   Shape pads;  // all the beginnings, then all the ends
 
@@ -27,9 +27,9 @@ struct Window {
 Dims window_attribute(const NodeReader& in, std::string_view name, size_t count, int64_t least);
 std::string auto_pad(const NodeReader& in);
 /// Takes the pads as they are written.
-Window read_window(const NodeReader& in, const Dims& taps);
+SlidingWindow read_window(const NodeReader& in, const Dims& taps);
 /// Also applies auto_pad. `x` is channels last.
-Window window_over(Import& in, const Value* x, const Dims& taps);
+SlidingWindow window_over(Import& in, const Value* x, const Dims& taps);
 
 Value* channels_last(Builder& b, Value* x);
 Value* channels_first(Builder& b, Value* x);

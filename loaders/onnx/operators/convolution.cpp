@@ -107,7 +107,7 @@ class TransposedConvolution {
   Import& in_;
   Value* x_;
   Value* weights_;  // [input, taps..., output within its group]
-  Window window_;
+  SlidingWindow window_;
   int64_t groups_, group_outputs_, phases_;
 };
 
@@ -131,7 +131,7 @@ Results causal_conv_with_state(Import& in) {
 Results columns_to_image(Import& in) {
   Value* columns = in.input_of_rank(0, 3);
   const Shape image = in.sizes(1);
-  const Window window = read_window(in, in.guards.fix(in.sizes(2)));
+  const SlidingWindow window = read_window(in, in.guards.fix(in.sizes(2)));
   expect(std::ssize(image) == window.axes(), "the image has {} axes, but the block {}",
          image.size(), window.axes());
   const int64_t taps = element_count(window.taps);

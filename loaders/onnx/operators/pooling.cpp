@@ -110,7 +110,7 @@ class Pool {
 
   Builder& b_;
   Value* x_;
-  Window window_;
+  SlidingWindow window_;
   bool rounds_up_;
   Shape shape_;
 };

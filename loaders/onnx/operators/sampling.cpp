@@ -200,7 +200,8 @@ Results deformable_conv(Import& in) {
   Builder& b = in.b;
   Value* x = in.float_input(0);
   Value* weights = in.input_of_rank(1, x->rank());
-  const Window window = read_window(in, in.guards.fix(spatial_sizes(channels_last(b, weights))));
+  const SlidingWindow window =
+      read_window(in, in.guards.fix(spatial_sizes(channels_last(b, weights))));
   const int axes = window.axes();
   require(axes <= 3, Status::kUnsupported, "an image may have 1 to 3 spatial axes, not {}", axes);
   const int64_t taps = element_count(window.taps);

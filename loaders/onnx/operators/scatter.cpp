@@ -67,7 +67,7 @@ Results scatter_nd(Import& in) {
 Results max_unpool(Import& in) {
   Builder& b = in.b;
   Value* x = in.input(0);
-  const Window window = read_window(in, in.attribute<Dims>("kernel_shape"));
+  const SlidingWindow window = read_window(in, in.attribute<Dims>("kernel_shape"));
   Shape shape = in.input_of_rank(0, window.axes() + 2)->shape;
   for (int axis = 0; axis < window.axes(); ++axis) {
     shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + window.reach(axis) -

@@ -1,0 +1,12 @@
+# Without libFuzzer the harnesses are still compiled, so that they cannot rot.
+foreach(target model_fuzzer tensor_fuzzer)
+  if(REPRISE_FUZZ)
+    add_executable(${target} ${target}.cpp)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${target} OBJECT ${target}.cpp)
+  endif()
+  reprise_warnings(${target})
+endforeach()
+target_link_libraries(model_fuzzer PRIVATE reprise)
+target_link_libraries(tensor_fuzzer PRIVATE reprise_loaders)
