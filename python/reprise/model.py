@@ -49,6 +49,7 @@ class Counters(NamedTuple):
     weight_bytes: int
     arena_bytes: int
     device_bytes: int
+    pool_bytes: int
 
 
 def encode_options(options: Mapping[str, Option]) -> list[tuple[str, bytes]]:
@@ -163,6 +164,10 @@ class Model:
         """Times the kernels that could run these inputs, and keeps the winners in the cache."""
         with self._runner() as runner:
             return dict(json.loads(runner.tune_json(inputs, most_candidates)))
+
+    def verify(self, inputs: Inputs, bound: float | None = None) -> dict[str, Any]:
+        """Compares a request with an unfused run in float32 on the CPU, by relative L2 error."""
+        return dict(json.loads(self._loaded.verify_json(inputs, -1 if bound is None else bound)))
 
     def batching_obstacle(self, inputs: Inputs, most_rows: int) -> str | None:
         """Why requests like this one cannot be stacked along their first axis; None if they can."""

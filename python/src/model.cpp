@@ -1,6 +1,7 @@
 // The classes under reprise.Model.
 #include <nanobind/stl/optional.h>
 #include <reprise/batching.h>
+#include <reprise/verify.h>
 
 #include "runner.h"
 
@@ -114,6 +115,12 @@ void bind_questions(nb::class_<Model>& models) {
                 .value();
           },
           "inputs"_a, "target"_a.none())
+      .def(
+          "verify_json",
+          [](const Model& self, const Inputs& inputs, double bound) {
+            return Request(self, inputs).report(rp_model_verify, self.handle.get(), bound).value();
+          },
+          "inputs"_a, "bound"_a)
       .def(
           "batching_obstacle",
           [](const Model& self, const Inputs& inputs, int64_t most_rows) {

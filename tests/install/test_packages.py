@@ -10,7 +10,6 @@ import onnxruntime
 import pytest
 
 from cli.support import AFFINE, BUILD, ROOT, execute, save_model
-from engine.machine import BUILT_WITH_CUDA
 
 pytestmark = pytest.mark.skipif("REPRISE_TEST_PACKAGES" not in os.environ, reason="they are slow")
 
@@ -67,7 +66,7 @@ def test_a_wheel(clean, hub_files):
     done = execute(clean / "bin/python", "-m", "reprise.serve", hub_files["minilm"], status=2)
     assert "pip install 'reprise-runtime[serve]'" in done.stderr
 
-    if BUILT_WITH_CUDA:
+    if b"libnvrtc" in (package / "libreprise.so.0").read_bytes():  # it was built with CUDA
         pip(clean, "install", f"{wheel}[cuda]", "nvidia-cuda-nvrtc==13.0.88")  # as PyTorch pins it
         libraries = execute(clean / "bin/python", "-c", COMPILE).stdout.split()
         assert any("builtins" in path for path in libraries)

@@ -168,7 +168,8 @@ def test_what_a_model_says_of_itself(load):
     assert model.batching_obstacle(shapes, 8) is None
     assert model.profile({"a": X, "b": X})["launches"][0]["primitive"] == "map"
     assert reprise.inspect(save_model(proto))["operators"] == {"Add": 1, "Sub": 1}
-    assert reprise.devices()["devices"]
+    assert model.verify({"a": X, "b": X * X})["agrees"]
+    assert reprise.devices()["devices"][0]["label"] == "cpu"
 
 
 def test_threads_share_a_model_and_what_was_prepared(load):
