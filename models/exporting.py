@@ -31,6 +31,16 @@ def noise(*shape: int) -> Array:
     return rng.standard_normal(shape, np.float32)
 
 
+def shaken(module: torch.nn.Module) -> torch.nn.Module:
+    """The usual zeros, ones and tiny weights would hide a wrong result."""
+    for name, tensor in module.state_dict().items():
+        if name.endswith("running_var"):
+            tensor.uniform_(0.5, 1.5)
+        elif tensor.is_floating_point():
+            tensor += 0.1 * torch.randn_like(tensor)
+    return module
+
+
 def signals(name: str, *shapes: tuple[int, ...]) -> list[Tensors]:
     return [{name: noise(*shape)} for shape in shapes]
 
@@ -77,7 +87,8 @@ def export(subject: Subject, exporter: str, path: Path) -> None:
         named = {name: {axis: f"{name}_{axis}" for axis in own} for name, own in axes.items()}
         settings = {"dynamo": False, "dynamic_axes": named, "opset_version": 17}
     example = tuple(map(torch.from_numpy, first.values()))
-    module = Positional(subject).eval()
+    is_scripted = isinstance(subject.module, torch.jit.ScriptModule)
+    module = (subject.module if is_scripted else Positional(subject)).eval()
     with torch.no_grad():
         torch.onnx.export(module, example, path, input_names=[*first], verbose=False, **settings)
 

@@ -90,7 +90,7 @@ def piper(folder: Path) -> None:
 
 def kokoro(folder: Path) -> None:
     """It takes the sine of a phase in the thousands, and then the angle of values next to zero."""
-    requests = [
+    requests: list[Tensors] = [
         {
             "input_ids": np.pad(rng.integers(43, 130, (1, length)), ((0, 0), (1, 1))),
             "style": noise(1, 256) / 10,

@@ -2,7 +2,7 @@
 
     python3 models/toy_models.py OUT_DIR [t5-dynamo swin-torchscript ...]
 
-Each goes through both of PyTorch's exporters. Check them with --rel-l2 1e-4.
+Most go through both of PyTorch's exporters. Check them with --rel-l2 1e-4.
 """
 
 from collections.abc import Callable
@@ -15,22 +15,22 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from exporting import EXPORTERS, Subject, exported_case, noise, sentences, signals, write_cases
+from exporting import (
+    EXPORTERS,
+    Subject,
+    exported_case,
+    noise,
+    sentences,
+    shaken,
+    signals,
+    write_cases,
+)
+from steered_models import STEERED
 
 VOCABULARY = 100
 LAYER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
 ONE_LAYER = LAYER | {"num_hidden_layers": 1, "vocab_size": VOCABULARY}
 HIDDEN = ["last_hidden_state"]
-
-
-def shaken(module: nn.Module) -> nn.Module:
-    """The usual zeros, ones and tiny weights would hide a wrong result."""
-    for name, tensor in module.state_dict().items():
-        if name.endswith("running_var"):
-            tensor.uniform_(0.5, 1.5)
-        elif tensor.is_floating_point():
-            tensor += 0.1 * torch.randn_like(tensor)
-    return module
 
 
 def from_config(kind: str, **settings: Any) -> nn.Module:
@@ -41,6 +41,12 @@ def from_config(kind: str, **settings: Any) -> nn.Module:
 def text_model(kind: str, **settings: Any) -> Subject:
     requests = [sentences(VOCABULARY, *size) for size in ((2, 9), (3, 14), (1, 5))]
     return Subject(from_config(kind, **ONE_LAYER | settings), requests, HIDDEN)
+
+
+def longformer() -> Subject:
+    """Its windows are written by many small scatters. The trace keeps only whole windows."""
+    model = from_config("longformer", attention_window=4, **ONE_LAYER)
+    return Subject(model, [sentences(VOCABULARY, *size) for size in ((2, 12), (3, 16))], HIDDEN)
 
 
 def t5() -> Subject:
@@ -239,12 +245,9 @@ ARCHITECTURES: dict[str, Callable[[], Subject]] = {
     "video": video,
 }
 
+TORCHSCRIPT_ONLY = STEERED | {"longformer": longformer}
+
 if __name__ == "__main__":
-    write_cases(
-        __doc__,
-        {
-            f"{name}-{exporter}": exported_case(make, exporter)
-            for name, make in ARCHITECTURES.items()
-            for exporter in EXPORTERS
-        },
-    )
+    cases = [(name, make, how) for name, make in ARCHITECTURES.items() for how in EXPORTERS]
+    cases += [(name, make, "torchscript") for name, make in TORCHSCRIPT_ONLY.items()]
+    write_cases(__doc__, {f"{name}-{how}": exported_case(make, how) for name, make, how in cases})

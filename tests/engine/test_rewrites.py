@@ -514,6 +514,20 @@ rule.expect("half", "reduce map map", x=Input(F16, ("n", 300, 16), normal(1, 5))
 rule.expect("short_rows", "norm map", x=X)
 rule.expect("channels_first", "norm map", ("(t, w", "(x, w"), x=Input(F32, ("n", 16, 300)))
 
+# The concatenation's choice folds away, and leaves a position that has been rewritten already.
+rule = Rule(
+    "table_of_positions",
+    "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) column = Unsqueeze(r, second) "
+    "twice = Add(column, column) places = Concat<axis = 1>(column, twice) "
+    "y = ScatterND(wide, places, x)",
+    x=Input(F32, ("n",)),
+    wide=Input(F32, (9, 9)),
+    zero=scalar(I64, 0),
+    one=scalar(I64, 1),
+    second=[1],
+)
+rule.expect("scatter", "map scatter")
+
 rule = Rule(
     "narrow_scan",
     "s = Shape(x) wide = Expand(w, s) sums = CumSum(wide, axis) y = Add(x, sums)",
