@@ -5,6 +5,7 @@
 
 #include "graphs/cuda/graph.h"
 #include "ops/sample/cuda.h"
+#include "runtime/cuda/capture.h"
 
 namespace reprise {
 namespace cuda {
@@ -30,10 +31,10 @@ class WhileGraph final : public TokenLoop {
     ExplicitGraph graph;
     const Condition condition = graph.make_condition(1);
     const auto add_draw = [&](ExplicitGraph& to, const void* logits, const Nodes& after) {
-      const KernelLaunch launch =
-          draw_launch(plan.program->outputs[0], plan.target,
-                      {logits, parts.draws, parts.tokens, parts.places, parts.scores, outbox(),
-                       &stop(), as_pointer(condition)});
+      const KernelLaunch launch = draw_launch(
+          plan.program->outputs[0], plan.target,
+          {logits, parts.draws, parts.tokens, parts.places, parts.scores, outbox(), &stop(),
+           static_cast<uint32_t*>(as_pointer(workplace.status_word)), as_pointer(condition)});
       const KernelParameters parameters(launch, workplace.gpu.function(launch), locate);
       return to.add(kernel_node(launch, parameters, plan.target), after);
     };
@@ -51,13 +52,24 @@ class WhileGraph final : public TokenLoop {
   }
 
   void run(const Deliver& deliver) override {
-    constexpr int kLooksPerQuery = 16;
+    Dims taken(rows_);
     stop() = 0;
     {
       const Context::Scope scope(workplace_.gpu.context());
       executable_->launch(workplace_.capture_stream);
     }
-    Dims taken(rows_);
+    try {
+      follow(taken, deliver);
+    } catch (...) {  // the next run must not find this one's tokens
+      stop() = 1;
+      follow(taken, [](int64_t /*row*/, int32_t /*token*/) { return false; });
+      throw;
+    }
+  }
+
+ private:
+  void follow(Dims& taken, const Deliver& deliver) const {
+    constexpr int kLooksPerQuery = 16;
     for (bool has_ended = false; !has_ended;) {
       has_ended = is_idle();
       for (int look = 0; look < (has_ended ? 1 : kLooksPerQuery); ++look) {
@@ -68,7 +80,6 @@ class WhileGraph final : public TokenLoop {
     }
   }
 
- private:
   volatile int32_t* outbox() const { return static_cast<int32_t*>(static_cast<void*>(shared_)); }
   volatile int32_t& stop() const { return outbox()[words_]; }
 
@@ -80,7 +91,6 @@ class WhileGraph final : public TokenLoop {
   /// Takes each row's next token, and leaves its place empty for the next run. Returns whether
   /// there was any.
   bool take_round(Dims& taken, const Deliver& deliver) const {
-    const auto* status = static_cast<const volatile uint32_t*>(as_pointer(workplace_.status_word));
     bool found = false;
     for (int64_t row = 0; row < rows_; ++row) {
       volatile int32_t& place = outbox()[taken[row] * rows_ + row];
@@ -90,7 +100,7 @@ class WhileGraph final : public TokenLoop {
       place = kNotDrawn;
       ++taken[row];
       found = true;
-      if (*status != 0 || !deliver(row, token)) stop() = 1;
+      if (!deliver(row, token)) stop() = 1;
     }
     return found;
   }
@@ -108,7 +118,10 @@ class WhileGraph final : public TokenLoop {
 std::unique_ptr<TokenLoop> make_token_loop(const Replay& step, const TokenLoopParts& parts) {
   const auto& graph = static_cast<const cuda::GraphReplay&>(step);
   const cuda::Context::Scope scope(graph.workplace().gpu.context());
-  return std::make_unique<cuda::WhileGraph>(graph.workplace(), graph.plan(), parts);
+  std::unique_ptr<TokenLoop> loop;
+  cuda::retry_broken_captures(
+      [&] { loop = std::make_unique<cuda::WhileGraph>(graph.workplace(), graph.plan(), parts); });
+  return loop;
 }
 
 }  // namespace reprise

@@ -8,8 +8,11 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kAllShared = 226 << 10;
 constexpr int64_t kHalfShared = 112 << 10;  // the next kernel's block fits beside it
+
+int64_t most_shared_bytes(const Target& target) {
+  return (target.architecture == 90 ? 226 : 98) << 10;
+}
 
 int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -38,8 +41,7 @@ struct Blocking {
 };
 
 Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t split) {
-  // Cards before Hopper have 99 KiB or more for a block, and no kernels overlap there.
-  const int64_t all_shared = target.architecture == 90 ? kAllShared : 98 << 10;
+  const int64_t all_shared = most_shared_bytes(target);
   Blocking b{warps, split, std::min<int64_t>(power_of_two_above(work.rows), 8)};
   const auto fixed_bytes = [&] {
     return b.rows * work.input_row_bytes() + 256 * (split > 1 ? warps : 1) * ceil_div(b.rows, 2);
@@ -118,6 +120,9 @@ std::vector<Candidate> gemv_candidates(const Problem& problem) {
   for (const int64_t warps : {8, 16}) {
     const int64_t least = std::max<int64_t>(warps / teams, 1);
     for (int64_t split = least; split <= warps; split *= 2) {
+      if (block_up(work, problem.target, warps, split).shared_bytes >
+          most_shared_bytes(problem.target))
+        continue;
       candidates.push_back(own_kernel(text("gemv/{}-split{}", warps, split), [=](const Problem& p) {
         return gemv_kernel(p, warps, split);
       }));

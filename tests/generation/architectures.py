@@ -11,7 +11,7 @@ from .writer import Writer
 MICROSOFT = {"domain": "com.microsoft"}
 TOKENS = ["batch", "new"]
 FEATURES = 8  # of a frame of the encoder's input
-WINDOW = 6
+WINDOW = 30  # longer than the lengths that a step is first lowered with
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@
 #include "ops/cpu.h"
 
 #include "ops/sample/sample.h"
+#include "runtime/log.h"
 
 namespace reprise {
 namespace {
@@ -52,11 +53,7 @@ class InPlace final : public Stepper {
         inputs_(device_, most_rows_, capacity_),
         step_logits_(device_.allocate(most_rows_ * logits_bytes_)),
         scores_(device_.allocate(most_rows_ * vocabulary_ * size_of(DType::kFloat32))) {
-    DecoderSizes prompt = step_hints(decoders, limits);
-    prompt.count = most_at_once(0) == 1 ? 1 : prompt.past + 1;
-    prompt.past = 0;
-    prompt.slots = 1;
-    graphs_for(0).variant_for(prompt);
+    check_lengths(step_hints(decoders, limits));
   }
 
   void reset(int slot, const Encoded* encoded) override {
@@ -93,6 +90,11 @@ class InPlace final : public Stepper {
     std::vector<int32_t> their_tokens;
     for (size_t row = 0; row < slots.size(); ++row) {
       if (reach(slots[row]) == 0) {
+        if (length(slots[row]) > 1 && !std::exchange(has_left_reach_, true)) {
+          log(LogLevel::kInfo,
+              "steps at a length such as {} are slower, because the model treats it apart",
+              length(slots[row]));
+        }
         feed_alone(slots[row], tokens.subspan(row, 1));
       } else {
         together.push_back(slots[row]);
@@ -138,6 +140,26 @@ class InPlace final : public Stepper {
     constexpr int64_t kMostTokens = 2048;  // bounds the arena
     if (graphs_for(past).decoder().ports.takes_one_token) return 1;
     return !has_later_steps_ ? std::min(kMostTokens, capacity_) : past == 0 ? capacity_ : 1;
+  }
+
+  /// Fails now, rather than in mid-generation, if a prompt or a long sequence cannot run in place,
+  /// as when a cache becomes a sliding window.
+  void check_lengths(DecoderSizes sizes) {
+    const auto lower = [&](int64_t past, int64_t count) {
+      sizes.past = past;
+      sizes.count = std::min(count, most_at_once(past));
+      sizes.slots = 1;
+      graphs_for(past).variant_for(sizes);
+    };
+    const int64_t source = sizes.source;
+    lower(0, sizes.past + 1);
+    try {
+      lower(0, capacity_);
+      if (capacity_ > 1 && !steps_.holds(capacity_ - 1, source)) lower(capacity_ - 1, 1);
+    } catch (const Error& error) {
+      // The file may simply end before the slots do.
+      if (error.status() != Status::kBadRequest) throw;
+    }
   }
 
   Ports ports_from(int slot, void* logits) const {
@@ -269,7 +291,7 @@ class InPlace final : public Stepper {
   int64_t capacity_, vocabulary_;
   DType logits_dtype_;
   int64_t logits_bytes_;
-  bool has_later_steps_;
+  bool has_later_steps_, has_left_reach_ = false;
   std::vector<CacheLayout> layouts_;
   StepGraphs steps_;
   PromptGraphs prompts_;

@@ -141,9 +141,9 @@ LoweredDecoder::LoweredDecoder(const Decoder& decoder, const std::vector<CacheLa
   ++model_.lowerings;
 }
 
-std::unique_ptr<Variant> LoweredDecoder::for_one_sequence() { return finish(); }
+std::shared_ptr<Variant> LoweredDecoder::for_one_sequence() { return finish(); }
 
-std::unique_ptr<Variant> LoweredDecoder::for_rows(int64_t rows) {
+std::shared_ptr<Variant> LoweredDecoder::for_rows(int64_t rows) {
   Builder b(graph_);
   BatchInputs batch{rows, {}, {{kPast, places_}, {kSource, source_places_}}};
   for (const Value* input : {tokens_, places_, source_places_}) {
@@ -155,10 +155,10 @@ std::unique_ptr<Variant> LoweredDecoder::for_rows(int64_t rows) {
   return finish();
 }
 
-std::unique_ptr<Variant> LoweredDecoder::finish() {
+std::shared_ptr<Variant> LoweredDecoder::finish() {
   if (model_.options().fuse) Rewriter::sweep(graph_, form_gemv);
   if (model_.options().self_check) graph_.verify();
-  auto variant = std::make_unique<Variant>();
+  auto variant = std::make_shared<Variant>();
   variant->program =
       std::make_shared<const Program>(make_program(graph_.outputs, &model_.constants()));
   variant->guards = graph_.guards;

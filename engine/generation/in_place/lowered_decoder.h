@@ -34,12 +34,12 @@ class LoweredDecoder {
                  const DecoderSizes& hints, DType logits_dtype);
 
   /// For one sequence, whose sizes the host knows. Its ports point at that sequence's slot.
-  std::unique_ptr<Variant> for_one_sequence();
+  std::shared_ptr<Variant> for_one_sequence();
   /// For one token of each of `rows` sequences, whose lengths only the device knows.
-  std::unique_ptr<Variant> for_rows(int64_t rows);
+  std::shared_ptr<Variant> for_rows(int64_t rows);
 
  private:
-  std::unique_ptr<Variant> finish();
+  std::shared_ptr<Variant> finish();
 
   Model& model_;
   Graph graph_;

@@ -10,12 +10,8 @@ PromptGraphs::PromptGraphs(Decoder decoder, std::vector<CacheLayout> layouts, DT
       logits_dtype_(logits_dtype),
       executor_(decoder_.model->device().make_executor()) {}
 
-PromptGraphs::~PromptGraphs() {
-  if (compiling_.valid()) compiling_.wait();
-}
-
 Variant& PromptGraphs::variant_for(const DecoderSizes& sizes) {
-  for (const std::unique_ptr<Variant>& variant : variants_) {
+  for (const std::shared_ptr<Variant>& variant : variants_) {
     if (variant->guards.hold(sizes.symbols())) return *variant;
   }
   return *variants_.emplace_back(
@@ -34,7 +30,7 @@ PromptGraphs::Entry& PromptGraphs::entry_for(const DecoderSizes& sizes) {
   }
   Entry entry{sizes.symbols()};
   entry.ready = decoder_.model->ready_plan(variant_for(sizes), entry.symbols, false);
-  if (entry.ready.better.valid()) compiling_ = entry.ready.better;
+
   entry.replay = executor_->build(entry.ready.plan, entry.ready.plan->nodes.size());
   ++decoder_.model->graph_builds;
   if (entries_.size() == kMostGraphs) entries_.pop_back();
@@ -53,7 +49,12 @@ void PromptGraphs::run(const DecoderSizes& sizes, const Ports& ports,
 void run_request(Model& model, Executor& executor, const Plan& plan,
                  const std::function<void()>& work) {
   executor.begin(nullptr, true);
-  work();
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {  // what was started must still end
+    failure = std::current_exception();
+  }
   executor.end();
   ++model.replays;
   try {
@@ -61,6 +62,7 @@ void run_request(Model& model, Executor& executor, const Plan& plan,
   } catch (const StepError& error) {
     model.blame(plan, error);
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace reprise

@@ -10,9 +10,6 @@ namespace reprise {
 class PromptGraphs {
  public:
   PromptGraphs(Decoder decoder, std::vector<CacheLayout> layouts, DType logits_dtype);
-  PromptGraphs(const PromptGraphs&) = delete;
-  PromptGraphs& operator=(const PromptGraphs&) = delete;
-  ~PromptGraphs();
 
   /// Lowers the decoder again if no variant's guards hold.
   Variant& variant_for(const DecoderSizes& sizes);
@@ -34,9 +31,8 @@ class PromptGraphs {
   std::vector<CacheLayout> layouts_;
   DType logits_dtype_;
   std::unique_ptr<Executor> executor_;
-  std::vector<std::unique_ptr<Variant>> variants_;
-  std::list<Entry> entries_;            // most recently used first
-  std::shared_future<void> compiling_;  // it refers to a variant
+  std::vector<std::shared_ptr<Variant>> variants_;
+  std::list<Entry> entries_;  // most recently used first
 };
 
 /// Runs `work` as one blocking request. A fault names its nodes.

@@ -10,7 +10,7 @@ namespace reprise {
 class StepGraphs {
  public:
   struct Batch {
-    std::unique_ptr<Variant> variant;
+    std::shared_ptr<Variant> variant;
     std::shared_ptr<const Plan> plan;
     std::unique_ptr<Replay> step;
     std::unique_ptr<TokenLoop> loop;
@@ -24,6 +24,8 @@ class StepGraphs {
 
   /// Drops the graphs if the cross caches have moved.
   void set_source_capacity(int64_t capacity);
+  /// Whether the model treats these lengths as it does those that it was lowered with.
+  bool holds(int64_t past, int64_t source) const;
   /// How many steps in a row the graphs can take from these lengths. A file may treat some lengths
   /// apart, and the graphs know only one of its ways.
   int64_t reach(int64_t past, int64_t source);
@@ -33,8 +35,6 @@ class StepGraphs {
   Executor& executor() { return *executor_; }
 
  private:
-  bool holds(int64_t past, int64_t source) const;
-
   Model& model_;
   LoweredDecoder lowered_;
   DecoderSizes hints_, largest_;

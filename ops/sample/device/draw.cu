@@ -132,6 +132,7 @@ extern "C" __global__ __launch_bounds__(kThreads,
   Nvidia::wait_for_inputs();
   if (draw.budget == 0 || logits == nullptr) return;
 
+  const bool has_faulted = leads && *args.status != 0;
   const bool greedy = is_greedy(draw.sampling);
   float* scores = args.scores + int64_t(row) * kVocabulary;
   Team team(scores);
@@ -150,7 +151,8 @@ extern "C" __global__ __launch_bounds__(kThreads,
   const int32_t token = greedy || best.token == kNoToken
                             ? best.token
                             : team.sample(draw.sampling, best.score, position);
-  if (!leads) return;
+  if (has_faulted) set_condition(args.condition, false);
+  if (!leads || has_faulted) return;
 
   args.outbox[draw.drawn * gridDim.y + row] = token;
   args.draws[row].drawn = draw.drawn + 1;

@@ -27,9 +27,10 @@ struct DrawArgs {
   int64_t* tokens;  // the step's inputs, which a draw moves on
   int64_t* places;
   float* scores;  // [rows, vocabulary], scratch
-  // These two are in the host's memory.
+  // These three are in the host's memory.
   volatile int32_t* outbox;  // [draw, row]
   const volatile int32_t* stop;
+  const volatile uint32_t* status;
   void* condition;  // of the WHILE node
 };
 
