@@ -119,7 +119,8 @@ std::shared_ptr<Variant> Model::variant_for(const Request& request, const Varian
   const std::scoped_lock lock(lowering_mutex_);
   const auto known = std::ranges::find_if(variants_, [&](const std::shared_ptr<Variant>& variant) {
     return variant->previous.get() == previous && variant->ranks == ranks &&
-           variant->guards.hold(symbols) && steers_alike(*variant, request);
+           variant->forms.inputs == request.forms && variant->guards.hold(symbols) &&
+           steers_alike(*variant, request);
   });
   if (known != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, known);
