@@ -19,10 +19,10 @@ void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
   const Op& first = *siblings[0];
   Shape shape = first.outputs[0]->shape;
   shape.back() = 0;
-  r.nodes.clear();
+  std::vector<int> all_nodes;
   for (const Op* sibling : siblings) {
     shape.back() += sibling->outputs[0]->dim(-1);
-    r.nodes.insert(r.nodes.end(), sibling->nodes.begin(), sibling->nodes.end());
+    all_nodes.insert(all_nodes.end(), sibling->nodes.begin(), sibling->nodes.end());
   }
   std::vector<Value*> inputs{first.inputs[0]};
   for (size_t slot = 1; slot < first.inputs.size(); ++slot) {
@@ -33,10 +33,12 @@ void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
                                 : as_constant_vector(r, sibling->inputs[slot]));
     inputs.push_back(slot == 1 ? stack_weights(r, parts) : r.broadcast(r.concat(parts, 0), shape));
   }
+  r.nodes = std::move(all_nodes);
   Value* all = r.add(first.attributes, inputs)[0];
   Size start;
   for (const Op* sibling : siblings) {
     const Size count = sibling->outputs[0]->dim(-1);
+    r.nodes = sibling->nodes;
     r.replace(*sibling, r.slice(all, all->rank() - 1, start, count));
     start += count;
   }
