@@ -110,7 +110,7 @@ def ragged_sizes():
         net = linear(HALVES[number % 2], ("m",), k, n, "residual")
         yield Case(f"ragged-{m}x{k}x{n}", net, ALL, rows(m))
     for dtype in FLOATS:
-        for m, k, n in [(1, 1, 1), (5, 3, 7), (33, 64, 2), (40, 1, 9)]:
+        for m, k, n in [(1, 1, 1), (5, 3, 7), (33, 64, 2), (40, 1, 9), (1, 2, 1)]:
             # All positive: a lone result whose terms cancel is no scale for their roundings.
             net = Net(
                 "p = MatMul(x, w) " + EPILOGUES["residual"],
@@ -119,7 +119,7 @@ def ragged_sizes():
                 bias=Weight(dtype, (n,), normal(0.2, 1)),
                 other=Input(dtype, (m, n), normal(0.2, 1)),
             )
-            yield Case(f"tiny-{m}x{k}x{n}-{dtype}", net, (CUBLASLT,))
+            yield Case(f"tiny-{m}x{k}x{n}-{dtype}", net, (CUBLASLT if k > 1 else "reprise/map",))
     yield Case("float64", linear(F64, (19,), 33, 21, "residual"), (CUBLASLT,))
 
 
