@@ -1,6 +1,7 @@
 #include "ops/graph.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "ops/registry.h"
@@ -57,7 +58,8 @@ void Graph::verify() {
 std::vector<Op*> ops_behind(std::span<Value* const> roots,
                             const std::function<bool(const Value*)>& stop) {
   std::vector<Op*> order;
-  std::unordered_set<const Op*> seen;
+  std::pmr::monotonic_buffer_resource memory;  // every pass walks, and malloc would dominate
+  std::pmr::unordered_set<const Op*> seen(&memory);
   std::vector<std::pair<Op*, size_t>> path;
   const auto enter = [&](const Value* value) {
     if (!(stop && stop(value)) && seen.insert(value->op).second) path.emplace_back(value->op, 0);

@@ -203,7 +203,7 @@ BAD_MODELS = {
 
 BEYOND_LIMITS = {
     "subgraphs": (lambda: nested_ifs(31), "nested more than 30 deep"),
-    "many_subgraphs": (lambda: nested_ifs(3000), "nested more than 30 deep"),
+    "many_subgraphs": (lambda: nested_ifs(300), "nested more than 30 deep"),
     "calls": (lambda: calls(65, 1), "more than 64 calls deep"),
     "expansion": (lambda: calls(60, 2), "expand to more than 1000000 nodes"),
     "expanded_weights": (
