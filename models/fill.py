@@ -11,6 +11,7 @@ import argparse
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -27,6 +28,14 @@ def draw_weight(seed: int, blank: onnx.TensorProto) -> Array:
     return (values * spread + mean).astype(np.float16)
 
 
+def write_weight(data: BinaryIO, tensor: onnx.TensorProto, weight: Array) -> None:
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    place = {"location": WEIGHTS_FILE, "offset": data.tell(), "length": weight.nbytes}
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
+    data.write(weight.data)
+
+
 def write_model(model: onnx.ModelProto, folder: Path) -> Tensors:
     """Writes the model with external weights, and returns those by name."""
     blanks = [tensor for tensor in model.graph.initializer if tensor.doc_string]
@@ -34,11 +43,7 @@ def write_model(model: onnx.ModelProto, folder: Path) -> Tensors:
         weights = list(pool.map(draw_weight, range(len(blanks)), blanks))
     with open(folder / WEIGHTS_FILE, "wb") as data:
         for tensor, weight in zip(blanks, weights, strict=True):
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": WEIGHTS_FILE, "offset": data.tell(), "length": weight.nbytes}
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
-            data.write(weight.data)
+            write_weight(data, tensor, weight)
     onnx.save(model, folder / "model.onnx")
     return {tensor.name: weight for tensor, weight in zip(blanks, weights, strict=True)}
 

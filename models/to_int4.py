@@ -62,11 +62,7 @@ def write_model(model: onnx.ModelProto, weights: Tensors, folder: Path) -> None:
             weight = weights[name]
             code = helper.np_dtype_to_tensor_dtype(weight.dtype)
             tensor = graph.initializer.add(name=name, data_type=code, dims=weight.shape)
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": WEIGHTS_FILE, "offset": data.tell(), "length": weight.nbytes}
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
-            data.write(weight.data)
+            write_weight(data, tensor, weight)
     onnx.save(model, folder / "model.onnx")
 
 

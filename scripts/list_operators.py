@@ -31,7 +31,8 @@ def listing() -> str:
         lines.append(f"| `{family}.cpp` | {entries} |")
     schemas = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain]
     others = {schema.name for schema in schemas}.difference(*families.values())
-    expanded = others.intersection(schema.name for schema in schemas if schema.has_function)
+    functions = [each for each in schemas if each.has_function]  # type: ignore[attr-defined]
+    expanded = others.intersection(schema.name for schema in functions)
     lines.append(f"| the standard's function bodies | {', '.join(sorted(expanded))} |")
     missing = ", ".join(sorted(others - expanded)) or "none"
     summary = f"Of the standard domain's {len(schemas)} operators, not implemented: {missing}."
