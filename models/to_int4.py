@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from fill import write_weight
 from reference import Array, Tensors
 
 BLOCK = 32
