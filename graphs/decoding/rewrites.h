@@ -25,6 +25,10 @@ void attend_in_place(Graph& graph, const std::vector<Cache>& caches, const PassO
 /// The last entry of `axis`, from no more work than it needs. The caches are still written whole.
 Value* last_position(Builder& b, Value* value, int axis);
 
+/// Keeps the residual stream of a fused list in float32. A deep decoder's logits lose more to its
+/// roundings than to any others.
+void widen_residuals(Graph& graph);
+
 /// What differs between the sequences of a batch.
 struct BatchInputs {
   int64_t rows;

@@ -132,6 +132,7 @@ LoweredDecoder::LoweredDecoder(const Decoder& decoder, const std::vector<CacheLa
       b.cast(last_logits(b, graph_.outputs[0], decoder.ports.vocabulary), logits_dtype)};
   options.forms_gemvs = false;
   run_passes(graph_, options);
+  widen_residuals(graph_);
   logits_ = graph_.outputs[0];
   for (const Op* op : graph_.live_ops()) {
     const auto* input = op->as<Input>();
