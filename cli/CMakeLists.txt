@@ -7,3 +7,4 @@ target_link_libraries(infer PRIVATE reprise reprise_loaders CLI11::CLI11
                                     nlohmann_json::nlohmann_json)
 target_include_directories(infer PRIVATE ${PROJECT_SOURCE_DIR}/include)
 reprise_warnings(infer)
+reprise_build_quickly(infer)

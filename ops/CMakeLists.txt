@@ -1,6 +1,7 @@
 reprise_layer(ops reprise_runtime)
 target_link_libraries(reprise_ops PRIVATE Eigen3::Eigen)
-set_source_files_properties(map/lanes.cpp map/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(map/lanes.cpp map/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3
+                                                                 SKIP_PRECOMPILE_HEADERS ON)
 
 function(add_float_product instruction_set)
   set(target product_${instruction_set})
