@@ -26,10 +26,12 @@ std::vector<Attributes> one_of_each(const std::variant<Primitives...>& /*any*/) 
 }
 
 TEST(Registry, EachPrimitiveThatComputesRunsOnBothDevices) {
+  // These become buffers, strides and control steps.
+  const std::set<std::string> structural{"input", "weight", "view", "enter", "if", "loop"};
   std::set<std::string> names;
   for (const Attributes& op : one_of_each(Attributes())) {
     const std::string name = registry().schema(op).name;
-    const bool computes = name != "input" && name != "weight" && name != "view";
+    const bool computes = !structural.contains(name);
     EXPECT_TRUE(names.insert(name).second) << name;
     EXPECT_EQ(registry().cpu(op) != nullptr, computes) << name;
     EXPECT_EQ(registry().cuda(op) != nullptr, computes) << name;
