@@ -11,7 +11,7 @@ LEFT, TOP, ROW, UNIT, WIDTH = 160, 44, 24, 180, 700
 
 
 def read_ratios(page: str) -> dict[str, float]:
-    row = r"^\| `(\S+)` (?:\|[\d. ]+){3}\| ([\d.]+) \|$"
+    row = r"^\| `(\S+)` (?:\|[\d. ]+){2}\| ([\d.]+) (?:\|[\d. ]+){2}\|$"
     return {case: float(ratio) for case, ratio in re.findall(row, page, re.M)}
 
 
