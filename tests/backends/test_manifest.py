@@ -90,7 +90,7 @@ def inspecting(tmp_path):
 @pytest.fixture
 def bare_infer(tmp_path):
     """A copy of infer with no plugin beside it."""
-    shutil.copy(BUILD / "libreprise.so", tmp_path)
+    shutil.copy(BUILD / "libreprise.so.0", tmp_path)
     return shutil.copy(BUILD / "infer", tmp_path)
 
 
