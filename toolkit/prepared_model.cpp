@@ -1,5 +1,7 @@
 #include "toolkit/prepared_model.h"
 
+#include <algorithm>
+
 #include "toolkit/submission.h"
 
 namespace reprise {
