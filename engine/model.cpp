@@ -182,8 +182,7 @@ std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Vari
     if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }
-  run_passes(graph, {options_.fuse, options_.self_check, options_.precision, float32_nodes_,
-                     options_.lowering_log});
+  run_passes(graph, pass_options());
   variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
   variant->guards = std::move(graph.guards);
   variant->ranks = ranks_of(request);

@@ -69,7 +69,8 @@ class Model {
   KernelCache& kernels() { return kernels_; }
   ConstantPool& constants() { return constants_; }
   PassOptions pass_options() const {
-    return {options_.fuse, options_.self_check, options_.precision, float32_nodes_};
+    return {options_.fuse, options_.self_check, options_.precision, float32_nodes_,
+            options_.lowering_log};
   }
   TuningStore& tuning() { return *tuning_; }
 

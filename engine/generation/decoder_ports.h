@@ -44,6 +44,15 @@ struct DecoderPorts {
   bool needs_encoder() const;
 };
 
+/// Files differ in how many axes of 1 they put in front of an input.
+template <class Sizes>
+Sizes with_declared_rank(Sizes shape, const Port& port) {
+  const size_t rank = port.dims ? port.dims->size() : shape.size();
+  while (shape.size() < rank) shape.insert(shape.begin(), 1);
+  while (shape.size() > rank && shape.front() == 1) shape.erase(shape.begin());
+  return shape;
+}
+
 /// Goes by the names that exporters use. Inputs with other names are paired, in order, with the
 /// outputs left over. Fails with kUnsupported on a file that is not a decoder.
 DecoderPorts find_decoder_ports(const OnnxModel& file, const DecoderConfig& config);

@@ -39,14 +39,10 @@ std::map<int, Tensor> DecoderRunner::host_inputs(std::span<const int32_t> tokens
   const std::vector<Port>& declared = runner_.model().file().inputs;
   std::map<int, Tensor> inputs;
   const auto dtype_of = [&](int port) { return declared[port].dtype.value_or(DType::kInt64); };
-  const auto give = [&](std::optional<int> port, Dims shape, const Dims& values) {
+  const auto give = [&](std::optional<int> port, const Dims& shape, const Dims& values) {
     if (!port) return;
-    // Files differ in how many axes of 1 they put in front.
-    if (const std::optional<Dims>& dims = declared[*port].dims) {
-      while (shape.size() < dims->size()) shape.insert(shape.begin(), 1);
-      while (shape.size() > dims->size() && shape.front() == 1) shape.erase(shape.begin());
-    }
-    inputs[*port] = Tensor::from_integers(dtype_of(*port), shape, values);
+    inputs[*port] =
+        Tensor::from_integers(dtype_of(*port), with_declared_rank(shape, declared[*port]), values);
   };
 
   const int64_t count = std::ssize(tokens);
@@ -77,14 +73,10 @@ std::vector<float> DecoderRunner::last_logits(DType dtype, const Dims& shape, co
   require(count > 0 && !shape.empty() && shape.back() == ports_.vocabulary, Status::kInvalidModel,
           "the logits have the shape {}, but the vocabulary has {} tokens", shape,
           ports_.vocabulary);
-  const Tensor row(dtype, {ports_.vocabulary});
-  const std::byte* end = static_cast<const std::byte*>(data) + count * size_of(dtype);
-  runner_.model().device().copy(row.data(), end - row.bytes(), row.bytes());
   std::vector<float> logits(ports_.vocabulary);
-  visit_dtype(dtype, [&]<class T>(T) {
-    std::transform(row.data_as<T>(), row.data_as<T>() + logits.size(), logits.begin(),
-                   [](T logit) { return convert<float>(logit); });
-  });
+  const int64_t skipped = (count - ports_.vocabulary) * size_of(dtype);
+  read_logits(runner_.model().device(), dtype, static_cast<const std::byte*>(data) + skipped,
+              logits);
   return logits;
 }
 

@@ -89,6 +89,9 @@ class Stepper {
   virtual bool is_in_place() const = 0;
 };
 
+/// Fills `logits` from a row of `dtype` on the device.
+void read_logits(Device& device, DType dtype, const void* row, std::span<float> logits);
+
 std::unique_ptr<Stepper> make_stepper(const Decoders& decoders, const StepperLimits& limits);
 
 }  // namespace reprise

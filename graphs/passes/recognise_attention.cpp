@@ -146,12 +146,16 @@ const Op* match_softmax(Value* weights, bool& zeroes_nan) {
   return nullptr;
 }
 
+/// The same views as `x`, of what `change` makes of the value behind them.
+Value* beneath_views(Builder& b, Value* x, const std::function<Value*(Value*)>& change) {
+  const auto* view = x->from<View>();
+  if (view == nullptr) return change(x);
+  Value* before = beneath_views(b, x->op->inputs[0], change);
+  return before == x->op->inputs[0] ? x : b.view(*view, before);
+}
+
 /// `x` without a constant factor, which goes into `scale`.
-Value* unscaled(Builder& b, Value* x, double& scale) {
-  if (const auto* view = x->from<View>()) {
-    Value* before = unscaled(b, x->op->inputs[0], scale);
-    return before == x->op->inputs[0] ? x : b.view(*view, before);
-  }
+Value* unscaled(Value* x, double& scale) {
   const Expr element = opened(x);
   if (element.fn() != Fn::kMul && element.fn() != Fn::kDiv) return x;
   const size_t factor = element.fn() == Fn::kMul && element[0].as_literal() ? 0 : 1;
@@ -183,11 +187,7 @@ Value* for_each_head(Builder& b, const Op& product) {
 }
 
 /// `x` before any cast that only widens it.
-Value* unwidened(Builder& b, Value* x) {
-  if (const auto* view = x->from<View>()) {
-    Value* before = unwidened(b, x->op->inputs[0]);
-    return before == x->op->inputs[0] ? x : b.view(*view, before);
-  }
+Value* unwidened(Value* x) {
   const Expr element = opened(x);
   const bool widens = is_float_cast(element) && element[0].fn() == Fn::kInput &&
                       is_half_width(element[0].dtype()) && x->dtype == DType::kFloat32;
@@ -214,11 +214,12 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
 
   attention.scale = scores->scale;
   attention.causal_offset = scores->causal_offset;
+  const auto take_scale = [&](Value* x) { return unscaled(x, attention.scale); };
   std::vector<Value*> inputs{
-      unscaled(b, q, attention.scale),
-      unscaled(b, for_each_head(b, *scores->product), attention.scale),
+      beneath_views(b, q, take_scale),
+      beneath_views(b, for_each_head(b, *scores->product), take_scale),
       b.move_axis(for_each_head(b, product), result.rank() - 2, result.rank() - 1)};
-  if (widens) inputs[2] = unwidened(b, inputs[2]);
+  if (widens) inputs[2] = beneath_views(b, inputs[2], unwidened);
   if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
   const Shape leading = batch_and_heads(*scores);
   for (Value*& input : inputs)

@@ -6,7 +6,6 @@
 #include "engine/generation/in_place/step_graphs.h"
 #include "engine/generation/in_place/step_inputs.h"
 #include "ops/cpu.h"
-
 #include "ops/sample/sample.h"
 #include "runtime/log.h"
 
@@ -105,11 +104,7 @@ class InPlace final : public Stepper {
   }
 
   void logits(int slot, std::span<float> logits) override {
-    const Tensor stored(logits_dtype_, {vocabulary_});
-    device_.copy(stored.data(), storage_.logits(slot), logits_bytes_);
-    Tensor copy;
-    std::copy_n(as_dense(Strided::of(stored), DType::kFloat32, copy).as<float>(), vocabulary_,
-                logits.begin());
+    read_logits(device_, logits_dtype_, storage_.logits(slot), logits.first(vocabulary_));
   }
 
   void run(std::span<const Turn> turns, const OnToken& on_token) override {

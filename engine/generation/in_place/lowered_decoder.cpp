@@ -52,15 +52,11 @@ class Feeder {
  private:
   Size symbol(Symbol which) const { return Size::symbol(which, hints_[which]); }
 
-  void give(std::optional<int> port, Shape shape, const Expr& element) {
+  void give(std::optional<int> port, const Shape& shape, const Expr& element) {
     if (!port) return;
     const Port& declared = declared_[*port];
     Value* value = b_.map(shape, cast(element, declared.dtype.value_or(DType::kInt64)));
-    // Files differ in how many axes of 1 they put in front.
-    const size_t rank = declared.dims ? declared.dims->size() : shape.size();
-    while (shape.size() < rank) shape.insert(shape.begin(), 1);
-    while (shape.size() > rank && shape.front() == 1) shape.erase(shape.begin());
-    inputs[*port] = b_.reshape(value, shape);
+    inputs[*port] = b_.reshape(value, with_declared_rank(shape, declared));
   }
 
   void give_source() {
