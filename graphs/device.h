@@ -5,6 +5,7 @@
 
 #include "graphs/plan.h"
 #include "runtime/error.h"
+#include "runtime/kernel_cache.h"
 #include "runtime/pool.h"
 
 namespace reprise {

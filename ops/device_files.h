@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/kernel_cache.h"
+#include "runtime/kernel_source.h"
 
 namespace reprise {
 

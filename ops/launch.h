@@ -6,7 +6,7 @@
 
 #include "ops/external/kernel.h"
 #include "ops/program.h"
-#include "runtime/kernel_cache.h"
+#include "runtime/kernel_source.h"
 
 namespace reprise {
 

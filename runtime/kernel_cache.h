@@ -3,51 +3,50 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <span>
-#include <string>
 #include <unordered_map>
+
+#include "runtime/cubin_folder.h"
+#include "runtime/kernel_source.h"
 
 namespace reprise {
 
-struct SourceFile {
-  const char* name;
-  const char* contents;
+struct Cubin {
+  std::string image;
+  /// What a device has made of the image, which thus ends with it. Guarded by that device.
+  std::shared_ptr<void> loaded;
 };
 
-/// A kernel is a file with one entry point, and the header "generated.h" that specialises it.
-struct KernelSource {
-  std::string file, entry, generated;
-};
-
-/// Compiles `source`, which may include any of `files`, with NVRTC. Needs no GPU.
-std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
-                          int architecture);
-
-/// Cubins by the hash of all their source, in memory and on disk. Thread-safe. A folder that cannot
-/// be read or written, or a damaged entry, costs only time.
+/// Cubins by the hash of all their source, in memory and on disk. It keeps those that anyone else
+/// holds, and the `most_idle` others that were asked for last. Thread-safe.
 class KernelCache {
  public:
-  /// An empty `folder` keeps nothing on disk.
-  KernelCache(std::string folder, std::span<const SourceFile> files);
+  static constexpr size_t kMostIdle = 256;
 
-  /// `architecture` is 90 for sm_90. The reference lasts as long as the cache.
-  const std::string& cubin(const KernelSource& source, int architecture);
-  /// Gets each of these, in parallel.
+  /// An empty `folder` keeps nothing on disk.
+  KernelCache(const std::string& folder, std::span<const SourceFile> files,
+              size_t most_idle = kMostIdle);
+
+  /// `architecture` is 90 for sm_90.
+  std::shared_ptr<Cubin> cubin(const KernelSource& source, int architecture);
+  /// Gets each of these, in parallel. If any is new, others are evicted.
   void fill(std::span<const KernelSource* const> sources, int architecture);
   uint64_t compilations() const { return compilations_; }
 
  private:
-  struct Entry {
-    std::mutex mutex;
-    std::string cubin;
+  struct Entry : Cubin {
+    std::mutex mutex;         // held while the image is made
+    uint64_t last_asked = 0;  // guarded by the cache
   };
   std::string key_of(const KernelSource& source, int architecture) const;
+  void evict();
 
-  std::string folder_;
+  CubinFolder folder_;
   std::span<const SourceFile> files_;
   std::string files_hash_;
+  size_t most_idle_;
   std::mutex mutex_;
-  std::unordered_map<std::string, Entry> entries_;
+  std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
+  uint64_t asks_ = 0;
   std::atomic<uint64_t> compilations_ = 0;
 };
 

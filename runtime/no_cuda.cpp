@@ -1,5 +1,5 @@
 #include "runtime/error.h"
-#include "runtime/kernel_cache.h"
+#include "runtime/kernel_source.h"
 #include "runtime/processor.h"
 #include "runtime/tensor_map.h"
 

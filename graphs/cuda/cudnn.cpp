@@ -137,6 +137,8 @@ std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& l
   };
   // A first call may load kernels and allocate, which a capture forbids. It writes only to the
   // arena.
+  constexpr size_t kMostRemembered = 4096;
+  if (warmed_.size() == kMostRemembered) warmed_.clear();
   if (warmed_
           .insert(text("{}{}{}{}{}", conv.dtype, conv.x_shape, conv.w_shape,
                        Attributes(conv.geometry), conv.epilogue.relu))

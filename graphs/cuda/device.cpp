@@ -9,6 +9,36 @@
 
 namespace reprise {
 namespace cuda {
+namespace {
+
+/// The context must be current to make one. Any thread may destroy it.
+class LoadedKernel {
+ public:
+  LoadedKernel(const Processor& gpu, const std::string& image, const KernelLaunch& launch)
+      : gpu_(gpu) {
+    CUmodule module = nullptr;
+    RP_CUDA(cuModuleLoadData, &module, image.data());
+    module_ = RP_OWN(driver(), module, cuModuleUnload);
+    RP_CUDA(cuModuleGetFunction, &function_, module, launch.source.entry.c_str());
+    RP_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            static_cast<int>(launch.shared_bytes));
+  }
+  LoadedKernel(const LoadedKernel&) = delete;
+  LoadedKernel& operator=(const LoadedKernel&) = delete;
+  ~LoadedKernel() {
+    const OnGpu current(gpu_);
+    module_ = {};
+  }
+
+  CUfunction function() const { return function_; }
+
+ private:
+  const Processor& gpu_;
+  Owned<CUmodule> module_;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace
 
 Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
     : context_(static_cast<GpuProcessor&>(Processor::gpu(ordinal)).context), cache_(kernels) {
@@ -21,11 +51,6 @@ Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
   name = gpu.name;
   require(target.architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
           name, target.architecture);
-}
-
-Gpu::~Gpu() {
-  const OnGpu current(pool->processor);
-  kernels_.clear();
 }
 
 void Gpu::prepare(const Plan& plan) {
@@ -66,18 +91,12 @@ CUdeviceptr Gpu::address_of(const Constant& constant) {
   return as_address(constants_.find(constant));
 }
 
-CUfunction Gpu::function(const KernelLaunch& launch) {
-  const std::string& cubin = cache_.cubin(launch.source, target.architecture);
+Function Gpu::function(const KernelLaunch& launch) {
+  const std::shared_ptr<Cubin> cubin = cache_.cubin(launch.source, target.architecture);
   const std::scoped_lock lock(mutex_);
-  if (const auto found = kernels_.find(&cubin); found != kernels_.end())
-    return found->second.function;
-  CUmodule module = nullptr;
-  RP_CUDA(cuModuleLoadData, &module, cubin.data());
-  Kernel kernel{RP_OWN(driver(), module, cuModuleUnload), nullptr};
-  RP_CUDA(cuModuleGetFunction, &kernel.function, module, launch.source.entry.c_str());
-  RP_CUDA(cuFuncSetAttribute, kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-          static_cast<int>(launch.shared_bytes));
-  return kernels_.emplace(&cubin, std::move(kernel)).first->second.function;
+  if (!cubin->loaded)
+    cubin->loaded = std::make_shared<LoadedKernel>(pool->processor, cubin->image, launch);
+  return {cubin, static_cast<const LoadedKernel*>(cubin->loaded.get())->function()};
 }
 
 // On the thread's own stream, so that it disturbs no capture and waits for no other thread's work.

@@ -6,10 +6,12 @@
 
 namespace reprise::cuda {
 
+/// Keeps its kernel loaded. A graph does not, so whoever owns one holds these beside it.
+using Function = std::shared_ptr<std::remove_pointer_t<CUfunction>>;
+
 class Gpu final : public Device {
  public:
   Gpu(int ordinal, bool portable, KernelCache& kernels);
-  ~Gpu() override;
 
   void prepare(const Plan& plan) override;
   void release_constants() override { constants_.sweep(); }
@@ -19,24 +21,19 @@ class Gpu final : public Device {
   std::string software() override;
 
   /// These need the context to be current.
-  CUfunction function(const KernelLaunch& launch);
+  Function function(const KernelLaunch& launch);
   /// 0 for a constant that no prepared plan reads.
   CUdeviceptr address_of(const Constant& constant);
 
   const Context& context() const { return context_; }
 
  private:
-  struct Kernel {
-    Owned<CUmodule> module;
-    CUfunction function;
-  };
   void upload(const std::vector<ConstantPtr>& constants);
 
   const Context& context_;
   KernelCache& cache_;
   int64_t used_at_start_ = 0;
   std::mutex mutex_, upload_mutex_;
-  std::unordered_map<const std::string*, Kernel> kernels_;  // by cubin
   ResidentConstants constants_{counters};
 };
 

@@ -55,6 +55,7 @@ class Emitter {
   }
 
   std::vector<Emitted::Kernel> kernels;
+  std::vector<Function> functions;
 
  private:
   struct Body {
@@ -81,8 +82,9 @@ class Emitter {
     const auto* launch = std::get_if<KernelLaunch>(&plan_.nodes[index].launch.work);
     if (launch == nullptr) return after;  // the end of a branch
     const bool is_control = control_at(index) != nullptr;
+    functions.push_back(workplace_.gpu.function(*launch));
     auto parameters = std::make_unique<KernelParameters>(
-        *launch, workplace_.gpu.function(*launch), [&](const Address& address) -> CUdeviceptr {
+        *launch, functions.back().get(), [&](const Address& address) -> CUdeviceptr {
           return is_control && address.buffer == Address::kCondition ? condition : locate_(address);
         });
     CUgraphNode node = graph.add(kernel_node(*launch, *parameters, plan_.target), after);
@@ -144,7 +146,7 @@ Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_coun
   Emitter emitter(workplace, plan, locate);
   Nodes last =
       emitter.add_chain({0, node_count}, graph, std::move(after), workplace.capture_stream);
-  return {std::move(last), std::move(emitter.kernels)};
+  return {std::move(last), std::move(emitter.kernels), std::move(emitter.functions)};
 }
 
 }  // namespace reprise::cuda

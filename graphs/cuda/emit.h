@@ -39,8 +39,9 @@ struct Emitted {
     const KernelLaunch* launch;
     std::unique_ptr<KernelParameters> parameters;
   };
-  Nodes last;                   // what follows the plan must follow these
-  std::vector<Kernel> kernels;  // our own, whose parameters can be changed
+  Nodes last;                       // what follows the plan must follow these
+  std::vector<Kernel> kernels;      // our own, whose parameters can be changed
+  std::vector<Function> functions;  // these must outlive the graph
 };
 
 /// Adds the first `node_count` launches of `plan` behind the nodes `after`. Of an If or a Loop that

@@ -14,10 +14,9 @@ struct Flags {
 };
 
 Owned<void*> allocate_flags() {
-  void* flags = nullptr;
-  RP_CUDA(cuMemHostAlloc, &flags, sizeof(Flags), CU_MEMHOSTALLOC_DEVICEMAP);
+  Owned<void*> flags = allocate_mapped(sizeof(Flags));
   new (flags) Flags();
-  return RP_OWN(driver(), flags, cuMemFreeHost);
+  return flags;
 }
 
 class CudaExecutor final : public Executor {

@@ -37,6 +37,7 @@ GraphReplay::GraphReplay(const Workplace& workplace, std::shared_ptr<const Plan>
   }
   Emitted emitted =
       emit_plan(workplace, *plan_, node_count, addresses_.locator(bound_), *graph_, {});
+  functions_ = std::move(emitted.functions);
   for (Emitted::Kernel& kernel : emitted.kernels) {
     PortReader reader{kernel.node, std::move(kernel.parameters)};
     for (const int buffer : buffers_of(*kernel.launch)) {

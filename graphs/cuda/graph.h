@@ -31,6 +31,7 @@ class GraphReplay final : public Replay {
   Ports bound_;
   std::vector<const Buffer*> filled_ports_;  // those that are not empty
   std::vector<PortReader> port_readers_;
+  std::vector<Function> functions_;
   std::optional<ExplicitGraph> graph_;
   std::optional<ExecutableGraph> executable_;
 };

@@ -11,12 +11,6 @@ namespace reprise {
 namespace cuda {
 namespace {
 
-Owned<void*> allocate_mapped(size_t bytes) {
-  void* memory = nullptr;
-  RP_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
-  return RP_OWN(driver(), memory, cuMemFreeHost);
-}
-
 class WhileGraph final : public TokenLoop {
  public:
   WhileGraph(const Workplace& workplace, const Plan& plan, const TokenLoopParts& parts)
@@ -35,13 +29,15 @@ class WhileGraph final : public TokenLoop {
           plan.program->outputs[0], plan.target,
           {logits, parts.draws, parts.tokens, parts.places, parts.scores, outbox(), &stop(),
            static_cast<uint32_t*>(as_pointer(workplace.status_word)), as_pointer(condition)});
-      const KernelParameters parameters(launch, workplace.gpu.function(launch), locate);
+      draw_ = workplace.gpu.function(launch);
+      const KernelParameters parameters(launch, draw_.get(), locate);
       return to.add(kernel_node(launch, parameters, plan.target), after);
     };
     ExplicitGraph::Conditional loop = graph.add_while(condition, {add_draw(graph, nullptr, {})});
     ExplicitGraph& body = loop.bodies[0];
-    add_draw(body, parts.ports.outputs[0],
-             emit_plan(workplace, plan, plan.nodes.size(), locate, body, {}).last);
+    Emitted step = emit_plan(workplace, plan, plan.nodes.size(), locate, body, {});
+    step_functions_ = std::move(step.functions);
+    add_draw(body, parts.ports.outputs[0], step.last);
     executable_.emplace(graph);
   }
 
@@ -108,6 +104,8 @@ class WhileGraph final : public TokenLoop {
   Workplace workplace_;
   int64_t rows_, words_;
   Owned<void*> shared_;  // the outbox, then the stop flag
+  Function draw_;
+  std::vector<Function> step_functions_;
   std::optional<ExecutableGraph> executable_;
 };
 

@@ -72,6 +72,12 @@ Event make_event(unsigned flags) {
   return RP_OWN(driver(), event, cuEventDestroy);
 }
 
+Owned<void*> allocate_mapped(size_t bytes) {
+  void* memory = nullptr;
+  RP_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+  return RP_OWN(driver(), memory, cuMemFreeHost);
+}
+
 Context::Context(int ordinal) : ordinal_(ordinal) {
   RP_CUDA(cuInit, 0);
   int version = 0;

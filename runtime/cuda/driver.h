@@ -55,6 +55,8 @@ using Event = Owned<CUevent>;
 
 Stream make_stream(int priority = 0);
 Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
+/// Host memory that kernels reach at the same address.
+Owned<void*> allocate_mapped(size_t bytes);
 
 inline void* as_pointer(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);

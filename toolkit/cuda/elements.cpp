@@ -8,6 +8,7 @@
 #include "ops/device_files.h"
 #include "ops/size.h"
 #include "runtime/error.h"
+#include "runtime/kernel_cache.h"
 #include "toolkit/cuda/kernel.h"
 #include "toolkit/transfer.h"
 
@@ -24,7 +25,7 @@ std::shared_ptr<Kernel> kernel_for(Processor& gpu, const KernelSource& source) {
   std::shared_ptr<Kernel>& kernel = loaded[gpu.label + source.entry + source.generated];
   if (!kernel) {
     const auto architecture = static_cast<int>(gpu.property(Property::kArchitecture));
-    kernel = std::make_shared<Kernel>(gpu, cache.cubin(source, architecture), source.entry);
+    kernel = std::make_shared<Kernel>(gpu, cache.cubin(source, architecture)->image, source.entry);
   }
   return kernel;
 }

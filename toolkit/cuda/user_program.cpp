@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <set>
 
+#include "runtime/cubin_folder.h"
 #include "runtime/error.h"
-#include "runtime/log.h"
 #include "runtime/sealed_file.h"
 
 namespace reprise::cuda {
@@ -14,7 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Status kInvalid = Status::kInvalidArgument;
-constexpr std::string_view kFormat = "reprise-cubin 1";
 constexpr SourceFile kPrelude{
     "reprise_prelude.h",
     "extern \"C\" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);\n"};
@@ -148,21 +148,15 @@ UserProgram::Result UserProgram::run_with_pch(int architecture,
 void UserProgram::compile(int architecture) {
   result_ = {};
   const std::optional<std::string> known = surroundings(architecture);
-  const std::string path = cache_dir_.empty() || !known
-                               ? ""
-                               : text("{}/kernels/program-{}.cubin", cache_dir_,
-                                      content_hash(*known + content_hash(name_) + source_));
-  if (!path.empty() && create_pch_.empty()) result_.cubin = read_sealed(path, kFormat).value_or("");
+  const CubinFolder folder(known ? cache_dir_ : "");
+  const std::string key = content_hash(known.value_or("") + content_hash(name_) + source_);
+  if (create_pch_.empty()) result_.cubin = folder.read("program", key).value_or("");
   result_.was_cached = !result_.cubin.empty();
   if (!result_.was_cached) {
     result_ = create_pch_.empty() && use_pch_.empty() ? Result{run(architecture, "")}
                                                       : run_with_pch(architecture, known);
     require(!result_.cubin.empty(), kInvalid, "{} does not compile:\n{}", name_, result_.log);
-    try {
-      if (!path.empty()) write_sealed(path, kFormat, result_.cubin);
-    } catch (const Error& error) {
-      log(LogLevel::kDebug, "the kernel cache is not written: {}", error.what());
-    }
+    folder.write("program", key, result_.cubin);
   }
   result_.architecture = architecture;
 }
