@@ -120,9 +120,10 @@ struct {0} {{
       case Fn::kCheckedDivisor: x.emplace_back("fault"); break;
       default: break;
     }
-    const bool quick_gelu = term.fn == Fn::kGelu && is_half_width(term.dtype);
+    const bool is_quick =
+        (term.fn == Fn::kGelu || term.fn == Fn::kSigmoid) && is_half_width(term.dtype);
     const std::string call =
-        text("fn::{}({})", quick_gelu ? "gelu_half" : info(term.fn).name, join(x));
+        text("fn::{}{}({})", info(term.fn).name, is_quick ? "_half" : "", join(x));
     return is_float(term.dtype) ? call : text("narrow<{}>({})", type, call);
   }
 

@@ -58,6 +58,9 @@ struct Barrier {
   }
 };
 
+/// Taking it from lane 0 tells the compiler that a warp agrees on it.
+RP_INLINE int warpgroup() { return __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0); }
+
 /// A turn passes from one warpgroup to another.
 RP_INLINE void wait_for_turn(int group) {
   asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");

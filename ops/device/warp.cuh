@@ -2,9 +2,11 @@
 //
 // In the fragments of a 16 by 16 by 8 product, lane 4 g + t holds
 //
-//     a[0], a[2]   row g, depths 2 t and 2 t + 8 (each with the next); a[1], a[3] likewise row g +
-//     8 b0, b1       column g, the same depths d[0], d[1]   row g, columns 2 t and 2 t + 1; d[2],
-//     d[3] likewise row g + 8
+//     a[0], a[2]   row g, depths 2 t and 2 t + 8 (each with the next)
+//     b0, b1       column g, the same depths
+//     d[0], d[1]   row g, columns 2 t and 2 t + 1
+//
+// and a[1], a[3], d[2] and d[3] likewise for row g + 8.
 #pragma once
 
 #include "ops/device/formula.h"

@@ -30,7 +30,8 @@ ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
     sizes.reads_cells |= term.fn == Fn::kInput &&
                          problem.step.inputs[term.integer].merged_stride(0, out.rank() - 1) != 0;
     const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
-    if (!term.arguments.empty()) sizes.epilogue_steps += is_dear ? 12 : 1;
+    const bool is_quick = term.fn == Fn::kSigmoid && is_half_width(term.dtype);
+    if (!term.arguments.empty()) sizes.epilogue_steps += is_quick ? 4 : is_dear ? 12 : 1;
   }
   if (is_paired(problem)) sizes.epilogue_steps /= 2;
   return sizes;
@@ -69,7 +70,8 @@ void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& 
 KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSource source) {
   const bool narrow = tiling.kind == Tiling::Kind::kNarrow;
   const Operand& out = problem.step.outputs[0];
-  const Frame frame{out.shape, out.rank() - 1, narrow ? 4 : 8};
+  // One store of a quad should fill whole sectors.
+  const Frame frame{out.shape, out.rank() - 1, narrow || size_of(out.dtype) > 2 ? 4 : 8};
   const int64_t shared_bytes = tiling.shared_bytes(slices_of(source));
 
   KernelWriter writer(problem);
@@ -78,14 +80,16 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
   writer.constant("kSharedBytes", shared_bytes);
   writer.constant("kPaired", is_paired(problem) ? 1 : 0);
   writer.constant("kWeightsAreConstant", problem.is_constant(problem.step.inputs[1]) ? 1 : 0);
+  writer.constant("kSplit", tiling.split());
   if (narrow) {
-    writer.constant("kSplit", tiling.cluster);
     writer.constant("kStagesA", tiling.stages_a);
     writer.constant("kStagesB", tiling.stages_b);
   } else {
     writer.constant("kTakesTurns", tiling.kind == Tiling::Kind::kTakesTurns ? 1 : 0);
-    writer.constant("kPair", tiling.cluster - 1);
+    writer.constant("kPair", tiling.sharers() - 1);
     writer.constant("kStages", tiling.stages_a);
+    const int64_t weight_bytes = product(problem.step.inputs[1].shape).hint() * 2;
+    writer.constant("kWeightsAreLarge", weight_bytes > 2 * kPrefetchedBytes ? 1 : 0);
   }
   declare_rows(writer, source, out);
   writer.next_weights(kPrefetchedBytes);
@@ -101,6 +105,8 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
   const int64_t across = ceil_div(problem.step.inputs[1].dim(0).hint(), tiling.columns);
   if (narrow) {
     launch.grid = {down * tiling.cluster, across, 1};
+  } else if (tiling.split() > 1) {
+    launch.grid[0] = down * across * tiling.split();
   } else {
     launch.grid[0] = std::min(ceil_div(down, tiling.cluster) * across,
                               problem.target.multiprocessors / tiling.cluster) *
@@ -111,8 +117,8 @@ KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSou
   launch.shared_bytes = shared_bytes;
   source.map.box = {kSliceDepth, tiling.rows};
   if (source.map.im2col) source.map.im2col->pixels = tiling.rows;
-  launch.tensor_maps = {
-      source.map, weights_map(problem, frame.width, tiling.columns, narrow ? 1 : tiling.cluster)};
+  launch.tensor_maps = {source.map,
+                        weights_map(problem, frame.width, tiling.columns, tiling.sharers())};
   return launch;
 }
 

@@ -41,6 +41,14 @@ void add_wide(Kind kind, int64_t rows, int64_t columns, std::vector<Tiling>& all
     all.push_back({kind, rows, columns, cluster, stages, stages});
 }
 
+void add_split_depth(const ProductSizes& sizes, int64_t columns, std::vector<Tiling>& all) {
+  constexpr int64_t kLeastSlices = 16;
+  if (sizes.slices < kLeastSlices || sizes.slices % 2 != 0) return;
+  Tiling tiling{Kind::kSplitDepth, 128, columns, 2, 8, 8};
+  while (tiling.shared_bytes(sizes.slices) > kAllShared) tiling.stages_a = --tiling.stages_b;
+  all.push_back(tiling);
+}
+
 std::vector<Tiling> all_tilings(const ProductSizes& sizes) {
   std::vector<Tiling> all;
   const auto wastes_little = [&](int64_t columns, int64_t least) {
@@ -58,6 +66,7 @@ std::vector<Tiling> all_tilings(const ProductSizes& sizes) {
     if (columns > 192) continue;
     add_wide(Kind::kSplitRows, 256, columns, all);
     add_wide(Kind::kTakesTurns, 128, columns, all);
+    add_split_depth(sizes, columns, all);
   }
   return all;
 }
@@ -87,9 +96,9 @@ double estimate_narrow(const Tiling& t, const ProductSizes& sizes, int multiproc
 }
 
 double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiprocessors) {
-  const bool pairs = t.cluster > 1;
+  const bool pairs = t.sharers() > 1;
   const int64_t tiles =
-      ceil_div(sizes.rows, t.rows * t.cluster) * ceil_div(sizes.columns, t.columns);
+      ceil_div(sizes.rows, t.rows * t.sharers()) * ceil_div(sizes.columns, t.columns);
   const double turns = real(ceil_div(tiles, multiprocessors / t.cluster));
   const double elements = real(t.rows * t.columns) / 1e4;
 
@@ -97,13 +106,16 @@ double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiproces
   const double slice = std::max(
       {0.15 * elements, 0.0077 * (kilobytes(t.rows) + (pairs ? 0.82 : 1) * kilobytes(t.columns)),
        0.081 * real(t.rows * (64 + t.columns)) / 1e4});
-  const double products = real(sizes.slices) * slice * (pairs && sizes.convolves ? 1.10 : 1);
+  const double products =
+      real(sizes.slices / t.split()) * slice * (pairs && sizes.convolves ? 1.10 : 1);
   // Many accumulators leave few registers for loading a residual ahead.
   const bool is_cramped =
       t.rows * t.columns / (t.kind == Kind::kSplitRows ? 2 : 1) > int64_t{128} * 96;
   const double loading = !sizes.reads_cells ? 0 : is_cramped ? 0.81 : 0.39;
   const double epilogue = elements * (0.037 + 0.029 * real(sizes.epilogue_steps) + loading);
-  const double start = pairs ? 1.1 : 0.59;
+  const double start = t.cluster > 1 ? 1.1 : 0.59;
+  if (t.kind == Kind::kSplitDepth)
+    return turns * (start + products + elements + 0.5 * epilogue + 2.2);
   if (t.kind == Kind::kSplitRows) return start + turns * (products + epilogue + 0.42);
   return start + products + (turns - 1) * (std::max(products, 1.4 * epilogue) + 0.073) +
          2.8 * epilogue;
@@ -113,7 +125,8 @@ double estimate_wide(const Tiling& t, const ProductSizes& sizes, int multiproces
 
 int64_t Tiling::shared_bytes(int64_t slices) const {
   const int64_t tiles = (stages_a * rows + stages_b * columns) * kRowBytes;
-  if (kind != Kind::kNarrow) return tiles + 16 * stages_a;
+  if (kind != Kind::kNarrow)
+    return tiles + (kind == Kind::kSplitDepth ? rows * columns * 2 : 16) + 16 * (stages_a + 1);
   const int64_t inbox = cluster > 1 ? round_up(columns / 8, cluster) * 128 * 16 : 16;
   return tiles + inbox + 16 * (ceil_div(slices, cluster) + 1);
 }
@@ -123,7 +136,9 @@ std::string to_string(const Tiling& t) {
     return text("narrow/{}x{}-split{}-a{}b{}", t.rows, t.columns, t.cluster, t.stages_a,
                 t.stages_b);
   return text("wide/{}x{}{}{}", t.rows, t.columns, t.kind == Kind::kTakesTurns ? "-turns" : "",
-              t.cluster > 1 ? "-pair" : "");
+              t.split() > 1   ? "-split2"
+              : t.cluster > 1 ? "-pair"
+                              : "");
 }
 
 std::vector<Tiling> rank_tilings(const ProductSizes& sizes, int multiprocessors) {

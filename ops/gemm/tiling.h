@@ -14,13 +14,16 @@ struct Tiling {
     kNarrow,      // narrow.cu
     kSplitRows,   // wide.cu, both warpgroups on each tile
     kTakesTurns,  // wide.cu, a tile for each in turn
+    kSplitDepth,  // wide.cu, as kSplitRows, with two blocks on each tile
   };
   Kind kind;
   int64_t rows, columns;
-  int64_t cluster;  // narrow: blocks that share out the depth; wide: blocks that share B
+  int64_t cluster;  // blocks that share out the depth, or else share B
   int64_t stages_a, stages_b;
   double estimate = 0;  // of its time, for ranking
 
+  int64_t split() const { return kind == Kind::kNarrow || kind == Kind::kSplitDepth ? cluster : 1; }
+  int64_t sharers() const { return cluster / split(); }
   int64_t shared_bytes(int64_t slices) const;
 };
 std::string to_string(const Tiling& tiling);

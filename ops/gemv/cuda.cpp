@@ -32,11 +32,13 @@ struct Work {
     chunk_bytes = 2048 + 256 * (gemv.operand_count() - 2);
   }
   int64_t chunks() const { return ceil_div(depth * bits, 1024); }
+  /// Whether reading the weights takes longer than a launch's latencies.
+  bool is_large() const { return tiles * chunks() * 2048 > 4 << 20; }
   int64_t input_row_bytes() const { return (chunks() * 8 + 1) * 256 / bits; }
 };
 
 struct Blocking {
-  int64_t warps, split, rows, stages, shared_bytes;
+  int64_t warps, split, rows, items, stages, shared_bytes;
   std::array<int64_t, 3> grid;
 };
 
@@ -52,11 +54,25 @@ Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t
   const int64_t budget = shares ? std::min(kHalfShared, all_shared) : all_shared;
 
   b.grid = {std::min<int64_t>(work.tiles, target.multiprocessors), ceil_div(work.rows, b.rows), 1};
-  const int64_t items =
-      ceil_div(work.tiles, b.grid[0] * warps / split) * ceil_div(work.chunks(), split);
-  b.stages = std::clamp<int64_t>((budget - fixed_bytes()) / stage_bytes, 1, items);
+  b.items = ceil_div(work.tiles, b.grid[0] * warps / split) * ceil_div(work.chunks(), split);
+  b.stages = std::clamp<int64_t>((budget - fixed_bytes()) / stage_bytes, 1, b.items);
   b.shared_bytes = fixed_bytes() + b.stages * stage_bytes;
   return b;
+}
+
+// Blocks that start early go where there is room, and may end up two to a multiprocessor, which
+// reads no faster for it. The next kernel's then crowd onto those left free, and so on. Taking just
+// over half of the shared memory prevents that. Two such kernels cannot overlap, so only those that
+// add a residual do it: in a decoder, every other one.
+int64_t least_shared_bytes(const Problem& problem, const Work& work) {
+  constexpr int64_t kOverHalfShared = (113 << 10) + 256;
+  const auto& gemv = problem.as<Gemv>();
+  const bool adds_residual =
+      !gemv.norm &&
+      std::ranges::any_of(std::span(problem.step.inputs).subspan(gemv.operand_count()),
+                          [&](const Operand& x) { return !problem.is_constant(x); });
+  return problem.target.has_hopper_kernels() && work.is_large() && adds_residual ? kOverHalfShared
+                                                                                 : 0;
 }
 
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {
@@ -79,6 +95,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   const Operand& out = problem.step.outputs[0];
   const Work work(problem);
   const Blocking blocking = block_up(work, problem.target, warps, split);
+  const int64_t shared_bytes = std::max(blocking.shared_bytes, least_shared_bytes(problem, work));
   const bool has_zeros = gemv.packing && gemv.packing->has_zeros;
 
   KernelWriter writer(problem);
@@ -86,8 +103,10 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.constant("kWarps", warps);
   writer.constant("kSplit", split);
   writer.constant("kStages", blocking.stages);
+  writer.constant("kMostItems", blocking.items);
+  writer.constant("kIsLarge", work.is_large() ? 1 : 0);
   writer.constant("kRows", blocking.rows);
-  writer.constant("kSharedBytes", blocking.shared_bytes);
+  writer.constant("kSharedBytes", shared_bytes);
   writer.constant("kDepth", work.depth);
   writer.constant("kBits", work.bits);
   writer.constant("kHasZeros", has_zeros ? 1 : 0);
@@ -106,7 +125,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   KernelLaunch launch = writer.finish("ops/gemv/device/gemv.cu", "gemv");
   launch.grid = blocking.grid;
   launch.threads = 32 * warps;
-  launch.shared_bytes = blocking.shared_bytes;
+  launch.shared_bytes = shared_bytes;
   return launch;
 }
 

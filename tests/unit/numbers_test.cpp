@@ -72,6 +72,17 @@ TEST(Convert, FloatsTruncateAndSaturate) {
   EXPECT_TRUE(convert<bool>(Half(0.25F)));
 }
 
+TEST(SigmoidHalf, FollowsTheLogisticFunction) {
+  for (int step = -8600; step <= 9000; ++step) {
+    const float x = static_cast<float>(step) / 100;
+    const double wanted = 1 / (1 + std::exp(-double{x}));
+    ASSERT_NEAR(fn::sigmoid_half(x), wanted, 1e-5 * wanted) << x;
+  }
+  EXPECT_EQ(fn::sigmoid_half(kInfinity), 1);
+  EXPECT_EQ(fn::sigmoid_half(-kInfinity), 0);
+  EXPECT_TRUE(std::isnan(fn::sigmoid_half(std::nanf(""))));
+}
+
 TEST(GeluHalf, FollowsErfcAtEveryFiniteInput) {
   constexpr double kLeastNormalHalf = 0x1p-14;
   for (int bits = 0; bits <= 0xffff; ++bits) {

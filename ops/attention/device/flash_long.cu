@@ -124,8 +124,7 @@ extern "C" __global__ __launch_bounds__(kWorkers + kGroupThreads,
   wait_for_inputs();
   let_next_kernel_start();
 
-  // Taking it from lane 0 tells the compiler that a warp agrees on its role.
-  const int group = __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0);
+  const int group = warpgroup();
   if (group * kGroupThreads == kWorkers) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
     if (threadIdx.x < kWorkers + 32) feed(args, q, k, v, shared);

@@ -34,18 +34,14 @@ struct Block {
     return Barrier{shared_address(shared.consumed)}[slice];
   }
   RP_INLINE Barrier delivered() const { return {shared_address(&shared.delivered)}; }
-  RP_INLINE uint32_t tile_a(uint32_t slice) const {
-    return shared_address(shared.a[slice % kStagesA]);
-  }
-  RP_INLINE uint32_t tile_b(uint32_t slice) const {
-    return shared_address(shared.b[slice % kStagesB]);
-  }
+  RP_INLINE uint32_t tile_a(int stage) const { return shared_address(shared.a[stage]); }
+  RP_INLINE uint32_t tile_b(int stage) const { return shared_address(shared.b[stage]); }
 };
 
 RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, const Block& block) {
   const auto fetch_weights = [&](int slice) {
     block.full(slice).expect(kTileABytes + kTileBBytes);
-    fetch_columns(block.tile_b(slice), b, block.full(slice), block.first_slice + slice,
+    fetch_columns(block.tile_b(slice % kStagesB), b, block.full(slice), block.first_slice + slice,
                   block.column);
   };
   const RowFetcher fetch_rows(args, block.row, block.column);
@@ -59,16 +55,8 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, co
     const int freed = slice - kStagesA;
     if (freed >= 0) block.consumed(freed).wait();
     if (freed >= 0 && freed + kStagesB < block.slices) fetch_weights(freed + kStagesB);
-    fetch_rows(block.tile_a(slice), a, block.full(slice), block.first_slice + slice);
+    fetch_rows(block.tile_a(slice % kStagesA), a, block.full(slice), block.first_slice + slice);
   }
-}
-
-RP_INLINE void send(uint32_t to, Barrier done, int rank, const Sums& sums) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
-      "[%1];" ::"r"(in_block(to, rank)),
-      "r"(in_block(done.address, rank)), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3])
-      : "memory");
 }
 
 RP_INLINE void multiply(const Args& args, const Block& block) {
@@ -95,18 +83,20 @@ RP_INLINE void multiply(const Args& args, const Block& block) {
   });
 
   Accumulators d[1];
-#pragma unroll 4
-  for (int slice = 0; slice < block.slices; ++slice) {
+
+#pragma unroll 1
+  for (int slice = 0, stage_a = 0, stage_b = 0; slice < block.slices; ++slice) {
     block.full(slice).wait();
-    multiply_slice(d, block.tile_a(slice), block.tile_b(slice), slice > 0);
+    multiply_slice(d, block.tile_a(stage_a), block.tile_b(stage_b), slice > 0);
+    if (++stage_a == kStagesA) stage_a = 0;
+    if (++stage_b == kStagesB) stage_b = 0;
     if constexpr (kStagesA < kSlicesPerBlock) {
       wgmma_wait<1>();
       if (slice > 0 && threadIdx.x % 32 == 0) block.consumed(slice - 1).arrive();
     }
   }
 
-  wgmma_wait<0>();
-  pin(d[0]);
+  finish_products(d);
 
   const auto inbox = [&](int slot, int sender) {
     return &block.shared.inbox[(slot * kSplit + sender) * kGroupThreads + threadIdx.x];
@@ -158,7 +148,7 @@ extern "C" __global__ __launch_bounds__(kGroupThreads +
   if (kSplit > 1) cluster_arrive();
   __syncthreads();
 
-  if (threadIdx.x < kGroupThreads) {
+  if (warpgroup() == 0) {
     if (kSplit > 1) cluster_wait();
     multiply(args, block);
   } else {

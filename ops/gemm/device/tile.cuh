@@ -88,6 +88,28 @@ RP_INLINE void fetch_columns(uint32_t to, const TensorMap& b, Barrier done, int 
   }
 }
 
+/// Writes sums into the shared memory of the block `rank`, and counts them on its barrier.
+RP_INLINE void send(uint32_t to, Barrier done, int rank, const Vector<float, 4>& sums) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(in_block(to, rank)),
+      "r"(in_block(done.address, rank)), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3])
+      : "memory");
+}
+
+/// Waits for all products. ptxas 13.0 can move an epilogue's conversion of the sums to the top of
+/// its basic block, past a wait there. So a branch that is never taken ends the wait's block.
+template <int kStrips>
+RP_INLINE void finish_products(Accumulators (&d)[kStrips]) {
+  asm volatile(
+      "{ .reg .pred never; .reg .u32 bytes;\n"
+      "again: wgmma.wait_group.sync.aligned 0;\n"
+      "mov.u32 bytes, %dynamic_smem_size; setp.eq.u32 never, bytes, 0; @never bra.uni again; }" ::
+          : "memory");
+#pragma unroll
+  for (Accumulators& strip : d) pin(strip);
+}
+
 /// Starts one slice's products for kStrips strips of 64 rows.
 template <int kStrips>
 RP_INLINE void multiply_slice(Accumulators (&d)[kStrips], uint32_t tile_a, uint32_t tile_b,

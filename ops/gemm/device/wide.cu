@@ -6,20 +6,29 @@
 // the other's products.
 //
 // With kPair, two blocks take tiles above each other, and each fetches half of B for both.
+//
+// With kSplit of 2, two blocks take one tile and no other, each half of its depth. A product with
+// few tiles then needs no smaller ones, which would fetch more than a multiprocessor can take in.
+// The first block finishes each thread's upper rows and the second its lower ones.
 #include "ops/gemm/device/tile.cuh"
 
 namespace reprise {
 
 constexpr int kGroupsOnTile = kTakesTurns ? 1 : 2;
 constexpr int kStrips = kTileRows / kGroupsOnTile / 64;
-constexpr int kCluster = kPair ? 2 : 1;
+constexpr int kSharers = kPair ? 2 : 1;  // of B
+constexpr int kCluster = kSharers * kSplit;
+constexpr int kOwnSlices = kSlices / kSplit;
+constexpr int kOwnRows = 2 * kStrips / kSplit;  // of a thread
+static_assert(kSplit == 1 || (kCluster == 2 && kStrips == 1 && !kTakesTurns && kSlices % 2 == 0));
 
 struct Shared {
   struct Stage {
     char a[kTileABytes];
     char b[kTileBBytes];
   } stages[kStages];
-  uint64_t full[kStages], empty[kStages];
+  Vector<float, 4> inbox[kSplit > 1 ? kTileColumns / 16 * 2 * kGroupThreads : 1];
+  uint64_t full[kStages], empty[kStages], delivered;
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
 
@@ -42,25 +51,33 @@ struct Cursor {
   }
 };
 
-/// This block's tiles. They are numbered along rows, so that those in flight share rows of A.
+/// This block's tiles. They are numbered along rows, so that those in flight share rows of A. If
+/// weights that outgrow the L2 cache would then be read twice, they are numbered down the columns.
 struct Tiles {
   static constexpr uint32_t kAcross = (Args::columns + kResultColumns - 1) / kResultColumns;
-  uint32_t count;
+  uint32_t down, count;
+  bool by_columns;
 
   RP_INLINE explicit Tiles(const Args& args)
-      : count((args.rows + kCluster * kTileRows - 1) / (kCluster * kTileRows) * kAcross) {}
+      : down((args.rows + kSharers * kTileRows - 1) / (kSharers * kTileRows)),
+        count(down * kAcross),
+        by_columns(kWeightsAreLarge && args.rows < args.columns && count > gridDim.x / kCluster) {}
   RP_INLINE uint32_t number(int turn) const {
     return blockIdx.x / kCluster + turn * (gridDim.x / kCluster);
   }
   RP_INLINE bool has(int turn) const { return number(turn) < count; }
   RP_INLINE int row(int turn) const {
-    return (number(turn) / kAcross * kCluster + blockIdx.x % kCluster) * kTileRows;
+    const uint32_t place = by_columns ? number(turn) % down : number(turn) / kAcross;
+    return (place * kSharers + blockIdx.x % kSharers) * kTileRows;
   }
-  RP_INLINE int column(int turn) const { return number(turn) % kAcross * kResultColumns; }
+  RP_INLINE int column(int turn) const {
+    return (by_columns ? number(turn) / down : number(turn) % kAcross) * kResultColumns;
+  }
 };
 
 RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Shared& shared) {
   const Tiles tiles(args);
+  const int first_slice = blockIdx.x % kSplit * kOwnSlices;
   const auto fetch_weights = [&](const Cursor& at, int slice, int column) {
     at.full().expect(kTileABytes + kTileBBytes);
     if constexpr (kPair) {
@@ -78,7 +95,7 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
   // Only the first slice's weights go ahead. This kernel needs a whole multiprocessor, so it seldom
   // has to wait, and more of them would only hold up the first tile of A.
   prefetch(a);
-  if (kWeightsAreConstant) fetch_weights({shared}, 0, tiles.column(0));
+  if (kWeightsAreConstant) fetch_weights({shared}, first_slice, tiles.column(0));
   wait_for_inputs();
 
   Cursor at{shared};
@@ -86,9 +103,9 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
     const int column = tiles.column(turn);
     const RowFetcher fetch_rows(args, tiles.row(turn), column);
 #pragma unroll 1
-    for (int slice = 0; slice < kSlices; ++slice, at.advance()) {
+    for (int slice = first_slice; slice < first_slice + kOwnSlices; ++slice, at.advance()) {
       at.empty().wait(at.parity ^ 1);
-      if (!kWeightsAreConstant || turn > 0 || slice > 0) fetch_weights(at, slice, column);
+      if (!kWeightsAreConstant || turn > 0 || slice > first_slice) fetch_weights(at, slice, column);
       fetch_rows(at.tile_a(), a, at.full(), slice);
     }
   }
@@ -100,7 +117,7 @@ RP_INLINE void feed(const Args& args, const TensorMap& a, const TensorMap& b, Sh
 /// The epilogue's operands for one band of a thread's rows.
 struct BandOperands {
   Epilogue::Columns columns;
-  Epilogue::Cells cells[2 * kStrips];
+  Epilogue::Cells cells[kOwnRows];
 };
 
 /// How many bands' operands are loaded, or on their way, when `done` bands have been stored: as
@@ -113,7 +130,32 @@ constexpr int bands_loaded(int done) {
 
 RP_INLINE void release(Barrier empty) {
   const int lane = threadIdx.x % 32;
-  if (lane < kCluster) kPair ? empty.arrive_in_block(lane) : empty.arrive();
+  if (lane < kSharers) kPair ? empty.arrive_in_block(lane) : empty.arrive();
+}
+
+/// Trades sums with the other block, and leaves this block's whole ones in the upper row.
+RP_INLINE void add_halves(Accumulators& d, Shared& shared) {
+  constexpr int kVectors = kTileColumns / 16;
+  const bool is_second = blockIdx.x % 2;
+  const Barrier delivered{shared_address(&shared.delivered)};
+  const auto inbox = [&](int v) {
+    return &shared.inbox[(2 * v - 1) * kGroupThreads + threadIdx.x];
+  };
+  const auto sum = [&](int v, int i, bool lower) {
+    return lower ? d[8 * v + i / 2 * 4 + i % 2 + 2] : d[8 * v + i / 2 * 4 + i % 2];
+  };
+#pragma unroll
+  for (int v = 0; v < kVectors; ++v) {
+    send(shared_address(inbox(v)), delivered, !is_second,
+         lanes<4>([&](int i) { return sum(v, i, !is_second); }));
+  }
+  delivered.wait();
+#pragma unroll
+  for (int v = 0; v < kVectors; ++v) {
+    const Vector<float, 4> more = *inbox(v);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) d[8 * v + i / 2 * 4 + i % 2] = sum(v, i, is_second) + more[i];
+  }
 }
 
 RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
@@ -125,7 +167,7 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
   let_next_kernel_start();
 
   for (int turn = kTakesTurns ? group : 0; tiles.has(turn); turn += kTakesTurns ? 2 : 1) {
-    const Index first_row = tiles.row(turn) + group_row + row_in_group();
+    const Index first_row = tiles.row(turn) + group_row + row_in_group() + blockIdx.x % kSplit * 8;
     const Index first_column = tiles.column(turn) + column_in_band();
     const auto row_of = [&](int r) { return first_row + r / 2 * 64 + r % 2 * 8; };
     BandOperands operands[kResultBands];
@@ -138,7 +180,7 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
         const Index column = has_column(args, wanted) ? wanted : 0;
         operands[band].columns = Epilogue::load_columns(args, column);
 #pragma unroll
-        for (int r = 0; r < 2 * kStrips; ++r)
+        for (int r = 0; r < kOwnRows; ++r)
           operands[band].cells[r] =
               Epilogue::load_cells(args, min(row_of(r), args.rows - 1), column);
       }
@@ -149,7 +191,7 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
     if (kTakesTurns && turn > 0) wait_for_turn(group);
     Barrier previous;
 #pragma unroll 1
-    for (int slice = 0; slice < kSlices; ++slice, at.advance()) {
+    for (int slice = 0; slice < kOwnSlices; ++slice, at.advance()) {
       at.full().wait(at.parity);
       multiply_slice(d, at.tile_a() + group_row * kTileRowBytes, at.tile_b(), slice > 0);
       wgmma_wait<1>();
@@ -158,10 +200,9 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
     }
     if (kTakesTurns && tiles.has(turn + 1)) give_turn(1 - group);
     if (kTakesTurns) at.skip_tile();
-    wgmma_wait<0>();
+    finish_products(d);
     release(previous);
-#pragma unroll
-    for (Accumulators& strip : d) pin(strip);
+    if constexpr (kSplit > 1) add_halves(d[0], shared);
 
 #pragma unroll
     for (int band = 0; band < kResultBands; ++band) {
@@ -170,7 +211,7 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
       const Index column = first_column + band * 4 * kWidth;
       if (!has_column(args, column)) continue;
 #pragma unroll
-      for (int r = 0; r < 2 * kStrips; ++r) {
+      for (int r = 0; r < kOwnRows; ++r) {
         const auto core = core_of<kPaired>(
             [&](int part) { return band_of(d[r / 2], band + part * kResultBands, r % 2); });
         const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,
@@ -191,14 +232,18 @@ extern "C" __global__ __launch_bounds__(3 * kGroupThreads,
   if (threadIdx.x < kStages) {
     const Cursor at{shared, threadIdx.x};
     at.full().init(1);
-    at.empty().init(kCluster * kGroupsOnTile * kGroupThreads / 32);
+    at.empty().init(kSharers * kGroupsOnTile * kGroupThreads / 32);
   }
-  if (kPair) cluster_arrive();
+  if (kSplit > 1 && threadIdx.x == kStages) {
+    const Barrier delivered{shared_address(&shared.delivered)};
+    delivered.init(1);
+    delivered.expect(sizeof(shared.inbox));
+  }
+  if (kCluster > 1) cluster_arrive();
   __syncthreads();
-  if (kPair) cluster_wait();
+  if (kCluster > 1) cluster_wait();
 
-  // Taking it from lane 0 tells the compiler that a warp agrees on its role.
-  const int group = __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0);
+  const int group = warpgroup();
   if (group == 0) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == 0) feed(args, a, b, shared);

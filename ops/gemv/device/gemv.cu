@@ -6,7 +6,12 @@
 // streams its chunks through a ring of its own, so it waits for no other warp while it does.
 //
 // The rings are filled before the wait for the input. After it, every block puts the whole input in
-// shared memory, normalised if a norm is fused. Prefetching more into the L2 cache only slows it.
+// shared memory, normalised if a norm is fused.
+//
+// With kIsLarge the aim is that the memory never idles between two kernels, and three things serve
+// it. The next kernel starts only as this one's last fetches go out, so that its first ones fill
+// the gap. Few fetches are in flight at once, because the input and the results queue behind them.
+// And the last stages of a ring are fetched after the input, to arrive while that is being staged.
 #include "ops/device/nvidia.cuh"
 #include "ops/gemv/device/fragments.cuh"
 #include "ops/norm/device/norm.h"
@@ -22,6 +27,13 @@ constexpr int kTileColumns = kPaired ? 8 : 16;
 constexpr int kTiles = (Args::columns + kTileColumns - 1) / kTileColumns;
 constexpr int kPitch = kChunks * kChunkDepth + kPieceDepth;  // the rest keeps rows on other banks
 constexpr int kRowPairs = (kRows + 1) / 2;
+
+constexpr bool kFitsRing = kMostItems <= kStages;
+constexpr int kEarlyStages = !kIsLarge || kFitsRing || kStages < 4 ? kStages
+                             : kStages == 4                        ? 3
+                                                                   : kStages - 2;
+constexpr int kEarlyInFlight = kIsLarge ? 2 : kStages;
+constexpr int kInFlight = kIsLarge ? 4 : kStages;
 
 using Sums = Vector<float, 4>;
 
@@ -120,9 +132,11 @@ class Results {
   Epilogue::Cells cells_[2][2];
 };
 
-/// Puts the block's rows of the input in shared memory. `wait` precedes the first read.
-template <class Wait>
-RP_INLINE void stage_input(const Args& args, Shared& shared, const Wait& wait) {
+/// Puts the block's rows of the input in shared memory. `wait` precedes the reads, and
+/// `meanwhile` follows those of a row that fits in registers, or else the wait.
+template <class Wait, class Meanwhile>
+RP_INLINE void stage_input(const Args& args, Shared& shared, const Wait& wait,
+                           const Meanwhile& meanwhile) {
   constexpr int kTeam = kThreads / kRows;
   Element* x = shared.x[threadIdx.x / kTeam];
   const Index row = min(Index(blockIdx.y * kRows + threadIdx.x / kTeam), args.rows - 1);
@@ -135,10 +149,28 @@ RP_INLINE void stage_input(const Args& args, Shared& shared, const Wait& wait) {
   if constexpr (kNormalises) {
     constexpr NormLayout kLayout{kThreads, kTeam, kHeld, kCentred != 0};
     normalise_row<Nvidia, kLayout, Prologue, Affine>(
-        args, row, Index(kDepth), wait,
+        args, row, Index(kDepth), wait, meanwhile,
         [&](Index column, const auto&, const auto& values) { store(column, values); });
+  } else if constexpr (kHeld > 0) {
+    wait();
+    Prologue::Columns columns[kHeld + 1];
+    Prologue::Cells cells[kHeld + 1];
+#pragma unroll
+    for (int v = 0; v < kHeld; ++v) {
+      const Index column = min(first + v * 8 * kTeam, kDepth - 8);
+      columns[v] = Prologue::load_columns(args, column);
+      cells[v] = Prologue::load_cells(args, row, column);
+    }
+    meanwhile();
+#pragma unroll
+    for (int v = 0; v < kHeld; ++v) {
+      const Index column = first + v * 8 * kTeam;
+      if (column < kDepth)
+        store(column, Prologue::apply(args, row, column, columns[v], cells[v], 0));
+    }
   } else {
     wait();
+    meanwhile();
 #pragma unroll 8
     for (int column = first; column < kDepth; column += 8 * kTeam)
       store(column, evaluate<Prologue>(args, row, Index(column)));
@@ -171,15 +203,29 @@ extern "C" __global__ __launch_bounds__(kThreads, 2) void gemv(const __grid_cons
   const Warp warp(args);
   Chunk* ring = shared.rings[warp.number];
 #pragma unroll
-  for (int item = 0; item < kStages; ++item) warp.fetch(ring[item], item);
-
-  Results results;
-  stage_input(args, shared, [&] {
-    Nvidia::wait_for_inputs();
-    results.load_operands(warp, 0);
-  });
+  for (int item = 0; item < kEarlyStages; ++item) {
+    if (item >= kEarlyInFlight) wait_for_copies<kEarlyInFlight - 1>();
+    warp.fetch(ring[item], item);
+  }
+  if (kIsLarge && kFitsRing) let_next_kernel_start();
 
   const int rounds = (kTiles - 1 - blockIdx.x) / (kTeams * gridDim.x) + 1;
+  const int refills = rounds * kTurns - kStages;
+  Results results;
+  const auto wait = [&] {
+    wait_for_inputs();
+    if (!kIsLarge || refills < 2) let_next_kernel_start();
+    results.load_operands(warp, 0);
+  };
+  // The barrier and the rolled loop keep the compiler from moving these among the input's loads.
+  const auto fill_ring = [&] {
+    if constexpr (kEarlyStages < kStages) {
+      __syncthreads();
+#pragma unroll 1
+      for (int item = kEarlyStages; item < kStages; ++item) warp.fetch(ring[item], item);
+    }
+  };
+  stage_input(args, shared, wait, fill_ring);
 
   for (int round = 0, item = 0, stage = 0; round < rounds; ++round) {
     if (round > 0) results.load_operands(warp, round);
@@ -188,8 +234,10 @@ extern "C" __global__ __launch_bounds__(kThreads, 2) void gemv(const __grid_cons
     for (int turn = 0; turn < kTurns; ++turn, ++item) {
       wait_for_copies<kStages - 1>();
       const Fragments fragments(ring[stage]);
+      if (kInFlight < kStages && item < refills) wait_for_copies<kInFlight - 1>();
       __syncwarp();
       warp.fetch(ring[stage], item + kStages);
+      if (kIsLarge && item + 2 == refills) let_next_kernel_start();
 
       stage = stage + 1 == kStages ? 0 : stage + 1;
       if (warp.has_work(round, turn))

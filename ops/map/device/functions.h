@@ -140,9 +140,18 @@ RP_INLINE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+RP_INLINE float reciprocal_fast(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 #else
 RP_INLINE float exp2_fast(float x) { return ::exp2f(x); }
+RP_INLINE float reciprocal_fast(float x) { return 1 / x; }
 #endif
+
+/// For 16-bit results. An exact division branches, which keeps an epilogue's elements from
+/// overlapping. The relative error is under 1e-5 wherever the result is a normal number.
+RP_INLINE float sigmoid_half(float x) { return reciprocal_fast(1 + exp2_fast(x * -1.44269504F)); }
 
 /// The erf form of GELU for 16-bit results, in a third of the instructions:
 /// gelu(x) = max(x, 0) - |x| Φ(-|x|), with a minimax polynomial for log2 Φ(-|x|) on [0, 6].

@@ -17,12 +17,12 @@ struct NormLayout {
   bool keeps_input;
 };
 
-/// All threads of the block must call it. It calls `wait` before it reads the row, and then
-/// `store(column, input, result)` for each of this thread's vectors.
+/// All threads of the block must call it. It calls `wait` before it reads the row, `meanwhile` once
+/// it has asked for it, and then `store(column, input, result)` for each of this thread's vectors.
 template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Args, class Index,
-          class Wait, class Store>
+          class Wait, class Meanwhile, class Store>
 RP_INLINE void normalise_row(const Args& args, Index row, Index columns, const Wait& wait,
-                             const Store& store) {
+                             const Meanwhile& meanwhile, const Store& store) {
   using Real = Lane<typename Prologue::Result>;
   constexpr int kWidth = Prologue::kWidth;
   constexpr int kTeam = kLayout.team;
@@ -52,6 +52,7 @@ RP_INLINE void normalise_row(const Args& args, Index row, Index columns, const W
   if constexpr (kHeld > 0) {
     for_each_vector([&](int v, Index column) { held[v] = evaluate<Prologue>(args, row, column); });
   }
+  meanwhile();
   const auto input = [&](int v, Index column) {
     return kHeld > 0 ? held[v] : evaluate<Prologue>(args, row, column);
   };
@@ -95,7 +96,7 @@ RP_INLINE void normalise_rows(const Args& args) {
   // Spare teams repeat the last row, to keep the barriers whole.
   normalise_row<Vendor, kLayout, Prologue, Epilogue>(
       args, row < args.rows ? row : args.rows - 1, +args.columns, [] { Vendor::wait_for_inputs(); },
-      store);
+      [] {}, store);
 }
 
 }  // namespace reprise

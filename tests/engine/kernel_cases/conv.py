@@ -91,6 +91,8 @@ def dynamic_images():
     image, window = ("n", 64, "h", "w"), "pads = [1, 1, 1, 1], strides = [2, 2]"
     tilings = (f"{NARROW}/64x64-split3", f"{WIDE}/128x128-turns-pair", f"{WIDE}/256x64", CUDNN)
     yield Case("dynamic", conv(F16, image, (128, 64, 3, 3), window), tilings, sizes)
+    net = conv(F16, ("n", 120, "h", "w"), (128, 120, 3, 3), window)
+    yield Case("split_depth", net, (f"{WIDE}/128x128-split2",), sizes)
     net = conv(BF16, image, (64, 1, 3, 3), window + ", group = 64")
     yield Case("dynamic_depthwise", net, BY_CHANNEL[1:2], sizes)
 

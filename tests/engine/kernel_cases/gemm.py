@@ -84,6 +84,23 @@ def tilings():
     # More tiles than multiprocessors, so that a persistent block takes several.
     wide = tuple(f"reprise/{tiling}" for tiling in TILINGS if tiling.startswith("wide"))
     yield Case("many_tiles", linear(F16, ("m",), 136, 760, "residual"), wide, rows(12001))
+    # Only a deep product has its depth split, and the second has more blocks than fit at once.
+    split = tuple(f"reprise/wide/128x{columns}-split2" for columns in (96, 128, 192))
+    yield Case("split_depth", linear(F16, ("m",), 1000, 760, "residual"), split, rows(2, 137, 3001))
+    net = linear(BF16, (70,), 2048, 384, "float32_output")
+    yield Case("split_depth_float32", net, split, computed_in=BF16)
+
+
+def rounded_sums():
+    """An epilogue that starts by rounding is one that the compiler likes to start too early."""
+    for depth in (64, 384, 640):
+        net = Net(
+            f"p = MatMul(x, w) y = Cast<to = {code(F16)}>(p)",
+            x=Input(F32, (300, depth), integers(-3, 4)),
+            w=Weight(F32, (depth, 384), integers(-3, 4)),
+        )
+        kernels = ("reprise/narrow/64x96-split1", "reprise/wide/64x96-turns")
+        yield Case(f"rounded_sums-{depth}", net, kernels, options={"precision": "fp16"})
 
 
 def gated(dtype, rows, depth, columns):
@@ -100,6 +117,7 @@ def paired_products():
     wide = ("wide/128x64", "wide/128x256-pair", "wide/256x192", "wide/64x128-turns")
     net = gated(F16, ("m",), 200, 376)
     yield Case("paired", net, tuple(f"reprise/{tiling}" for tiling in wide), rows(3, 391))
+    yield Case("paired_split", gated(F16, (150,), 1024, 376), ("reprise/wide/128x128-split2",))
     yield Case("paired_afterwards", gated(BF16, (70,), 72, 40), (NARROW, CUBLASLT), slack=2)
 
 
@@ -226,6 +244,7 @@ def earlier_cards():
 CASES = [
     *epilogues(),
     *tilings(),
+    *rounded_sums(),
     *paired_products(),
     *ragged_sizes(),
     *operand_layouts(),

@@ -30,6 +30,21 @@ def norms():
         yield Case(f"{norm.lower()}_norm", net, (GEMV,), slack=1)
 
 
+def large_chains():
+    """Large weights pace their fetches, and each kernel starts at another moment of the last."""
+    for m in (1, 8):
+        net = Net(
+            "p = MatMul(x, out) h = Add(p, x) n = RMSNormalization(h, scale) "
+            "q = MatMul(n, up) r = Relu(q) s = MatMul(r, down) y = Add(s, h)",
+            x=Input(F16, (m, 1536)),
+            scale=Weight(F16, (1536,), normal(0.1, 1)),
+            out=matrix(F16, 1536, 1536),
+            up=matrix(F16, 1536, 6152),
+            down=matrix(F16, 6152, 1536),
+        )
+        yield Case(f"large_chain-{m}", net, (GEMV,), slack=3)
+
+
 def packed(m, depth, columns, bits, block, has_zeros):
     blocks = depth // block
     zeros = {"zeros": Weight(U8, (columns, -(-blocks * bits // 8)), integers(0, 256))}
@@ -57,4 +72,4 @@ def packed_weights():
         yield Case(f"{name}-many_rows", net, (UNPACK,), slack=2)
 
 
-CASES = [*sizes(), *norms(), *packed_weights()]
+CASES = [*sizes(), *norms(), *large_chains(), *packed_weights()]
