@@ -146,6 +146,7 @@ def attention(
     head_size: Scalar,
     causal_offset: Scalar,
     zero_masked_rows: Scalar,
+    zero_nan_rows: Scalar,
     q_batch_stride: Scalar,
     q_head_stride: Scalar,
     q_row_stride: Scalar,
@@ -203,6 +204,7 @@ def attention(
         mass = mass * decay + tl.sum(weights, 1)
         total = tl.dot(weights.to(value_tile.dtype), value_tile, total * decay[:, None])
         peak = new_peak
-    result = tl.where((zero_masked_rows == 0) | (mass > 0)[:, None], total / mass[:, None], 0.0)
+    is_kept = (mass > 0) | tl.where(mass == 0, zero_masked_rows == 0, zero_nan_rows == 0)
+    result = tl.where(is_kept[:, None], total / mass[:, None], 0.0)
     cells_out = ((batch * queries + rows[:, None]) * heads + head) * head_size + lanes
     tl.store(out + cells_out, result.to(out.dtype.element_ty), (rows < queries)[:, None] & in_head)

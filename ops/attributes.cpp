@@ -11,8 +11,11 @@ std::string describe(const Input& a) { return text("input {}", a.port); }
 std::string describe(const Weight& a) { return text("weight {}", a.constant->id); }
 std::string describe(const Map& a) { return text("map {} {}", a.shape, a.formula); }
 std::string describe(const Custom& a) { return a.description; }
-std::string describe(const Softmax& a) { return a.log ? "log softmax" : "softmax"; }
 std::string describe(const Gemm& a) { return text("gemm tf32={} {}", a.tf32, a.epilogue); }
+
+std::string describe(const Softmax& a) {
+  return text("{}softmax{}", a.log ? "log " : "", a.zero_masked_rows ? " zero_masked_rows" : "");
+}
 
 std::string describe(const View& a) {
   switch (a.kind) {
@@ -41,7 +44,9 @@ std::string describe(const Conv& a) {
 }
 
 std::string describe(const Attention& a) {
-  return text("attention scale={} zero_masked_rows={}{}", a.scale, a.zero_masked_rows,
+  static constexpr std::array kNames = {"none", "masked", "nan"};
+  return text("attention scale={} zero_rows={}{}", a.scale,
+              kNames.at(static_cast<size_t>(a.zero_rows)),
               a.causal_offset ? text(" causal={}", *a.causal_offset) : "");
 }
 

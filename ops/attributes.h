@@ -50,6 +50,7 @@ struct Reduce {
 /// Along the last axis.
 struct Softmax {
   bool log = false;
+  bool zero_masked_rows = false;  // a row that is minus infinity throughout gives zeros, not NaN
 };
 
 /// Along the last axis: epilogue((x - mean) / sqrt(variance + epsilon)), where x is the prologue's
@@ -112,11 +113,14 @@ struct Conv {
   }
 };
 
+/// Which of an attention's rows give zeros rather than NaN: those with no visible key, or all.
+enum class ZeroRows { kNone, kMasked, kAllNan };
+
 /// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where
 /// G divides H, and an optional bias [B, H, M, N] of any float type. The result is [B, M, H, D].
 struct Attention {
   double scale;
-  bool zero_masked_rows = false;      // a row with no visible key gives zeros rather than NaN
+  ZeroRows zero_rows = ZeroRows::kNone;
   std::optional<Size> causal_offset;  // query i sees the keys up to i + offset
 
   static bool supports_head_size(const Size& size) {
@@ -134,7 +138,8 @@ struct CachedAttention {
   Size appended;
   std::optional<Size> length;  // what the places say, if there is one sequence and one slot
   double scale;
-  bool zero_masked_rows, causal, has_bias = false;
+  ZeroRows zero_rows;
+  bool causal, has_bias = false;
   Formula queries, keys, values;
 
   Shape appended_shape(const Shape& cache) const {
@@ -142,7 +147,7 @@ struct CachedAttention {
   }
   /// What is left to do once a cache of `past` keys has the new ones.
   Attention after(const Size& past) const {
-    return {scale, zero_masked_rows, causal ? std::optional(past) : std::nullopt};
+    return {scale, zero_rows, causal ? std::optional(past) : std::nullopt};
   }
 };
 

@@ -1,6 +1,9 @@
 // For CPU kernels that work along the last axis.
 #pragma once
 
+#include <algorithm>
+#include <limits>
+
 #include "ops/cpu.h"
 #include "ops/map/lanes.h"
 #include "runtime/threads.h"
@@ -23,9 +26,13 @@ void for_each_row(const Strided& x, const Work& work) {
 
 /// Turns scores into probabilities, or their logarithms, in place.
 template <class T>
-void softmax_row(std::span<T> row, bool log) {
+void softmax_row(std::span<T> row, bool log, bool zero_if_masked = false) {
   T highest = row[0];
   for (const T x : row) highest = fn::max(highest, x);
+  if (zero_if_masked && highest == -std::numeric_limits<T>::infinity()) {
+    std::ranges::fill(row, T{0});
+    return;
+  }
   double sum = 0;
   for (T& x : row) {
     const T weight = fn::exp(x - highest);

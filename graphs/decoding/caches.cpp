@@ -82,7 +82,7 @@ void attend(Rewriter& r, const Op& op, const std::vector<Cache>& caches, const P
   Value* queries = match->inputs[0];
   CachedAttentionParts parts{
       {queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length, attention.scale,
-       attention.zero_masked_rows, attention.causal_offset.has_value()},
+       attention.zero_rows, attention.causal_offset.has_value()},
       {keys->storage, values->storage, keys->places},
       {r.cast(queries, dtype)}};
   if (attention.causal_offset &&

@@ -124,9 +124,12 @@ std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
 
 /// The softmax whose result only `weights` reads, through casts, regroupings and a guard that turns
 /// NaN into 0.
-const Op* match_softmax(Value* weights, bool& zeroes_nan) {
+const Op* match_softmax(Value* weights, ZeroRows& zero_rows) {
   for (int readers = 1; weights->uses == readers;) {
-    if (const auto* softmax = weights->from<Softmax>()) return softmax->log ? nullptr : weights->op;
+    if (const auto* softmax = weights->from<Softmax>()) {
+      if (softmax->zero_masked_rows) zero_rows = std::max(zero_rows, ZeroRows::kMasked);
+      return softmax->log ? nullptr : weights->op;
+    }
     const Expr x = opened(weights);
     if (only_regroups(weights) || (is_float_cast(x) && x[0].fn() == Fn::kInput)) {
       weights = weights->op->inputs[0];
@@ -139,7 +142,7 @@ const Op* match_softmax(Value* weights, bool& zeroes_nan) {
     if (test.fn() != Fn::kIsNan || !same_tree(test[0], x[2]) ||
         (test_is_apart && x[0].value()->uses != 1))
       break;
-    zeroes_nan = true;
+    zero_rows = ZeroRows::kAllNan;
     weights = x[2].value();
     readers = test_is_apart ? 2 : 1;
   }
@@ -200,7 +203,7 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
   const Value& result = *product.outputs[0];
   if (plain_product(&result) == nullptr) return std::nullopt;
   Attention attention{};
-  const Op* softmax = match_softmax(product.inputs[0], attention.zero_masked_rows);
+  const Op* softmax = match_softmax(product.inputs[0], attention.zero_rows);
   std::optional<Scores> scores =
       softmax != nullptr ? match_scores(b, softmax->inputs[0]) : std::nullopt;
   if (!scores) return std::nullopt;

@@ -25,8 +25,9 @@ void weigh(const CpuCall& call, int64_t head, int64_t query, std::span<float> sc
     scores[key] = key <= last_key ? scores[key] * static_cast<float>(attention.scale) + bias[key]
                                   : -std::numeric_limits<float>::infinity();
   }
-  softmax_row(scores, false);
-  if (attention.zero_masked_rows && fn::is_nan(scores[0])) std::ranges::fill(scores, 0.0F);
+  softmax_row(scores, false, attention.zero_rows != ZeroRows::kNone);
+  if (attention.zero_rows == ZeroRows::kAllNan && fn::is_nan(scores[0]))
+    std::ranges::fill(scores, 0.0F);
 }
 
 }  // namespace

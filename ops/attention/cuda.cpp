@@ -33,7 +33,8 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.constant("kKeys", keys);
   writer.constant("kSharedBytes", shared_bytes);
   writer.constant("kCausal", attention.causal_offset ? 1 : 0);
-  writer.constant("kZeroMaskedRows", attention.zero_masked_rows ? 1 : 0);
+  writer.constant("kZeroMaskedRows", attention.zero_rows != ZeroRows::kNone ? 1 : 0);
+  writer.constant("kZeroNanRows", attention.zero_rows == ZeroRows::kAllNan ? 1 : 0);
   writer.constant("kBiasByKey", has_bias && inputs[3].stride(2) == 0 ? 1 : 0);
   writer.constant("kBiasByCell", has_bias && inputs[3].stride(2) != 0 ? 1 : 0);
   // The greatest weight is then 1 only to the last bit of its score, which bfloat16's could make
@@ -45,6 +46,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.size("queries", q.dim(2));
   writer.size("keys", inputs[1].dim(2));
   writer.size("causal_offset", attention.causal_offset.value_or(0));
+  writer.number("pieces", count_pieces(problem, queries));
   writer.real("scale", attention.scale);
   writer.output("out", problem.step.outputs[0]);
   write_bias(writer, has_bias ? &inputs[3] : nullptr);
@@ -93,7 +95,7 @@ KernelLaunch finish_hopper_kernel(KernelWriter& writer, const Problem& problem,
   const std::vector<Operand>& inputs = problem.step.inputs;
   const int64_t pieces = count_pieces(problem, queries);
   writer.constant("kPanelColumns", panel_columns(problem));
-  writer.number("pieces", pieces);
+
   writer.declare(wgmma_from_shared("multiply_keys", inputs[0].dtype, keys));
   writer.declare(wgmma_from_registers("multiply_values", inputs[0].dtype, panel_columns(problem)));
   KernelLaunch launch = finish_kernel(writer, problem, name, shared_bytes);

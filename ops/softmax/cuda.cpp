@@ -9,6 +9,7 @@ KernelLaunch softmax_kernel(const Problem& problem, int64_t team) {
   const Frame frame = row_frame(x.shape, x.dtype);
   KernelWriter writer(problem);
   writer.constant("kLog", problem.as<Softmax>().log ? 1 : 0);
+  writer.constant("kZeroMaskedRows", problem.as<Softmax>().zero_masked_rows ? 1 : 0);
   writer.formula("Scores", Formula::of_input(x.dtype), frame);
   return finish_row_kernel(writer, problem, frame, team, "ops/softmax/device/softmax.cu",
                            "softmax_rows");

@@ -76,7 +76,8 @@ def product_cases():
 def borrowed_cases():
     """Those of our own kernels that the Triton kernels' bounds admit."""
     for case in conv.CASES:
-        if case.kernels == conv.DENSE and case.net.inputs["x"].dtype in HALVES:
+        is_dense = case.kernels == conv.DENSE and "group" not in case.net.body
+        if is_dense and case.net.inputs["x"].dtype in HALVES:
             tiles = ("triton/conv-128x128", "triton/conv-64x64")
             yield Case(f"conv-{case.name}", case.net, tiles, case.sizes, case.slack_for(CUDNN))
     for case in attention.CASES:
@@ -126,6 +127,20 @@ def test_results(load_on, hopper, case, kernel):
         request = case.net.request(**sizes)
         assert_planned(model, request, kernel)
         assert_right(model, case.net, request, case.slack)
+
+
+@needs_gpu
+def test_tritons_attention_zeroes_a_nan_only_if_the_model_does(load_on, hopper):
+    x = Input(F16, (2, 3, 70, 64))
+    plain = Net("y = Attention(q, k, v, visible)", q=x, k=x, v=x, visible=np.tri(70, dtype=bool))
+    for net, wanted in [(plain, np.nan), (attention.written_out(F16, 64, nan_guard=True), 0)]:
+        request = net.request()
+        request["q"][0, 0, 5, 0] = np.nan
+        model = forced(load_on, "cuda", net, "triton/attention")
+        assert_planned(model, request, "triton/attention")
+        (y,) = Runner(model).run(request)
+        np.testing.assert_array_equal(y[0, 0, 5], wanted)
+        assert np.isfinite(y[1]).all()
 
 
 def trials(report):

@@ -109,19 +109,26 @@ def test_a_convolution_needs_all_its_geometry_to_be_heard(planned):
     assert uses_mine(planned(net, kernel("", dilation_y={"at_least": 2, "at_most": 2})))
 
 
-def test_attention_with_a_mask_needs_a_kernel_that_takes_one(planned):
-    def kernel(pointers, integers=""):
-        strides = " ".join(f"{x}_{axis}_stride" for x in "qkv" for axis in ("batch", "head", "row"))
-        scale = {"type": "float32", "value": "scale"}
-        listed = [*parameters(pointers, f"{strides} {integers}"), scale]
-        return entry(primitive="attention", parameters=listed, grid=[[]])
+def attention(pointers="q k v out", integers=""):
+    strides = " ".join(f"{x}_{axis}_stride" for x in "qkv" for axis in ("batch", "head", "row"))
+    scale = {"type": "float32", "value": "scale"}
+    listed = [*parameters(pointers, f"{strides} {integers}"), scale]
+    return entry(primitive="attention", parameters=listed, grid=[[]])
 
+
+def test_attention_with_a_mask_needs_a_kernel_that_takes_one(planned):
     masked = written_out(F16, 64, Input(F16, (2, 1, 1, 150)))
     of_bias = "bias_bytes bias_batch_stride bias_key_stride"
-    assert uses_mine(planned(written_out(F16, 64), kernel("q k v out")))
-    assert not uses_mine(planned(masked, kernel("q k v out", of_bias)))
-    assert not uses_mine(planned(masked, kernel("q k v out bias")))
-    assert uses_mine(planned(masked, kernel("q k v out bias", of_bias)))
+    assert uses_mine(planned(written_out(F16, 64), attention()))
+    assert not uses_mine(planned(masked, attention("q k v out", of_bias)))
+    assert not uses_mine(planned(masked, attention("q k v out bias")))
+    assert uses_mine(planned(masked, attention("q k v out bias", of_bias)))
+
+
+def test_attention_that_zeroes_nans_needs_a_kernel_that_does(planned):
+    guarded = written_out(F16, 64, nan_guard=True)
+    assert not uses_mine(planned(guarded, attention(integers="zero_masked_rows")))
+    assert uses_mine(planned(guarded, attention(integers="zero_masked_rows zero_nan_rows")))
 
 
 def test_a_changed_kernel_has_a_new_name_and_so_no_tuning_result(planned):

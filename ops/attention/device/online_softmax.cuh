@@ -12,15 +12,18 @@
 
 namespace reprise {
 
-/// One piece of work: kQueries queries of one head.
+/// One piece of work: kQueries queries of one head. Under a causal mask the longest pieces come
+/// first, so that the blocks end together.
 struct Place {
   int batch, head, key_head, first_query, tiles;
 
   RP_INLINE Place(const Args& args, uint32_t piece) {
     const uint32_t pieces = (args.queries + kQueries - 1) / kQueries;
-    first_query = piece % pieces * kQueries;
-    head = piece / pieces % uint32_t(args.heads);
-    batch = piece / pieces / uint32_t(args.heads);
+    const uint32_t all_heads = uint32_t(args.pieces) / pieces;
+    const uint32_t which = kCausal ? piece % all_heads : piece / pieces;
+    first_query = (kCausal ? pieces - 1 - piece / all_heads : piece % pieces) * kQueries;
+    head = which % uint32_t(args.heads);
+    batch = which / uint32_t(args.heads);
     key_head = head / uint32_t(args.heads_per_key);
     const int keys =
         kCausal ? max(1, min(int(args.keys), first_query + kQueries + int(args.causal_offset)))
@@ -106,7 +109,7 @@ class OnlineSoftmax {
       float sum = sum_[r] + __shfl_xor_sync(~0U, sum_[r], 1);
       sum += __shfl_xor_sync(~0U, sum, 2);
       const float share = __fdividef(1, sum);
-      const uint32_t kept = kZeroMaskedRows && !(sum > 0) ? 0 : ~0U;
+      const uint32_t kept = kZeroMaskedRows && (kZeroNanRows ? !(sum > 0) : sum == 0) ? 0 : ~0U;
       Element* to = args.out + ((Index(place.batch) * args.queries + place.query(r)) * args.heads +
                                 place.head) *
                                    kHeadSize;

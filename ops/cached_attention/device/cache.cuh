@@ -37,7 +37,9 @@ RP_INLINE float rescaling(float old, float highest) {
 struct Partial {
   float highest, weight, value;
 
-  RP_INLINE float result() const { return kZeroMaskedRows && !(weight > 0) ? 0 : value / weight; }
+  RP_INLINE float result() const {
+    return kZeroMaskedRows && (kZeroNanRows ? !(weight > 0) : weight == 0) ? 0 : value / weight;
+  }
 };
 
 /// The first `count` of at most kMost parts, as one.

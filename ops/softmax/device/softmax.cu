@@ -1,6 +1,7 @@
 // Softmax along rows, a team of threads to each. The row is read three times; the cache serves the
 // second and third.
 #include "generated.h"
+#include "ops/device/exponent.h"
 #include "ops/device/nvidia.cuh"
 #include "ops/device/team.h"
 
@@ -34,8 +35,10 @@ extern "C" __global__ __launch_bounds__(kThreads) void softmax_rows(
 
   if (own_row != row) return;
   const Real total = kLog ? fn::log(sum) : 1 / sum;
+  const bool is_zero = kZeroMaskedRows && highest == minus_infinity();
   for_each_vector([&](Index column, const auto& x) {
     store_vector(args.out + row * args.columns + column, lanes<kWidth>([&](int i) {
+                   if (is_zero) return Real(0);
                    return kLog ? x[i] - highest - total : fn::exp(x[i] - highest) * total;
                  }));
   });
