@@ -16,12 +16,6 @@ bool is_aligned(const void* data) {
   return reinterpret_cast<uintptr_t>(data) % kPortAlignment == 0;
 }
 
-bool overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
-  const auto first = reinterpret_cast<intptr_t>(a);
-  const auto second = reinterpret_cast<intptr_t>(b);
-  return std::max(first, second) < std::min(first + a_bytes, second + b_bytes);
-}
-
 /// A request that passes the guards can still make a size too large to count.
 template <class Work>
 auto blaming(const Request& request, const Work& work) {
@@ -252,17 +246,27 @@ void Runner::bind_outputs(const Entry& entry, std::span<OutputView> outputs, boo
 
 // Kernels write outputs while others still read the inputs.
 void Runner::check_apart(const Entry& entry) {
-  const std::vector<Port>& names = model_->file().outputs;
-  for (size_t index = 0; index < ports_.outputs.size(); ++index) {
-    const auto keep_from = [&](const void* other, int64_t bytes, std::string_view name) {
-      if (overlap(ports_.outputs[index], entry.output_bytes(index), other, bytes))
-        fail(Status::kBadRequest, "the output '{}' overlaps '{}' in memory",
-             output_name(entry, index), name);
-    };
-    for (size_t input = 0; input < request_.inputs.size(); ++input)
-      keep_from(ports_.inputs[input], request_.inputs[input].bytes(), request_.inputs[input].name);
-    for (size_t other = 0; other < std::min(index, names.size()); ++other)
-      keep_from(ports_.outputs[other], entry.output_bytes(other), names[other].name);
+  const size_t input_count = request_.inputs.size();
+  extents_.clear();
+  for (size_t port = 0; port < input_count + ports_.outputs.size(); ++port) {
+    const bool is_input = port < input_count;
+    const auto begin = reinterpret_cast<uintptr_t>(is_input ? ports_.inputs[port]
+                                                            : ports_.outputs[port - input_count]);
+    const int64_t bytes =
+        is_input ? request_.inputs[port].bytes() : entry.output_bytes(port - input_count);
+    if (bytes > 0) extents_.push_back({begin, begin + bytes, port});
+  }
+  std::ranges::sort(extents_, {}, &Extent::begin);
+  // Until a fault, only inputs overlap. So it is enough to know the one that reaches furthest.
+  for (Extent furthest{}; const Extent& extent : extents_) {
+    const auto [earlier, later] = std::minmax(furthest.port, extent.port);
+    if (extent.begin < furthest.end && later >= input_count) {
+      fail(Status::kBadRequest, "the output '{}' overlaps '{}' in memory",
+           output_name(entry, later - input_count),
+           earlier < input_count ? request_.inputs[earlier].name
+                                 : output_name(entry, earlier - input_count).c_str());
+    }
+    if (extent.end > furthest.end) furthest = extent;
   }
 }
 

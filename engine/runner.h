@@ -82,6 +82,10 @@ class Runner {
     const void* from;
     int64_t bytes;
   };
+  struct Extent {
+    uintptr_t begin, end;
+    size_t port;  // the inputs come first, and then the outputs
+  };
 
   Entry& entry_for(std::span<const InputView> inputs, bool may_add);
   Entry* find_entry(const Dims& key, const Variant* previous);
@@ -126,6 +130,7 @@ class Runner {
   std::vector<OutputView> output_items_;
   std::vector<OutputView> outputs_as_given_;
   std::vector<Copy> copies_in_, copies_out_, copies_after_wait_;
+  std::vector<Extent> extents_;
   // Replaced by larger memory. A caller may have passed it back as an input.
   std::vector<Staging> outgrown_;
   // They own strings that outputs point to, and which a caller may pass back as well.

@@ -7,13 +7,8 @@ namespace reprise {
 ArenaLayout::Place ArenaLayout::place(int buffer, int64_t bytes) {
   constexpr int64_t kAlignment = 256;
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  Place place{0};
-  for (const auto& [begin, end] : taken_) {
-    if (begin - place.offset >= bytes) break;
-    place.offset = end;
-  }
+  Place place{take(bytes)};
   const int64_t end = place.offset + bytes;
-  taken_[place.offset] = end;
   size_ = std::max(size_, end);
 
   split_at(place.offset);
@@ -26,7 +21,41 @@ ArenaLayout::Place ArenaLayout::place(int buffer, int64_t bytes) {
   return place;
 }
 
-void ArenaLayout::free(int64_t offset) { taken_.erase(offset); }
+// Buffers that live together may be many, but the lengths of the gaps between them are few.
+int64_t ArenaLayout::take(int64_t bytes) {
+  int64_t begin = taken_.empty() ? 0 : taken_.rbegin()->second;
+  for (auto fit = gaps_.lower_bound(bytes); fit != gaps_.end(); ++fit)
+    begin = std::min(begin, *fit->second.begin());
+  if (const auto next = taken_.lower_bound(begin); next != taken_.end()) {
+    remove_gap(begin, next->first);
+    add_gap(begin + bytes, next->first);
+  }
+  taken_[begin] = begin + bytes;
+  return begin;
+}
+
+void ArenaLayout::free(int64_t offset) {
+  const auto freed = taken_.find(offset);
+  if (freed == taken_.end()) return;
+  const int64_t begin = freed == taken_.begin() ? 0 : std::prev(freed)->second;
+  remove_gap(begin, offset);
+  if (const auto next = std::next(freed); next != taken_.end()) {
+    remove_gap(freed->second, next->first);
+    add_gap(begin, next->first);
+  }
+  taken_.erase(freed);
+}
+
+void ArenaLayout::add_gap(int64_t begin, int64_t end) {
+  if (begin < end) gaps_[end - begin].insert(begin);
+}
+
+void ArenaLayout::remove_gap(int64_t begin, int64_t end) {
+  if (begin == end) return;
+  std::set<int64_t>& alike = gaps_[end - begin];
+  alike.erase(begin);
+  if (alike.empty()) gaps_.erase(end - begin);
+}
 
 void ArenaLayout::split_at(int64_t offset) {
   const auto after = last_tenants_.lower_bound(offset);

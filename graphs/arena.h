@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <vector>
 
 namespace reprise {
@@ -23,9 +24,13 @@ class ArenaLayout {
     int64_t end;
     int buffer;
   };
+  int64_t take(int64_t bytes);
+  void add_gap(int64_t begin, int64_t end);
+  void remove_gap(int64_t begin, int64_t end);
   void split_at(int64_t offset);
 
-  std::map<int64_t, int64_t> taken_;  // begin to end
+  std::map<int64_t, int64_t> taken_;           // begin to end
+  std::map<int64_t, std::set<int64_t>> gaps_;  // between those: for each length, where they begin
   std::map<int64_t, Tenancy> last_tenants_;
   int64_t size_ = 0;
 };

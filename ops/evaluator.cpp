@@ -71,9 +71,9 @@ std::optional<Size> apply(const Token& token, const Shape& x, Guards& guards) {
 constexpr int64_t kMostFoldedElements = int64_t{1} << 26;
 
 /// Lowering cannot be cancelled, so what it computes itself must be quick.
-bool is_quick_to_compute(Value* value) {
+bool is_quick_to_compute(std::span<Op* const> ops) {
   int64_t elements = 0;
-  for (const Op* op : ops_behind({&value, 1})) {
+  for (const Op* op : ops) {
     for (const Value* output : op->outputs) elements += product(output->shape).hint();
     if (elements > kMostFoldedElements) return false;
   }
@@ -89,12 +89,22 @@ const std::optional<Shape>& Evaluator::try_sizes(Value* value) {
       if (settled(output)) continue;
       // Deriving starts from what is known, whereas computing starts from the weights again.
       std::optional<Shape> elements = derive(output);
-      if (!elements && output->is_constant && is_quick_to_compute(output))
+      if (!elements && output->is_constant && is_worth_computing(output))
         elements = elements_of(compute(output));
       known_[output] = std::move(elements);
     }
   }
   return known_[value];
+}
+
+// Nothing needs the value yet. With no allowance, a long chain of constants would be computed again
+// for each of its links.
+bool Evaluator::is_worth_computing(Value* value) {
+  constexpr int64_t kOpsForEachValue = 16;
+  if ((spare_ops_ += kOpsForEachValue) <= 0) return false;
+  const std::vector<Op*> ops = ops_behind({&value, 1});
+  spare_ops_ -= std::ssize(ops);
+  return is_quick_to_compute(ops);
 }
 
 std::optional<Shape> Evaluator::derive(Value* value) {
@@ -265,7 +275,7 @@ Tensor Evaluator::tensor(Value* value) {
 // On the CPU. Every size and input that the value depends on is then fixed.
 Tensor Evaluator::compute(Value* value) {
   if (const auto* weight = value->from<Weight>()) return weight->constant->make();
-  require(is_quick_to_compute(value), Status::kUnsupported,
+  require(is_quick_to_compute(ops_behind({&value, 1})), Status::kUnsupported,
           "a size or setting is computed from more than {} elements", kMostFoldedElements);
   Program program = make_program({&value, 1}, nullptr);
   const auto fix = [&](Size& size) { size = graph_.guards.fix(size); };

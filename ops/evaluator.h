@@ -34,6 +34,7 @@ class Evaluator {
  private:
   bool is_steered(Value* value, int64_t most_elements, bool by_floats);
   std::vector<Value*> first_unknowns(Value* value);
+  bool is_worth_computing(Value* value);
   Tensor compute(Value* value);
   std::optional<Shape> derive(Value* value);
   std::optional<Shape> derive_view(Value* value);
@@ -42,6 +43,7 @@ class Evaluator {
   Graph& graph_;
   InputReader read_input_;
   std::unordered_map<const Value*, std::optional<Shape>> known_;
+  int64_t spare_ops_ = 1 << 14;
 };
 
 }  // namespace reprise

@@ -3,11 +3,36 @@
 #include <algorithm>
 #include <memory_resource>
 #include <unordered_set>
+#include <utility>
 
 #include "ops/registry.h"
 #include "runtime/error.h"
 
 namespace reprise {
+namespace {
+
+/// `enters` must hold at most once for each op. Iterative: a model may be deeper than the stack.
+template <class Enters>
+std::vector<Op*> walk(std::span<Value* const> roots, const Enters& enters) {
+  std::vector<Op*> order;
+  std::vector<std::pair<Op*, size_t>> path;
+  for (const Value* root : roots) {
+    if (enters(root)) path.emplace_back(root->op, 0);
+    while (!path.empty()) {
+      const auto [op, next] = path.back();
+      if (next < op->inputs.size()) {
+        ++path.back().second;
+        if (enters(op->inputs[next])) path.emplace_back(op->inputs[next]->op, 0);
+      } else {
+        order.push_back(op);
+        path.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace
 
 void Op::update_constness() {
   bool constant = as<Input>() == nullptr && as<Custom>() == nullptr && as<Enter>() == nullptr &&
@@ -27,7 +52,13 @@ Op* Graph::add(Attributes attributes, std::vector<Value*> inputs,
   return &op;
 }
 
-std::vector<Op*> Graph::live_ops() const { return ops_behind(outputs); }
+// Every pass does this, and on a large graph a hash set would miss the cache at each step.
+std::vector<Op*> Graph::live_ops() const {
+  std::vector<char> seen(values_.size());  // an op goes by its first result
+  return walk(outputs, [&](const Value* value) {
+    return !std::exchange(seen[value->op->outputs[0]->id], 1);
+  });
+}
 
 void Graph::simplify_sizes() {
   const auto simplify = [&](Size& size) { size = guards.simplified(size); };
@@ -54,30 +85,13 @@ void Graph::verify() {
   }
 }
 
-// Iterative, because a model may be deeper than the stack.
 std::vector<Op*> ops_behind(std::span<Value* const> roots,
                             const std::function<bool(const Value*)>& stop) {
-  std::vector<Op*> order;
-  std::pmr::monotonic_buffer_resource memory;  // every pass walks, and malloc would dominate
+  std::pmr::monotonic_buffer_resource memory;  // malloc would dominate
   std::pmr::unordered_set<const Op*> seen(&memory);
-  std::vector<std::pair<Op*, size_t>> path;
-  const auto enter = [&](const Value* value) {
-    if (!(stop && stop(value)) && seen.insert(value->op).second) path.emplace_back(value->op, 0);
-  };
-  for (const Value* root : roots) {
-    enter(root);
-    while (!path.empty()) {
-      const auto [op, next] = path.back();
-      if (next < op->inputs.size()) {
-        ++path.back().second;
-        enter(op->inputs[next]);
-      } else {
-        order.push_back(op);
-        path.pop_back();
-      }
-    }
-  }
-  return order;
+  return walk(roots, [&](const Value* value) {
+    return !(stop && stop(value)) && seen.insert(value->op).second;
+  });
 }
 
 std::string signature(const Op& op) {

@@ -1,17 +1,18 @@
 #include "graphs/passes/passes.h"
 
 #include <algorithm>
+#include <array>
 
 namespace reprise {
 namespace {
 
-bool share_equal_ops(Graph& graph) {
-  std::unordered_map<std::string, const Op*> seen;
-  return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
+Rewriter::Rule share_equal_ops() {
+  using Seen = std::unordered_map<std::string, const Op*>;
+  return [seen = Seen()](Rewriter& r, const Op& op) mutable {
     const Op* first = seen.try_emplace(signature(op), &op).first->second;
     for (size_t i = 0; first != &op && i < op.outputs.size(); ++i)
       r.replace(op.outputs[i], first->outputs[i]);
-  });
+  };
 }
 
 /// Runs passes by name, with the checks and the record that the options ask for.
@@ -26,12 +27,14 @@ class PassRunner {
     const std::vector<Op*> before =
         options_.log != nullptr ? graph_.live_ops() : std::vector<Op*>{};
     if (!pass(graph_)) return false;
+    census_.reset();
     if (options_.verify) graph_.verify();
     if (options_.log != nullptr) record(name, {before.begin(), before.end()});
     return true;
   }
   bool sweep(const char* name, const Rewriter::Rule& rule) {
-    return run(name, [&](Graph& graph) { return Rewriter::sweep(graph, rule); });
+    if (!census_) census_.emplace(graph_);
+    return run(name, [&](Graph& graph) { return Rewriter::sweep(graph, rule, *census_); });
   }
 
  private:
@@ -47,21 +50,22 @@ class PassRunner {
 
   Graph& graph_;
   const PassOptions& options_;
+  std::optional<Rewriter::Census> census_;  // most sweeps change nothing, and can share one
 };
 
 #define RP_NAMED(pass) #pass, pass
 
 void fuse_until_settled(PassRunner& passes) {
-  constexpr int kMostRounds = 12;
-  bool changed = true;
-  for (int round = 0; changed && round < kMostRounds; ++round) {
-    changed = passes.run(RP_NAMED(share_equal_ops));
-    changed |= passes.sweep(RP_NAMED(sink_views));
-    changed |= passes.sweep(RP_NAMED(fuse_epilogue));
-    changed |= passes.sweep(RP_NAMED(narrow_lookups));
-    changed |= passes.sweep(RP_NAMED(narrow_map));
-    changed |= passes.sweep(RP_NAMED(fuse_maps));
-  }
+  constexpr size_t kMostRounds = 12;
+  const std::array<std::function<bool()>, 6> round{
+      [&] { return passes.sweep("share_equal_ops", share_equal_ops()); },
+      [&] { return passes.sweep(RP_NAMED(sink_views)); },
+      [&] { return passes.sweep(RP_NAMED(fuse_epilogue)); },
+      [&] { return passes.sweep(RP_NAMED(narrow_lookups)); },
+      [&] { return passes.sweep(RP_NAMED(narrow_map)); },
+      [&] { return passes.sweep(RP_NAMED(fuse_maps)); }};
+  for (size_t turn = 0, idle = 0; idle < round.size() && turn < kMostRounds * round.size(); ++turn)
+    idle = round.at(turn % round.size())() ? 0 : idle + 1;
 }
 
 }  // namespace
@@ -71,7 +75,7 @@ void prepare_patterns(Graph& graph, const PassOptions& options) {
   PassRunner passes(graph, options);
   passes.sweep(RP_NAMED(inline_generators));
   passes.sweep(RP_NAMED(drop_whole_scatter));
-  passes.run(RP_NAMED(share_equal_ops));
+  passes.sweep("share_equal_ops", share_equal_ops());
   passes.sweep(RP_NAMED(recognise_norm));
 }
 

@@ -6,46 +6,72 @@
 #include "runtime/error.h"
 
 namespace reprise {
+namespace {
 
-bool Rewriter::sweep(Graph& graph, const Rule& rule) {
-  Rewriter rewriter(graph);
-  const std::vector<Op*> ops = graph.live_ops();
-  rewriter.live_.insert(ops.begin(), ops.end());
-  for (const Op* op : ops) {
+template <class T>
+typename std::vector<T>::reference grown_to(std::vector<T>& table, int id) {
+  if (id >= std::ssize(table)) table.resize(2 * static_cast<size_t>(id) + 1);
+  return table[id];
+}
+
+}  // namespace
+
+Rewriter::Census::Census(Graph& graph) : ops(graph.live_ops()) {
+  for (Op* op : ops) {
+    grown_to(is_live, op->outputs[0]->id) = true;
+    op->update_constness();
     for (Value* output : op->outputs) output->uses = 0;
     for (Value* input : op->inputs) ++input->uses;
   }
   for (Value* output : graph.outputs) ++output->uses;
+}
 
+bool Rewriter::sweep(Graph& graph, const Rule& rule, const Census& census) {
+  Rewriter rewriter(graph);
+  rewriter.live_ = census.is_live;
   const auto refresh = [&](std::vector<Value*>& values) {
     for (Value*& value : values) value = rewriter.current(value);
   };
-  for (Op* op : ops) {
-    if (!rewriter.live_.contains(op)) continue;
-    refresh(op->inputs);
-    op->update_constness();
+  for (Op* op : census.ops) {
+    if (!rewriter.replacements_.empty()) {
+      if (!rewriter.is_live(*op)) continue;
+      refresh(op->inputs);
+      op->update_constness();
+    }
     rewriter.nodes = op->nodes;
     rule(rewriter, *op);
   }
   if (rewriter.replacements_.empty()) return false;
-  for (Op* op : rewriter.live_) refresh(op->inputs);
+  for (Op* op : census.ops) {
+    if (rewriter.is_live(*op)) refresh(op->inputs);
+  }
+  for (Op* op : rewriter.born_) {
+    if (rewriter.is_live(*op)) refresh(op->inputs);
+  }
   refresh(graph.outputs);
   return true;
 }
 
+bool Rewriter::is_live(const Op& op) const {
+  const int id = op.outputs[0]->id;
+  return id < std::ssize(live_) && live_[id];
+}
+
+void Rewriter::set_live(const Op& op, bool live) { grown_to(live_, op.outputs[0]->id) = live; }
+
 Value* Rewriter::current(Value* value) const {
-  for (auto found = replacements_.find(value); found != replacements_.end();
-       found = replacements_.find(value))
-    value = found->second;
+  while (value->id < std::ssize(replacements_) && replacements_[value->id] != nullptr)
+    value = replacements_[value->id];
   return value;
 }
 
-void Rewriter::retain(Value* value, int uses, std::vector<Op*>& born) {
+void Rewriter::retain(Value* value, int uses) {
   Op* op = value->op;
-  if (live_.insert(op).second) {
-    born.push_back(op);
+  if (!is_live(*op)) {
+    set_live(*op, true);
+    born_.push_back(op);
     for (Value* output : op->outputs) output->uses = 0;
-    for (Value*& input : op->inputs) retain(input = current(input), 1, born);
+    for (Value*& input : op->inputs) retain(input = current(input), 1);
   }
   value->uses += uses;
 }
@@ -56,7 +82,8 @@ std::vector<int> Rewriter::release(Op* op) {
   for (std::vector<Op*> pending{op}; !pending.empty();) {
     Op* next = pending.back();
     pending.pop_back();
-    if (std::ranges::any_of(next->outputs, &Value::uses) || live_.erase(next) == 0) continue;
+    if (std::ranges::any_of(next->outputs, &Value::uses) || !is_live(*next)) continue;
+    set_live(*next, false);
     if (next->as<Weight>() == nullptr)
       covered.insert(covered.end(), next->nodes.begin(), next->nodes.end());
     for (Value* stale : next->inputs) {
@@ -73,11 +100,11 @@ void Rewriter::replace(Value* old, Value* replacement) {
   if (replacement == old) return;
   require(old->dtype == replacement->dtype && guards.equal(old->shape, replacement->shape),
           Status::kInternal, "a rewrite turned {} into {}", *old, *replacement);
-  std::vector<Op*> born;
-  retain(replacement, std::exchange(old->uses, 0), born);
-  replacements_[old] = replacement;
+  const size_t first_born = born_.size();
+  retain(replacement, std::exchange(old->uses, 0));
+  grown_to(replacements_, old->id) = replacement;
   const std::vector<int> covered = release(old->op);
-  for (Op* op : born) {
+  for (Op* op : std::span(born_).subspan(first_born)) {
     if (op->as<View>() != nullptr || op->outputs[0]->is_constant) continue;
     op->nodes.insert(op->nodes.end(), covered.begin(), covered.end());
     std::ranges::sort(op->nodes);

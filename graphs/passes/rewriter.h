@@ -14,8 +14,17 @@ class Rewriter : public Builder {
   /// replace() is simply never live.
   using Rule = std::function<void(Rewriter&, const Op&)>;
 
+  /// A graph's live ops, whose values' uses have been counted. It holds until the graph changes.
+  struct Census {
+    explicit Census(Graph& graph);
+
+    std::vector<Op*> ops;
+    std::vector<bool> is_live;  // by the id of an op's first result
+  };
+
   /// One sweep. Returns whether anything was replaced.
-  static bool sweep(Graph& graph, const Rule& rule);
+  static bool sweep(Graph& graph, const Rule& rule, const Census& census);
+  static bool sweep(Graph& graph, const Rule& rule) { return sweep(graph, rule, Census(graph)); }
 
   /// Everything that reads `old` will read `replacement`.
   void replace(Value* old, Value* replacement);
@@ -25,11 +34,14 @@ class Rewriter : public Builder {
 
  private:
   using Builder::Builder;
-  void retain(Value* value, int uses, std::vector<Op*>& born);
+  void retain(Value* value, int uses);
   std::vector<int> release(Op* op);
+  bool is_live(const Op& op) const;
+  void set_live(const Op& op, bool live);
 
-  std::unordered_set<Op*> live_;
-  std::unordered_map<const Value*, Value*> replacements_;
+  std::vector<Op*> born_;  // those that became live during the sweep
+  std::vector<bool> live_;
+  std::vector<Value*> replacements_;  // by id: a hash table would be most of a sweep's time
 };
 
 /// The formula of a map as a tree.
