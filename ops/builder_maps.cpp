@@ -27,14 +27,21 @@ std::optional<Expr> as_scalar(Value* value) {
   return std::nullopt;
 }
 
+/// A table of one value or none need not be read, unless reading it checks an index.
+Expr folded_lookup(const Expr& lookup) {
+  const std::optional<Expr> scalar =
+      product(lookup.value()->shape) == 0 ? literal(0, lookup.dtype()) : as_scalar(lookup.value());
+  std::vector<Value*> inputs;
+  return scalar && !to_formula(lookup, inputs).can_fault() ? *scalar : lookup;
+}
+
 }  // namespace
 
 Expr Builder::bind(const Shape& shape, const Expr& element) {
   std::map<const Value*, Expr> bound;
   return transform(element, [&](const Expr& node) -> Expr {
     if (node.fn() == Fn::kIndex && shape.at(node.token().integer) == 1) return integer_literal(0);
-    if (node.fn() == Fn::kLookup && product(node.value()->shape) == 0)
-      return literal(0, node.dtype());
+    if (node.fn() == Fn::kLookup) return folded_lookup(node);
     if (node.fn() != Fn::kInput) return node;
     if (const auto found = bound.find(node.value()); found != bound.end()) return found->second;
     Value* wide = broadcast(node.value(), shape);

@@ -1,6 +1,7 @@
 // Rules that merge maps with each other.
 #include <algorithm>
 
+#include "graphs/passes/index_checks.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "ops/program.h"
@@ -58,11 +59,15 @@ void inline_inputs(Rewriter& r, const Op& op, Worthwhile worthwhile) {
       continue;
     const std::optional<Expr> inner = formula_behind(r, input);
     if (!inner) continue;
+    bool is_unchecked = false;
     const Expr fused = transform(element, [&](const Expr& node) {
       if (node.fn() != term.fn || node.value() != input) return node;
-      return is_table ? at_indices(*inner, node.arguments()) : *inner;
+      if (!is_table) return *inner;
+      Expr picked = at_indices(*inner, node.arguments());
+      is_unchecked |= drops_check(r, map->shape, node, picked);
+      return picked;
     });
-    if (!is_modest(fused)) continue;
+    if (is_unchecked || !is_modest(fused)) continue;
     element = fused;
     changed = true;
   }

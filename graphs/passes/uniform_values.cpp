@@ -2,6 +2,7 @@
 // makes one of ones, and these let all that follows from it fold.
 #include <algorithm>
 
+#include "graphs/passes/index_checks.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "ops/evaluator.h"
@@ -18,11 +19,13 @@ bool can_fault(const Expr& index) {
 }
 
 /// The lookup without the axes along which its table only repeats itself, if it has any.
-std::optional<Expr> narrowed_lookup(Builder& b, const Expr& read) {
+std::optional<Expr> narrowed_lookup(Builder& b, const Shape& shape, const Expr& read) {
   Value* table = read.value();
   const Layout layout = trace(table);
-  if (product(layout.base->shape) == 1 && layout.base->is_constant)
-    return Expr(b.reshape(layout.base, {}));
+  if (product(layout.base->shape) == 1 && layout.base->is_constant) {
+    Expr only = b.reshape(layout.base, {});
+    if (!drops_check(b, shape, read, only)) return only;
+  }
   std::vector<Expr> at = read.arguments();
   for (int axis = 0; axis < table->rank(); ++axis) {
     if (table->dim(axis) == 1 || !layout.is_constant_along(axis) || can_fault(at[axis])) continue;
@@ -53,7 +56,8 @@ void narrow_lookups(Rewriter& r, const Op& op) {
   if (map == nullptr || !map->formula.contains(Fn::kLookup)) return;
   bool changed = false;
   const Expr element = transform(expr_of(op), [&](const Expr& node) {
-    const auto narrowed = node.fn() == Fn::kLookup ? narrowed_lookup(r, node) : std::nullopt;
+    const auto narrowed =
+        node.fn() == Fn::kLookup ? narrowed_lookup(r, map->shape, node) : std::nullopt;
     changed |= narrowed.has_value();
     return narrowed.value_or(node);
   });

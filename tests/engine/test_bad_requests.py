@@ -1,9 +1,11 @@
 """A request fails alone: the next one on the same runner is right."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from .binding import Buffer, Runner, Status, Tensor, as_tensors, lib
 from .checks import assert_all_close, fails_with
@@ -56,6 +58,80 @@ def test_an_index_out_of_range(load, index):
         with fails_with(Status.BAD_REQUEST, "index.*node 'y'"):
             runner.run([bad])
         assert_recovers(runner, LOOKUP, request)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Gather(x, ids)",
+        "y = GatherElements(x, ids)",
+        "y = GatherND(x, ids)",
+        "found = NonZero(x) y = Gather<axis = 1>(found, ids)",
+    ],
+)
+def test_an_index_into_an_empty_table(load, body):
+    net = Net(body, x=Input(F32, ("n",)), ids=Input(I64, (1,), integers(0, 1)))
+    runner = Runner(load(net))
+    with fails_with(Status.BAD_REQUEST, "index.*node 'y'"):
+        runner.run(net.request(n=0))
+    assert_recovers(runner, net, net.request(n=3))
+
+
+@pytest.mark.parametrize(
+    "table", ["table = Identity(one)", "table = ConstantOfShape(n)", "table = Expand(one, n)"]
+)
+def test_an_index_into_a_table_of_one_value(load, table):
+    net = Net(
+        f"n = Shape(ids) {table} y = Gather(table, ids)",
+        ids=Input(I64, ("n",), integers(-1, 1)),
+        one=np.float32([7]),
+    )
+    runner = Runner(load(net))
+    with fails_with(Status.BAD_REQUEST, "index.*node .*'y'"):
+        runner.run([np.int64([0, 3, 0])])
+    assert_recovers(runner, net, net.request(n=3))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "table = ConstantOfShape(n)",
+        "table = Expand(one, n)",
+        "half = Relu(x) table = Add(half, half)",
+    ],
+)
+@pytest.mark.parametrize(
+    "ids",
+    [
+        "ids = Identity(listed)",
+        "ids = Neg(listed)",
+        "ids = Range(zero, count, step)",
+        "r = Range(zero, count, step) ids = Sub(zero, r)",
+        "r = Range(zero, count, step) ids = Mul(r, r)",
+        "r = Range(zero, count, step) ids = Add(r, count)",
+    ],
+)
+def test_an_index_that_follows_from_shapes_and_constants(load, table, ids):
+    net = Net(
+        f"n = Shape(x) m = Shape(z) count = Squeeze(m) {table} {ids} y = Gather(table, ids)",
+        x=Input(F32, ("n",)),
+        z=Input(F32, ("m",)),
+        one=np.float32([7]),
+        listed=[0, -2, 3],
+        zero=scalar(I64, 0),
+        step=scalar(I64, 1),
+    )
+    runner = Runner(load(net))
+    # Long tables come first, so that a proof is made and must then be withdrawn.
+    for n, m in itertools.product((12, 9, 6, 5, 4, 3, 2, 0), (2, 3, 4)):
+        request = net.request(n=n, m=m)
+        try:
+            wanted = net.expected(request)
+        except InvalidArgument:
+            with fails_with(Status.BAD_REQUEST, "index"):
+                runner.run(request)
+        else:
+            assert_all_close(runner.run(request), wanted)
 
 
 @pytest.mark.parametrize("operator", ["Div", "Mod"])
