@@ -21,12 +21,24 @@ bool only_moves_elements(const Attributes& attributes) {
   return is_any_of<View, Map, Enter, If, Loop, Custom>(attributes);
 }
 
+/// The small types are for formulas to convert, and for packed weights. No kernel computes in them.
+void require_arithmetic(const Attributes& attributes, std::span<Value* const> inputs) {
+  const auto require_for = [](DType dtype) {
+    require(!is_storage_only(dtype), Status::kInvalidModel, "it cannot compute in {}", dtype);
+  };
+  if (only_moves_elements(attributes) || is_any_of<Unpack, Gemv>(attributes)) return;
+  if (const auto* norm = std::get_if<Norm>(&attributes)) return require_for(norm->prologue.dtype());
+  if (epilogue_of(attributes) != nullptr) inputs = inputs.first(own_operand_count(attributes));
+  for (const Value* input : inputs) require_for(input->dtype);
+}
+
 }  // namespace
 
 std::vector<Value*> Builder::add(Attributes attributes, std::vector<Value*> inputs) {
   require(std::ranges::count(inputs, DType::kString, &Value::dtype) == 0 ||
               only_moves_elements(attributes),
           Status::kInvalidModel, "it takes numbers, not strings");
+  require_arithmetic(attributes, inputs);
   const std::vector<Type> types = registry().schema(attributes).infer(attributes, inputs, guards);
   if (is_empty(types[0].shape)) {
     std::vector<Value*> results;

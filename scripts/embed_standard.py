@@ -3,14 +3,28 @@
 
 They form one ModelProto, which loaders/onnx/standard.cpp reads. It imports the package's newest
 opset, and has a function for each opset at which an operator or its body changes. `overload` holds
-the operator's version there, and `attribute` the names of all its attributes. One without a fixed
-body has no nodes.
+the operator's version there, `attribute` the names of all its attributes, and `doc_string` the
+families of dtype that each input takes. One without a fixed body has no nodes.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import Any
+
+FAMILIES = {"b": "bool", "i": "int", "f": "float|double", "s": "string"}
+
+
+def input_families(schema: Any, versions: list[Any]) -> str:
+    """A word for each input, with a letter for each family that it takes now or in later opsets."""
+    later = [version for version in versions if version.since_version >= schema.since_version]
+    words = []
+    for name in (operand.name for operand in schema.inputs):
+        operands = [each for version in later for each in version.inputs if each.name == name]
+        types = " ".join(kind for operand in operands for kind in operand.types)
+        words.append("".join(key for key, word in FAMILIES.items() if re.search(word, types)))
+    return " ".join(words)
 
 
 def serialised_standard() -> bytes:
@@ -26,6 +40,7 @@ def serialised_standard() -> bytes:
         schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain
     ]
     for schema in sorted(schemas, key=lambda schema: (schema.name, schema.since_version)):
+        versions = [version for version in schemas if version.name == schema.name]
         with_body = schema.function_opset_versions
         for opset in sorted({schema.since_version, *with_body}):
             function = model.functions.add()
@@ -33,9 +48,9 @@ def serialised_standard() -> bytes:
                 function.ParseFromString(schema.get_function_with_opset_version(opset))
                 defaults = (given.default_value for _, given in sorted(schema.attributes.items()))
                 function.attribute_proto.extend(default for default in defaults if default.name)
-                function.ClearField("doc_string")
                 function.ClearField("opset_import")
             function.attribute[:] = sorted(schema.attributes)
+            function.doc_string = input_families(schema, versions)
             function.name, function.overload = schema.name, str(schema.since_version)
             function.opset_import.add(domain="", version=opset)
     return bytes(model.SerializeToString())

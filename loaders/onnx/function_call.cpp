@@ -11,8 +11,9 @@ namespace {
 
 class Expansion {
  public:
-  Expansion(const onnx::FunctionProto& function, const onnx::NodeProto& call, std::string prefix)
-      : prefix_(std::move(prefix)) {
+  Expansion(const onnx::FunctionProto& function, const onnx::NodeProto& call, std::string prefix,
+            PassedBytes& passed)
+      : prefix_(std::move(prefix)), passed_(passed) {
     for (const auto& fallback : function.attribute_proto())
       attributes_[fallback.name()] = &fallback;
     for (const auto& given : call.attribute()) attributes_[given.name()] = &given;
@@ -34,6 +35,7 @@ class Expansion {
       } else if (const auto found = attributes_.find(attribute.ref_attr_name());
                  found != attributes_.end()) {
         const std::string name = attribute.name();
+        passed_.add(found->second->ByteSizeLong());
         attribute = *found->second;
         attribute.set_name(name);
       } else {
@@ -47,6 +49,7 @@ class Expansion {
     if (name.empty()) return;
     const auto found = names_.find(name);
     name = found != names_.end() ? found->second : prefix_ + name;
+    passed_.add(name.size());
   }
 
   void rewrite(onnx::GraphProto& graph) const {
@@ -59,6 +62,7 @@ class Expansion {
   }
 
   std::string prefix_;
+  PassedBytes& passed_;
   std::map<std::string, std::string> names_;
   std::map<std::string, const onnx::AttributeProto*> attributes_;
 };
@@ -66,12 +70,13 @@ class Expansion {
 }  // namespace
 
 std::vector<onnx::NodeProto> expand_call(const onnx::FunctionProto& function,
-                                         const onnx::NodeProto& call, const std::string& prefix) {
+                                         const onnx::NodeProto& call, const std::string& prefix,
+                                         PassedBytes& passed) {
   expect(call.input_size() <= function.input_size() && call.output_size() <= function.output_size(),
          "a call has {} inputs and {} outputs, but the function '{}' has {} and {}",
          call.input_size(), call.output_size(), function.name(), function.input_size(),
          function.output_size());
-  Expansion expansion(function, call, prefix);
+  Expansion expansion(function, call, prefix, passed);
   for (int index = 0; index < function.input_size(); ++index)
     expansion.bind(function.input(index), index < call.input_size() ? call.input(index) : "");
   std::vector<onnx::NodeProto> nodes(function.node().begin(), function.node().end());

@@ -156,6 +156,18 @@ void check_size_of_calls(const onnx::ModelProto& model) {
   if (model.functions_size() > 0) Calls(model).expansion_of(model.graph(), 0);
 }
 
+void PassedBytes::add(size_t bytes) {
+  constexpr size_t kMostBytes = size_t{1} << 28;
+  require((total_ += bytes) <= kMostBytes, kTooLarge,
+          "the names and attributes in its calls expand to more than {} bytes", kMostBytes);
+}
+
+void check_columns(uint64_t count) {
+  constexpr uint64_t kMostColumns = uint64_t{1} << 24;
+  require(count <= kMostColumns, kTooLarge, "its result has {} columns, and the limit is {}", count,
+          kMostColumns);
+}
+
 void check_rank(size_t rank) {
   require(rank <= kHighestRank, kTooLarge, "a tensor has {} axes, and the limit is {}", rank,
           kHighestRank);

@@ -26,5 +26,17 @@ void check_size_of_file(std::string_view bytes);
 /// calls itself is kInvalidModel.
 void check_size_of_calls(const onnx::ModelProto& model);
 void check_rank(size_t rank);
+/// For a result on the host, whose width a single number in the file gives.
+void check_columns(uint64_t count);
+
+/// Counts the names and attributes that calls pass to their functions' nodes, each of which gets a
+/// copy. Only expanding the calls shows how much that is.
+class PassedBytes {
+ public:
+  void add(size_t bytes);
+
+ private:
+  size_t total_ = 0;
+};
 
 }  // namespace reprise

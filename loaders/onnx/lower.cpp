@@ -5,6 +5,7 @@
 #include "loaders/onnx/limits.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/ports.h"
+#include "loaders/onnx/standard.h"
 #include "ops/control/regions.h"
 
 namespace reprise {
@@ -12,6 +13,15 @@ namespace {
 
 /// No node can read a value of this name: it marks an input as left out.
 constexpr const char* kRandomState = "";
+
+/// An importer's formula would take integers where the standard wants floats, and round.
+void check_dtypes(const Node& node, const std::vector<Value*>& inputs) {
+  const auto standard =
+      node.domain.empty() ? standard_operator(node.op_type, node.opset) : std::nullopt;
+  for (size_t index = 0; standard && index < inputs.size(); ++index) {
+    if (inputs[index] != nullptr) standard->check_input(index, inputs[index]->dtype);
+  }
+}
 
 /// Lowers one graph: the model's, or a subgraph, which also sees the values of those around it.
 class Lowering {
@@ -41,6 +51,7 @@ class Lowering {
       if (outer_ == nullptr) builder_.nodes = {current_};
       with_context(text("node '{}' ({})", node.name, node.operator_name()),
                    [&] { add_node(node); });
+      drop_dead_sequences(node);
     }
     std::vector<Binding> outputs;
     for (const Port& port : source_.outputs) {
@@ -68,6 +79,7 @@ class Lowering {
           &import.bindings.emplace_back(name.empty() ? Binding() : binding(name)));
       import.inputs.push_back(tensor != nullptr ? *tensor : nullptr);
     }
+    check_dtypes(node, import.inputs);
     if (entry.first_input == FirstInput::kSequence) import.sequence = sequence(node.inputs.at(0));
     import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
     import.random_key = std::bind_front(&Lowering::random_key, this);
@@ -82,6 +94,16 @@ class Lowering {
         *tensor = folded(*tensor);
       }
       values_[node.outputs[output]] = std::move(results.values[output]);
+    }
+  }
+
+  /// Each insertion makes a whole sequence, so to keep them all would take quadratic memory.
+  void drop_dead_sequences(const Node& node) {
+    for (const std::string& name : node.inputs) {
+      const auto found = values_.find(name);
+      if (found == values_.end() || !std::holds_alternative<Sequence>(found->second)) continue;
+      if (last_readers_.empty()) find_last_readers();
+      if (last_readers_[name] == current_) values_.erase(found);
     }
   }
 
@@ -159,11 +181,12 @@ class Lowering {
   }
 
   /// Shape arithmetic becomes its result at once, so that each element depends only on its own
-  /// sizes.
+  /// sizes. A single fixed size becomes a literal, as does a scale that is computed from it.
   Value* folded(Value* value) {
     const std::optional<Shape>& sizes = evaluator_.try_sizes(value);
-    return sizes && !value->is_constant ? builder_.sizes(*sizes, value->shape, value->dtype)
-                                        : value;
+    if (!sizes || value->from<Weight>() != nullptr) return value;
+    const bool folds = !value->is_constant || sizes->size() == 1;
+    return folds ? builder_.sizes(*sizes, value->shape, value->dtype) : value;
   }
 
   const OnnxGraph& source_;

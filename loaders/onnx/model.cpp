@@ -91,12 +91,15 @@ void select_outputs(OnnxModel& model, const std::vector<std::string>& names) {
   order_nodes(model);
 }
 
+std::string Unsupported::kind() const {
+  return opset > 0 ? text("{}, opset {}", operator_name, opset) : operator_name;
+}
+
 void require_supported(const OnnxModel& model) {
   if (model.unsupported.empty()) return;
   std::string message = "the model uses what is not supported:";
   for (const Unsupported& entry : model.unsupported) {
-    message += text("\n  '{}' ({}{}): {}", entry.node, entry.operator_name,
-                    entry.opset > 0 ? text(", opset {}", entry.opset) : "", entry.reason);
+    message += text("\n  '{}' ({}): {}", entry.node, entry.kind(), entry.reason);
   }
   throw Error(Status::kUnsupported, message);
 }

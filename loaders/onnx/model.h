@@ -45,6 +45,9 @@ struct Unsupported {
   std::string node, operator_name;
   int64_t opset;
   std::string reason;
+
+  /// Such as "Conv, opset 21".
+  std::string kind() const;
 };
 
 struct OnnxGraph {

@@ -26,6 +26,8 @@ std::map<std::string, Operator> all_operators() {
                             microsoft_attention_operators,
                             microsoft_embedding_operators,
                             microsoft_fused_operators,
+                            microsoft_ordered_operators,
+                            microsoft_packed_operators,
                             microsoft_quantised_operators,
                             microsoft_transformer_operators,
                             microsoft_weight_operators,

@@ -39,6 +39,8 @@ OperatorTable loss_operators();
 OperatorTable microsoft_attention_operators();
 OperatorTable microsoft_embedding_operators();
 OperatorTable microsoft_fused_operators();
+OperatorTable microsoft_ordered_operators();
+OperatorTable microsoft_packed_operators();
 OperatorTable microsoft_quantised_operators();
 OperatorTable microsoft_transformer_operators();
 OperatorTable microsoft_weight_operators();

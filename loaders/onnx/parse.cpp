@@ -125,7 +125,7 @@ void list_nested(OnnxGraph& graph, const Node& node) {
     for (const Unsupported& entry : (*subgraph)->unsupported) {
       graph.unsupported.push_back(
           {node.name, node.operator_name(), node.opset,
-           text("in {}, '{}' ({}): {}", name, entry.node, entry.operator_name, entry.reason)});
+           text("in {}, '{}' ({}): {}", name, entry.node, entry.kind(), entry.reason)});
     }
   }
 }
@@ -243,6 +243,7 @@ class Parser {
             kMostNodes);
     require(scope.depth <= kDeepestNesting, kInvalid,
             "calls and subgraphs are nested more than {} deep", kDeepestNesting);
+    passed_.add(scope.name_prefix.size());
     const std::string name =
         scope.name_prefix +
         (proto.name().empty() ? text("{}#{}", proto.op_type(), graph.nodes.size()) : proto.name());
@@ -282,11 +283,12 @@ class Parser {
                 const std::string& name, const Scope& scope) {
     const Scope inner{with_imports(scope.opsets, function), name + "/", scope.depth + 1};
     const std::string unique_prefix = text("{}#{}/", function.name(), node_count_);
-    for (onnx::NodeProto& node : expand_call(function, call, unique_prefix))
+    for (onnx::NodeProto& node : expand_call(function, call, unique_prefix, passed_))
       add_node(graph, node, inner);
   }
 
   ExternalData external_;
+  PassedBytes passed_;
   /// By domain, name and overload.
   std::map<std::array<std::string, 3>, const onnx::FunctionProto*> functions_;
   int64_t node_count_ = 0;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/dtype.h"
+
 namespace onnx {
 class FunctionProto;
 }
@@ -17,6 +19,11 @@ struct StandardOperator {
   int64_t version;                  // the opset that last changed it
   const onnx::FunctionProto* body;  // null if it has none, or one that depends on the node
   std::vector<std::string_view> attributes;
+  /// For each input, the initials of what it takes: bools, integers, floats, strings.
+  std::vector<std::string> families;
+
+  /// Fails with kInvalidModel if the input takes nothing of that family. Any width will do.
+  void check_input(size_t index, DType dtype) const;
 };
 
 /// Nothing if the package does not know the opset, or the operator at that opset.

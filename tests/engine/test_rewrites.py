@@ -55,6 +55,17 @@ rule.expect("range", "map map")
 rule.expect("range_is_an_output", "map map map", outputs="y z c")
 
 rule = Rule(
+    "scale_from_a_size",
+    "s = Shape(x) picked = Gather(s, order) size = Slice(picked, start, end) "
+    "c = Cast<to = 1>(size) root = Sqrt(c) y = Mul(x, root)",
+    order=[0, 2, 1],
+    start=[1],
+    end=[2],
+)
+rule.expect("of_a_dynamic_shape", "map", has="4:float32", x=Input(F32, ("n", 3, 16)))
+rule.expect("of_a_fixed_shape", "map", has="4:float32", x=Input(F32, (2, 3, 16)))
+
+rule = Rule(
     "whole_scatter",
     "r = Range(first, end, step) at = Unsqueeze(r, last) e = Exp(z) y = ScatterND(z, at, e)",
     z=Input(F32, (80, "n")),
@@ -71,6 +82,20 @@ rule.expect(
     end=scalar(I64, -1),
     step=scalar(I64, -1),
 )
+
+# T5's mask, as PyTorch writes an assignment to a slice.
+rule = Rule(
+    "whole_scatter_of_a_row",
+    "s = Shape(z) n = Gather(s, step) rows = Range(first, step, step) r = Range(first, n, step) "
+    "wide = Expand(rows, s) row = Unsqueeze(wide, last) all = Expand(r, s) "
+    "column = Unsqueeze(all, last) at = Concat<axis = -1>(row, column) "
+    "e = Exp(z) y = ScatterND(z, at, e)",
+    z=Input(F32, (1, "n")),
+    first=scalar(I64, 0),
+    step=scalar(I64, 1),
+    last=[-1],
+)
+rule.expect("in_order", "map")
 
 rule = Rule(
     "outer_product", "y = MatMul(a, b)", a=Input(F32, ("n", 5, 1)), b=Input(F32, ("n", 1, 7))

@@ -94,6 +94,11 @@ def test_broken_trees_are_found_at_load(session, node, message):
         session(graph(node))
 
 
+def test_too_many_targets(session):
+    with fails_with(Status.UNSUPPORTED, "1000000000 columns"):
+        session(graph(trees().replace("n_targets = 2", f"n_targets = {10**9}")))
+
+
 @pytest.mark.parametrize(
     ("node", "message"),
     [

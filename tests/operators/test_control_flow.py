@@ -51,7 +51,7 @@ def test_a_branch_on_a_flag_follows_each_request(load):
 
 
 def test_what_a_subgraph_lacks_is_found_at_load(load):
-    with fails_with(Status.UNSUPPORTED, "else_branch.*Teleport"):
+    with fails_with(Status.UNSUPPORTED, r"else_branch.*\(Teleport, opset 23\)"):
         load(Net(CHOICE % "Teleport", flag=Input(BOOL, ()), x=floats(3)))
 
 

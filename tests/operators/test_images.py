@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from engine.binding import Runner
 from engine.nets import F16, F32, Input, Weight, normal
 
 from .support import Net, between, check, f32, floats
@@ -40,6 +41,24 @@ def test_resize_by_inexact_scales(load):
         s=f32(1, 1, 1 / 3, 0.7),
     )
     check(load, net)
+
+
+@pytest.mark.parametrize("scale", [0.2, 0.3, 0.6, 0.7, 1.1, 1.7])
+@pytest.mark.parametrize("rounding", ["floor", "ceil"])
+def test_a_symmetric_resize_keeps_the_middle_element(load, rounding, scale):
+    """By the standard's formula, the middle maps onto the middle exactly, whatever the scale."""
+    net = Net(
+        'y = Resize<coordinate_transformation_mode="half_pixel_symmetric",'
+        f' nearest_mode="{rounding}">(x, , s)',
+        x=floats("n"),
+        s=f32(scale),
+    )
+    runner = Runner(load(net))
+    odd_sizes = [n for n in range(5, 30, 2) if int(n * scale) % 2 == 1]
+    assert odd_sizes
+    for size in odd_sizes:
+        (y,) = runner.run({"x": np.arange(size, dtype=F32)})
+        assert y[len(y) // 2] == size // 2
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])

@@ -39,6 +39,21 @@ def test_dynamic_quantisation_of_zeros(load):
     check(load, Net("y, s, z = DynamicQuantizeLinear(x)", "y s z", x=x))
 
 
+@pytest.mark.parametrize("scale", [np.inf, -np.inf, np.nan, 0, -0.5, 1e-30])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16])
+def test_scales_and_values_that_are_not_finite(load, dtype, scale):
+    """A calibration that meets an attention mask writes such scales."""
+    values = [0, -0.0, 1.5, -2, 1e30, -1e30, np.inf, -np.inf, np.nan]
+    net = Net(
+        "steps = QuantizeLinear(x, s, z) y = DequantizeLinear(steps, s, z)",
+        "steps y",
+        x=Input(F32, (len(values),), lambda *_: values),
+        s=np.array(scale, F32),
+        z=np.array(3, dtype),
+    )
+    check(load, net)
+
+
 @pytest.mark.parametrize("zero_points", ["", "packed_zeros", "real_zeros"])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_matmul_n_bits(load, bits, zero_points):

@@ -145,3 +145,25 @@ def test_a_bit_cast_keeps_the_nans_of_float32(load):
 def test_what_the_standard_does_not_define(load, body, message):
     with fails_with(Status.INVALID_MODEL, message):
         run(load, body, every_value("int4"))
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e8m0fnu", "int4"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, x)",
+        'y = Einsum<equation="bij,bjk->bik">(x, x)',
+        "y = Conv(x, x)",
+        "y = Softmax(x)",
+        "y = ReduceSum(x)",
+        "y = ArgMax(x)",
+        "y = CumSum(x, axis)",
+        "y, places = TopK(x, one)",
+        'y = ScatterND<reduction="add">(x, rows, x)',
+    ],
+)
+def test_no_kernel_computes_in_them(load_on, body, name):
+    x = np.ones((2, 2, 2), name)
+    constants = {"axis": np.int64(0), "one": [1], "rows": [[0], [1]]}
+    with fails_with(Status.INVALID_MODEL, name[:4]):
+        run(lambda net: load_on("cpu", net), body, x, **constants)

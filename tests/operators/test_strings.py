@@ -79,6 +79,14 @@ def test_numbers_as_people_write_them(session):
     assert_same(model.run(x=strings(["3"])), [f32(3), np.int32([3])])
 
 
+def test_too_many_columns_of_ngrams(session):
+    body = """y = TfIdfVectorizer<
+        mode = "TF", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0,
+        pool_strings = ["a"], ngram_counts = [0], ngram_indexes = [999999999]>(x)"""
+    with fails_with(Status.UNSUPPORTED, "1000000000 columns"):
+        session(unary(body)).run(x=strings(["a"]))
+
+
 @pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
 def test_ngrams_of_strings(session, mode):
     body = f"""y = TfIdfVectorizer<

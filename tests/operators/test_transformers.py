@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from engine.checks import primitives
+from engine.binding import Runner
+from engine.checks import assert_all_close, primitives
 from engine.machine import needs_nvrtc
 from engine.nets import F16, F32, I32, Input, Weight, matrix
 
@@ -119,6 +120,35 @@ def test_attention(load, outputs, node):
     check(load, using(f"{outputs} = com.microsoft.{node}", outputs.replace(",", ""), **ATTENTION))
 
 
+@pytest.mark.parametrize(("stated", "width"), [(0, 8), (4, 4)])
+@pytest.mark.parametrize("kept", [0, 3])
+def test_attention_with_a_rotary_embedding(load, stated, width, kept):
+    """ONNX Runtime has this form only for CUDA, so it judges the same steps as separate nodes."""
+    angles = np.outer(np.arange(8), 1e4 ** (-np.arange(0, width, 2) / width))
+    tensors = ATTENTION | {
+        "past": floats(2, 2, 2, kept, 8),
+        "cos": np.cos(angles).astype(F32),
+        "sin": np.sin(angles).astype(F32),
+        "start": [kept],
+        "first": [0],
+    }
+    rotary = f"com.microsoft.RotaryEmbedding<num_heads=2, rotary_embedding_dim={width}>"
+    apart = f"""
+        product = MatMul(x, w)  all = Add(product, bias)
+        a, b, c = Split<axis=2, num_outputs=3>(all)
+        turned_a = {rotary}(a, start, cos, sin)  turned_b = {rotary}(b, start, cos, sin)
+        p, q = Split<num_outputs=2>(past)  old_k = Squeeze(p, first)  old_v = Squeeze(q, first)
+        y, new_k, new_v = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>
+            (turned_a, turned_b, c, , , , old_k, old_v)"""
+    fused = f"""y, present = com.microsoft.Attention
+        <num_heads=2, unidirectional=1, do_rotary=1, rotary_embedding_dim={stated}>
+        (x, w, bias, , past)"""
+    net = using(fused, "y present", **tensors)
+    request = net.request()
+    y, *present = using(apart, "y new_k new_v", **tensors).expected(request)
+    assert_all_close(Runner(load(net)).run(request), [y, np.stack(present)])
+
+
 @pytest.mark.parametrize(
     ("attributes", "inputs"),
     [
@@ -154,6 +184,38 @@ def test_group_query_attention(load, attributes, inputs, new, kept, totals):
         added=floats(batch, 1, new, max(totals)),
     )
     check(load, net)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_queries_are_the_last_of_a_padded_cache(load, queries):
+    cache = floats(2, 2, 9, 8)
+    net = Net(
+        "y = Attention<is_causal=1>(q, k, v, , , , lengths)",
+        opset=24,
+        q=floats(2, 2, queries, 8),
+        k=cache,
+        v=cache,
+        lengths=between(3, 10, 2),
+    )
+    check(load, net)
+
+
+def test_one_query_sees_all_of_longer_keys(load):
+    body = "y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v)"
+    check(load, using(body, q=floats(2, 1, 16), **ATTENTION))
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+def test_a_nan_among_the_keys_shows_but_a_row_with_no_key_is_zero(load, dtype):
+    x = Input(dtype, (1, 2, 4, 64))
+    sees_none_last = np.tile(np.arange(4)[:, None] < 3, 4)
+    net = Net("y = Attention(q, k, v, visible)", q=x, k=x, v=x, visible=sees_none_last)
+    request = net.request()
+    request["k"][0, 0, 2, 0] = np.nan
+    (y,) = Runner(load(net)).run(request)
+    assert np.isnan(y[0, 0, :3]).all()
+    assert np.isfinite(y[0, 1]).all()
+    assert (y[0, 1, 3] == 0).all()
 
 
 @needs_nvrtc

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from cli.support import AFFINE, parse
 
@@ -58,6 +58,16 @@ def calls(depth, width, leaf=None):
     ]
     last = function(f"F{depth - 1}", leaf or [node("Neg", "x")])
     return model([node("F0", "x", domain="acme")], functions=[*functions, last])
+
+
+def passing_on(**call):
+    """Each call hands its attribute w to the next ones, and has their names under its own."""
+    made = calls(15, 2)
+    made.graph.node[0].CopyFrom(node("F0", "x", domain="acme", **call))
+    for caller in made.functions[:-1]:
+        for inner in caller.node:
+            inner.attribute.add(name="w", ref_attr_name="w", type=AttributeProto.TENSOR)
+    return made
 
 
 def field(number, payload):
@@ -149,6 +159,15 @@ BAD_MODELS = {
         "'culprit'.* float32.* int64",
     ),
     "float_indices": (lambda: model([node("Gather", "x x")]), "'culprit'.* float32"),
+    "integers_for_floats": (
+        lambda: model([node("HardSigmoid", "w")], [constant("w", [1])]),
+        "'culprit'.* must hold floats, not int64",
+    ),
+    "floats_for_bools": (lambda: model([node("Not", "x")]), "'culprit'.* bools, not float32"),
+    "bools_for_sizes": (
+        lambda: reshaped_by([], constant("s", [True])),
+        "'culprit'.* input 1 must hold integers, not bool",
+    ),
     "no_such_dtype": (lambda: with_weight(data_type=99), "'w'.* 99"),
     "attribute_of_wrong_type": (
         lambda: model([node("Softmax", "x", axis=0.5)]),
@@ -210,6 +229,7 @@ BEYOND_LIMITS = {
         lambda: calls(15, 2, [node("Constant", "", value=MEGABYTE)]),
         "expand to more than .* bytes",
     ),
+    "passed_weights": (lambda: passing_on(w=MEGABYTE), "expand to more than .* bytes"),
     "nodes": (lambda: with_empty([7, 1], 20_000_000), "more than 1000000 nodes"),
     "attributes": (lambda: with_empty([7, 1, 5], 20_000_000), "more than 4000000"),
     "weight_rank": (lambda: with_weight([1] * 65, float_data=[1]), "'w'.* 65 axes"),

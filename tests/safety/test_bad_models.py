@@ -16,6 +16,7 @@ from .bad_models import (
     model,
     nested_ifs,
     node,
+    passing_on,
     with_weight,
 )
 from .long_models import LONG_MODELS
@@ -58,6 +59,11 @@ def test_what_is_just_allowed_runs(tmp_path, name):
     runner, y = Runner(Model(as_bytes(make()), tmp_path, device="cpu")), np.empty(4, np.float32)
     runner.run_into([X], [y])
     assert y.tolist() == expected.tolist()
+
+
+def test_a_name_that_each_node_of_a_call_would_copy(tmp_path):
+    done = run_once(tmp_path, passing_on(name="n" * 10**6), data_bytes=1 << 30)
+    assert (done.returncode, "names and attributes in its calls" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("name", LONG_MODELS)

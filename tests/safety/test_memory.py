@@ -1,12 +1,15 @@
 """The memory limit, eviction, and allocations that fail."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from cli.support import infer, refusal
 from engine.binding import Buffer, RepriseError, Runner, Status, lib
 from engine.checks import assert_all_close, fails_with
-from engine.nets import F32, I64, Input, Net, Weight
+from engine.machine import needs_gpu
+from engine.nets import F32, I64, Input, Net, Weight, integers
 from engine.samples import CENTRE
 
 MB = 1 << 20
@@ -99,6 +102,34 @@ def test_variants_are_evicted_without_a_limit(load_on):
     assert visit(1000)["lowerings"] == 201
 
 
+@needs_gpu
+def test_kernels_are_evicted_but_not_from_under_a_graph(load_on):
+    """Each length needs a kernel of its own, and no disk remembers any."""
+    net = Net(
+        "part = Slice(x, zero, size) y = Softmax(part)",
+        x=Input(F32, (999,)),
+        size=Input(I64, (1,)),
+        zero=[0],
+    )
+    model = load_on("cuda", net, cache_dir="")
+
+    def visit(size, runner=None):
+        request = {"x": np.linspace(0, 1, 999, dtype=F32), "size": np.int64([size])}
+        assert_serves(runner or Runner(model), net, request)
+
+    def compilations_for(size, runner=None):
+        before = model.counters()["compilations"]
+        visit(size, runner)
+        return model.counters()["compilations"] - before
+
+    lasting = Runner(model)
+    assert compilations_for(100, lasting) > 0 and compilations_for(101) > 0
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(visit, range(200, 500)))
+    assert compilations_for(100, lasting) == compilations_for(499) == 0
+    assert compilations_for(101) > 0
+
+
 def test_weights_beyond_the_limit(load):
     net = Net("y = Add(x, w)", x=Input(F32, (1,)), w=Weight(F32, (MB,)))
     model = load(net, memory_limit="3MiB")
@@ -153,3 +184,16 @@ def test_the_flag(tmp_path, device, kernel_cache):
     bench += ["--duration", 0, "--memory-limit", "8M", "--shapes"]
     infer(*bench, "x:100x24")
     assert "limit" in refusal(*bench, "x:100000x24")
+
+
+@pytest.mark.parametrize(("megabytes", "is_folded"), [(8, True), (32, False)])
+def test_a_constant_far_larger_than_its_sources_is_not_kept(load, megabytes, is_folded):
+    net = Net(
+        "wide = Expand(w, shape) table = Softmax(wide) y = Gather(table, row)",
+        row=Input(I64, (1,), integers(0, 9)),
+        w=Weight(F32, (256,)),
+        shape=[megabytes * MB // 1024, 256],
+    )
+    model, request = load(net), net.request()
+    assert_all_close(Runner(model).run(request), net.expected(request))
+    assert (model.counters()["weight_bytes"] >= megabytes * MB) == is_folded

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "loaders/onnx/compose/tables.h"
+#include "loaders/onnx/limits.h"
 #include "runtime/threads.h"
 
 namespace reprise {
@@ -34,6 +35,7 @@ int64_t number_among(const std::vector<std::string>& names, const std::string& n
 }  // namespace
 
 Forest::Forest(const NodeReader& in, int64_t targets) : targets_(targets) {
+  check_columns(targets);
   if (in.node.op_type == "TreeEnsemble") {
     read_by_position(in);
   } else {

@@ -41,8 +41,8 @@ Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& f
   if (form.softcap > 0)
     stages.capped = b.map(of(Fn::kTanh, Expr(stages.products) / form.softcap) * form.softcap);
   stages.masked = b.map(shape, form.mask(stages.capped));
-  const Expr plain = b.softmax(b.cast(stages.masked, form.softmax_dtype.value_or(dtype)), 3);
-  Value* weights = b.map(select(of(Fn::kIsNan, plain), literal(0, plain.dtype()), plain));
+  Value* scores = b.cast(stages.masked, form.softmax_dtype.value_or(dtype));
+  Value* weights = b.add(Softmax{.zero_masked_rows = true}, {scores})[0];
   stages.weights = b.cast(form.reweigh ? form.reweigh(weights) : weights, dtype);
   stages.result = b.matmul(stages.weights, b.cast(repeat_heads(in, v, q->dim(1)), dtype));
   return stages;
@@ -53,6 +53,23 @@ Expr only_visible(const Expr& visible, const Expr& scores) {
 }
 
 Expr causal(const Expr& offset) { return position(3) <= position(2) + offset; }
+
+Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k) {
+  Builder& b = in.b;
+  Value* mask = in.input(index);
+  const Size batch = q->dim(0);
+  if (mask->rank() == 2) return 0.0 < Expr(b.unsqueeze(b.unsqueeze(mask, 1), 1));
+  if (mask->rank() == 3)
+    return 0.0 < Expr(b.unsqueeze(in.input_of_shape(index, {batch, q->dim(2), k->dim(2)}), 1));
+  const bool has_starts = mask->rank() == 1 && in.guards.equal(mask->dim(0), batch * 2);
+  require(has_starts || in.guards.equal(mask->shape, {batch}), Status::kUnsupported,
+          "a mask of the shape {} is not supported", hints(mask->shape));
+  const auto bound = [&](const Size& first) {
+    return cast(along_axis(b, b.slice(mask, 0, first, batch), 0, 4), DType::kInt64);
+  };
+  const Expr before_end = position(3) < bound(0);
+  return has_starts ? before_end & (bound(batch) <= position(3)) : before_end;
+}
 
 Value* rotate(Import& in, Value* x, Value* cos, Value* sin, bool interleaved) {
   const int64_t pairs = in.guards.fix(cos->dim(2));

@@ -34,6 +34,9 @@ Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& f
 Expr only_visible(const Expr& visible, const Expr& scores);
 /// Query i sees the keys up to i + offset.
 Expr causal(const Expr& offset);
+/// Which keys the input `index` lets through. It holds each sample's end, its ends and then its
+/// starts, or a flag for each key or for each query and key.
+Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k);
 
 /// Turns the first pairs of each head. `cos` and `sin` are [batch or 1, length, pairs].
 Value* rotate(Import& in, Value* x, Value* cos, Value* sin, bool interleaved);

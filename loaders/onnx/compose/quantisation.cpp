@@ -8,7 +8,9 @@ Expr quantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
   expect(is_integer(zero_point.dtype()), "a quantised type must be an integer, not {}",
          zero_point.dtype());
   const Expr steps = of(Fn::kRound, widened(x / scale));
-  return saturated(steps + cast(zero_point, steps.dtype()), zero_point.dtype());
+  // A NaN has no nearest step. The standard's reference and ONNX Runtime give the least.
+  return select(of(Fn::kIsNan, steps), lowest(zero_point.dtype()),
+                saturated(steps + cast(zero_point, steps.dtype()), zero_point.dtype()));
 }
 
 Expr dequantised(const Expr& x, const Expr& scale, const Expr& zero_point) {

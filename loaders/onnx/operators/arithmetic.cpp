@@ -56,11 +56,13 @@ Results power(Import& in) {
   // An exponent must not be rounded to the base's type, unless it is a constant that survives that.
   const bool constant = in.input(1)->is_constant && product(in.input(1)->shape) == 1;
   const bool survives = constant && rounded(in.number(1), base.dtype()) == in.number(1);
+  const bool is_wide = base.dtype() == DType::kFloat64 ||
+                       (is_integer(exponent.dtype()) && size_of(exponent.dtype()) > 2);
   const DType common = survives ? base.dtype()
                        : !is_float(base.dtype())
                            ? (is_float(exponent.dtype()) ? DType::kFloat64 : DType::kInt64)
-                       : base.dtype() == DType::kFloat64 ? DType::kFloat64
-                                                         : DType::kFloat32;
+                       : is_wide ? DType::kFloat64
+                                 : DType::kFloat32;
   return cast(call(Fn::kPow, {cast(base, common), cast(exponent, common)}), base.dtype());
 }
 

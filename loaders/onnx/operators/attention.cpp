@@ -45,11 +45,14 @@ Results attention(Import& in) {
   if (in.has("scale")) form.scale = in.real("scale");
   form.mask = [&](Expr scores) {
     if (in.has_input(3)) scores = scores + additive_mask(in, in.input(3), q->dtype, k->dim(2));
+    Expr earlier_keys = size_expr(past);
     if (in.has_input(6)) {
       const Expr length = along_axis(in.b, in.input_of_shape(6, {q->dim(0)}), 0, 4);
       scores = only_visible(position(3) < length, scores);
+      // The queries are the last of a cache's valid keys, by the standard's erratum to opset 24.
+      if (!in.has_input(4)) earlier_keys = length - size_expr(q->dim(2));
     }
-    return in.flag("is_causal") ? only_visible(causal(size_expr(past)), scores) : scores;
+    return in.flag("is_causal") ? only_visible(causal(earlier_keys), scores) : scores;
   };
   const Attended a = attend(in, q, k, v, form);
   const std::vector stages{a.products, a.capped, a.masked, a.weights};

@@ -168,6 +168,12 @@ Results columns_to_image(Import& in) {
               columns->dtype);
 }
 
+void check_spatial_axes(const NodeReader& in) {
+  const size_t axes = in.has("kernel_shape") ? in.attribute<Dims>("kernel_shape").size() : 0;
+  require(axes <= 3, Status::kUnsupported, "a convolution may have 1 to 3 spatial axes, not {}",
+          axes);
+}
+
 }  // namespace
 
 OperatorTable convolution_operators() {
@@ -177,9 +183,10 @@ OperatorTable convolution_operators() {
       {"Conv", 1, 2, 3,
        [](Import& in) -> Results {
          return convolve(in, in.input(0), in.input(1), in.optional_input(2));
-       }},
+       },
+       check_spatial_axes},
       {"ConvTranspose", 1, 2, 3,
-       [](Import& in) -> Results { return TransposedConvolution(in).lower(); }},
+       [](Import& in) -> Results { return TransposedConvolution(in).lower(); }, check_spatial_axes},
   };
 }
 

@@ -13,28 +13,8 @@ AttentionForm scaled_form(const Import& in) {
   return form;
 }
 
-/// Which keys the input `index` lets through. It holds each sample's end, its ends and then its
-/// starts, or a flag for each key or for each query and key.
-Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k) {
-  Builder& b = in.b;
-  Value* mask = in.input(index);
-  const Size batch = q->dim(0);
-  if (mask->rank() == 2) return 0.0 < Expr(b.unsqueeze(b.unsqueeze(mask, 1), 1));
-  if (mask->rank() == 3)
-    return 0.0 < Expr(b.unsqueeze(in.input_of_shape(index, {batch, q->dim(2), k->dim(2)}), 1));
-  const bool has_starts = mask->rank() == 1 && in.guards.equal(mask->dim(0), batch * 2);
-  require(has_starts || in.guards.equal(mask->shape, {batch}), Status::kUnsupported,
-          "a mask of the shape {} is not supported", hints(mask->shape));
-  const auto bound = [&](const Size& first) {
-    return cast(along_axis(b, b.slice(mask, 0, first, batch), 0, 4), DType::kInt64);
-  };
-  const Expr before_end = position(3) < bound(0);
-  return has_starts ? before_end & (bound(batch) <= position(3)) : before_end;
-}
-
 /// What Attention and MultiHeadAttention do once they have their heads.
-Value* masked_attention(Import& in, Value* q, Value* k, Value* v, const Size& past,
-                        size_t mask_index) {
+Value* masked_attention(Import& in, Value* q, Value* k, Value* v, size_t mask_index) {
   constexpr size_t kBiasIndex = 5;  // QAttention has its mask there, and no bias
   AttentionForm form = scaled_form(in);
   form.mask = [&](Expr scores) {
@@ -44,7 +24,8 @@ Value* masked_attention(Import& in, Value* q, Value* k, Value* v, const Size& pa
       const Expr penalty = literal(in.real("mask_filter_value", -10000), q->dtype);
       scores = scores + where(!visible_keys(in, mask_index, q, k), penalty);
     }
-    return in.flag("unidirectional") ? only_visible(causal(size_expr(past)), scores) : scores;
+    const Expr earlier_keys = size_expr(k->dim(2) - q->dim(2));
+    return in.flag("unidirectional") ? only_visible(causal(earlier_keys), scores) : scores;
   };
   return merge_heads(in.b, attend(in, q, k, v, form).result);
 }
@@ -53,8 +34,23 @@ void check_attention(const NodeReader& in) {
   in.refuse_attributes_except({"do_rotary", "mask_filter_value", "num_heads",
                                "past_present_share_buffer", "qkv_hidden_sizes",
                                "rotary_embedding_dim", "scale", "unidirectional"});
-  in.refuse_flag("do_rotary");
   in.refuse_flag("past_present_share_buffer");
+}
+
+/// GPT-NeoX's rotary embedding, with the base 10,000, for positions from `first` on.
+Value* rotated_from(Import& in, Value* x, const Size& first) {
+  if (!in.flag("do_rotary")) return x;
+  const int64_t stated = in.integer("rotary_embedding_dim", 0);
+  const int64_t width =
+      stated != 0 ? in.positive("rotary_embedding_dim") : in.guards.fix(x->dim(3));
+  expect(width % 2 == 0, "a rotary embedding cannot have the odd size {}", width);
+  const Expr exponent = cast(position(2), DType::kFloat64) * -2.0 / static_cast<double>(width);
+  const Expr angle = cast(position(1) + size_expr(first), DType::kFloat64) *
+                     call(Fn::kPow, {literal(1e4, DType::kFloat64), exponent});
+  const auto table = [&](Fn fn) {
+    return in.b.map({1, x->dim(2), width / 2}, cast(of(fn, angle), DType::kFloat32));
+  };
+  return rotate(in, x, table(Fn::kCos), table(Fn::kSin), false);
 }
 
 /// What Attention and QAttention do once they have projected their input.
@@ -70,16 +66,15 @@ Results self_attention(Import& in, Value* packed, size_t mask_index, size_t past
     return split_heads(in, b.slice(packed, 2, widths[0] * index, widths[index]),
                        in.positive("num_heads"));
   };
-  Value* k = part(1);
+  const Size past = in.has_input(past_index) ? in.input_of_rank(past_index, 5)->dim(3) : 0;
+  Value* k = rotated_from(in, part(1), past);
   Value* v = part(2);
-  Size past;
   if (in.has_input(past_index)) {
-    past = in.input_of_rank(past_index, 5)->dim(3);
     Value* both = in.input_of_shape(past_index, {2, k->dim(0), k->dim(1), past, k->dim(3)});
     k = b.concat({b.squeeze(b.slice(both, 0, 0, 1), 0), k}, 2);
     v = b.concat({b.squeeze(b.slice(both, 0, 1, 1), 0), v}, 2);
   }
-  Value* y = masked_attention(in, part(0), k, v, past, mask_index);
+  Value* y = masked_attention(in, rotated_from(in, part(0), past), k, v, mask_index);
   if (!in.wants_output(1)) return y;
   return std::vector{y, b.concat({b.unsqueeze(k, 0), b.unsqueeze(v, 0)}, 0)};
 }
@@ -129,13 +124,11 @@ Results multi_head_attention(Import& in) {
   };
   Value* k = part(1);
   Value* v = part(2);
-  Size past;
   if (in.has_input(6) || in.has_input(7)) {
-    past = in.input_of_rank(6, 4)->dim(2);
-    k = in.b.concat({in.input(6), k}, 2);
+    k = in.b.concat({in.input_of_rank(6, 4), k}, 2);
     v = in.b.concat({in.input_of_rank(7, 4), v}, 2);
   }
-  return std::vector{masked_attention(in, part(0), k, v, past, 4), k, v};
+  return std::vector{masked_attention(in, part(0), k, v, 4), k, v};
 }
 
 void check_group_query_attention(const NodeReader& in) {

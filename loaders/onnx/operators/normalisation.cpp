@@ -40,6 +40,8 @@ void check_batch_norm(const NodeReader& in) {
 }
 
 Results batch_norm(Import& in) {
+  const Shape shape = in.input(0)->shape;
+  if (shape.size() == 1) in.inputs[0] = in.b.unsqueeze(in.input(0), 1);  // it is one channel
   Value* x = in.float_input(0);
   const DType wide = arithmetic_dtype(x->dtype);
   const auto parameter = [&](size_t index) {
@@ -67,6 +69,7 @@ Results batch_norm(Import& in) {
   Value* scale = in.b.map(parameter(1) / of(Fn::kSqrt, variance + in.real("epsilon", 1e-5F)));
   Value* shift = in.b.map(parameter(2) - mean * scale);
   outputs[0] = in.b.map(cast(cast(x, wide) * scale + shift, x->dtype));
+  if (shape.size() == 1) outputs[0] = in.b.reshape(outputs[0], shape);
   return outputs;
 }
 

@@ -27,13 +27,15 @@ Expr fraction(const Expr& bits, int first, int count, DType dtype) {
   return cast(shifted & mask, dtype) * std::ldexp(1.0, -count);
 }
 
-/// In [0, 1), with no more digits than `dtype` holds, so that none rounds up to 1.
+/// In [0, 1), with no more digits than `dtype` holds, so that none rounds up to 1. A 16-bit
+/// float has the leading digits of the float32 that would be drawn.
 Expr uniform(Import& in, const Shape& shape, DType dtype) {
   const int digits = dtype == DType::kFloat64    ? 53
                      : dtype == DType::kFloat16  ? 11
                      : dtype == DType::kBFloat16 ? 8
                                                  : 24;
-  return fraction(random_bits(in, shape), 0, digits, arithmetic_dtype(dtype));
+  return fraction(random_bits(in, shape), std::max(24 - digits, 0), digits,
+                  arithmetic_dtype(dtype));
 }
 
 Expr between_bounds(Import& in, const Shape& shape, DType dtype) {

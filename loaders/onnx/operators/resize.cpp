@@ -148,10 +148,11 @@ class Resize {
       return start * (from - 1.0) +
              select(is_long, x * span * (from - 1.0) / (length - 1.0), span * (from - 1.0) * 0.5);
     }
-    Expr centred = unscaled(x + 0.5) - 0.5;
-    if (transform_ == "pytorch_half_pixel") return where(is_long, centred);
-    if (transform_ == "half_pixel") return centred;
-    return from * 0.5 * (1.0 - real_size(s.to) / length) + centred;
+    // From the middle, with one quotient: the standard's two would round apart and break ties.
+    if (transform_ == "half_pixel_symmetric")
+      return (from - 1.0) * 0.5 + unscaled(x + 0.5 - real_size(s.to) * 0.5);
+    const Expr centred = unscaled(x + 0.5) - 0.5;
+    return transform_ == "pytorch_half_pixel" ? where(is_long, centred) : centred;
   }
 
   Expr nearest_index(const Stretch& s) const {

@@ -5,6 +5,7 @@
 
 #include "loaders/onnx/compose/host.h"
 #include "loaders/onnx/compose/tables.h"
+#include "loaders/onnx/limits.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
@@ -25,6 +26,7 @@ class NgramCounter {
         !columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < INT32_MAX,
         "'ngram_indexes' must be positions in the output");
     width_ = std::ranges::max(columns) + 1;
+    check_columns(width_);
     auto starts = in.attribute<Dims>("ngram_counts");
     starts.push_back(pool_.count());
     expect(starts[0] >= 0 && std::ranges::is_sorted(starts),
