@@ -22,7 +22,7 @@ Generator::Generator(const std::string& path, const Options& options,
   const Model encoder(rp_generator_encoder(generator));
   if (encoder_inputs.empty())
     fail_listing_inputs(encoder, "the model has an encoder, which needs --input");
-  const GivenInputs given = read_inputs(encoder, encoder_inputs);
+  const GivenInputs given = read_inputs(encoder, encoder_inputs, "attention_mask");
   for (size_t index = 0; index < given.size(); ++index) {
     if (const std::optional<Tensor>& tensor = given[index]) {
       input_names_.push_back(encoder.inputs()[index].name);

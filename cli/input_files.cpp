@@ -67,7 +67,15 @@ bool is_plain(const Declared& input, const std::string& path) {
   return input.kind == Datum::Kind::kTensor && !(input.is_optional && path.ends_with(".pb"));
 }
 
-void read_argument(const Model& model, const std::string& argument, NamedData& given) {
+/// The input that a file with no name is for, or null.
+const Declared* only_input(const Model& model, std::string_view dispensable) {
+  const auto is_needed = [&](const Declared& input) { return input.name != dispensable; };
+  if (std::ranges::count_if(model.inputs(), is_needed) != 1) return nullptr;
+  return &*std::ranges::find_if(model.inputs(), is_needed);
+}
+
+void read_argument(const Model& model, const std::string& argument, const Declared* only,
+                   NamedData& given) {
   if (const Declared* input = input_named_by(model, argument)) {
     const std::string path = argument.substr(input->name.size() + 1);
     return add(given, *input,
@@ -78,7 +86,6 @@ void read_argument(const Model& model, const std::string& argument, NamedData& g
   if (equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
     fail_listing_inputs(model, text("there is no input '{}'", argument.substr(0, equals)));
   }
-  const Declared* only = model.inputs().size() == 1 ? model.inputs().data() : nullptr;
   if (only != nullptr && !is_plain(*only, argument))
     return add(given, *only, read_datum_file(argument, only->kind, only->is_optional));
   std::vector<NamedTensor> tensors = read_tensor_file(argument);
@@ -104,15 +111,18 @@ Flags input_flags(std::vector<std::string>& arguments) {
           list_flag("INPUT", "[NAME=]FILE", arguments, "Further inputs, as for --input")};
 }
 
-NamedData read_named_inputs(const Model& model, const std::vector<std::string>& arguments) {
+NamedData read_named_inputs(const Model& model, const std::vector<std::string>& arguments,
+                            std::string_view dispensable) {
   NamedData given;
-  for (const std::string& argument : arguments) read_argument(model, argument, given);
+  const Declared* only = only_input(model, dispensable);
+  for (const std::string& argument : arguments) read_argument(model, argument, only, given);
   return given;
 }
 
-GivenInputs read_inputs(const Model& model, const std::vector<std::string>& arguments) {
+GivenInputs read_inputs(const Model& model, const std::vector<std::string>& arguments,
+                        std::string_view dispensable) {
   GivenInputs given(model.inputs().size());
-  for (const auto& [name, datum] : read_named_inputs(model, arguments)) {
+  for (const auto& [name, datum] : read_named_inputs(model, arguments, dispensable)) {
     const auto input = std::ranges::find(model.inputs(), name, &Declared::name);
     const bool is_listed = input != model.inputs().end();
     require(is_listed && datum.kind == Datum::Kind::kTensor, Status::kUnsupported,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 #include "cli/command.h"
 #include "cli/console.h"
@@ -11,11 +12,14 @@
 namespace reprise::cli {
 namespace {
 
-/// Ids with commas or spaces between them, in brackets or not, as Python prints a list.
+/// Ids with commas or spaces between them, in brackets or not, as Python prints a list, or a
+/// tokenizer a batch of one.
 void add_ids(std::string list, std::vector<int32_t>& ids) {
+  require(list.find(",,") == std::string::npos, Status::kInvalidArgument,
+          "an id is missing between two commas");
   std::ranges::replace_if(list, [](unsigned char c) { return std::isspace(c) != 0; }, ',');
   std::vector<std::string> words = split(list, ',');
-  if (!words.empty() && words.front().starts_with('[') && words.back().ends_with(']')) {
+  while (!words.empty() && words.front().starts_with('[') && words.back().ends_with(']')) {
     const std::string whole = join(words, ",");
     words = split(std::string_view(whole).substr(1, whole.size() - 2), ',');
   }
@@ -26,6 +30,16 @@ void add_ids(std::string list, std::vector<int32_t>& ids) {
 Flag ids_flag(const char* name, std::vector<int32_t>& target, const char* help) {
   const auto store = [&target](const std::string& list) { add_ids(list, target); };
   return {.name = name, .value_name = "ID,...", .help = help, .store = store, .repeats = true};
+}
+
+/// The shell splits `--ids 1, 2` in two, and the 2 would be taken for a file.
+void refuse_stray_ids(const std::vector<std::string>& inputs) {
+  for (const std::string& word : inputs) {
+    require(word.find_first_not_of("0123456789,]") != std::string::npos ||
+                std::filesystem::exists(word),
+            Status::kInvalidArgument,
+            "'{}' is not a file; write a list of ids with no spaces, or in quotes", word);
+  }
 }
 
 /// Prints ids as they come, on one line.
@@ -78,6 +92,7 @@ class Generate : public Command {
   }
 
   Outcome execute(Options& options) override {
+    refuse_stray_ids(inputs_);
     const uint64_t wanted = max_new_tokens_.value_or(64);
     options.set("max_sequences", "1");
     options.set("max_length", std::to_string(std::max<size_t>(prompt_.size(), 1) + wanted));

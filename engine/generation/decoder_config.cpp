@@ -31,8 +31,8 @@ template <class T>
 void read_number(const Json& object, Keys keys, std::optional<T>& number) {
   for (const char* key : keys) {
     const Json& value = member(object, key);
-    // Some configurations write "none" as -1.
-    if (value.is_null() || value == -1) continue;
+    // Some configurations write "none" as -1, and a size that differs by layer as a list.
+    if (value.is_null() || value == -1 || value.is_array()) continue;
     number = whole_number(value, key);
     return;
   }
@@ -100,7 +100,9 @@ DecoderConfig read_decoder_config(const std::string& folder) {
        {std::pair("config.json", &read_transformers), std::pair("genai_config.json", &read_genai),
         std::pair("generation_config.json", &read_special_tokens)}) {
     const std::string path = std::filesystem::path(folder) / file.first;
-    if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) continue;
+    // A link to nothing, as in a copy of the Hub's cache, is an error and not an absence.
+    std::error_code unreadable;
+    if (!std::filesystem::exists(std::filesystem::symlink_status(path, unreadable))) continue;
     const MappedFile contents = map_file(path);
     with_context(path, [&] { file.second(parse_object(contents.view()), config); });
   }

@@ -21,6 +21,25 @@ const InputView* find_input(const std::vector<Port>& ports, std::span<const Inpu
   return nullptr;
 }
 
+/// That of the ids, or else the sizes that the other inputs have under the names of its axes.
+std::optional<Dims> shape_of_mask(const Port& mask, const std::vector<Port>& ports,
+                                  std::span<const InputView> inputs) {
+  if (const InputView* ids = find_input(ports, inputs, "input_ids"))
+    return Dims(ids->shape.begin(), ids->shape.end());
+  std::optional<Dims> shape = mask.dims;
+  if (!shape) return std::nullopt;
+  for (const Port& port : ports) {
+    const InputView* given = find_input(ports, inputs, port.name);
+    if (given == nullptr || given->shape.size() != port.dim_names.size()) continue;
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      const auto same = std::ranges::find(port.dim_names, mask.dim_names[axis]);
+      if (same != port.dim_names.end() && !same->empty())
+        (*shape)[axis] = given->shape[same - port.dim_names.begin()];
+    }
+  }
+  return std::ranges::any_of(*shape, [](int64_t size) { return size < 0; }) ? std::nullopt : shape;
+}
+
 }  // namespace
 
 Tensor Encoder::on_host(const InputView& view) {
@@ -34,12 +53,12 @@ Encoded Encoder::run(std::span<const InputView> inputs) {
   std::vector<InputView> all(inputs.begin(), inputs.end());
   const auto mask_port = std::ranges::find(file.inputs, kMask, &Port::name);
   const InputView* mask = find_input(file.inputs, inputs, kMask);
-  const InputView* ids = find_input(file.inputs, inputs, "input_ids");
   Tensor full_mask;
-  if (mask == nullptr && ids != nullptr && mask_port != file.inputs.end()) {
-    full_mask =
-        ones(mask_port->dtype.value_or(DType::kInt64), {ids->shape.begin(), ids->shape.end()});
-    all.push_back({kMask, full_mask.dtype(), false, full_mask.shape(), full_mask.data()});
+  if (mask == nullptr && mask_port != file.inputs.end()) {
+    if (const std::optional<Dims> shape = shape_of_mask(*mask_port, file.inputs, inputs)) {
+      full_mask = ones(mask_port->dtype.value_or(DType::kInt64), *shape);
+      all.push_back({kMask, full_mask.dtype(), false, full_mask.shape(), full_mask.data()});
+    }
   }
 
   const std::scoped_lock lock(mutex_);
@@ -48,7 +67,8 @@ Encoded Encoder::run(std::span<const InputView> inputs) {
   runner_.wait();
   const Dims& shape = entry.output_shapes.at(0);
   require(shape.size() == 3 && shape[0] == 1 && shape[1] > 0, Status::kBadRequest,
-          "a sequence needs one input that is not empty, but the result has the shape {}", shape);
+          "its inputs must be a batch of one and not empty, but the result has the shape {}",
+          shape);
 
   Encoded encoded{on_host({nullptr, entry.output_dtype(0), true, shape, outputs[0].data}),
                   ones(DType::kInt64, {1, shape[1]})};

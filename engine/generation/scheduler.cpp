@@ -27,6 +27,21 @@ void require_idle(bool is_running) {
   require(!is_running, kInvalid, "the sequence is generating; wait for it or cancel it first");
 }
 
+/// The exception in flight. The tokens were checked, so if the model refuses them, it has most
+/// likely run out of positions, which only a configuration could have told.
+std::exception_ptr failure_at(size_t length) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.status() != kBad) return std::current_exception();
+    return std::make_exception_ptr(
+        Error(kBad, text("{}; a sequence of {} tokens may be more than the model has positions for",
+                         error.what(), length)));
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
 }  // namespace
 
 /// The right to use the stepper. It is granted in order of asking, so that neither rounds nor
@@ -85,7 +100,11 @@ void Scheduler::truncate(TokenSequence& sequence, size_t length) {
 Tenant Scheduler::runnable(const TokenSequence& sequence) const {
   require_idle(sequence.is_running_);
   if (!sequence.now_.tokens.empty()) return sequence.now_;
-  if (!rules_.start_token) fail(kBad, "the prompt is empty");
+  if (!rules_.start_token) {
+    const bool follows_encoder = sequence.now_.source->states.count() > 0;
+    fail(kBad, "the prompt is empty{}",
+         follows_encoder ? ", and no config.json gives a decoder_start_token_id" : "");
+  }
   check_tokens({&*rules_.start_token, 1}, "configuration's start token");
   return {sequence.now_.source, {*rules_.start_token}};
 }
@@ -107,9 +126,14 @@ void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<floa
   const StepperHold hold(*this, lock);
   const Unlocked unlocked(lock);
   for (size_t done = 0; done < tenants.size(); done += slots_.count()) {
-    const size_t count = std::min(slots_.count(), tenants.size() - done);
-    slots_.logits(std::span(tenants).subspan(done, count),
-                  rows.subspan(done * width, count * width));
+    const auto some =
+        std::span(tenants).subspan(done, std::min(slots_.count(), tenants.size() - done));
+    try {
+      slots_.logits(some, rows.subspan(done * width, some.size() * width));
+    } catch (...) {
+      const auto length = [](const Tenant& tenant) { return tenant.tokens.size(); };
+      std::rethrow_exception(failure_at(length(*std::ranges::max_element(some, {}, length))));
+    }
   }
 }
 
@@ -307,7 +331,7 @@ void Scheduler::blame(std::span<const SequencePointer> sequences) {
     sequence->is_suspect_ = sequences.size() > 1;
     if (sequence->is_suspect_) continue;
     sequence->finish_ = Finish::kFailed;
-    sequence->failure_ = std::current_exception();
+    sequence->failure_ = failure_at(sequence->now_.tokens.size());
   }
 }
 

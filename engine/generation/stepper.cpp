@@ -7,6 +7,15 @@
 
 namespace reprise {
 
+// An exporter that writes a branch or a file for later steps traces it with one new token, and may
+// leave out the causal mask, whatever sizes the file admits.
+int64_t Decoders::most_tokens(int64_t past, int64_t part) const {
+  const bool has_later_steps = first || main.ports.use_cache_branch;
+  if ((past == 0 && first ? *first : main).ports.takes_one_token || (has_later_steps && past > 0))
+    return 1;
+  return main.ports.takes_past() && !has_later_steps ? part : INT64_MAX;
+}
+
 bool Turn::ends_with(int32_t token, int64_t count) const {
   return token == kNoToken || count >= budget || std::ranges::count(stop_tokens, token) > 0;
 }

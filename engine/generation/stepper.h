@@ -16,6 +16,9 @@ struct Decoders {
   Decoder main;
   /// Set where an exporter wrote another file for a sequence's first step, which has no past.
   std::optional<Decoder> first;
+
+  /// How many tokens one run may take after `past` others: `part` at most, if it can be resumed.
+  int64_t most_tokens(int64_t past, int64_t part) const;
 };
 
 struct StepperLimits {

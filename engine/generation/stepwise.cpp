@@ -10,12 +10,12 @@ namespace reprise {
 namespace {
 
 /// The file makes logits for every token that it is given, so a long prompt goes in parts.
-constexpr size_t kMostTokensAtOnce = 1024;
+constexpr int64_t kMostTokensAtOnce = 1024;
 
 class Stepwise final : public Stepper {
  public:
   Stepwise(const Decoders& decoders, const StepperLimits& limits)
-      : main_(decoders.main), slots_(limits.max_sequences) {
+      : decoders_(decoders), main_(decoders.main), slots_(limits.max_sequences) {
     if (decoders.first) first_.emplace(*decoders.first);
   }
 
@@ -84,21 +84,15 @@ class Stepwise final : public Stepper {
 
   void advance(Slot& slot) {
     DecoderRunner& decoder = slot.cached == 0 && first_ ? *first_ : main_;
-    // An exporter that writes a branch or a file for later steps traces it with one new token, and
-    // may leave out the causal mask, whatever sizes the file admits.
-    const bool has_later_steps = first_ || main_.ports().use_cache_branch;
-    const bool is_later_step = has_later_steps && slot.cached > 0;
-    std::span<const int32_t> tokens = std::span(slot.tokens).subspan(slot.cached);
-    if (is_later_step || decoder.ports().takes_one_token) {
-      tokens = tokens.first(1);
-    } else if (main_.ports().takes_past() && !has_later_steps) {
-      tokens = tokens.first(std::min(tokens.size(), kMostTokensAtOnce));
-    }
+    const int64_t count = std::min(std::ssize(slot.tokens) - slot.cached,
+                                   decoders_.most_tokens(slot.cached, kMostTokensAtOnce));
+    const auto tokens = std::span<const int32_t>(slot.tokens).subspan(slot.cached, count);
     slot.logits =
         decoder.run(tokens, slot.cached, slot.encoded ? &*slot.encoded : nullptr, slot.caches);
     slot.cached += std::ssize(tokens);
   }
 
+  Decoders decoders_;
   DecoderRunner main_;
   std::optional<DecoderRunner> first_;
   std::vector<Slot> slots_;

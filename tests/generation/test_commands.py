@@ -38,6 +38,12 @@ def test_it_prints_the_new_ids_and_writes_their_logits(llama, usual, tmp_path):
     assert ids_in(stopped) == new[: new.index(new[4]) + 1]
 
 
+@pytest.mark.parametrize("ids", ["7 8 9", "7,8,9,\r\n", "[  7   8   9]", "[[7, 8, 9]]"])
+def test_ids_as_programs_print_them(llama, ids):
+    done = infer("generate", llama, "--ids", ids, "--max-new-tokens", 4, "--device", "cpu")
+    LLAMA.assert_greedy([7, 8, 9, *ids_in(done)], 3)
+
+
 def test_sampling_flags_draw(llama, usual):
     def run(*flags):
         return ids_in(infer("generate", llama, "--ids", 1, "--max-new-tokens", 12, *flags, *usual))
@@ -63,11 +69,23 @@ def test_input_feeds_the_encoder(usual, tmp_path):
     assert "input_features" in refusal("generate", folder, *usual)
 
 
+def test_the_encoders_one_input_needs_no_name_and_no_mask(usual, tmp_path):
+    frames = ENCODER_DECODER.source()["input_features"]
+    np.save(tmp_path / "frames.npy", frames)
+    flags = ["--input", tmp_path / "frames.npy", "--max-new-tokens", 6, *usual]
+    new = ids_in(infer("generate", ENCODER_DECODER.write(tmp_path), *flags))
+    source = {"input_features": frames, "attention_mask": np.ones(frames.shape[:2], np.int64)}
+    ENCODER_DECODER.assert_greedy([START_TOKEN, *new], 1, source)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ([], "a prompt is needed"),
         (["--ids", "1,x"], "'x'"),
+        (["--ids", "1,,3"], "an id is missing"),
+        (["--ids", "[[1, 2], [3, 4]]"], "'2]'"),
+        (["--ids", "1,", "2,", "3"], "no spaces, or in quotes"),
         (["--ids", "1,301"], "301 is out of range"),
         (["--ids", ",".join("7" * 81)], "does not fit"),
         (["--ids", "1", "--top-p", "0"], "top_p"),

@@ -9,7 +9,7 @@ from engine.binding import Status, lib
 from engine.checks import fails_with
 from engine.nets import F32, Input, Net
 
-from .decoders import ENCODER_DECODER, LLAMA
+from .decoders import ENCODER_DECODER, GPT2, LLAMA
 
 
 def test_a_model_that_is_no_decoder(open_path, tmp_path):
@@ -35,6 +35,27 @@ def test_a_bad_configuration_is_named(open_path, tmp_path, config):
     (LLAMA.write(tmp_path) / "config.json").write_text(config)
     with fails_with(Status.INVALID_MODEL, r"config\.json"):
         open_path(tmp_path)
+
+
+def test_a_link_to_no_configuration_is_named(open_path, tmp_path):
+    (LLAMA.write(tmp_path) / "generation_config.json").symlink_to("../blobs/gone")
+    with fails_with(Status.IO_ERROR, r"generation_config\.json"):
+        open_path(tmp_path)
+
+
+def test_sizes_for_each_layer_are_left_to_the_file(open_path, tmp_path):
+    generator = open_path(LLAMA.write(tmp_path, num_key_value_heads=[2, 2]))
+    LLAMA.assert_greedy([1, *generator.sequence([1]).generate(3)], 1)
+
+
+def test_positions_that_end_with_no_configuration_to_say_so(load):
+    limit = GPT2.sizes.positions
+    generator = load(GPT2, {"max_position_embeddings": None}, max_length=limit + 9)
+    sequence = generator.sequence(GPT2.prompt(limit))
+    for call in (lambda: sequence.generate(5), lambda: generator.step(sequence)):
+        with fails_with(Status.BAD_REQUEST, f"{limit + 1} tokens may be more than the model has"):
+            call()
+    GPT2.assert_greedy(sequence.tokens, limit)
 
 
 def test_the_layout_of_the_hub(open_path, tmp_path):
@@ -75,3 +96,9 @@ def test_wrong_inputs_for_the_encoder(open_path, tmp_path):
     generator = open_path(ENCODER_DECODER.write(tmp_path))
     with fails_with(Status.BAD_REQUEST, "the encoder.*input_features"):
         generator.sequence()
+
+
+def test_no_prompt_and_no_start_token(open_path, tmp_path):
+    generator = open_path(ENCODER_DECODER.write(tmp_path, decoder_start_token_id=None))
+    with fails_with(Status.BAD_REQUEST, "prompt is empty.*decoder_start_token_id"):
+        generator.sequence([], ENCODER_DECODER.source()).generate(1)
