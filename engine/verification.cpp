@@ -94,7 +94,7 @@ class Verifier {
     return outputs;
   }
 
-  /// The nodes' results that are float16 in the file, or that `precision` rounds to it.
+  /// The nodes' results that are float16 in the file, and all that `precision` rounds to it.
   std::vector<std::string> float16_values() const {
     std::set<std::string> rounded;
     for (const Node& node : file_.nodes) {
@@ -104,16 +104,18 @@ class Verifier {
       std::ranges::copy(std::span(node.inputs).first(rounded_operands(node)),
                         std::inserter(rounded, rounded.end()));
     }
+    const auto is_of = [&](DType dtype, const std::string& name) {
+      const auto found = log_.tensors.find(name);
+      return found != log_.tensors.end() && found->second == dtype;
+    };
     std::vector<std::string> values;
     for (const Node& node : file_.nodes) {
       for (const std::string& name : node.outputs) {
-        const auto found = log_.tensors.find(name);
-        if (found == log_.tensors.end()) continue;
-        if (found->second == DType::kFloat16 ||
-            (found->second == DType::kFloat32 && rounded.contains(name)))
-          values.push_back(name);
+        if (is_of(DType::kFloat16, name)) values.push_back(name);
       }
     }
+    std::ranges::copy_if(rounded, std::back_inserter(values),
+                         std::bind_front(is_of, DType::kFloat32));
     return values;
   }
 
@@ -126,8 +128,15 @@ class Verifier {
     }
     const auto is_too_large = [&](const std::string& name) { return too_large.contains(name); };
     std::vector<Verdict::Overflow> found;
+    std::set<std::string> seen;
     for (int index = 0; index < std::ssize(file_.nodes); ++index) {
       const Node& node = file_.nodes[index];
+      // A weight or a model's input has no node of its own, so it goes under one that rounds it.
+      for (const std::string& name : std::span(node.inputs).first(rounded_operands(node))) {
+        if (is_too_large(name) && seen.insert(name).second)
+          found.push_back({index, name, too_large[name]});
+      }
+      seen.insert(node.outputs.begin(), node.outputs.end());
       const auto value = std::ranges::find_if(node.outputs, is_too_large);
       if (value != node.outputs.end() && std::ranges::none_of(node.inputs, is_too_large))
         found.push_back({index, *value, too_large[*value]});

@@ -14,6 +14,7 @@ namespace reprise::cli {
 namespace {
 
 std::string file_name_for(const std::string& output) {
+  constexpr size_t kLongest = 251;  // with the extension, all that file systems allow
   std::string name;
   unsigned char previous = 0;
   for (const unsigned char byte : output) {
@@ -22,7 +23,7 @@ std::string file_name_for(const std::string& output) {
     if (!continues_character) name += is_safe ? static_cast<char>(byte) : '_';
     previous = byte;
   }
-  return name + ".npy";
+  return name.substr(0, kLongest) + ".npy";
 }
 
 template <class Named>

@@ -108,6 +108,13 @@ def test_output_names_stay_inside_the_folder_and_off_the_terminal():
     assert printed.startswith("../a b:é\\x1b-0: ")
 
 
+def test_an_output_whose_name_is_too_long_for_a_file():
+    np.save("x.npy", A)
+    model = save_model(identity("float32", A.shape, outputs=["y" * 300]))
+    infer("run", model, "--input", "x.npy", "--output-dir", "out")
+    np.testing.assert_array_equal(np.load(f"out/{'y' * 251}.npy"), A)
+
+
 def test_outputs_that_would_share_a_file(pair):
     model = save_model(identity("float32", A.shape, ["a", "b"], ["y/0", "y:0"]))
     assert "y_0.npy" in refusal("run", model, "--input", "both.npz", "--output-dir", "out")

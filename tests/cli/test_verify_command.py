@@ -113,6 +113,15 @@ def test_an_operand_that_the_precision_cannot_hold():
     assert [overflow["value"] for overflow in report["overflows"]] == ["b"]
 
 
+def test_a_weight_or_an_input_that_the_precision_cannot_hold():
+    model = """large (float[1, 2] x) => (float[1, 1] y) <float[2, 1] w = {1e5, 1}> {
+        [product] y = MatMul(x, w)
+    }"""
+    report = verify(model, *given(np.float32([[1, 7e4]])), "--precision", "fp16", status=1)
+    found = [(overflow["node"], overflow["value"]) for overflow in report["overflows"]]
+    assert found == [("product", "x"), ("product", "w")]
+
+
 def test_a_bad_request_is_refused():
     assert "out of range" in refusal("verify", save_model(LOOKUP), *given(np.int64([7])))
 
@@ -123,6 +132,11 @@ def test_both_sides_draw_the_same_random_numbers():
         y = Add(x, noise)
     }"""
     assert verify(model, "--shapes", "x:99", status=0)["outputs"][0]["relative_l2"] < 1e-6
+
+
+def test_uniform_numbers_in_half_are_those_in_float32_cut_short():
+    model = "noisy (float16[n] x) => (float16[n] y) { y = RandomUniformLike(x) }"
+    assert verify(model, "--shapes", "x:99", status=0)["outputs"][0]["largest_error"] < 2**-11
 
 
 def test_sizes_from_data_sequences_and_strings():
