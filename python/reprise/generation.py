@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections.abc
+import operator
 import os
 import random
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from typing import Literal, TypedDict, Unpack
 
 from . import _core
 from ._sources import Source, find_decoder
-from .errors import Error
+from .errors import BadRequestError, Error
 from .model import Inputs, Model, Option, encode_options
 
 Finish = Literal["stop_token", "max_new_tokens", "max_length", "cancelled", "failed"]
@@ -26,16 +27,33 @@ _FINISHES: tuple[Finish | None, ...] = (
 
 
 class Sampling(TypedDict, total=False):
-    """With none of these, generation is greedy, until the end of the text or of the room."""
+    """With none of these, generation is greedy, until the end of the text or of the room.
+
+    With `top_k`, `top_p` or `seed`, the default temperature is 1.
+    """
 
     max_new_tokens: int | None
-    temperature: float
-    top_k: int
-    top_p: float
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
     repetition_penalty: float
     seed: int | None
     stop_tokens: Iterable[int]
     ignore_eos: bool
+
+
+def _token_ids(tokens: Iterable[int]) -> list[int]:
+    ids = list(tokens)
+    for at, token in enumerate(ids):
+        try:
+            ids[at] = operator.index(token)
+        except TypeError:
+            raise TypeError(
+                f"token ids are a flat list of integers, but one is {token!r}"
+            ) from None
+        if abs(ids[at]) >= 2**31:
+            raise BadRequestError(f"the token id {token} is out of range")
+    return ids
 
 
 class Generator:
@@ -56,6 +74,7 @@ class Generator:
         self.encoder = None if encoder is None else Model._around(encoder)
         self.vocabulary_size = self._loaded.vocabulary_size()
         self.max_length = self._loaded.max_length()
+        self.is_in_place = self._loaded.is_in_place()
 
     def sequence(
         self, tokens: Iterable[int] = (), *, encoder_inputs: Inputs | None = None
@@ -87,7 +106,7 @@ class TokenSequence:
         return _FINISHES[self._live.finish()]
 
     def extend(self, tokens: Iterable[int]) -> None:
-        self._live.append(list(tokens))
+        self._live.append(_token_ids(tokens))
         self._changes += 1
 
     def truncate(self, length: int) -> None:
@@ -130,21 +149,23 @@ class TokenSequence:
     def _start(
         self,
         max_new_tokens: int | None = None,
-        temperature: float = 0,
-        top_k: int = 0,
-        top_p: float = 1,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
         repetition_penalty: float = 1,
         seed: int | None = None,
         stop_tokens: Iterable[int] = (),
         ignore_eos: bool = False,
     ) -> None:
+        if temperature is None:
+            temperature = 0 if top_k is None and top_p is None and seed is None else 1
         self._live.start(
             2**63 - 1 if max_new_tokens is None else max_new_tokens,
             temperature,
-            top_k,
-            top_p,
+            top_k or 0,
+            1 if top_p is None else top_p,
             repetition_penalty,
-            random.getrandbits(64) if seed is None else seed % 2**64,
-            list(stop_tokens),
+            random.getrandbits(64) if seed is None else operator.index(seed) % 2**64,
+            _token_ids(stop_tokens),
             ignore_eos,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 Inputs = Mapping[str, Any]
 Option = Source | int | Sequence[Source] | None
+
+_MOST_PREPARED_ALIKE = 64
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,7 @@ class Model:
         self._loaded = loaded
         self._idle: list[_Lane] = []
         self._prepared: list[Inputs] = []
+        self._prepared_shapes: Counter[frozenset[tuple[str, tuple[int, ...]]]] = Counter()
         self.device: str = loaded.device()
         self.device_name: str = loaded.device_name()
         self.inputs = tuple(ValueInfo(*fields) for fields in loaded.inputs())
@@ -142,8 +146,15 @@ class Model:
     def prepare(self, inputs: Inputs) -> None:
         """Builds the fastest graph for these inputs' shapes now, so that no request waits."""
         with self._runner() as runner:
+            builds = self.counters.graph_builds
             runner.prepare(inputs)
-        self._prepared.append(dict(inputs))
+        # Other runners prepare it too. A repeat is not kept, or each call would hold its inputs.
+        # One that built a graph may have other steering values, or another thread may have built.
+        shapes = frozenset((name, _shape_of(value)) for name, value in inputs.items())
+        most = 1 if self.counters.graph_builds == builds else _MOST_PREPARED_ALIKE
+        if self._prepared_shapes[shapes] < most:
+            self._prepared_shapes[shapes] += 1
+            self._prepared.append(dict(inputs))
 
     def bind(self, inputs: Inputs, *, out: Inputs | None = None) -> _core.Binding:
         """Prepares the model for these very tensors, to be one step of a stream or a graph."""
@@ -199,6 +210,14 @@ class Model:
             yield lane.runner
         finally:
             self._idle.append(lane)
+
+
+def _shape_of(value: object) -> tuple[int, ...]:
+    if isinstance(value, Shape):
+        return tuple(value)
+    if isinstance(value, list | tuple):
+        return (len(value), *(size for item in value[:1] for size in _shape_of(item)))
+    return tuple(getattr(value, "shape", ()))
 
 
 def _in_order(values: Inputs, declared: Sequence[ValueInfo]) -> list[Any]:

@@ -182,6 +182,8 @@ void bind_generation(nb::module_& module) {
            [](const Generator& self) { return rp_generator_vocabulary_size(self.handle.get()); })
       .def("max_length",
            [](const Generator& self) { return rp_generator_max_length(self.handle.get()); })
+      .def("is_in_place",
+           [](const Generator& self) { return rp_generator_is_in_place(self.handle.get()) != 0; })
       .def("logits", logits_of, "sequences"_a, kBlocks);
 }
 

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import reprise
@@ -23,6 +24,7 @@ def generator(device):
 
 
 def test_greedy_generation_is_onnx_runtime_s(generator):
+    assert generator.is_in_place
     prompt = LLAMA.prompt(5)
     sequence = generator.sequence(prompt)
     new = sequence.generate(max_new_tokens=6)
@@ -62,6 +64,24 @@ def test_more_threads_than_caches(generator):
     with ThreadPoolExecutor(5) as pool:
         for length, tokens in enumerate(pool.map(complete, range(1, 6)), start=1):
             LLAMA.assert_greedy(tokens, length)
+
+
+def test_any_sampling_keyword_asks_for_a_draw(generator):
+    def sample(**sampling):
+        return generator.sequence([1]).generate(max_new_tokens=20, **sampling)
+
+    assert sample(seed=np.int64(3)) == sample(seed=3, temperature=1) != sample()
+    assert sample(top_k=200) != sample() != sample(top_p=0.99)
+    assert sample(top_k=200, temperature=0) == sample(top_k=None, top_p=None, seed=None) == sample()
+
+
+def test_token_ids_are_a_flat_list_of_integers(generator):
+    assert generator.sequence(np.uint16([1, 2])).tokens == [1, 2]
+    for wrong in ("text", [[1, 2]], [1.5]):
+        with pytest.raises(TypeError, match="flat list of integers"):
+            generator.sequence(wrong)
+    with pytest.raises(reprise.BadRequestError, match="4294967297 is out of range"):
+        generator.sequence(np.int64([2**32 + 1]))
 
 
 def test_a_seed_repeats_a_sample(generator):

@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType
@@ -183,6 +184,23 @@ def test_threads_share_a_model_and_what_was_prepared(load):
     assert model.counters.replays == 64
     with pytest.raises(reprise.NotPreparedError):
         model.run({"x": X})
+
+
+def test_preparing_again_keeps_nothing_more(load):
+    model, given = load(AFFINE), []
+    for _ in range(5):
+        given.append(weakref.ref(x := X.copy()))
+        model.prepare({"x": x})
+    del x
+    assert [kept() for kept in given[1:]] == [None] * 4
+
+
+def test_preparing_keeps_few_requests_of_one_shape(load):
+    model, given = load("found (float[n] x) => (int64[1, m] y) { y = NonZero(x) }"), []
+    for count in range(200):
+        given.append(weakref.ref(x := np.float32(np.arange(200) < count)))
+        model.prepare({"x": x})
+    assert sum(kept() is not None for kept in given) <= 65
 
 
 def test_sources():
