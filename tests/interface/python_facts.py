@@ -5,6 +5,7 @@ import ast
 from cli.support import ROOT
 
 PACKAGE = ROOT / "python/reprise"
+INNER = {"devices_json", "inspect_json", "LoadedModel", "Runner", "LoadedGenerator", "LiveSequence"}
 
 
 def is_public(name):
@@ -47,10 +48,18 @@ def scope_facts(scope, statements):
                 yield f"{scope}.{name}"
 
 
-def python_facts():
-    for file in sorted(PACKAGE.rglob("*.py*")):
+def statements_of(file):
+    """Of the compiled module, only what the package hands on is public."""
+    statements = ast.parse(file.read_text()).body
+    if file.suffix != ".pyi":
+        return statements
+    return [statement for statement in statements if getattr(statement, "name", "") not in INNER]
+
+
+def python_facts(_):
+    """The server's interface is its command and its routes, not its modules."""
+    for file in sorted(PACKAGE.glob("*.py*")):
         if file.suffix == ".pyi" or (file.suffix == ".py" and is_public(file.stem)):
-            module = ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
             yield from scope_facts(
-                module.removesuffix(".__init__"), ast.parse(file.read_text()).body
+                f"reprise.{file.stem}".removesuffix(".__init__"), statements_of(file)
             )
