@@ -4,10 +4,11 @@
 
 In float32, the greedy tokens must be those of transformers, and the first prompt's logits too.
 Other forms are compared with a float32 reference that has their weights and is fed their tokens.
-The exit status is 1 if a form failed.
+Each form must write its cache in place. The exit status is 1 if a form failed.
 """
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -37,10 +38,14 @@ class Prompt(NamedTuple):
     logits: Array  # from transformers
 
 
-def prompts_for(form: Path, count: int) -> Iterator[Prompt]:
+def expected_for(form: Path) -> Path:
     name = next(name for name in DECODERS if form.name.startswith(name))
+    return form.parent / f"{name}.expected"
+
+
+def prompts_for(form: Path, count: int) -> Iterator[Prompt]:
     for number in range(count):
-        file = form.parent / f"{name}.expected" / f"{number}.npz"
+        file = expected_for(form) / f"{number}.npz"
         source = file.with_suffix(".source.npz")
         flags = ["--max-new-tokens", NEW_TOKENS] + ["--input", source] * source.exists()
         with np.load(file) as expected:
@@ -74,6 +79,15 @@ def check_closely(infer: Infer, form: Path, prompts: list[Prompt]) -> str:
     return f"{len(prompts)} x {NEW_TOKENS} tokens; logits within {error:.1e}"
 
 
+def check_in_place(infer: Infer, form: Path) -> None:
+    """Step by step gives the same tokens, so nothing else would notice it."""
+    source = expected_for(form) / "0.source.npz"
+    flags: list[object] = ["--prompt-length", 1, "--new-tokens", 1, "--duration", 0, "--json"]
+    report = infer("bench", form, "--generate", *flags, *[source] * source.exists())
+    if not json.loads(report)["in_place"] and "--stepwise" not in infer.flags:
+        raise WrongResultError("the cache is not written in place")
+
+
 def is_float32(form: Path) -> bool:
     return not form.name.endswith(("fp16", "int4"))
 
@@ -81,6 +95,7 @@ def is_float32(form: Path) -> bool:
 def check_form(infer: Infer, prompt_count: int, form: Path) -> bool:
     check = check_exactly if is_float32(form) else check_closely
     try:
+        check_in_place(infer, form)
         print(f"PASS {form.name}: {check(infer, form, list(prompts_for(form, prompt_count)))}")
     except (InferError, WrongResultError) as error:
         print(f"FAIL {form.name}: {error}")

@@ -2,7 +2,8 @@
 
     python3 models/toy_models.py OUT_DIR [t5-dynamo swin-torchscript ...]
 
-Most go through both of PyTorch's exporters. Check them with --rel-l2 1e-4.
+Most go through both of PyTorch's exporters, and NAME-optimised through ONNX Runtime's transformer
+optimiser. Check them with --rel-l2 1e-4.
 """
 
 from collections.abc import Callable
@@ -25,11 +26,17 @@ from exporting import (
     signals,
     write_cases,
 )
+from optimised_models import Optimised
 from steered_models import STEERED
 
 VOCABULARY = 100
 LAYER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
 ONE_LAYER = LAYER | {"num_hidden_layers": 1, "vocab_size": VOCABULARY}
+BOTH_SIDES = {
+    f"{side}_{name}": size
+    for side in ("encoder", "decoder")
+    for name, size in (("layers", 1), ("attention_heads", 4), ("ffn_dim", 48))
+}
 HIDDEN = ["last_hidden_state"]
 
 
@@ -49,15 +56,30 @@ def longformer() -> Subject:
     return Subject(model, [sentences(VOCABULARY, *size) for size in ((2, 12), (3, 16))], HIDDEN)
 
 
-def t5() -> Subject:
-    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4}
-    model = from_config("t5", vocab_size=VOCABULARY, feed_forward_proj="gated-gelu", **sizes)
+def translator(kind: str, **settings: Any) -> Subject:
+    model = from_config(kind, vocab_size=VOCABULARY, d_model=32, **settings)
     requests = [
         sentences(VOCABULARY, batch, length)
         | {"decoder_input_ids": sentences(VOCABULARY, batch, answer)["input_ids"]}
         for batch, length, answer in ((2, 9, 4), (3, 21, 11))
     ]
     return Subject(model, requests, HIDDEN)
+
+
+def t5() -> Subject:
+    sizes = {"d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 4}
+    return translator("t5", feed_forward_proj="gated-gelu", **sizes)
+
+
+def whisper() -> Subject:
+    sizes = {"d_model": 32, "num_mel_bins": 8, "max_source_positions": 10}
+    model = from_config("whisper", vocab_size=VOCABULARY, pad_token_id=0, **BOTH_SIDES | sizes)
+    return Subject(model.encoder, signals("input_features", (2, 8, 20), (3, 8, 20)), HIDDEN)
+
+
+def vit() -> Subject:
+    model = from_config("vit", image_size=16, patch_size=4, **ONE_LAYER)
+    return Subject(model, signals("pixel_values", (2, 3, 16, 16), (3, 3, 16, 16)), HIDDEN)
 
 
 def images(module: nn.Module, *sides: tuple[int, int]) -> Subject:
@@ -247,7 +269,29 @@ ARCHITECTURES: dict[str, Callable[[], Subject]] = {
 
 TORCHSCRIPT_ONLY = STEERED | {"longformer": longformer}
 
+OPTIMISED = {
+    "bert": Optimised(lambda: text_model("bert"), "bert", "Attention EmbedLayerNormalization"),
+    "distilbert": Optimised(
+        lambda: text_model("distilbert", hidden_dim=48), "bert", "MultiHeadAttention", True
+    ),
+    "gpt2": Optimised(lambda: text_model("gpt2"), "gpt2", "FastGelu SkipLayerNormalization"),
+    "qwen3": Optimised(
+        lambda: text_model("qwen3", num_key_value_heads=2, head_dim=8),
+        "qwen3",
+        "RotaryEmbedding",
+        level=0,
+    ),
+    "t5": Optimised(t5, "t5", "SkipSimplifiedLayerNormalization", level=2),
+    "bart": Optimised(lambda: translator("bart", **BOTH_SIDES), "bart", "BiasGelu"),
+    "whisper": Optimised(whisper, "bart", "Attention Gelu"),
+    "vit": Optimised(vit, "vit", "Attention"),
+    "clip": Optimised(clip, "clip", "QuickGelu", heads_and_width=(0, 0)),
+    "unet": Optimised(unet, "unet", "NhwcConv SkipGroupNorm", heads_and_width=(0, 0)),
+}
+
 if __name__ == "__main__":
     cases = [(name, make, how) for name, make in ARCHITECTURES.items() for how in EXPORTERS]
     cases += [(name, make, "torchscript") for name, make in TORCHSCRIPT_ONLY.items()]
-    write_cases(__doc__, {f"{name}-{how}": exported_case(make, how) for name, make, how in cases})
+    writers = {f"{name}-{how}": exported_case(make, how) for name, make, how in cases}
+    writers |= {f"{name}-optimised": case.write for name, case in OPTIMISED.items()}
+    write_cases(__doc__, writers)
