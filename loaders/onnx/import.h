@@ -26,7 +26,7 @@ struct Results {
   Results(const std::vector<Value*>& values) : values(values.begin(), values.end()) {}
   Results(std::vector<Binding> values) : values(std::move(values)) {}
   Results(Expr element) : element(std::move(element)) {}
-  Results(Sequence sequence) : values{std::move(sequence)} {}
+  Results(Sequence sequence) { values.emplace_back(std::move(sequence)); }  // a list would copy
   // NOLINTEND(google-explicit-constructor)
 
   std::vector<Binding> values;
@@ -74,7 +74,11 @@ class Import : public NodeReader {
   Guards& guards;
   Evaluator& evaluator;
   std::vector<Binding> bindings;  // the inputs, of any kind; a null tensor where left out
-  Sequence sequence;              // the first input, for an operator that takes a sequence there
+  /// The first input of an operator that takes a sequence there. It is not among the bindings.
+  const Sequence* sequence = nullptr;
+  /// That sequence, to be changed. Its last reader gets it with no copy, so call this only when
+  /// nothing more can end a stage.
+  std::function<Sequence()> take_sequence;
   /// Lowers a subgraph of the node on these arguments, and gives its outputs.
   std::function<std::vector<Binding>(const OnnxGraph&, const std::vector<Binding>&)> lower_body;
   /// The key of the node's random numbers, from its seed if it has one.

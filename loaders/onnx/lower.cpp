@@ -74,13 +74,17 @@ class Lowering {
   void add_node(const Node& node) {
     const Operator& entry = find_operator(node);
     Import import(builder_, evaluator_, node);
+    if (entry.first_input == FirstInput::kSequence) {
+      import.sequence = &sequence(node.inputs.at(0));
+      import.take_sequence = [&] { return take_sequence(node.inputs[0]); };
+    }
     for (const std::string& name : node.inputs) {
+      const bool is_apart = import.sequence != nullptr && import.bindings.empty();
       const auto* tensor = std::get_if<Value*>(
-          &import.bindings.emplace_back(name.empty() ? Binding() : binding(name)));
+          &import.bindings.emplace_back(name.empty() || is_apart ? Binding() : binding(name)));
       import.inputs.push_back(tensor != nullptr ? *tensor : nullptr);
     }
     check_dtypes(node, import.inputs);
-    if (entry.first_input == FirstInput::kSequence) import.sequence = sequence(node.inputs.at(0));
     import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
     import.random_key = std::bind_front(&Lowering::random_key, this);
     Results results = entry.import(import);
@@ -97,13 +101,24 @@ class Lowering {
     }
   }
 
-  /// Each insertion makes a whole sequence, so to keep them all would take quadratic memory.
+  /// The sequence of this name, if it is this graph's own and no later node or output reads it.
+  Sequence* dying_sequence(const std::string& name) {
+    const auto found = values_.find(name);
+    auto* items = found != values_.end() ? std::get_if<Sequence>(&found->second) : nullptr;
+    if (items == nullptr) return nullptr;
+    if (last_readers_.empty()) find_last_readers();
+    return last_readers_[name] == current_ ? items : nullptr;
+  }
+
+  Sequence take_sequence(const std::string& name) {
+    if (Sequence* items = dying_sequence(name)) return std::move(*items);
+    return sequence(name);
+  }
+
+  /// To keep each sequence of a chain would take quadratic memory.
   void drop_dead_sequences(const Node& node) {
     for (const std::string& name : node.inputs) {
-      const auto found = values_.find(name);
-      if (found == values_.end() || !std::holds_alternative<Sequence>(found->second)) continue;
-      if (last_readers_.empty()) find_last_readers();
-      if (last_readers_[name] == current_) values_.erase(found);
+      if (dying_sequence(name) != nullptr) values_.erase(name);
     }
   }
 

@@ -42,6 +42,33 @@ def test_new_sizes_of_the_items_need_no_lowering(session):
     assert model.model.counters()["lowerings"] == 1
 
 
+@pytest.mark.parametrize(
+    "change", ["SequenceInsert(s, x)", "SequenceInsert(s, x, at)", "SequenceErase(s, at)"]
+)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = {change} u = SequenceErase(s)",
+        "t = {change} u = SequenceErase(t)",
+        """t = {change} u = If(flag) <
+            then_branch = a () => (seq(float[]) p) {{ p = {change} }},
+            else_branch = b () => (seq(float[]) q) {{ q = SequenceErase(s) }}>""",
+        """t = SequenceErase(s) u = SequenceMap(s) <
+            body = each (float[] item) => (float[] all) {{
+                p = {change} all = ConcatFromSequence<axis = 0>(p) }}>""",
+    ],
+)
+def test_a_changed_sequence_stays_whole_for_its_other_readers(session, change, body):
+    model = session(f"""g (seq(float[]) s, float[n] x, bool flag)
+        => (seq(float[]) t, seq(float[]) u) {{
+        found = NonZero(x)
+        at = Size(found)
+        {body.format(change=change)}
+    }}""")
+    for flag, x in [(True, f32(0, 7)), (False, f32(8, 9))]:
+        model.check(s=[f32(1), f32(2, 3), f32(4)], x=x, flag=np.array(flag))
+
+
 def test_a_sequence_may_stay_on_the_device(session):
     items, _, _ = session(GROW).run(DEVICE, s=[f32(5)], x=f32(1, 2))
     assert_same(items, [f32(5), f32(2, 4)])

@@ -69,6 +69,15 @@ def insertions(count):
     return model([node("SequenceEmpty", "", "s0"), *nodes, last], [constant("first", 0)])
 
 
+def sequence_reads(count):
+    """One long sequence, each of whose items is read."""
+    items = [f"t{n}" for n in range(count)]
+    reads = [node("SequenceAt", f"s at{n}", item) for n, item in enumerate(items)]
+    whole = node("SequenceConstruct", " ".join(["x"] * count), "s")
+    places = [constant(f"at{n}", n) for n in range(count)]
+    return model([whole, *reads, node("Sum", " ".join(items))], places)
+
+
 def side_by_side(count, op_type, joiner, **attributes):
     weights = [constant(f"w{n}", np.full((4, 4), n, np.float32)) for n in range(count)]
     nodes = [node(op_type, f"x w{n}", f"t{n}", f"n{n}") for n in range(count)]
@@ -122,6 +131,7 @@ LONG_MODELS = {
     "constant_floats": constant_floats,
     "constant_integers": constant_integers,
     "insertions": insertions,
+    "sequence_reads": sequence_reads,
     "wide_sum": lambda count: side_by_side(count, "MatMul", "Sum"),
     "wide_concat": lambda count: side_by_side(count, "Mul", "Concat", axis=0),
     "skip_connections": skip_connections,

@@ -10,7 +10,7 @@ namespace {
 
 /// The position that the input `index` names. One past the end is allowed for an insertion.
 int64_t place(Import& in, size_t index, bool inserts) {
-  const auto length = std::ssize(in.sequence.items);
+  const auto length = std::ssize(in.sequence->items);
   const int64_t end = inserts ? length + 1 : length;
   const int64_t given = in.has_input(index) ? in.guards.fix(in.size(index)) : end - 1;
   require(given >= -length && given < end, Status::kBadRequest,
@@ -25,18 +25,22 @@ Results construct(Import& in) {
   return sequence;
 }
 
-Results element_at(Import& in) { return in.sequence.items[place(in, 1, false)]; }
+Results element_at(Import& in) { return in.sequence->items[place(in, 1, false)]; }
 
-Results length(Import& in) { return in.b.sizes({std::ssize(in.sequence.items)}, {}); }
+Results length(Import& in) { return in.b.sizes({std::ssize(in.sequence->items)}, {}); }
 
 Results insert(Import& in) {
-  in.sequence.items.insert(in.sequence.items.begin() + place(in, 2, true), in.input(1));
-  return in.sequence;
+  const int64_t position = place(in, 2, true);
+  Sequence sequence = in.take_sequence();
+  sequence.items.insert(sequence.items.begin() + position, in.input(1));
+  return sequence;
 }
 
 Results erase(Import& in) {
-  in.sequence.items.erase(in.sequence.items.begin() + place(in, 1, false));
-  return in.sequence;
+  const int64_t position = place(in, 1, false);
+  Sequence sequence = in.take_sequence();
+  sequence.items.erase(sequence.items.begin() + position);
+  return sequence;
 }
 
 Results split_to_sequence(Import& in) {
@@ -70,7 +74,7 @@ Results split_to_sequence(Import& in) {
 }
 
 Results concat_from_sequence(Import& in) {
-  std::vector<Value*>& parts = in.sequence.items;
+  std::vector<Value*> parts = in.sequence->items;
   require(!parts.empty(), Status::kBadRequest, "the sequence is empty");
   const bool stacks = in.flag("new_axis");
   const int rank = parts[0]->rank();
@@ -87,11 +91,11 @@ Results map_items(Import& in) {
   const auto body = in.attribute<Subgraph>("body");
   std::vector<Binding> results(body->outputs.size(), Sequence{});
   const Stages::Holding holding(in.evaluator.stages, [&] { return tensors_in(results); });
-  for (size_t item = 0; item < in.sequence.items.size(); ++item) {
-    std::vector<Value*> arguments;
-    for (const Binding& bound : in.bindings) {
+  for (size_t item = 0; item < in.sequence->items.size(); ++item) {
+    std::vector<Value*> arguments{in.sequence->items[item]};
+    for (const Binding& bound : std::span(in.bindings).subspan(1)) {
       const auto* other = std::get_if<Sequence>(&bound);
-      require(other == nullptr || other->items.size() == in.sequence.items.size(),
+      require(other == nullptr || other->items.size() == in.sequence->items.size(),
               Status::kBadRequest, "the sequences differ in length");
       arguments.push_back(other != nullptr ? other->items[item] : in.input(arguments.size()));
     }
