@@ -17,6 +17,12 @@ if(REPRISE_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
+function(reprise_precompile_own target header)
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/${header})
+  # Or Clang would refuse one from ccache whose headers have since been touched.
+  target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+endfunction()
+
 function(reprise_adjust_targets)
   # Parsing the standard library is most of an unoptimised build's time.
   set(headers algorithm filesystem functional future map memory mutex numeric optional random ranges
@@ -28,6 +34,16 @@ function(reprise_adjust_targets)
       target_precompile_headers(${target} PRIVATE ${headers})
     endif()
   endforeach()
+  # So is parsing a layer's common headers. GCC's builds must leave them out: ccache would look at
+  # the last precompiled header to find the next, and could miss an edit.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    reprise_precompile_own(reprise_ops ops/registry.h)
+    reprise_precompile_own(reprise_loaders loaders/onnx/import.h)
+    reprise_precompile_own(reprise_graphs ops/builder.h)
+    reprise_precompile_own(reprise_engine engine/model.h)
+    reprise_precompile_own(reprise engine/runner.h)
+    reprise_precompile_own(infer cli/library.h)
+  endif()
   # A C caller may put any int in an enum, and the API reads it in order to refuse it.
   target_compile_options(reprise PRIVATE -fno-sanitize=enum)
   # Nearly every test spends its time in these.
