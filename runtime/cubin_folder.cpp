@@ -21,7 +21,7 @@ std::string format_for(std::string_view key) { return text("reprise-cubin 1 {}",
 /// Whether it is an entry, or the draft of one. The folder may hold other people's files too.
 bool is_ours(const fs::path& path) {
   constexpr size_t kKeyDigits = 32;
-  const std::string entry =
+  static const std::string entry =
       text("*-{}.cubin", join(std::vector<std::string>(kKeyDigits, "[0-9a-f]"), ""));
   const std::string name = path.filename();
   return name.starts_with(".draft-") || fnmatch(entry.c_str(), name.c_str(), 0) == 0;
