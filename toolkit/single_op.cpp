@@ -44,9 +44,9 @@ SingleOp::SingleOp(const std::string& name) {
 }
 
 void SingleOp::set(const std::string& attribute, Attribute value) {
-  const std::optional<StandardOperator> standard =
-      node_.domain.empty() ? standard_operator(node_.op_type, node_.opset) : std::nullopt;
-  if (standard && std::ranges::count(standard->attributes, attribute) == 0) {
+  const StandardOperator* standard =
+      node_.domain.empty() ? standard_operator(node_.op_type, node_.opset) : nullptr;
+  if (standard != nullptr && std::ranges::count(standard->attributes, attribute) == 0) {
     fail(kInvalid, "{} has no attribute '{}'; it has {}", node_.name, attribute,
          standard->attributes);
   }

@@ -16,9 +16,9 @@ constexpr const char* kRandomState = "";
 
 /// An importer's formula would take integers where the standard wants floats, and round.
 void check_dtypes(const Node& node, const std::vector<Value*>& inputs) {
-  const auto standard =
-      node.domain.empty() ? standard_operator(node.op_type, node.opset) : std::nullopt;
-  for (size_t index = 0; standard && index < inputs.size(); ++index) {
+  const StandardOperator* standard =
+      node.domain.empty() ? standard_operator(node.op_type, node.opset) : nullptr;
+  for (size_t index = 0; standard != nullptr && index < inputs.size(); ++index) {
     if (inputs[index] != nullptr) standard->check_input(index, inputs[index]->dtype);
   }
 }

@@ -69,8 +69,8 @@ const std::map<std::string, Operator>& built_in() {
 bool knows_version(const Node& node) {
   if (node.opset <= newest_opset(node.domain)) return true;
   if (!node.domain.empty()) return false;
-  const std::optional<StandardOperator> standard = standard_operator(node.op_type, node.opset);
-  return standard && standard->version <= kNewestOpset;
+  const StandardOperator* standard = standard_operator(node.op_type, node.opset);
+  return standard != nullptr && standard->version <= kNewestOpset;
 }
 
 }  // namespace

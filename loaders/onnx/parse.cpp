@@ -136,8 +136,8 @@ const onnx::FunctionProto* body_in_place_of(const Node& node) {
   try {
     find_operator(node);
   } catch (const Error& error) {
-    const auto standard = standard_operator(node.op_type, node.opset);
-    if (error.status() == Status::kUnsupported && standard) return standard->body;
+    const StandardOperator* standard = standard_operator(node.op_type, node.opset);
+    if (error.status() == Status::kUnsupported && standard != nullptr) return standard->body;
   }
   return nullptr;
 }
@@ -147,8 +147,8 @@ void check_attribute_names(const onnx::NodeProto& proto, const Node& node) {
   expect(node.attributes.size() == static_cast<size_t>(proto.attribute_size()),
          "it has two attributes of one name");
   if (!node.domain.empty() || node.attributes.empty()) return;
-  const std::optional<StandardOperator> standard = standard_operator(node.op_type, node.opset);
-  if (!standard) return;
+  const StandardOperator* standard = standard_operator(node.op_type, node.opset);
+  if (standard == nullptr) return;
   for (const auto& [name, value] : node.attributes) {
     // The standard leaves names that start so to tools.
     expect(name.starts_with("__") || std::ranges::count(standard->attributes, name) > 0,

@@ -2,6 +2,7 @@
 
 #include <onnx-ml.pb.h>
 
+#include <map>
 #include <unordered_map>
 
 #include "runtime/error.h"
@@ -12,12 +13,17 @@ namespace {
 struct Standard {
   Standard() {
     proto.ParseFromString(std::string(serialised_standard()));
-    for (const onnx::FunctionProto& function : proto.functions())
-      versions[function.name()].push_back(&function);
+    for (const onnx::FunctionProto& function : proto.functions()) {
+      versions[function.name()][function.opset_import(0).version()] = {
+          std::stoll(function.overload()),
+          function.node().empty() ? nullptr : &function,
+          {function.attribute().begin(), function.attribute().end()},
+          split(function.doc_string(), ' ')};
+    }
   }
 
   onnx::ModelProto proto;
-  std::unordered_map<std::string, std::vector<const onnx::FunctionProto*>> versions;
+  std::unordered_map<std::string, std::map<int64_t, StandardOperator>> versions;  // by opset
 };
 
 std::string_view family_of(DType dtype) {
@@ -39,20 +45,13 @@ void StandardOperator::check_input(size_t index, DType dtype) const {
   fail(Status::kInvalidModel, "input {} must hold {}, not {}", index, join(taken, " or "), dtype);
 }
 
-std::optional<StandardOperator> standard_operator(const std::string& op_type, int64_t opset) {
+const StandardOperator* standard_operator(const std::string& op_type, int64_t opset) {
   static const Standard standard;
   const auto versions = standard.versions.find(op_type);
   if (versions == standard.versions.end() || opset > standard.proto.opset_import(0).version())
-    return std::nullopt;
-  const onnx::FunctionProto* latest = nullptr;
-  for (const onnx::FunctionProto* function : versions->second) {
-    if (function->opset_import(0).version() <= opset) latest = function;
-  }
-  if (latest == nullptr) return std::nullopt;
-  return StandardOperator{std::stoll(latest->overload()),
-                          latest->node().empty() ? nullptr : latest,
-                          {latest->attribute().begin(), latest->attribute().end()},
-                          split(latest->doc_string(), ' ')};
+    return nullptr;
+  const auto later = versions->second.upper_bound(opset);
+  return later == versions->second.begin() ? nullptr : &std::prev(later)->second;
 }
 
 }  // namespace reprise

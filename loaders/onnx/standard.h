@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,8 +25,8 @@ struct StandardOperator {
   void check_input(size_t index, DType dtype) const;
 };
 
-/// Nothing if the package does not know the opset, or the operator at that opset.
-std::optional<StandardOperator> standard_operator(const std::string& op_type, int64_t opset);
+/// Null if the package does not know the opset, or the operator at that opset.
+const StandardOperator* standard_operator(const std::string& op_type, int64_t opset);
 
 /// From scripts/embed_standard.py.
 std::string_view serialised_standard();
