@@ -33,8 +33,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.constant("kKeys", keys);
   writer.constant("kSharedBytes", shared_bytes);
   writer.constant("kCausal", attention.causal_offset ? 1 : 0);
-  writer.constant("kZeroMaskedRows", attention.zero_rows != ZeroRows::kNone ? 1 : 0);
-  writer.constant("kZeroNanRows", attention.zero_rows == ZeroRows::kAllNan ? 1 : 0);
+  write_zero_rows(writer, attention.zero_rows);
   writer.constant("kBiasByKey", has_bias && inputs[3].stride(2) == 0 ? 1 : 0);
   writer.constant("kBiasByCell", has_bias && inputs[3].stride(2) != 0 ? 1 : 0);
   // The greatest weight is then 1 only to the last bit of its score, which bfloat16's could make
@@ -151,6 +150,11 @@ Dims rank_tile_keys(const Problem& problem) {
 }
 
 }  // namespace
+
+void write_zero_rows(KernelWriter& writer, ZeroRows rows) {
+  writer.constant("kZeroMaskedRows", rows != ZeroRows::kNone ? 1 : 0);
+  writer.constant("kZeroNanRows", rows == ZeroRows::kAllNan ? 1 : 0);
+}
 
 void write_bias(KernelWriter& writer, const Operand* bias) {
   bias != nullptr ? writer.input("bias", *bias) : writer.pointer("bias", "const float", {});

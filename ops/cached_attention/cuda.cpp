@@ -23,8 +23,7 @@ KernelWriter start_kernel(const Problem& problem) {
   writer.constant("kGroups", keys.dim(1).hint());
   writer.constant("kHeadSize", keys.dim(3).hint());
   writer.constant("kCausal", cached.causal ? 1 : 0);
-  writer.constant("kZeroMaskedRows", cached.zero_rows != ZeroRows::kNone ? 1 : 0);
-  writer.constant("kZeroNanRows", cached.zero_rows == ZeroRows::kAllNan ? 1 : 0);
+  write_zero_rows(writer, cached.zero_rows);
   writer.constant("kHasBias", cached.has_bias ? 1 : 0);
   writer.size("sequences", cached.shape[0]);
   writer.size("queries", cached.shape[2]);
