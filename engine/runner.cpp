@@ -21,8 +21,7 @@ template <class Work>
 auto blaming(const Request& request, const Work& work) {
   try {
     return work();
-  } catch (const Error& error) {
-    if (error.status() != Status::kInvalidArgument) throw;
+  } catch (const ShapeError& error) {
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }
 }
@@ -76,7 +75,7 @@ Runner::Entry* Runner::find_entry(const Dims& key, const Variant* previous) {
 }
 
 Runner::Entry& Runner::add_entry(const Dims& key, const Variant* previous, const Dims& readings) {
-  Entry entry{key, request_.symbols(readings), model_->variant_for(request_, previous, readings)};
+  Entry entry{{model_->variant_for(request_, previous, readings), request_.symbols(readings)}, key};
   for (const Type& output : entry.variant->program->outputs) {
     entry.output_shapes.push_back(evaluate(output.shape, entry.symbols));
     blaming(request_, [&] { return element_count(entry.output_shapes.back()); });
@@ -93,29 +92,12 @@ Runner::Entry& Runner::add_entry(const Dims& key, const Variant* previous, const
   return entries_.front();
 }
 
-void Runner::build(Entry& entry, bool wait_for_best) {
-  Model::ReadyPlan ready = blaming(
-      request_, [&] { return model_->ready_plan(*entry.variant, entry.symbols, wait_for_best); });
-  if (!entry.replay || ready.plan->choices != entry.plan->choices) {
-    entry.replay = executor_->build(ready.plan, ready.plan->nodes.size());
-    entry.plan = std::move(ready.plan);
-    ++model_->graph_builds;
-  }
-  entry.better = std::move(ready.better);
+void Runner::build_best(Entry& entry) {
+  blaming(request_, [&] { entry.build_best(*model_, *executor_); });
 }
 
 void Runner::make_ready(Entry& entry) {
-  if (!entry.replay) return build(entry, false);
-  if (!entry.better.valid() ||
-      entry.better.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-    return;
-  try {
-    std::exchange(entry.better, {}).get();
-    build(entry, false);
-  } catch (const Error& error) {
-    log(LogLevel::kWarning, "faster kernels for {} could not be made: {}", request_.describe(),
-        error.what());
-  }
+  blaming(request_, [&] { entry.make_ready(*model_, *executor_); });
 }
 
 template <class Work>
@@ -139,7 +121,7 @@ const Runner::Entry& Runner::prepare(std::span<const InputView> inputs,
   return with_room({}, [&]() -> const Entry& {
     if (passed != nullptr) passed->clear();
     Entry& first = entry_for(inputs, true);
-    build(first, true);
+    build_best(first);
     first.prepared = true;
     if (!first.variant->end || !request_.has_all_data()) return first;
     begin_request();

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "engine/model.h"
+#include "engine/sized_graph.h"
 #include "engine/watchdog.h"
 
 namespace reprise {
@@ -18,12 +18,8 @@ struct OutputView {
 class Runner {
  public:
   /// A request's shapes, made ready to replay. Where sizes depend on data, each stage has one.
-  struct Entry {
-    Dims key, symbols;
-    std::shared_ptr<Variant> variant;
-    std::shared_ptr<const Plan> plan;
-    std::shared_future<void> better;
-    std::unique_ptr<Replay> replay;
+  struct Entry : SizedGraph {
+    Dims key;
     std::vector<Dims> output_shapes;
     bool prepared = false;
 
@@ -90,7 +86,7 @@ class Runner {
   Entry& entry_for(std::span<const InputView> inputs, bool may_add);
   Entry* find_entry(const Dims& key, const Variant* previous);
   Entry& add_entry(const Dims& key, const Variant* previous, const Dims& readings);
-  void build(Entry& entry, bool wait_for_best);
+  void build_best(Entry& entry);
   void make_ready(Entry& entry);
   void begin_request();
   void launch(const Entry& entry, void* stream, bool blocking);

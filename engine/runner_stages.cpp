@@ -76,7 +76,7 @@ Runner::Entry& Runner::pass_stages(Entry& first, void* stream, bool wait_for_bes
     key.insert(key.end(), readings.begin(), readings.end());
     entry = find_entry(key, previous.get());
     if (entry == nullptr) entry = &add_entry(key, previous.get(), readings);
-    wait_for_best ? build(*entry, true) : make_ready(*entry);
+    wait_for_best ? build_best(*entry) : make_ready(*entry);
   }
   return *entry;
 }

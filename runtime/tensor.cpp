@@ -32,10 +32,10 @@ int64_t element_count(std::span<const int64_t> shape) {
   int64_t count = 1;
   bool empty = false;
   for (const int64_t dim : shape) {
-    require(dim >= 0, Status::kInvalidArgument, "the shape {} has a negative dimension", shape);
+    if (dim < 0) throw ShapeError(text("the shape {} has a negative dimension", shape));
     empty |= dim == 0;
-    require(!__builtin_mul_overflow(count, std::max<int64_t>(dim, 1), &count) && count < kLimit,
-            Status::kInvalidArgument, "the shape {} has too many elements", shape);
+    if (__builtin_mul_overflow(count, std::max<int64_t>(dim, 1), &count) || count >= kLimit)
+      throw ShapeError(text("the shape {} has too many elements", shape));
   }
   return empty ? 0 : count;
 }

@@ -7,13 +7,19 @@
 #include <vector>
 
 #include "runtime/dtype.h"
+#include "runtime/error.h"
 
 namespace reprise {
 
 using Dims = std::vector<int64_t>;
 
-/// The product of the dimensions. Fails with kInvalidArgument on a negative one, or on a product
-/// whose bytes could overflow.
+/// A shape has a negative dimension, or so many elements that its bytes could overflow.
+class ShapeError : public Error {
+ public:
+  explicit ShapeError(const std::string& message) : Error(Status::kInvalidArgument, message) {}
+};
+
+/// The product of the dimensions. Throws a ShapeError.
 int64_t element_count(std::span<const int64_t> shape);
 Dims dense_strides(std::span<const int64_t> shape);
 

@@ -171,9 +171,14 @@ def test_out_of_memory(load):
 @pytest.mark.parametrize(
     ("size", "status"), [(1 << 26, Status.OUT_OF_MEMORY), (1 << 40, Status.BAD_REQUEST)]
 )
-def test_an_output_that_no_machine_could_hold(load_on, size, status):
+@pytest.mark.parametrize(
+    "ending",
+    ["y = Identity(huge)", "shares = Softmax(huge) y = ReduceMax(shares)"],
+    ids=["output", "intermediate"],
+)
+def test_a_tensor_that_no_machine_could_hold(load_on, ending, size, status):
     net = Net(
-        "s = Shape(x) square = Concat<axis = 0>(s, s) y = Expand(one, square)",
+        f"s = Shape(x) square = Concat<axis = 0>(s, s) huge = Expand(one, square) {ending}",
         x=Input(F32, ("n",)),
         one=scalar(F32, 1),
     )

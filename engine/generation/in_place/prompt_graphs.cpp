@@ -18,31 +18,25 @@ Variant& PromptGraphs::variant_for(const DecoderSizes& sizes) {
       LoweredDecoder(decoder_, layouts_, sizes, logits_dtype_).for_one_sequence());
 }
 
-PromptGraphs::Entry& PromptGraphs::entry_for(const DecoderSizes& sizes) {
+SizedGraph& PromptGraphs::graph_for(const DecoderSizes& sizes) {
   constexpr size_t kMostGraphs = 32;
-  const auto known = std::ranges::find(entries_, sizes.symbols(), &Entry::symbols);
-  if (known != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, known);
-    const std::shared_future<void>& better = known->ready.better;
-    if (!better.valid() || better.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-      return *known;
-    entries_.pop_front();
+  const auto known = std::ranges::find(graphs_, sizes.symbols(), &SizedGraph::symbols);
+  if (known != graphs_.end()) {
+    graphs_.splice(graphs_.begin(), graphs_, known);
+  } else {
+    graphs_.push_front({variant_for(sizes).shared_from_this(), sizes.symbols()});
+    if (graphs_.size() > kMostGraphs) graphs_.pop_back();
   }
-  Entry entry{sizes.symbols()};
-  entry.ready = decoder_.model->ready_plan(variant_for(sizes), entry.symbols, false);
-
-  entry.replay = executor_->build(entry.ready.plan, entry.ready.plan->nodes.size());
-  ++decoder_.model->graph_builds;
-  if (entries_.size() == kMostGraphs) entries_.pop_back();
-  return entries_.emplace_front(std::move(entry));
+  return graphs_.front();
 }
 
 void PromptGraphs::run(const DecoderSizes& sizes, const Ports& ports,
                        const std::function<void(Executor&)>& upload) {
-  Entry& entry = entry_for(sizes);
-  run_request(*decoder_.model, *executor_, *entry.ready.plan, [&] {
+  SizedGraph& graph = graph_for(sizes);
+  graph.make_ready(*decoder_.model, *executor_);
+  run_request(*decoder_.model, *executor_, *graph.plan, [&] {
     upload(*executor_);
-    executor_->launch(*entry.replay, ports);
+    executor_->launch(*graph.replay, ports);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "engine/generation/in_place/lowered_decoder.h"
+#include "engine/sized_graph.h"
 
 namespace reprise {
 
@@ -20,19 +21,14 @@ class PromptGraphs {
   const Decoder& decoder() const { return decoder_; }
 
  private:
-  struct Entry {
-    Dims symbols;
-    Model::ReadyPlan ready;
-    std::unique_ptr<Replay> replay;
-  };
-  Entry& entry_for(const DecoderSizes& sizes);
+  SizedGraph& graph_for(const DecoderSizes& sizes);
 
   Decoder decoder_;
   std::vector<CacheLayout> layouts_;
   DType logits_dtype_;
   std::unique_ptr<Executor> executor_;
   std::vector<std::shared_ptr<Variant>> variants_;
-  std::list<Entry> entries_;  // most recently used first
+  std::list<SizedGraph> graphs_;  // most recently used first
 };
 
 /// Runs `work` as one blocking request. A fault names its nodes.
