@@ -75,7 +75,9 @@ Runner::Entry* Runner::find_entry(const Dims& key, const Variant* previous) {
 }
 
 Runner::Entry& Runner::add_entry(const Dims& key, const Variant* previous, const Dims& readings) {
-  Entry entry{{model_->variant_for(request_, previous, readings), request_.symbols(readings)}, key};
+  Entry entry{
+      SizedGraph{model_->variant_for(request_, previous, readings), request_.symbols(readings)},
+      key};
   for (const Type& output : entry.variant->program->outputs) {
     entry.output_shapes.push_back(evaluate(output.shape, entry.symbols));
     blaming(request_, [&] { return element_count(entry.output_shapes.back()); });

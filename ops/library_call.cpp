@@ -55,7 +55,7 @@ Formula rest_after(const Formula& formula, int done, int64_t slot) {
   for (int index = 0; index < std::ssize(needed); ++index) {
     if (!needed[index]) continue;
     Formula::Term term = formula.terms[index];
-    if (index == done) term = {{Fn::kInput, term.dtype, slot}, {}};
+    if (index == done) term = {Token{Fn::kInput, term.dtype, slot}, {}};
     for (int& argument : term.arguments) argument = moved[argument];
     moved[index] = static_cast<int>(rest.terms.size());
     rest.terms.push_back(term);

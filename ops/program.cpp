@@ -208,7 +208,7 @@ class ProgramWriter {
 
   int copy_into(int buffer, Value* value) {
     const Layout layout = trace(value);
-    Operand from{{value->dtype, {}}, dense_buffer(layout.base), layout.offset, {}};
+    Operand from{Type{value->dtype, {}}, dense_buffer(layout.base), layout.offset, {}};
     for (const Layout::Run& run : layout.runs(0, layout.axes.size())) {
       from.shape.push_back(run.size);
       from.strides.push_back(run.stride);

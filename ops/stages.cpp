@@ -73,7 +73,7 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
     outputs.reserve(carried.size());
     for (const int place : carried) outputs.push_back(values[place]);
     // NOLINTNEXTLINE(hicpp-exception-baseclass): no handler of failures may see it
-    throw Ended{{carried, read_count, std::move(function)}, outputs};
+    throw Ended{StageEnd{carried, read_count, std::move(function)}, outputs};
   }
 
   const StageEnd& end = *past_->ends[passed_++];

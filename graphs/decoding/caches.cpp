@@ -81,8 +81,8 @@ void attend(Rewriter& r, const Op& op, const std::vector<Cache>& caches, const P
   const Attention& attention = match->attention;
   Value* queries = match->inputs[0];
   CachedAttentionParts parts{
-      {queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length, attention.scale,
-       attention.zero_rows, attention.causal_offset.has_value()},
+      CachedAttention{queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length,
+                      attention.scale, attention.zero_rows, attention.causal_offset.has_value()},
       {keys->storage, values->storage, keys->places},
       {r.cast(queries, dtype)}};
   if (attention.causal_offset &&

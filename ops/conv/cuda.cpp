@@ -38,13 +38,12 @@ RowSource window_rows(const Problem& problem) {
       {-w.pad_x, -w.pad_y},
       {w.pad_x - (w.width - 1) * w.dilation_x, w.pad_y - (w.height - 1) * w.dilation_y},
       {w.stride_x, w.stride_y}};
-  return {{problem.address(x),
-           {channels, width, shape[1], shape[0]},
-           {strides[2], strides[1], strides[0]},
-           {},
-           reach},
-          channels,
-          w};
+  return {TensorMap{problem.address(x),
+                    {channels, width, shape[1], shape[0]},
+                    {strides[2], strides[1], strides[0]},
+                    {},
+                    reach},
+          channels, w};
 }
 
 /// For groups in one dimension. The groups stand in for the image's lines, so TMA gives zeros past
@@ -59,14 +58,12 @@ RowSource group_rows(const Problem& problem) {
       {-w.pad_x, 0},
       {w.pad_x - (w.width - 1) * w.dilation_x, static_cast<int>(1 - groups)},
       {w.stride_x, 1}};
-  return {{problem.address(x),
-           {channels, shape[2], groups, shape[0]},
-           {shape[3], channels, shape[2] * shape[3]},
-           {},
-           reach},
-          channels,
-          w,
-          problem.step.inputs[1].dim(0).hint() / groups};
+  return {TensorMap{problem.address(x),
+                    {channels, shape[2], groups, shape[0]},
+                    {shape[3], channels, shape[2] * shape[3]},
+                    {},
+                    reach},
+          channels, w, problem.step.inputs[1].dim(0).hint() / groups};
 }
 
 /// The limits are those of an im2col tensor map.

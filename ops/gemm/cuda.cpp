@@ -29,8 +29,9 @@ RowSource plain_rows(const Problem& problem) {
   const Matrices a = matrices(problem.step, 0);
   const int64_t depth = problem.value(a.depth);
   const int64_t pitch = a.rows == 1 ? round_up(depth, 8) : problem.value(a.row_stride);
-  return {{problem.address(problem.step.inputs[0]), {depth, problem.value(a.rows)}, {pitch}},
-          depth};
+  return {
+      TensorMap{problem.address(problem.step.inputs[0]), {depth, problem.value(a.rows)}, {pitch}},
+      depth};
 }
 
 LtMatmul::Matrix lt_matrix(const Problem& problem, int slot) {

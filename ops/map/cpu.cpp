@@ -238,7 +238,7 @@ void run_formula(const Formula& formula, std::span<const Strided> inputs, const 
 }
 
 std::optional<Token> evaluate_literals(const Formula& formula) {
-  const Job job{formula, {}, {nullptr, formula.dtype(), {1}, {1}}, {}};
+  const Job job{formula, {}, Strided{nullptr, formula.dtype(), {1}, {1}}, {}};
   Interpreter interpreter(job, 1);
   if (interpreter.run(0, 0, 1) != kNoFault) return std::nullopt;
   return visit_lane(formula.dtype(), [&]<class T>(T) {

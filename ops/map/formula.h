@@ -57,8 +57,10 @@ struct Formula {
   std::vector<Term> terms;
 
   /// The formula that only passes on input `slot`, or the op's own result.
-  static Formula of_input(DType dtype, int slot = 0) { return {{{{Fn::kInput, dtype, slot}, {}}}}; }
-  static Formula of_core(DType dtype) { return {{{{Fn::kCore, dtype}, {}}}}; }
+  static Formula of_input(DType dtype, int slot = 0) {
+    return {{{Token{Fn::kInput, dtype, slot}, {}}}};
+  }
+  static Formula of_core(DType dtype) { return {{{Token{Fn::kCore, dtype}, {}}}}; }
 
   DType dtype() const { return terms.back().dtype; }
   bool is_identity() const;

@@ -27,7 +27,7 @@ void UserNode::require_on(const Processor& graphs_gpu) const {
 }
 
 UserNode kernel_node(KernelCall& call) {
-  UserNode node{call.node(), {.things = {call.kernel}}, &call.kernel->gpu};
+  UserNode node{call.node(), Uses{.things = {call.kernel}}, &call.kernel->gpu};
   for (const KernelCall::Argument& argument : call.arguments) {
     if (argument.array) node.uses.storages.insert(argument.array->storage);
   }
@@ -41,7 +41,7 @@ UserNode memcpy_node(const Array& to, const Array& from) {
           "a memcpy node cannot turn {} {} into {} {}", from.dtype, from.shape, to.dtype, to.shape);
   require(!to.overlaps(from), kInvalid, "the arrays of a memcpy node overlap");
   return {MemcpyNode{as_address(to.data), as_address(from.data), static_cast<size_t>(to.bytes())},
-          {.storages = {to.storage, from.storage}}};
+          Uses{.storages = {to.storage, from.storage}}};
 }
 
 UserNode memset_node(const Array& to, double value) {
@@ -51,18 +51,19 @@ UserNode memset_node(const Array& to, double value) {
     fail(kInvalid, "a memset node repeats at most 4 bytes, so it cannot write {} as {}", value,
          to.dtype);
   }
-  return {*memset, {.storages = {to.storage}}, &to.processor()};
+  return {*memset, Uses{.storages = {to.storage}}, &to.processor()};
 }
 
 UserNode callback_node(std::function<void()> function) {
   const auto kept = std::make_shared<std::function<void()>>(std::move(function));
-  return {CallbackNode{call_function, kept.get()}, {.things = {kept}}};
+  return {CallbackNode{call_function, kept.get()}, Uses{.things = {kept}}};
 }
 
 UserNode event_node(NodeKind kind, const std::shared_ptr<reprise::Event>& event) {
   require_gpu(event->processor, "the event of a node");
-  if (kind == NodeKind::kEventWait) return {EventWaitNode{handle_of(*event)}, {.things = {event}}};
-  return {EventRecordNode{handle_of(*event)}, {.things = {event}}, &event->processor};
+  if (kind == NodeKind::kEventWait)
+    return {EventWaitNode{handle_of(*event)}, Uses{.things = {event}}};
+  return {EventRecordNode{handle_of(*event)}, Uses{.things = {event}}, &event->processor};
 }
 
 }  // namespace reprise::cuda
