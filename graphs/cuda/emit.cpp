@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "ops/control/device/handles.h"
 #include "ops/control/steps.h"
 #include "runtime/cuda/capture.h"
 
 namespace reprise::cuda {
 namespace {
-
-constexpr Condition kNoCondition = ~Condition{0};
 
 class Emitter {
  public:
@@ -40,9 +39,11 @@ class Emitter {
         last = add_conditional(index, graph, last, bodies);
       } else if (library_calls.contains(index)) {
         last = capture.add(library_calls[index], last);
+      } else if (index + 1 == chain.end && chain.condition != kNoCondition) {
+        if (last.empty()) last = add_kernel(index, graph, {}, kStayIdle);  // see closing_a_loop
+        last = add_kernel(index, graph, last, chain.condition);
       } else {
-        last =
-            add_kernel(index, graph, last, index + 1 == chain.end ? chain.condition : kNoCondition);
+        last = add_kernel(index, graph, last, kNoCondition);
       }
     }
     capture.end(last);
@@ -81,13 +82,16 @@ class Emitter {
   Nodes add_kernel(size_t index, ExplicitGraph& graph, const Nodes& after, Condition condition) {
     const auto* launch = std::get_if<KernelLaunch>(&plan_.nodes[index].launch.work);
     if (launch == nullptr) return after;  // the end of a branch
-    const bool is_control = control_at(index) != nullptr;
+    const Control* control = control_at(index);
     functions.push_back(workplace_.gpu.function(*launch));
     auto parameters = std::make_unique<KernelParameters>(
         *launch, functions.back().get(), [&](const Address& address) -> CUdeviceptr {
-          return is_control && address.buffer == Address::kCondition ? condition : locate_(address);
+          return control != nullptr && address.buffer == Address::kCondition ? condition
+                                                                             : locate_(address);
         });
-    CUgraphNode node = graph.add(kernel_node(*launch, *parameters, plan_.target), after);
+    const KernelNode kernel = kernel_node(*launch, *parameters, plan_.target);
+    const bool closes_loop = control != nullptr && control->kind == Control::Kind::kEndLoop;
+    CUgraphNode node = graph.add(closes_loop ? closing_a_loop(kernel) : kernel, after);
     kernels.push_back({node, launch, std::move(parameters)});
     return {node};
   }

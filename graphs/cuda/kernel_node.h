@@ -37,6 +37,13 @@ class KernelParameters {
 /// It points into `parameters`.
 KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& parameters,
                        const Target& target);
+/// The last kernel of a WHILE node's body, which must not be the only one, nor start early. While
+/// processes share an H100 (driver 580), a body with no ordinary edge fails its context within
+/// seconds, even in a plain CUDA program whose kernel only counts.
+inline KernelNode closing_a_loop(KernelNode node) {
+  node.starts_early = false;
+  return node;
+}
 /// The buffers that the launch's parameters point into.
 std::vector<int> buffers_of(const KernelLaunch& launch);
 

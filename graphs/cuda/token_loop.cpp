@@ -31,7 +31,7 @@ class WhileGraph final : public TokenLoop {
            static_cast<uint32_t*>(as_pointer(workplace.status_word)), as_pointer(condition)});
       draw_ = workplace.gpu.function(launch);
       const KernelParameters parameters(launch, draw_.get(), locate);
-      return to.add(kernel_node(launch, parameters, plan.target), after);
+      return to.add(closing_a_loop(kernel_node(launch, parameters, plan.target)), after);
     };
     ExplicitGraph::Conditional loop = graph.add_while(condition, {add_draw(graph, nullptr, {})});
     ExplicitGraph& body = loop.bodies[0];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/control/device/handles.h"
 #include "runtime/device/numbers.h"
 
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(uint64_t handle,
@@ -7,10 +8,10 @@ extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(uint64_t h
 
 namespace reprise {
 
-/// Decides a conditional node. Its handle comes in the place of an address; all ones is none.
+/// Decides a conditional node. Its handle comes in the place of an address.
 RP_INLINE void set_condition(void* handle, bool holds) {
   const auto condition = reinterpret_cast<uint64_t>(handle);
-  if (condition != ~uint64_t{0}) cudaGraphSetConditional(condition, holds);
+  if (condition != kNoCondition) cudaGraphSetConditional(condition, holds);
 }
 
 }  // namespace reprise

@@ -36,6 +36,7 @@ RP_INLINE bool must_stop(const Args& args) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void repeat(const __grid_constant__ Args args) {
   wait_for_inputs();
+  if (uint64_t(args.handle) == kStayIdle) return;
   const int64_t iteration = kStarts ? -1 : args.progress[0];
   const bool goes_on = iteration + 1 < *args.limit && (!args.condition || *args.condition != 0);
   for_each_move(args, [&](char* to, const char* from, int64_t bytes, bool is_row) {
