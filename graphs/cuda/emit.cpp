@@ -39,7 +39,7 @@ class Emitter {
         last = add_conditional(index, graph, last, bodies);
       } else if (library_calls.contains(index)) {
         last = capture.add(library_calls[index], last);
-      } else if (index + 1 == chain.end && chain.condition != kNoCondition) {
+      } else if (ends_loop(index)) {
         if (last.empty()) last = add_kernel(index, graph, {}, kStayIdle);  // see closing_a_loop
         last = add_kernel(index, graph, last, chain.condition);
       } else {
@@ -68,6 +68,11 @@ class Emitter {
     return control_of(plan_.program->steps[plan_.nodes[index].step]);
   }
 
+  bool ends_loop(size_t index) const {
+    const Control* control = control_at(index);
+    return control != nullptr && control->kind == Control::Kind::kEndLoop;
+  }
+
   size_t node_of(int step) const {
     return std::ranges::lower_bound(plan_.nodes, step, {}, &Plan::Node::step) - plan_.nodes.begin();
   }
@@ -82,16 +87,14 @@ class Emitter {
   Nodes add_kernel(size_t index, ExplicitGraph& graph, const Nodes& after, Condition condition) {
     const auto* launch = std::get_if<KernelLaunch>(&plan_.nodes[index].launch.work);
     if (launch == nullptr) return after;  // the end of a branch
-    const Control* control = control_at(index);
+    const bool is_control = control_at(index) != nullptr;
     functions.push_back(workplace_.gpu.function(*launch));
     auto parameters = std::make_unique<KernelParameters>(
         *launch, functions.back().get(), [&](const Address& address) -> CUdeviceptr {
-          return control != nullptr && address.buffer == Address::kCondition ? condition
-                                                                             : locate_(address);
+          return is_control && address.buffer == Address::kCondition ? condition : locate_(address);
         });
     const KernelNode kernel = kernel_node(*launch, *parameters, plan_.target);
-    const bool closes_loop = control != nullptr && control->kind == Control::Kind::kEndLoop;
-    CUgraphNode node = graph.add(closes_loop ? closing_a_loop(kernel) : kernel, after);
+    CUgraphNode node = graph.add(ends_loop(index) ? closing_a_loop(kernel) : kernel, after);
     kernels.push_back({node, launch, std::move(parameters)});
     return {node};
   }
