@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 
@@ -43,9 +44,8 @@ def server_facts(_):
     import reprise
     from reprise.serve import metrics, protocol, responses, routes, worker
 
-    help_text = execute(
-        "env", f"PYTHONPATH={sys.path[0]}", sys.executable, "-m", "reprise.serve", "-h"
-    )
+    path = os.pathsep.join(sys.path)
+    help_text = execute("env", f"PYTHONPATH={path}", sys.executable, "-m", "reprise.serve", "-h")
     yield from (f"flag {flag}" for flag in re.findall(r"^  (--[\w-]+)", help_text.stdout, re.M))
     yield from (f"datatype {name} is {dtype}" for name, dtype in protocol.DTYPES.items())
 
