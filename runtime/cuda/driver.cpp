@@ -94,8 +94,15 @@ Context::Context(int ordinal) : ordinal_(ordinal) {
 }
 
 // A context that is lost cannot be made current. The calls that follow report that.
-Context::Scope::Scope(const Context& context) { RP_DRIVER(cuCtxPushCurrent)(context.context_); }
-Context::Scope::~Scope() { RP_DRIVER(cuCtxPopCurrent)(nullptr); }
+Context::Scope::Scope(const Context& context) {
+  RP_DRIVER(cuCtxPushCurrent)(context.context_);
+  RP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_);
+}
+
+Context::Scope::~Scope() {
+  RP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_);
+  RP_DRIVER(cuCtxPopCurrent)(nullptr);
+}
 
 int Context::attribute(CUdevice_attribute which) const {
   int value = 0;

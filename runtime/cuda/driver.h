@@ -70,13 +70,17 @@ class Context {
  public:
   explicit Context(int ordinal);
 
-  /// Makes the context current on this thread while it lives.
+  /// Makes the context current on this thread while it lives. The thread may then allocate and
+  /// wait, even while the host program is capturing some stream.
   class [[nodiscard]] Scope {
    public:
     explicit Scope(const Context& context);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
+
+   private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   int ordinal() const { return ordinal_; }

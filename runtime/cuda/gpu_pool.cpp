@@ -63,6 +63,11 @@ class OrderedPool final : public Pool {
     }
   }
 
+  ~OrderedPool() override {
+    const OnGpu current(processor);
+    pool_ = {};
+  }
+
   void trim(uint64_t keep_bytes) override {
     const OnGpu current(processor);
     RP_CUDA(cuStreamSynchronize, own_stream_);

@@ -19,20 +19,10 @@ class GpuProcessor final : public Processor {
   const Context context;
 };
 
-/// Makes a GPU current on this thread while it lives. The thread may then allocate and wait, even
-/// while the host program is capturing some stream.
-class [[nodiscard]] OnGpu {
+/// The scope of a GPU's context.
+class [[nodiscard]] OnGpu : Context::Scope {
  public:
-  explicit OnGpu(const Processor& gpu) : scope_(static_cast<const GpuProcessor&>(gpu).context) {
-    RP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_);
-  }
-  OnGpu(const OnGpu&) = delete;
-  OnGpu& operator=(const OnGpu&) = delete;
-  ~OnGpu() { RP_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_); }
-
- private:
-  Context::Scope scope_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  explicit OnGpu(const Processor& gpu) : Scope(static_cast<const GpuProcessor&>(gpu).context) {}
 };
 
 /// Fails unless `processor` is a GPU, and says that `what` needs one.
