@@ -5,6 +5,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain, product
 
 import pytest
 
@@ -33,6 +34,10 @@ def allocate_and_fill():
     cuda("cuMemsetD8_v2", memory, 1, 1 << 20)
     cuda("cuStreamSynchronize", None)
     cuda("cuMemFree_v2", memory)
+
+
+def wait_for_the_device():
+    cuda("cuCtxSynchronize")
 
 
 @contextmanager
@@ -86,6 +91,27 @@ def test_beside_unrelated_calls(load_on, backends):
 
 @needs_gpu
 def test_beside_a_thread_that_waits_for_the_whole_device(load_on):
-    """CUDA fails such a wait if it meets a capture, and breaks the capture too."""
+    """CUDA fails such a wait if it meets a capture, and breaks the capture too.
+
+    Driver 580 can crash in the wait, and so fail this test: see docs/guarantees.md.
+    """
     with in_the_background(cuda_driver().cuCtxSynchronize):
         serve_from_threads(load_on("cuda", NET, backends="cublaslt"))
+
+
+@needs_gpu
+def test_prepared_shapes_beside_such_a_thread(load_on):
+    """Nothing is captured any more, so each of its waits succeeds."""
+    model = load_on("cuda", NET, backends="cublaslt")
+    requests = [NET.request(rows=rows) for rows in (1, 64, 128)]
+    runners = [Runner(model) for _ in range(THREADS)]
+    for runner, request in product(runners, requests):
+        runner.prepare(request)
+
+    def serve(runner):
+        return [(request, runner.run(request)) for request in requests * TURNS]
+
+    with in_the_background(wait_for_the_device), ThreadPoolExecutor(THREADS) as pool:
+        served = list(pool.map(serve, runners))
+    for request, outputs in chain(*served):
+        assert_all_close(outputs, NET.expected(request))

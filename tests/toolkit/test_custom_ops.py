@@ -86,6 +86,19 @@ def test_it_runs_inside_a_callers_graph(gpu, memory):
     assert binding.output.tolist() == (-2 * x.T).tolist()
 
 
+def test_a_graph_is_built_again_if_its_capture_is_broken(cuda):
+    waits = []
+
+    def flip_after_a_wait(call):
+        if len(waits) < 3:
+            waits.append(cuda.cuCtxSynchronize())
+        flip(call)
+
+    name = register(shape=flipped_shapes, cuda=flip_after_a_wait)
+    assert [y.tolist() for y in run(name, "cuda")] == [[[-2, -2]] * 3, [7, 7]]
+    assert [status != 0 for status in waits] == [True] * 3
+
+
 def test_it_can_be_called_alone(pool):
     name = register(shape=flipped_shapes, cpu=flip, cuda=flip)
     assert Op(name, tag=1)(pool.put(np.float32([[1, 2]]))).tolist() == [[1], [2]]
