@@ -2,7 +2,6 @@
 #include "ops/control/device/stop.h"
 #include "ops/cpu.h"
 #include "runtime/cuda/capture.h"
-#include "runtime/cuda/gpu_processor.h"
 #include "runtime/cuda/growing_memory.h"
 
 namespace reprise::cuda {
@@ -22,18 +21,18 @@ Owned<void*> allocate_flags() {
 class CudaExecutor final : public Executor {
  public:
   explicit CudaExecutor(Gpu& gpu) : gpu_(gpu) {
-    const OnGpu current(gpu.pool->processor);
+    const Context::Scope scope(gpu.context());
     own_ = std::make_unique<Handles>(gpu.context(), gpu.pool);
   }
 
   ~CudaExecutor() override {
-    const OnGpu current(gpu_.pool->processor);
+    const Context::Scope scope(gpu_.context());
     gpu_.counters.arena_bytes -= own_->arena.size();
     own_.reset();
   }
 
   std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
-    const OnGpu current(gpu_.pool->processor);
+    const Context::Scope scope(gpu_.context());
     const size_t before = own_->arena.size();
     own_->arena.grow_to(std::max<int64_t>(plan->arena_bytes, 1));
     gpu_.counters.arena_bytes += own_->arena.size() - before;
@@ -92,7 +91,7 @@ class CudaExecutor final : public Executor {
   std::byte* arena() override { return static_cast<std::byte*>(as_pointer(own_->arena.address())); }
 
   void release_arena() override {
-    const OnGpu current(gpu_.pool->processor);
+    const Context::Scope scope(gpu_.context());
     // Building a graph may have left a library's trial call running.
     RP_CUDA(cuStreamSynchronize, own_->stream);
     gpu_.counters.arena_bytes -= own_->arena.size();
