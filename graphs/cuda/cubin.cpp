@@ -65,13 +65,12 @@ void enqueue(const CubinLaunch& launch, CUfunction function, std::vector<uint64_
 
 }  // namespace
 
-std::function<void()> Libraries::prepare(const CubinLaunch& launch, const Locator& locate,
-                                         CUstream stream) {
+StreamWork Libraries::prepare(const CubinLaunch& launch, const Locator& locate) {
   if (!cubins_.contains(launch.kernel))
     blaming(*launch.kernel, [&] { cubins_.emplace(launch.kernel, load(*launch.kernel)); });
   std::vector<uint64_t> words;
   for (const Word& word : launch.words) words.push_back(value_of(word, locate));
-  return [=, function = cubins_.at(launch.kernel).function] {
+  return [=, function = cubins_.at(launch.kernel).function](CUstream stream) {
     blaming(*launch.kernel, [&] { enqueue(launch, function, words, stream); });
   };
 }

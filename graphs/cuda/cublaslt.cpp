@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graphs/cuda/libraries.h"
-#include "graphs/cuda/library_handle.h"
+#include "runtime/cuda/borrowed_handle.h"
 #include "runtime/error.h"
 
 namespace reprise::cuda {
@@ -108,8 +108,7 @@ Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
 
 size_t cublaslt_version() { return RP_SYMBOL(library(), cublasLtGetVersion)(); }
 
-std::function<void()> Libraries::prepare(const LtMatmul& matmul, const Locator& locate,
-                                         CUstream stream) {
+StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
   if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
   cublasLtHandle_t handle = cublaslt_.get();
   const auto call = std::make_shared<Call>(
@@ -123,7 +122,7 @@ std::function<void()> Libraries::prepare(const LtMatmul& matmul, const Locator& 
   require(found > 0, Status::kUnsupported,
           "cuBLASLt has no kernel for {} products of {} by {} by {}", matmul.batch, matmul.rows,
           matmul.columns, matmul.depth);
-  return [=] {
+  return [=](CUstream stream) {
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(matmul.epilogue.residual);
     const Tensor factors =

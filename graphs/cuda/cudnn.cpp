@@ -4,7 +4,8 @@
 #include <array>
 
 #include "graphs/cuda/libraries.h"
-#include "graphs/cuda/library_handle.h"
+#include "runtime/cuda/borrowed_handle.h"
+#include "runtime/cuda/green_context.h"
 #include "runtime/error.h"
 
 namespace reprise::cuda {
@@ -29,9 +30,10 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
     return RP_OWN(library(), created, cudnnDestroy##Kind##Descriptor); \
   }()
 
+// A handle has streams of its own, which join a capture to run a convolution's groups side by side.
 cudnnHandle_t create_handle() {
   cudnnHandle_t created = nullptr;
-  RP_CUDNN(cudnnCreate, &created);
+  in_new_green_context([&] { RP_CUDNN(cudnnCreate, &created); });
   return created;
 }
 
@@ -110,13 +112,12 @@ struct Call {
 
 size_t cudnn_version() { return RP_SYMBOL(library(), cudnnGetVersion)(); }
 
-std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& locate,
-                                         CUstream stream) {
+StreamWork Libraries::prepare(const CudnnConv& conv, const Locator& locate) {
   if (cudnn_ == nullptr) cudnn_ = borrow_handle(create_handle);
   cudnnHandle_t handle = cudnn_.get();
-  RP_CUDNN(cudnnSetStream, handle, stream);
   const auto call = std::make_shared<Call>(handle, conv);
-  auto run = [=] {
+  auto run = [=](CUstream stream) {
+    RP_CUDNN(cudnnSetStream, handle, stream);
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(conv.epilogue.residual);
     const Tensor factors =
@@ -143,8 +144,8 @@ std::function<void()> Libraries::prepare(const CudnnConv& conv, const Locator& l
           .insert(text("{}{}{}{}{}", conv.dtype, conv.x_shape, conv.w_shape,
                        Attributes(conv.geometry), conv.epilogue.relu))
           .second) {
-    run();
-    RP_CUDA(cuStreamSynchronize, stream);
+    run(trial_stream_);
+    RP_CUDA(cuStreamSynchronize, trial_stream_);
   }
   return run;
 }

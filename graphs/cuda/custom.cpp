@@ -3,9 +3,8 @@
 
 namespace reprise::cuda {
 
-std::function<void()> Libraries::prepare(const CustomLaunch& launch, const Locator& locate,
-                                         CUstream stream) {
-  CustomCall call{.attributes = launch.node->attributes, .stream = stream};
+StreamWork Libraries::prepare(const CustomLaunch& launch, const Locator& locate) {
+  CustomCall call{.attributes = launch.node->attributes};
   RP_CUDA(cuCtxGetDevice, &call.gpu);
   const auto place = [&](const CustomLaunch::Argument& x) {
     return CustomCall::Argument{x.dtype, x.shape,
@@ -13,7 +12,10 @@ std::function<void()> Libraries::prepare(const CustomLaunch& launch, const Locat
   };
   for (const CustomLaunch::Argument& x : launch.inputs) call.inputs.push_back(place(x));
   for (const CustomLaunch::Argument& x : launch.outputs) call.outputs.push_back(place(x));
-  return [call, node = launch.node]() mutable { node->definition.cuda(call); };
+  return [call, node = launch.node](CUstream stream) mutable {
+    call.stream = stream;
+    node->definition.cuda(call);
+  };
 }
 
 }  // namespace reprise::cuda

@@ -3,8 +3,7 @@
 
 namespace reprise::cuda {
 
-std::function<void()> Libraries::prepare(const CutlassGemm& gemm, const Locator& locate,
-                                         CUstream stream) {
+StreamWork Libraries::prepare(const CutlassGemm& gemm, const Locator& locate) {
   CutlassOperands operands = gemm.sizes;
   operands.a = as_pointer(locate(gemm.a));
   operands.b = as_pointer(locate(gemm.b));
@@ -17,7 +16,7 @@ std::function<void()> Libraries::prepare(const CutlassGemm& gemm, const Locator&
             kernel->name, operands.m, operands.n, operands.k, complaint);
   };
   check_cutlass(kernel->load(operands));
-  return [=] { check_cutlass(kernel->launch(operands, stream)); };
+  return [=](CUstream stream) { check_cutlass(kernel->launch(operands, stream)); };
 }
 
 }  // namespace reprise::cuda

@@ -22,18 +22,18 @@ class Emitter {
 
   // One chain, in the plan's order, which honours all its edges. A chain replays faster than the
   // branching graph that the edges would allow, and its neighbours overlap anyway.
-  Nodes add_chain(const Chain& chain, ExplicitGraph& graph, Nodes last, CUstream stream) {
-    std::map<size_t, std::function<void()>> library_calls;
+  Nodes add_chain(const Chain& chain, ExplicitGraph& graph, Nodes last, CUstream capturing) {
+    std::map<size_t, StreamWork> library_calls;
     for (size_t index = chain.begin; index < chain.end; index = next(index, chain)) {
       std::visit(
           [&]<class Work>(const Work& work) {
-            if constexpr (requires { workplace_.libraries.prepare(work, locate_, nullptr); })
-              library_calls[index] = workplace_.libraries.prepare(work, locate_, stream);
+            if constexpr (requires { workplace_.libraries.prepare(work, locate_); })
+              library_calls[index] = workplace_.libraries.prepare(work, locate_);
           },
           plan_.nodes[index].launch.work);
     }
     std::vector<Body> bodies;
-    Capture capture(stream, graph);
+    Capture capture(capturing, graph);
     for (size_t index = chain.begin; index < chain.end; index = next(index, chain)) {
       if (next(index, chain) > index + 1) {
         last = add_conditional(index, graph, last, bodies);
@@ -47,11 +47,8 @@ class Emitter {
       }
     }
     capture.end(last);
-    // Only now, because a stream is captured into one graph at a time.
-    for (Body& body : bodies) {
-      add_chain(body.chain, body.graph, {},
-                workplace_.body_stream != nullptr ? workplace_.body_stream : stream);
-    }
+    // Only now, so that the same green stream can serve them.
+    for (Body& body : bodies) add_chain(body.chain, body.graph, {}, nullptr);
     return last;
   }
 
@@ -149,10 +146,9 @@ Locator PlanAddresses::locator(const Ports& ports) const {
 }
 
 Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_count,
-                  const Locator& locate, ExplicitGraph& graph, Nodes after) {
+                  const Locator& locate, ExplicitGraph& graph, Nodes after, CUstream capturing) {
   Emitter emitter(workplace, plan, locate);
-  Nodes last =
-      emitter.add_chain({0, node_count}, graph, std::move(after), workplace.capture_stream);
+  Nodes last = emitter.add_chain({0, node_count}, graph, std::move(after), capturing);
   return {std::move(last), std::move(emitter.kernels), std::move(emitter.functions)};
 }
 

@@ -11,13 +11,10 @@ namespace reprise::cuda {
 struct Workplace {
   Gpu& gpu;
   Libraries& libraries;
-  /// Library calls are captured on it. It is idle, or being captured into the graph in hand.
-  CUstream capture_stream;
+  CUstream stream;  // its own
   CUdeviceptr arena, status_word;
   /// Loops end early once this word is not 0. Without one, they cannot be cancelled.
   CUdeviceptr cancel_flag = 0;
-  /// An idle stream for the bodies of conditional nodes, if `capture_stream` is not one.
-  CUstream body_stream = nullptr;
 };
 
 /// Where a plan's buffers lie. The plan must outlive this.
@@ -45,8 +42,10 @@ struct Emitted {
 };
 
 /// Adds the first `node_count` launches of `plan` behind the nodes `after`. Of an If or a Loop that
-/// those leave unfinished, each launch runs once. The context must be current.
+/// those leave unfinished, each launch runs once. If a stream is being captured into the graph, it
+/// must be given as `capturing`. The context must be current.
 Emitted emit_plan(const Workplace& workplace, const Plan& plan, size_t node_count,
-                  const Locator& locate, ExplicitGraph& graph, Nodes after);
+                  const Locator& locate, ExplicitGraph& graph, Nodes after,
+                  CUstream capturing = nullptr);
 
 }  // namespace reprise::cuda

@@ -108,7 +108,7 @@ class CudaExecutor final : public Executor {
     Stream stream = make_stream();
     Event done = make_event();
     Owned<void*> flags = allocate_flags();
-    Libraries libraries;
+    Libraries libraries{stream};
   };
 
   Flags& flags() const { return *static_cast<Flags*>(static_cast<void*>(own_->flags)); }

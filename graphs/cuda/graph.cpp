@@ -57,9 +57,8 @@ GraphReplay::~GraphReplay() {
 void GraphReplay::emit_into_capture(const Ports& ports, CUstream stream) const {
   const CapturePoint point = capture_point(stream);
   ExplicitGraph graph = ExplicitGraph::borrowed(point.graph);
-  Workplace theirs = workplace_;
-  theirs.body_stream = std::exchange(theirs.capture_stream, stream);
-  emit_plan(theirs, *plan_, plan_->nodes.size(), addresses_.locator(ports), graph, point.after);
+  emit_plan(workplace_, *plan_, plan_->nodes.size(), addresses_.locator(ports), graph, point.after,
+            stream);
 }
 
 void GraphReplay::launch(const Ports& ports, CUstream stream) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graphs/cuda/kernel_node.h"
+#include "runtime/cuda/capture.h"
 
 struct cublasLtContext;
 struct cudnnContext;
@@ -18,14 +19,18 @@ size_t cudnn_version();
 
 class Libraries {
  public:
+  /// A call that must run once before it is captured does so on `trial_stream`.
+  explicit Libraries(CUstream trial_stream) : trial_stream_(trial_stream) {}
+
   /// These do all that may not happen during a capture, and return the call itself.
-  std::function<void()> prepare(const LtMatmul& matmul, const Locator& locate, CUstream stream);
-  std::function<void()> prepare(const CudnnConv& conv, const Locator& locate, CUstream stream);
-  std::function<void()> prepare(const CutlassGemm& gemm, const Locator& locate, CUstream stream);
-  std::function<void()> prepare(const CubinLaunch& launch, const Locator& locate, CUstream stream);
-  std::function<void()> prepare(const CustomLaunch& launch, const Locator& locate, CUstream stream);
+  StreamWork prepare(const LtMatmul& matmul, const Locator& locate);
+  StreamWork prepare(const CudnnConv& conv, const Locator& locate);
+  StreamWork prepare(const CutlassGemm& gemm, const Locator& locate);
+  StreamWork prepare(const CubinLaunch& launch, const Locator& locate);
+  StreamWork prepare(const CustomLaunch& launch, const Locator& locate);
 
  private:
+  CUstream trial_stream_;
   std::map<std::shared_ptr<const CubinKernel>, LoadedCubin> cubins_;
   std::shared_ptr<cublasLtContext> cublaslt_;
   std::shared_ptr<cudnnContext> cudnn_;

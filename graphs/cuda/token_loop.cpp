@@ -52,7 +52,7 @@ class WhileGraph final : public TokenLoop {
     stop() = 0;
     {
       const Context::Scope scope(workplace_.gpu.context());
-      executable_->launch(workplace_.capture_stream);
+      executable_->launch(workplace_.stream);
     }
     try {
       follow(taken, deliver);
@@ -81,7 +81,7 @@ class WhileGraph final : public TokenLoop {
 
   bool is_idle() const {
     const Context::Scope scope(workplace_.gpu.context());
-    return RP_DRIVER(cuStreamQuery)(workplace_.capture_stream) != CUDA_ERROR_NOT_READY;
+    return RP_DRIVER(cuStreamQuery)(workplace_.stream) != CUDA_ERROR_NOT_READY;
   }
 
   /// Takes each row's next token, and leaves its place empty for the next run. Returns whether

@@ -1,12 +1,22 @@
 #include "runtime/cuda/capture.h"
 
+#include "runtime/cuda/borrowed_handle.h"
+#include "runtime/cuda/green_context.h"
 #include "runtime/error.h"
 #include "runtime/log.h"
 
 namespace reprise::cuda {
 namespace {
+
 thread_local bool was_broken = false;
+
+CUstream create_green_stream() {
+  CUstream stream = nullptr;
+  in_new_green_context([&] { RP_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING); });
+  return stream;
 }
+
+}  // namespace
 
 void retry_broken_captures(const std::function<void()>& build) {
   constexpr int kMostTries = 32;
@@ -35,6 +45,7 @@ CapturePoint capture_point(CUstream stream) {
 }
 
 Capture::Capture(CUstream stream, ExplicitGraph& graph) : stream_(stream), graph_(graph) {
+  if (stream == nullptr) return;
   CUgraph current = capture_point(stream).graph;
   require(current == nullptr || current == graph.handle(), Status::kInternal,
           "the stream is being captured into another graph");
@@ -59,21 +70,41 @@ void Capture::continue_after(Nodes after) {
     RP_CUDA(cuStreamUpdateCaptureDependencies, stream_, after.data(), nullptr, after.size(),
             CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   } else {
+    if (stream_ == nullptr) {
+      borrowed_ = borrow_handle(create_green_stream);
+      stream_ = borrowed_.get();
+    }
     RP_CUDA(cuStreamBeginCaptureToGraph, stream_, graph_.handle(), after.data(), nullptr,
             after.size(), CU_STREAM_CAPTURE_MODE_RELAXED);
     is_open_ = true;
   }
 }
 
-Nodes Capture::add(const std::function<void()>& call, Nodes after) {
+Nodes Capture::add(const StreamWork& call, Nodes after) {
+  known_.insert(after.begin(), after.end());
   continue_after(std::move(after));
-  call();
-  return capture_point(stream_).after;
+  call(stream_);
+  Nodes last = capture_point(stream_).after;
+  note_captured(last);
+  return last;
+}
+
+void Capture::note_captured(Nodes ends) {
+  while (!ends.empty()) {
+    CUgraphNode node = ends.back();
+    ends.pop_back();
+    if (!known_.insert(node).second) continue;
+    captured_.push_back(node);
+    for (CUgraphNode earlier : dependencies_of(node)) ends.push_back(earlier);
+  }
 }
 
 void Capture::end(Nodes last) {
   if (is_open_ || is_joined_) continue_after(std::move(last));
   if (is_open_) check(close(), "cuStreamEndCapture");
+  // Even on a caller's stream, a library may have forked to green streams of its own.
+  for (CUgraphNode node : std::exchange(captured_, {})) adopt(node);
+  borrowed_.reset();
 }
 
 }  // namespace reprise::cuda

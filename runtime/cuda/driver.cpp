@@ -60,6 +60,12 @@ void check(CUresult result, const char* call) {
   fail(status_of(result), "{} failed: {}", call, reason != nullptr ? reason : "unknown error");
 }
 
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  RP_CUDA(cuCtxGetCurrent, &context);
+  return context;
+}
+
 Stream make_stream(int priority) {
   CUstream stream = nullptr;
   RP_CUDA(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority);

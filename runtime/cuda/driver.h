@@ -53,6 +53,7 @@ class Owned {
 using Stream = Owned<CUstream>;
 using Event = Owned<CUevent>;
 
+CUcontext current_context();
 Stream make_stream(int priority = 0);
 Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
 /// Host memory that kernels reach at the same address.

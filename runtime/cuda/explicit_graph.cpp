@@ -8,12 +8,6 @@
 namespace reprise::cuda {
 namespace {
 
-CUcontext current_context() {
-  CUcontext context = nullptr;
-  RP_CUDA(cuCtxGetCurrent, &context);
-  return context;
-}
-
 NodeKind kind_of(CUgraphNodeType type) {
   switch (type) {
     case CU_GRAPH_NODE_TYPE_EMPTY: return NodeKind::kEmpty;
@@ -87,6 +81,15 @@ NodeKind kind_of(CUgraphNode node) {
   CUgraphNodeType type{};
   RP_CUDA(cuGraphNodeGetType, node, &type);
   return kind_of(type);
+}
+
+Nodes dependencies_of(CUgraphNode node) {
+  size_t count = 0;
+  RP_CUDA(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
+  Nodes nodes(count);
+  std::vector<CUgraphEdgeData> edges(count);  // the driver will not leave these out
+  if (count > 0) RP_CUDA(cuGraphNodeGetDependencies, node, nodes.data(), edges.data(), &count);
+  return nodes;
 }
 
 ExplicitGraph::ExplicitGraph() {

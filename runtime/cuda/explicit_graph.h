@@ -122,6 +122,7 @@ class ExplicitGraph {
 };
 
 NodeKind kind_of(CUgraphNode node);
+Nodes dependencies_of(CUgraphNode node);
 
 /// A graph made ready to launch. Changing a node needs the graph that it came from to live.
 class ExecutableGraph {

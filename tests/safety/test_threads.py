@@ -5,15 +5,18 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, product
 
 import pytest
 
 from engine.binding import Runner
-from engine.checks import assert_all_close
-from engine.machine import cuda_driver, needs_gpu
+from engine.checks import assert_all_close, assert_right
+from engine.kernel_cases.case import LIBRARIES
+from engine.machine import needs_gpu
 from engine.nets import F32, Input, Net, Weight, matrix
 from engine.test_concurrency import cuda
+from engine.test_kernels import GPU_RUNS, forcing
+
+from .test_host_captures import USES
 
 THREADS, TURNS = 8, 30
 # A library's product, kernels of our own, and a variant on each side of the slice's end.
@@ -37,6 +40,7 @@ def allocate_and_fill():
 
 
 def wait_for_the_device():
+    """CUDA fails this, or crashes, if it meets a capture in the primary context."""
     cuda("cuCtxSynchronize")
 
 
@@ -48,7 +52,7 @@ def in_the_background(work):
         context = c.c_void_p()
         cuda("cuDevicePrimaryCtxRetain", c.byref(context), 0)
         cuda("cuCtxSetCurrent", context)
-        while not is_over.wait(0.002):
+        while not is_over.wait(0.0001):
             work()
         cuda("cuDevicePrimaryCtxRelease_v2", 0)
 
@@ -91,27 +95,27 @@ def test_beside_unrelated_calls(load_on, backends):
 
 @needs_gpu
 def test_beside_a_thread_that_waits_for_the_whole_device(load_on):
-    """CUDA fails such a wait if it meets a capture, and breaks the capture too.
-
-    Driver 580 can crash in the wait, and so fail this test: see docs/guarantees.md.
-    """
-    with in_the_background(cuda_driver().cuCtxSynchronize):
+    with in_the_background(wait_for_the_device):
         serve_from_threads(load_on("cuda", NET, backends="cublaslt"))
 
 
 @needs_gpu
-def test_prepared_shapes_beside_such_a_thread(load_on):
-    """Nothing is captured any more, so each of its waits succeeds."""
-    model = load_on("cuda", NET, backends="cublaslt")
-    requests = [NET.request(rows=rows) for rows in (1, 64, 128)]
-    runners = [Runner(model) for _ in range(THREADS)]
-    for runner, request in product(runners, requests):
-        runner.prepare(request)
+@pytest.mark.parametrize("use", USES)
+def test_each_use_beside_such_a_thread(tmp_path, monkeypatch, kernel_cache, use):
+    monkeypatch.setenv("REPRISE_CACHE_DIR", str(kernel_cache))
+    with in_the_background(wait_for_the_device):
+        assert list(USES[use](tmp_path))
 
-    def serve(runner):
-        return [(request, runner.run(request)) for request in requests * TURNS]
 
-    with in_the_background(wait_for_the_device), ThreadPoolExecutor(THREADS) as pool:
-        served = list(pool.map(serve, runners))
-    for request, outputs in chain(*served):
-        assert_all_close(outputs, NET.expected(request))
+@needs_gpu
+@pytest.mark.parametrize(
+    ("case", "kernel"), [run for run in GPU_RUNS if run.values[1] in LIBRARIES]
+)
+def test_each_library_call_beside_such_a_thread(load_on, case, kernel):
+    model, request = (
+        load_on("cuda", case.net, **forcing(case, kernel)),
+        case.net.request(**case.sizes[0]),
+    )
+    with in_the_background(wait_for_the_device):
+        for _ in range(10):  # each has a runner, and so a capture, of its own
+            assert_right(model, case.net, request, case.slack_for(kernel), case.computed_in)

@@ -149,6 +149,27 @@ def test_a_loop_that_calls_a_library(gpu, memory, way):
     check(binding.output.numpy(), net, values)
 
 
+@pytest.mark.parametrize("way", ["node", "capture"])
+def test_a_library_that_forks_runs_in_a_body(gpu, memory, way):
+    """cuDNN runs the groups on streams of its own, and a body's nodes must be of one context."""
+    net = Net(
+        "h = Conv<group = 3>(x, w)  y = Conv<group = 3>(h, w)",
+        x=Input(F32, (2, 24, 9, 8)),
+        w=Weight(F32, (24, 8, 3, 3), normal(0.1)),
+    )
+    values, graph = net.request()["x"], Graph(gpu)
+    binding = Binding(Model(net.file(), device="cuda", backends="cudnn"), [memory.put(values)])
+    _, body = graph.branch("if", graph.condition(1))
+    if way == "node":
+        body.add("model", binding)
+    else:
+        stream = body.capture()
+        rp.binding_enqueue(binding, stream)
+        result(rp.capture_end, stream)
+    graph.run()
+    check(binding.output.numpy(), net, values)
+
+
 def test_a_model_with_stages_is_refused(label, pool):
     model = Model(Net("y = NonZero(x)", x=Input(F32, (100,))).file(), device=label)
     with refused("needs a runner", Status.UNSUPPORTED):

@@ -8,7 +8,19 @@ from cli.support import parse
 from engine.binding import Model, RepriseError, Runner, Status
 from engine.nets import code
 
-from .binding import CALLBACKS, LONGS, Array, Binding, Op, ranked, refused, rp, struct
+from .binding import (
+    CALLBACKS,
+    LONGS,
+    Array,
+    Binding,
+    Op,
+    create,
+    ranked,
+    refused,
+    result,
+    rp,
+    struct,
+)
 from .graphs import Graph
 
 Function = c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p)
@@ -86,17 +98,71 @@ def test_it_runs_inside_a_callers_graph(gpu, memory):
     assert binding.output.tolist() == (-2 * x.T).tolist()
 
 
-def test_a_graph_is_built_again_if_its_capture_is_broken(cuda):
+def test_a_wait_for_the_whole_device_passes_over_its_capture(cuda):
     waits = []
 
     def flip_after_a_wait(call):
-        if len(waits) < 3:
+        waits.append(cuda.cuCtxSynchronize())
+        flip(call)
+
+    name = register(shape=flipped_shapes, cuda=flip_after_a_wait)
+    assert [y.tolist() for y in run(name, "cuda")] == [[[-2, -2]] * 3, [7, 7]]
+    assert waits == [0]
+
+
+def test_a_graph_is_built_again_if_its_capture_is_broken(cuda, gpu):
+    waits, branch = [], create("stream", gpu, 0)
+
+    def flip_after_a_wait(call):
+        if len(waits) < 3:  # an ordinary stream in the capture exposes it to the wait
+            rp.stream_wait_stream(branch, rp.custom_call_stream(call))
             waits.append(cuda.cuCtxSynchronize())
         flip(call)
 
     name = register(shape=flipped_shapes, cuda=flip_after_a_wait)
     assert [y.tolist() for y in run(name, "cuda")] == [[[-2, -2]] * 3, [7, 7]]
     assert [status != 0 for status in waits] == [True] * 3
+
+
+IDLE_KERNEL = b".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry idle() { ret; }"
+
+
+@pytest.mark.parametrize("way", ["its own stream", "a branch"])
+def test_native_calls_of_each_kind_run_in_a_loop(cuda, gpu, way):
+    """All the nodes of a body must be of one context."""
+    module = c.c_void_p(result(lambda made: cuda.cuModuleLoadData(made, IDLE_KERNEL)))
+    idle = c.c_void_p(result(lambda made: cuda.cuModuleGetFunction(made, module, b"idle")))
+    branch, statuses = create("stream", gpu, 0), []
+
+    def shape(call):
+        rp.custom_call_add_output(call, code(np.int32), *ranked([4]))
+
+    def shift_in_a_seven(call):
+        own = rp.custom_call_stream(call)
+        stream = branch if way == "a branch" else own
+        if way == "a branch":
+            rp.stream_wait_stream(branch, own)
+        native = c.c_void_p(rp.stream_native(stream))
+        given, made = argument(call), argument(call, "output")
+        x, y = given.info.data, made.info.data
+        wide = c.c_uint64
+        statuses.append(cuda.cuMemsetD32Async(wide(y), 7, wide(1), native))
+        statuses.append(cuda.cuLaunchKernel(idle, 1, 1, 1, 1, 1, 1, 0, native, None, None))
+        statuses.append(cuda.cuMemcpyAsync(wide(y + 4), wide(x), wide(12), native))
+        if way == "a branch":
+            rp.stream_wait_stream(own, branch)
+
+    name = register(shape=shape, cuda=shift_in_a_seven)
+    graph = f"""own (int64 trips, bool yes, int32[4] x) => (int32[4] y) {{
+        y = Loop(trips, yes, x) <body = b (int64 i, bool c, int32[4] s) => (bool go, int32[4] t) {{
+            go = Identity(c)
+            t = {name}(s)
+        }}>
+    }}"""
+    runner = Runner(Model(parse(graph).SerializeToString(), device="cuda"))
+    (y,) = runner.run([np.array(2), np.array(True), np.int32([1, 2, 3, 4])])
+    assert y.tolist() == [7, 7, 1, 2]
+    assert set(statuses) == {0}
 
 
 def test_it_can_be_called_alone(pool):

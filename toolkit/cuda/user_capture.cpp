@@ -15,11 +15,11 @@ void move_to(CUstream stream, Nodes after) {
 
 }  // namespace
 
-UserCapture::UserCapture(std::shared_ptr<UserGraph> graph, const Nodes& after)
-    : graph_(std::move(graph)) {
+UserCapture::UserCapture(std::shared_ptr<UserGraph> graph, const Nodes& after, cuda::Stream origin)
+    : graph_(std::move(graph)), own_origin_(std::move(origin)) {
   const OnGpu current(graph_->gpu());
-  origin_ = make_stream();
-  capture_.emplace(origin_, graph_->graph()).continue_after(graph_->own(after));
+  capture_.emplace(own_origin_, graph_->graph()).continue_after(graph_->own(after));
+  origin_ = capture_->stream();
   ++graph_->whole_->open_captures;
 }
 
@@ -33,9 +33,15 @@ UserCapture::~UserCapture() {
 
 std::shared_ptr<reprise::Stream> UserCapture::begin(const std::shared_ptr<UserGraph>& graph,
                                                     const Nodes& after) {
+  const OnGpu current(graph->gpu());
+  return begin(graph, after, make_stream());
+}
+
+std::shared_ptr<reprise::Stream> UserCapture::begin(const std::shared_ptr<UserGraph>& graph,
+                                                    const Nodes& after, cuda::Stream origin) {
   require(graph->capture_.expired(), kInvalid,
           "the graph is already being captured; fork that capture for a second stream");
-  const std::shared_ptr<UserCapture> capture(new UserCapture(graph, after));
+  const std::shared_ptr<UserCapture> capture(new UserCapture(graph, after, std::move(origin)));
   graph->capture_ = capture;
   return capture->wrap(capture->origin_);
 }
@@ -52,7 +58,7 @@ CUgraphNode UserCapture::add(const std::shared_ptr<UserGraph>& graph, const Node
                              const std::function<void(reprise::Stream&)>& work) {
   const std::shared_ptr<UserCapture> open = graph->capture_.lock();
   const std::shared_ptr<reprise::Stream> stream =
-      open ? open->fork(*open->wrap(open->origin_)) : begin(graph, {});
+      open ? open->fork(*open->wrap(open->origin_)) : begin(graph, {}, {});
   const std::shared_ptr<UserCapture> capture = of(*stream);
   capture->continue_after(*stream, after);
   work(*stream);

@@ -32,14 +32,18 @@ class UserCapture final : public Recording, public std::enable_shared_from_this<
   void keep_storage(const std::shared_ptr<Storage>& storage) override;
 
  private:
-  UserCapture(std::shared_ptr<UserGraph> graph, const Nodes& after);
+  /// Without an `origin`, it borrows a stream, which must not be used after the end.
+  UserCapture(std::shared_ptr<UserGraph> graph, const Nodes& after, cuda::Stream origin);
+  static std::shared_ptr<reprise::Stream> begin(const std::shared_ptr<UserGraph>& graph,
+                                                const Nodes& after, cuda::Stream origin);
   std::shared_ptr<reprise::Stream> wrap(CUstream stream);
   CUgraphNode last_node(CUstream stream);
   Uses& uses() const { return graph_->whole_->uses[nullptr]; }
 
   /// Null once it has ended, because the graph's arrays may come to hold these streams.
   std::shared_ptr<UserGraph> graph_;
-  cuda::Stream origin_;
+  cuda::Stream own_origin_;
+  CUstream origin_;
   std::vector<cuda::Stream> branches_;
   std::optional<Capture> capture_;
 };
