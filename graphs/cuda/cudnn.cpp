@@ -115,6 +115,7 @@ size_t cudnn_version() { return RP_SYMBOL(library(), cudnnGetVersion)(); }
 StreamWork Libraries::prepare(const CudnnConv& conv, const Locator& locate) {
   if (cudnn_ == nullptr) cudnn_ = borrow_handle(create_handle);
   cudnnHandle_t handle = cudnn_.get();
+  RP_CUDNN(cudnnSetStream, handle, trial_stream_);  // its last one may be gone, or lent again
   const auto call = std::make_shared<Call>(handle, conv);
   auto run = [=](CUstream stream) {
     RP_CUDNN(cudnnSetStream, handle, stream);

@@ -37,7 +37,7 @@ RP_API size_t rp_custom_call_input_count(const rp_custom_call* call);
 RP_API rp_array* rp_custom_call_input(const rp_custom_call* call, size_t index);
 RP_API size_t rp_custom_call_output_count(const rp_custom_call* call);
 RP_API rp_array* rp_custom_call_output(const rp_custom_call* call, size_t index);
-/* NULL except in the `cuda` function. */
+/* NULL except in the `cuda` function. It may belong to a green context: see docs/toolkit.md. */
 RP_API rp_stream* rp_custom_call_stream(const rp_custom_call* call);
 
 /* The node's attributes. A single number is a list of one. NULL if the node has no such attribute,

@@ -1,5 +1,7 @@
 #include "runtime/cuda/capture.h"
 
+#include <unordered_set>
+
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/cuda/green_context.h"
 #include "runtime/error.h"
@@ -14,6 +16,18 @@ CUstream create_green_stream() {
   CUstream stream = nullptr;
   in_new_green_context([&] { RP_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING); });
   return stream;
+}
+
+/// What follows `start` in the graph, but for its followers `earlier` and what only they lead to.
+Nodes descendants(const ExplicitGraph& graph, CUgraphNode start, const Nodes& earlier) {
+  std::unordered_set<CUgraphNode> seen(earlier.begin(), earlier.end());
+  Nodes found{start};
+  for (size_t next = 0; next < found.size(); ++next) {
+    for (CUgraphNode node : graph.followers(found[next])) {
+      if (seen.insert(node).second) found.push_back(node);
+    }
+  }
+  return {found.begin() + 1, found.end()};
 }
 
 }  // namespace
@@ -81,22 +95,14 @@ void Capture::continue_after(Nodes after) {
 }
 
 Nodes Capture::add(const StreamWork& call, Nodes after) {
-  known_.insert(after.begin(), after.end());
+  // The new nodes are found from here, because to list a caller's whole graph each time is slow.
+  CUgraphNode start = after.empty() ? nullptr : after.front();
+  const Nodes earlier = graph_.followers(start);
   continue_after(std::move(after));
   call(stream_);
   Nodes last = capture_point(stream_).after;
-  note_captured(last);
+  for (CUgraphNode node : descendants(graph_, start, earlier)) captured_.push_back(node);
   return last;
-}
-
-void Capture::note_captured(Nodes ends) {
-  while (!ends.empty()) {
-    CUgraphNode node = ends.back();
-    ends.pop_back();
-    if (!known_.insert(node).second) continue;
-    captured_.push_back(node);
-    for (CUgraphNode earlier : dependencies_of(node)) ends.push_back(earlier);
-  }
 }
 
 void Capture::end(Nodes last) {

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <unordered_set>
 
 #include "runtime/cuda/explicit_graph.h"
 
@@ -42,14 +41,11 @@ class Capture {
 
  private:
   CUresult close();
-  /// Walks back from `ends` to the nodes that are known.
-  void note_captured(Nodes ends);
 
   CUstream stream_;
   ExplicitGraph& graph_;
   std::shared_ptr<CUstream_st> borrowed_;
-  Nodes captured_;                         // by `add`
-  std::unordered_set<CUgraphNode> known_;  // those, and the nodes that they follow
+  Nodes captured_;  // by `add`
   bool is_joined_ = false, is_open_ = false;
 };
 

@@ -83,15 +83,6 @@ NodeKind kind_of(CUgraphNode node) {
   return kind_of(type);
 }
 
-Nodes dependencies_of(CUgraphNode node) {
-  size_t count = 0;
-  RP_CUDA(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
-  Nodes nodes(count);
-  std::vector<CUgraphEdgeData> edges(count);  // the driver will not leave these out
-  if (count > 0) RP_CUDA(cuGraphNodeGetDependencies, node, nodes.data(), edges.data(), &count);
-  return nodes;
-}
-
 ExplicitGraph::ExplicitGraph() {
   CUgraph graph = nullptr;
   RP_CUDA(cuGraphCreate, &graph, 0);
@@ -194,6 +185,19 @@ Nodes ExplicitGraph::nodes() const {
   Nodes all(count);
   if (count > 0) RP_CUDA(cuGraphGetNodes, handle_, all.data(), &count);
   return all;
+}
+
+Nodes ExplicitGraph::followers(CUgraphNode node) const {
+  size_t count = 0;
+  const auto list = [&](CUgraphNode* nodes, CUgraphEdgeData* edges) {
+    node == nullptr ? RP_CUDA(cuGraphGetRootNodes, handle_, nodes, &count)
+                    : RP_CUDA(cuGraphNodeGetDependentNodes, node, nodes, edges, &count);
+  };
+  list(nullptr, nullptr);
+  Nodes nodes(count);
+  std::vector<CUgraphEdgeData> edges(count);  // the driver will not leave these out
+  if (count > 0) list(nodes.data(), edges.data());
+  return nodes;
 }
 
 std::vector<ExplicitGraph::Edge> ExplicitGraph::edges() const {

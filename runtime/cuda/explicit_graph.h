@@ -100,6 +100,8 @@ class ExplicitGraph {
     bool is_programmatic;
   };
   Nodes nodes() const;
+  /// Those with an edge from `node`, or those that follow nothing if it is null.
+  Nodes followers(CUgraphNode node) const;
   std::vector<Edge> edges() const;
   /// The kind of each node, those of child graphs included.
   std::vector<NodeKind> kinds_within() const;
@@ -122,7 +124,6 @@ class ExplicitGraph {
 };
 
 NodeKind kind_of(CUgraphNode node);
-Nodes dependencies_of(CUgraphNode node);
 
 /// A graph made ready to launch. Changing a node needs the graph that it came from to live.
 class ExecutableGraph {

@@ -1,6 +1,8 @@
 #include "runtime/cuda/green_context.h"
 
 #include <atomic>
+#include <mutex>
+#include <set>
 
 #include "runtime/cuda/explicit_graph.h"
 #include "runtime/error.h"
@@ -8,6 +10,21 @@
 
 namespace reprise::cuda {
 namespace {
+
+struct Contexts {
+  std::mutex mutex;
+  std::set<CUcontext> all;
+};
+
+Contexts& ours() {
+  static Contexts& contexts = *new Contexts;  // a build may outlast the program's statics
+  return contexts;
+}
+
+bool is_ours(CUcontext context) {
+  const std::scoped_lock lock(ours().mutex);
+  return ours().all.contains(context);
+}
 
 Owned<CUgreenCtx> make_green_context() {
   CUdevice device = 0;
@@ -24,8 +41,8 @@ Owned<CUgreenCtx> make_green_context() {
 void adopt_kernel(CUgraphNode node) {
   CUDA_KERNEL_NODE_PARAMS launch{};
   RP_CUDA(cuGraphKernelNodeGetParams, node, &launch);
-  CUcontext current = current_context();
-  if (std::exchange(launch.ctx, current) == current) return;
+  if (!is_ours(launch.ctx)) return;
+  launch.ctx = current_context();
   if (launch.kern != nullptr) launch.func = nullptr;  // or the driver would not read `ctx`
   RP_CUDA(cuGraphKernelNodeSetParams, node, &launch);
 }
@@ -51,9 +68,12 @@ void in_new_green_context(const std::function<void()>& create) {
   const Owned<CUcontext> pushed(context, [](CUcontext) { RP_DRIVER(cuCtxPopCurrent)(nullptr); });
   create();
   green.forget();
+  const std::scoped_lock lock(ours().mutex);
+  ours().all.insert(context);
 }
 
-// A copy or a fill takes the current context whenever its parameters are set.
+// A copy or a fill does not tell its context, but takes the current one when its parameters are
+// set.
 void adopt(CUgraphNode node) {
   const NodeKind kind = kind_of(node);
   if (kind == NodeKind::kKernel) {

@@ -16,7 +16,7 @@ namespace reprise::cuda {
 /// for what `borrow_handle` lends.
 void in_new_green_context(const std::function<void()>& create);
 
-/// Gives a node that was captured in a green context to the current one. Otherwise its edges would
+/// Gives a node that was captured in such a context to the current one. Otherwise its edges would
 /// cross contexts, which is slow, and which a conditional body forbids.
 void adopt(CUgraphNode node);
 

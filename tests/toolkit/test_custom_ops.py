@@ -1,5 +1,6 @@
 import ctypes as c
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -110,6 +111,26 @@ def test_a_wait_for_the_whole_device_passes_over_its_capture(cuda):
     assert waits == [0]
 
 
+def test_so_it_does_after_a_library_has_forked(cuda):
+    """The streams on which cuDNN runs the groups stay in the capture until it ends."""
+    waits = []
+
+    def shape(call):
+        rp.custom_call_add_output(call, code(np.float32), *ranked(argument(call).shape))
+
+    def copy_after_a_wait(call):
+        waits.append(cuda.cuCtxSynchronize())
+        rp.array_copy(argument(call, "output"), argument(call), rp.custom_call_stream(call))
+
+    graph = f"""own (float[2, 24, 9, 8] x, float[18, 8, 3, 3] w) => (float[2, 18, 7, 6] y) {{
+        h = Conv<group = 3>(x, w)
+        y = {register(shape=shape, cuda=copy_after_a_wait)}(h)
+    }}"""
+    runner = Runner(Model(parse(graph).SerializeToString(), device="cuda", backends="cudnn"))
+    (y,) = runner.run([np.ones((2, 24, 9, 8), "f"), np.ones((18, 8, 3, 3), "f")])
+    assert (set(y.flat), waits) == ({72}, [0])
+
+
 def test_a_graph_is_built_again_if_its_capture_is_broken(cuda, gpu):
     waits, branch = [], create("stream", gpu, 0)
 
@@ -127,11 +148,49 @@ def test_a_graph_is_built_again_if_its_capture_is_broken(cuda, gpu):
 IDLE_KERNEL = b".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry idle() { ret; }"
 
 
+def made_by(call):
+    """The handle that a call of the driver gives back."""
+    handle = c.c_void_p()
+    assert call(c.byref(handle)) == 0
+    return handle
+
+
+@pytest.fixture
+def idle(cuda):
+    module = made_by(lambda made: cuda.cuModuleLoadData(made, IDLE_KERNEL))
+    return made_by(lambda made: cuda.cuModuleGetFunction(made, module, b"idle"))
+
+
+def test_a_kernel_in_a_context_of_its_own_stays_there(cuda, gpu, memory, idle):
+    sms = c.create_string_buffer(256)
+    assert cuda.cuDeviceGetDevResource(0, sms, 1) == 0
+    description = made_by(lambda made: cuda.cuDevResourceGenerateDesc(made, sms, 1))
+    green = made_by(lambda made: cuda.cuGreenCtxCreate(made, description, 0, 1))
+    native = made_by(lambda made: cuda.cuGreenCtxStreamCreate(made, green, 1, 0))
+    branch = result(rp.stream_wrap, gpu, native)
+
+    def flip_and_fork(call):
+        flip(call)
+        rp.stream_wait_stream(branch, rp.custom_call_stream(call))
+        assert cuda.cuLaunchKernel(idle, 1, 1, 1, 1, 1, 1, 0, native, None, None) == 0
+        rp.stream_wait_stream(rp.custom_call_stream(call), branch)
+
+    model = Model(file_using(register(shape=flipped_shapes, cuda=flip_and_fork)), device="cuda")
+    graph = Graph(gpu)
+    graph.add("model", Binding(model, [memory.full([1, 3], 1)]))
+    nodes, count, contexts = (c.c_void_p * 32)(), c.c_size_t(32), Counter()
+    assert cuda.cuGraphGetNodes(c.c_void_p(rp.graph_native(graph)), nodes, c.byref(count)) == 0
+    for node in nodes[: count.value]:
+        launch = (c.c_void_p * 9)()  # CUDA_KERNEL_NODE_PARAMS, which ends with the context
+        if cuda.cuGraphKernelNodeGetParams_v2(c.c_void_p(node), launch) == 0:
+            contexts[launch[-1]] += 1
+    assert contexts.pop(made_by(lambda made: cuda.cuCtxFromGreenCtx(made, green)).value) == 1
+    assert list(contexts) == [made_by(cuda.cuCtxGetCurrent).value]
+
+
 @pytest.mark.parametrize("way", ["its own stream", "a branch"])
-def test_native_calls_of_each_kind_run_in_a_loop(cuda, gpu, way):
+def test_native_calls_of_each_kind_run_in_a_loop(cuda, gpu, idle, way):
     """All the nodes of a body must be of one context."""
-    module = c.c_void_p(result(lambda made: cuda.cuModuleLoadData(made, IDLE_KERNEL)))
-    idle = c.c_void_p(result(lambda made: cuda.cuModuleGetFunction(made, module, b"idle")))
     branch, statuses = create("stream", gpu, 0), []
 
     def shape(call):
