@@ -84,7 +84,7 @@ class Stepper {
   /// Repeats, for all turns as one batch: feed the pending token if there is one, draw the next,
   /// and pass it to `on_token`. A turn finishes with a stop token, with kNoToken or with the last
   /// of its budget, and gets no token after that. Returns once a turn finishes or `on_token` says
-  /// so; a device that runs ahead may first deliver a few more tokens. Each slot then holds all of
+  /// so; a device that runs ahead may first deliver one more round. Each slot then holds all of
   /// its sequence but the last token delivered.
   virtual void run(std::span<const Turn> turns, const OnToken& on_token) = 0;
 

@@ -2,6 +2,7 @@
 so the tests use callbacks to act at a known moment."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -57,6 +58,25 @@ def test_a_sequence_joins_and_leaves_a_running_batch(load):
     assert order == ["short", "long"]
     assert (len(long.tokens), len(short.tokens)) == (103, 25)
     LLAMA.assert_greedy(long.tokens, 3)
+    LLAMA.assert_greedy(short.tokens, 21)
+
+
+@pytest.mark.parametrize("sampling", [{}, {"repetition_penalty": 1.5}], ids=["plain", "penalty"])
+def test_it_joins_at_once_though_the_device_is_far_ahead(load, sampling):
+    generator, lengths = load(LLAMA), []
+    long, alone = (generator.sequence(LLAMA.prompt(3)) for _ in range(2))
+    short = generator.sequence(LLAMA.prompt(21))
+
+    def join_late():
+        time.sleep(0.3)
+        short.start(1, on_finish=lambda _: lengths.append(len(long.tokens)))
+
+    long.generate(100, on_token=after(5, join_late), **sampling)
+    short.wait()
+    # Its five, the one that was under way, and one beside the newcomer's.
+    assert lengths in ([3 + 6], [3 + 7])
+    alone.generate(100, **sampling)
+    assert long.tokens == alone.tokens
     LLAMA.assert_greedy(short.tokens, 21)
 
 

@@ -38,12 +38,19 @@ void InPlace::loop_on_device(std::span<const Turn> turns, const OnToken& on_toke
                       parts.places, reinterpret_cast<float*>(scores_.get())});
     ++model_->graph_builds;
   }
+  // The device may be far ahead of a slow callback, and whoever waits for the stepper must not wait
+  // for all those tokens. Only the round that is usually under way at a stop is kept.
+  Dims rounds(rows);
+  int64_t last_round = INT64_MAX;
   run_request(*model_, executor, *batch.plan, [&] {
     inputs_.upload(executor, rows);
     batch.loop->run([&](int64_t row, int32_t token) {
+      if (++rounds[row] > last_round) return false;
       if (const std::optional<int32_t> fed = std::exchange(unfed[row], token))
         slots_[slots[row]].tokens.push_back(*fed);
-      return on_token(slots[row], token);
+      if (on_token(slots[row], token)) return true;
+      last_round = std::min(last_round, rounds[row] + 1);
+      return false;
     });
   });
 }
