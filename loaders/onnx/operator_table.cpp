@@ -19,6 +19,7 @@ std::map<std::string, Operator> all_operators() {
                             cumulative_operators,
                             determinant_operators,
                             einsum_operators,
+                            group_query_attention_operators,
                             image_decoder_operators,
                             indexing_operators,
                             linear_attention_operators,

@@ -32,6 +32,7 @@ OperatorTable convolution_operators();
 OperatorTable cumulative_operators();
 OperatorTable determinant_operators();
 OperatorTable einsum_operators();
+OperatorTable group_query_attention_operators();
 OperatorTable image_decoder_operators();
 OperatorTable indexing_operators();
 OperatorTable linear_attention_operators();

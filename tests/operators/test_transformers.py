@@ -149,43 +149,6 @@ def test_attention_with_a_rotary_embedding(load, stated, width, kept):
     assert_all_close(Runner(load(net)).run(request), [y, np.stack(present)])
 
 
-@pytest.mark.parametrize(
-    ("attributes", "inputs"),
-    [
-        ("scale=0.3", "q, k, v, past_k, past_v, last, total"),
-        ("do_rotary=1, softcap=2.0", "q, k, v, past_k, past_v, last, total, cos, sin"),
-        ("do_rotary=1, rotary_interleaved=1", "qkv, , , past_k, past_v, last, total, cos, sin"),
-        ("do_rotary=1", "q, k, v, past_k, past_v, last, total, cos, sin, ids"),
-        ("local_window_size=3", "q, k, v, past_k, past_v, last, total, , , , added"),
-    ],
-)
-@pytest.mark.parametrize(
-    ("new", "kept", "totals"),
-    [(6, 0, [6, 6]), (1, 6, [7, 7]), (1, 6, [7, 4]), (3, 5, [8])],
-    ids=["prompt", "step", "ragged step", "second prompt"],
-)
-def test_group_query_attention(load, attributes, inputs, new, kept, totals):
-    batch = len(totals)
-    net = using(
-        f"""y, new_k, new_v = com.microsoft.GroupQueryAttention
-            <num_heads=4, kv_num_heads=2, {attributes}>({inputs})""",
-        "y new_k new_v",
-        q=floats(batch, new, 64),
-        k=floats(batch, new, 32),
-        v=floats(batch, new, 32),
-        qkv=floats(batch, new, 128),
-        past_k=floats(batch, 2, kept, 16),
-        past_v=floats(batch, 2, kept, 16),
-        last=np.array(totals, I32) - 1,
-        total=np.array(max(totals), I32),
-        cos=Weight(F32, (20, 8)),
-        sin=Weight(F32, (20, 8)),
-        ids=between(0, 10, batch, new),
-        added=floats(batch, 1, new, max(totals)),
-    )
-    check(load, net)
-
-
 @pytest.mark.parametrize("queries", [1, 3])
 def test_queries_are_the_last_of_a_padded_cache(load, queries):
     cache = floats(2, 2, 9, 8)

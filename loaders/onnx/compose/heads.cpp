@@ -5,7 +5,6 @@
 #include "loaders/onnx/compose/elements.h"
 
 namespace reprise {
-namespace {
 
 Value* repeat_heads(Import& in, Value* x, const Size& heads) {
   const Shape repeated{x->dim(0), x->dim(1), in.divided(heads, x->dim(1), "query heads"), x->dim(2),
@@ -13,8 +12,6 @@ Value* repeat_heads(Import& in, Value* x, const Size& heads) {
   return in.b.reshape(in.b.broadcast(in.b.unsqueeze(x, 2), repeated),
                       {x->dim(0), heads, x->dim(2), x->dim(3)});
 }
-
-}  // namespace
 
 Value* split_heads(Import& in, Value* x, int64_t heads) {
   expect(x->rank() == 3, "expected [batch, length, features], not {}", hints(x->shape));
@@ -24,6 +21,12 @@ Value* split_heads(Import& in, Value* x, int64_t heads) {
 
 Value* merge_heads(Builder& b, Value* x) {
   return b.reshape(b.transpose(x, {0, 2, 1, 3}), {x->dim(0), x->dim(2), x->dim(1) * x->dim(3)});
+}
+
+AttentionForm scaled_form(const Import& in) {
+  AttentionForm form;
+  if (in.real("scale", 0) != 0) form.scale = in.real("scale");
+  return form;
 }
 
 // Written out as exporters would, so that one pass recognises both.
@@ -42,7 +45,12 @@ Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& f
     stages.capped = b.map(of(Fn::kTanh, Expr(stages.products) / form.softcap) * form.softcap);
   stages.masked = b.map(shape, form.mask(stages.capped));
   Value* scores = b.cast(stages.masked, form.softmax_dtype.value_or(dtype));
+  if (form.sinks != nullptr) {
+    const Expr sink = cast(along_axis(b, form.sinks, 1, 4), scores->dtype);
+    scores = b.concat({scores, b.map({shape[0], shape[1], shape[2], 1}, sink)}, 3);
+  }
   Value* weights = b.add(Softmax{.zero_masked_rows = true}, {scores})[0];
+  if (form.sinks != nullptr) weights = b.slice(weights, 3, 0, shape[3]);
   stages.weights = b.cast(form.reweigh ? form.reweigh(weights) : weights, dtype);
   stages.result = b.matmul(stages.weights, b.cast(repeat_heads(in, v, q->dim(1)), dtype));
   return stages;

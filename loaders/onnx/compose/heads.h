@@ -8,6 +8,8 @@ namespace reprise {
 /// From and to [batch, length, heads × size].
 Value* split_heads(Import& in, Value* x, int64_t heads);
 Value* merge_heads(Builder& b, Value* x);
+/// Repeats each head in place, until there are this many.
+Value* repeat_heads(Import& in, Value* x, const Size& heads);
 
 /// Each stage of an attention. Those that no output reads cost nothing.
 struct Attended {
@@ -24,9 +26,14 @@ struct AttentionForm {
   /// Gives the masked scores, which are [batch, heads, queries, keys].
   std::function<Expr(Expr scores)> mask;
   std::optional<DType> softmax_dtype;
+  /// If given, [heads]: the score of one more key, which has no value.
+  Value* sinks = nullptr;
   /// If given, its result takes the place of the softmax's.
   std::function<Value*(Value* weights)> reweigh;
 };
+
+/// With the attribute 'scale', as ONNX Runtime's operators take it: 0 is the default.
+AttentionForm scaled_form(const Import& in);
 
 /// The keys and values may have fewer heads. A query that sees no key gives zeros.
 Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& form);

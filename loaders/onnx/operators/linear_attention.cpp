@@ -1,4 +1,4 @@
-// Attention as a recurrence over a matrix of state.
+// Attention as a recurrence over a matrix of state, and the gates that hybrid models put round it.
 #include <cmath>
 
 #include "loaders/onnx/compose/elements.h"
@@ -26,7 +26,10 @@ Results linear_attention(Import& in) {
     return split_heads(in, b.map(widened(x)), count);
   };
   Value* q = by_head(0, in.positive("q_num_heads"));
-  Value* k = by_head(1, heads);
+  // Gated DeltaNet has more heads of values than of keys and queries.
+  const Size key_heads = in.divided(in.input_of_rank(1, 3)->dim(2), q->dim(3), "features of keys");
+  Value* k = repeat_heads(in, by_head(1, in.guards.fix(key_heads)), heads);
+  if (in.positive("q_num_heads") < heads) q = repeat_heads(in, q, heads);
   Value* v = by_head(2, heads);
   Value* decay = decays ? b.map(of(Fn::kExp, by_head(4, heads))) : nullptr;
   Value* beta = corrects ? by_head(5, in.guards.fix(in.input_of_rank(5, 3)->dim(2))) : nullptr;
@@ -54,10 +57,49 @@ Results linear_attention(Import& in) {
                      b.cast(results.states[0], in[in.has_input(3) ? 3 : 0].dtype())};
 }
 
+void check_linear_attention(const NodeReader& in) {
+  in.refuse_attributes_except(
+      {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule"});
+}
+
+Results linear_attention_gate(Import& in) {
+  const Shape heads{in.input_of_rank(0, 3)->dim(2)};
+  const Expr a = widened(in.float_input(0));
+  const auto by_head = [&](size_t index) {
+    return cast(in.input_of_shape(index, heads), a.dtype());
+  };
+  std::vector results{in.b.map(cast(by_head(2) * softplus(a + by_head(1)), in[0].dtype()))};
+  if (in.wants_output(1)) results.push_back(in.b.map(of(Fn::kSigmoid, in.float_input(3))));
+  return results;
+}
+
+Results gated_rms_norm(Import& in) {
+  Value* x = in.float_input(0);
+  const Size width = in.input_of_rank(1, 1)->dim(0);
+  expect(x->rank() > 0, "a scalar has no axis to normalise");
+  Shape groups = x->shape;
+  groups.back() = in.divided(x->dim(-1), width, "features");
+  groups.push_back(width);
+  Value* normalised =
+      in.b.norm(in.b.reshape(x, groups), x->rank(), false, in.real("epsilon", 1e-5F));
+  const Expr z = cast(in.b.reshape(in.input_of_shape(2, x->shape), groups), normalised->dtype);
+  const bool is_sigmoid = in.choice("activation", {"silu", "swish", "sigmoid"}) == "sigmoid";
+  const Expr gate = is_sigmoid ? of(Fn::kSigmoid, z) : z * of(Fn::kSigmoid, z);
+  const Expr y = normalised * cast(in[1], normalised->dtype) * gate;
+  return in.b.reshape(in.b.map(groups, cast(y, x->dtype)), x->shape);
+}
+
 }  // namespace
 
 OperatorTable linear_attention_operators() {
-  return {{"LinearAttention", 27, 3, 6, linear_attention}};
+  return {
+      {"LinearAttention", 27, 3, 6, linear_attention},
+      {"com.microsoft.GatedAdd", 1, 3, 3,
+       [](Import& in) -> Results { return in[0] + in[1] * in[2]; }},
+      {"com.microsoft.GatedRMSNorm", 1, 3, 3, gated_rms_norm},
+      {"com.microsoft.LinearAttention", 1, 3, 6, linear_attention, check_linear_attention},
+      {"com.microsoft.LinearAttentionGate", 1, 3, 4, linear_attention_gate},
+  };
 }
 
 }  // namespace reprise

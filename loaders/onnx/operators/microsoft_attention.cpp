@@ -1,4 +1,6 @@
 // ONNX Runtime's attention operators.
+#include <algorithm>
+
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/heads.h"
 #include "loaders/onnx/compose/quantisation.h"
@@ -6,12 +8,6 @@
 
 namespace reprise {
 namespace {
-
-AttentionForm scaled_form(const Import& in) {
-  AttentionForm form;
-  if (in.real("scale", 0) != 0) form.scale = in.real("scale");
-  return form;
-}
 
 /// What Attention and MultiHeadAttention do once they have their heads.
 Value* masked_attention(Import& in, Value* q, Value* k, Value* v, size_t mask_index) {
@@ -131,128 +127,15 @@ Results multi_head_attention(Import& in) {
   return std::vector{masked_attention(in, part(0), k, v, 4), k, v};
 }
 
-void check_group_query_attention(const NodeReader& in) {
-  in.refuse_attributes_except({"do_rotary", "kv_num_heads", "local_window_size", "num_heads",
-                               "rotary_interleaved", "scale", "smooth_softmax", "softcap"});
-  require(in.integer("smooth_softmax", 0) != 1, Status::kUnsupported,
-          "'smooth_softmax' is not supported");
-  constexpr size_t kFirstRefused = 11;
-  for (size_t index = kFirstRefused; index < in.node.inputs.size(); ++index) {
-    require(!in.has_input(index), Status::kUnsupported,
-            "the inputs from head_sink on are not supported");
-  }
-  in.refuse_output(3, "output_qk");
-}
-
-/// Each sample has its own length, and its new keys and values go where its old ones end.
-class GroupQueryAttention {
- public:
-  explicit GroupQueryAttention(Import& in)
-      : in_(in),
-        b_(in.b),
-        batch_(in.input_of_rank(0, 3)->dim(0)),
-        length_(in.input(0)->dim(1)),
-        total_(in.size(6)),
-        is_prompt_(in.guards.equal(length_, total_)) {
-    const Size kept = in.has_input(3) ? in.input_of_rank(3, 4)->dim(2) : 0;
-    capacity_ = in.guards.max(total_, kept);
-    require(!in.guards.less(total_, length_), Status::kBadRequest,
-            "total_sequence_length is {}, but there are {} new tokens", total_.hint(),
-            length_.hint());
-    // Generation gives the lengths as sizes, and then the presents are plain concatenations.
-    const std::optional<Shape>& lasts = in.evaluator.try_sizes(in.input(5));
-    is_full_ = lasts == Shape{total_ - 1} && batch_ == 1 && kept + length_ == total_;
-    if (is_full_) {
-      ends_ = b_.fill({1}, size_expr(total_));
-      starts_ = b_.fill({1}, size_expr(kept));
-      return;
-    }
-    ends_ = b_.map(checked_offset(b_.reshape(in.input(5), {batch_}), capacity_) + 1.0);
-    starts_ = b_.map({batch_}, is_prompt_ ? integer_literal(0)
-                                          : checked_count(Expr(ends_) - size_expr(length_), kept));
-  }
-
-  std::vector<Value*> lower() {
-    const int64_t heads = in_.positive("num_heads");
-    const int64_t groups = in_.positive("kv_num_heads");
-    const auto part = [&](size_t index, int64_t first, int64_t count) {
-      if (in_.has_input(1)) return split_heads(in_, in_.input(index), count);
-      return b_.slice(split_heads(in_, in_.input(0), heads + 2 * groups), 1, first, count);
-    };
-    Value* k = appended(3, rotated(part(1, heads, groups)));
-    Value* v = appended(4, part(2, heads + groups, groups));
-    AttentionForm form = scaled_form(in_);
-    form.softcap = in_.real("softcap", 0);
-    form.mask = [&](const Expr& scores) { return masked(scores); };
-    return {merge_heads(b_, attend(in_, rotated(part(0, 0, heads)), k, v, form).result), k, v};
-  }
-
- private:
-  Expr by_sample(Value* vector) const { return along_axis(b_, vector, 0, 4); }
-
-  Value* rotated(Value* x) const {
-    if (!in_.flag("do_rotary")) return x;
-    Value* ids = b_.map({batch_, length_}, position(1) + b_.unsqueeze(starts_, 1));
-    if (in_.has_input(9)) {
-      // A prompt counts on from the first id.
-      Value* given = in_.input_of_rank(9, 2);
-      ids = !is_prompt_
-                ? given
-                : b_.map(Expr(ids) + lookup(given, {integer_literal(0), integer_literal(0)}));
-    }
-    return rotate(in_, x, rows_at(b_, in_.input(7), ids), rows_at(b_, in_.input(8), ids),
-                  in_.flag("rotary_interleaved"));
-  }
-
-  Value* appended(size_t past_index, Value* fresh) const {
-    require(in_.guards.equal(fresh->dim(0), batch_) && in_.guards.equal(fresh->dim(2), length_),
-            Status::kBadRequest, "the keys and values must have the queries' batch and length");
-    if (is_full_) return in_.has_input(3) ? b_.concat({in_.input(past_index), fresh}, 2) : fresh;
-    Shape shape = fresh->shape;
-    std::vector<Expr> at = positions(4);
-    at[2] = at[2] - by_sample(starts_);
-    Expr element = where(at[2] < size_expr(length_), lookup(fresh, at));
-    if (in_.has_input(3)) {
-      shape[2] = in_.input(3)->dim(2);
-      element =
-          select(at[2] < 0.0, lookup(in_.input_of_shape(past_index, shape), positions(4)), element);
-    }
-    shape[2] = capacity_;
-    return b_.map(shape, element);
-  }
-
-  Expr masked(Expr scores) const {
-    if (in_.has_input(10)) {
-      Value* bias = in_.input_of_rank(10, 4);
-      scores = scores +
-               b_.pad(bias, Shape(4), {0, 0, 0, capacity_ - bias->dim(3)}, literal(0, bias->dtype));
-    }
-    Expr visible = is_full_ ? causal(size_expr(total_ - length_))
-                            : causal(by_sample(starts_)) & (position(3) < by_sample(ends_));
-    if (const int64_t window = in_.integer("local_window_size", -1); window >= 0)
-      visible = visible & (!causal(by_sample(starts_) - integer_literal(window)));
-    return only_visible(visible, scores);
-  }
-
-  Import& in_;
-  Builder& b_;
-  Size batch_, length_, total_;
-  bool is_prompt_;
-  bool is_full_;  // one sample, whose past has no room to spare
-  Size capacity_;
-  Value* starts_;
-  Value* ends_;
-};
-
 void check_rotary_embedding(const NodeReader& in) {
-  in.refuse_attributes_except(
-      {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"});
+  in.refuse_attributes_except({"interleaved", "is_packed_batching", "mrope_layout", "mrope_section",
+                               "num_heads", "rotary_embedding_dim", "scale"});
   in.refuse_flag("is_packed_batching");
   require(in.real("scale", 1) == 1, Status::kUnsupported, "'scale' is supported only as 1");
 }
 
-Results rotary_embedding(Import& in) {
-  Builder& b = in.b;
+/// `rows` gives a table's [batch or 1, length, pairs], for heads of that length.
+Value* rotated_by_tables(Import& in, const std::function<Value*(Value*, const Size&)>& rows) {
   const int64_t pairs = in.guards.fix(in.input_of_rank(2, 2)->dim(1));
   const int64_t stated = in.integer("rotary_embedding_dim", 0);
   expect(stated == 0 || stated == 2 * pairs,
@@ -265,12 +148,42 @@ Results rotary_embedding(Import& in) {
                         ? in.positive("num_heads")
                         : in.guards.fix(in.divided(width, 2 * pairs, "features")));
   }
-  // A single id is where the sequence starts.
-  Value* ids =
-      in.input(1)->rank() == 2 ? in.input(1) : b.map({1, x->dim(2)}, position(1) + in.scalar(1));
-  Value* y = rotate(in, x, rows_at(b, in.input(2), ids), rows_at(b, in.input(3), ids),
+  Value* y = rotate(in, x, rows(in.input(2), x->dim(2)), rows(in.input(3), x->dim(2)),
                     in.flag("interleaved"));
-  return in.input(0)->rank() == 3 ? merge_heads(b, y) : y;
+  return in.input(0)->rank() == 3 ? merge_heads(in.b, y) : y;
+}
+
+Results rotary_embedding(Import& in) {
+  return rotated_by_tables(in, [&](Value* table, const Size& length) {
+    // A single id is where the sequence starts.
+    Value* ids =
+        in.input(1)->rank() == 2 ? in.input(1) : in.b.map({1, length}, position(1) + in.scalar(1));
+    return rows_at(in.b, table, ids);
+  });
+}
+
+/// M-RoPE: a token has a position in time, height and width, and each pair turns by one of them.
+Results multimodal_rotary_embedding(Import& in) {
+  const auto sections = in.attribute<Dims>("mrope_section");
+  const int64_t pairs = in.guards.fix(in.input_of_rank(2, 2)->dim(1));
+  const auto is_sized = [&](int64_t section) { return 0 <= section && section <= pairs; };
+  expect(sections.size() == 3 && std::ranges::all_of(sections, is_sized) &&
+             sections[0] + sections[1] + sections[2] == pairs,
+         "'mrope_section' is {}, but must share out {} pairs in three", sections, pairs);
+  const Expr pair = position(2);
+  const auto turns_by = [&](int axis) {
+    if (in.flag("mrope_layout"))
+      return equals(pair % 3.0, axis) & (pair < integer_literal(3 * sections[axis]));
+    return integer_literal(sections[0] + (axis == 2 ? sections[1] : 0)) <= pair;
+  };
+  return rotated_by_tables(in, [&](Value* table, const Size& length) {
+    Value* ids = in.input_of_shape(1, {3, in.input(0)->dim(0), length});
+    const auto along = [&](int axis) {
+      return Expr(rows_at(in.b, table, in.b.squeeze(in.b.slice(ids, 0, axis, 1), 0)));
+    };
+    return in.b.map({ids->dim(1), length, pairs},
+                    select(turns_by(2), along(2), select(turns_by(1), along(1), along(0))));
+  });
 }
 
 }  // namespace
@@ -278,9 +191,8 @@ Results rotary_embedding(Import& in) {
 OperatorTable microsoft_attention_operators() {
   return {
       {"com.microsoft.Attention", 1, 2, 7, attention, check_attention},
-      {"com.microsoft.GroupQueryAttention", 1, 7, kAnyCount,
-       [](Import& in) -> Results { return GroupQueryAttention(in).lower(); },
-       check_group_query_attention},
+      {"com.microsoft.MRotaryEmbedding", 1, 4, 4, multimodal_rotary_embedding,
+       check_rotary_embedding},
       {"com.microsoft.MultiHeadAttention", 1, 1, 10, multi_head_attention,
        check_multi_head_attention},
       {"com.microsoft.QAttention", 1, 5, 9, quantised_attention, check_attention},
