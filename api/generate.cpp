@@ -30,20 +30,22 @@ std::span<T> given_array(T* items, size_t count, const char* name) {
   return count > 0 ? std::span(&given(items, name), count) : std::span<T>();
 }
 
-Generation generation_for(rp_sequence* sequence, const rp_generation* pointer) {
-  const Generator& generator = *given(sequence, "sequence").generator;
-  const size_t size = given(pointer, "generation").struct_size;
+void check_size(const rp_generation* generation) {
+  const size_t size = given(generation, "generation").struct_size;
   require(size == sizeof(rp_generation), Status::kInvalidArgument,
           "the generation's struct_size is {}, but this version of the library takes {}", size,
           sizeof(rp_generation));
+}
+
+Generation generation_for(rp_sequence* sequence, const rp_generation* pointer) {
+  check_size(pointer);
   const rp_generation asked = *pointer;
   const auto stops = given_array(asked.stop_tokens, asked.stop_token_count, "stop_tokens");
   Generation generation{.sampling = {asked.temperature, asked.top_k, asked.top_p,
                                      asked.repetition_penalty, asked.seed},
                         .max_new_tokens = asked.max_new_tokens,
-                        .stop_tokens = {stops.begin(), stops.end()}};
-  if (asked.ignore_eos == 0)
-    std::ranges::copy(generator.end_tokens(), std::back_inserter(generation.stop_tokens));
+                        .stop_tokens = {stops.begin(), stops.end()},
+                        .ignores_eos = asked.ignore_eos != 0};
   if (asked.on_token != nullptr)
     generation.on_token = [=](int32_t token) { asked.on_token(sequence, token, asked.user); };
   if (asked.on_finish != nullptr) {
@@ -87,6 +89,18 @@ int rp_generator_is_in_place(const rp_generator* generator) {
   return generator != nullptr && generator->generator->is_in_place() ? 1 : 0;
 }
 
+rp_status rp_generator_sampling(const rp_generator* generator, rp_generation* generation) {
+  return guarded([&] {
+    const Sampling& own =
+        given(generator, "generator").generator->scheduler().rules().config.sampling;
+    check_size(generation);
+    generation->temperature = own.temperature;
+    generation->top_k = own.top_k;
+    generation->top_p = own.top_p;
+    generation->repetition_penalty = own.repetition_penalty;
+  });
+}
+
 rp_status rp_sequence_create(rp_generator* generator, const rp_tensor* encoder_inputs,
                              size_t input_count, rp_sequence** sequence) {
   return guarded([&] {
@@ -114,6 +128,13 @@ rp_status rp_sequence_append(rp_sequence* sequence, const int32_t* tokens, size_
 rp_status rp_sequence_truncate(rp_sequence* sequence, size_t length) {
   return guarded(
       [&] { given(sequence, "sequence").scheduler().truncate(*sequence->sequence, length); });
+}
+
+rp_status rp_sequence_set_task(rp_sequence* sequence, const char* language, const char* task) {
+  return guarded([&] {
+    const SpeechTask speech{language != nullptr ? language : "", task != nullptr ? task : ""};
+    given(sequence, "sequence").scheduler().set_speech_task(*sequence->sequence, speech);
+  });
 }
 
 size_t rp_sequence_tokens(const rp_sequence* sequence, int32_t* tokens, size_t capacity) {

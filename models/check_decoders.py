@@ -36,6 +36,7 @@ class Prompt(NamedTuple):
     ids: list[int]
     flags: list[object]
     logits: Array  # from transformers
+    banned: Array
 
 
 def expected_for(form: Path) -> Path:
@@ -49,10 +50,11 @@ def prompts_for(form: Path, count: int) -> Iterator[Prompt]:
         source = file.with_suffix(".source.npz")
         flags = ["--max-new-tokens", NEW_TOKENS] + ["--input", source] * source.exists()
         with np.load(file) as expected:
-            yield Prompt(expected["prompt"].tolist(), flags, expected["logits"])
+            yield Prompt(expected["prompt"].tolist(), flags, expected["logits"], expected["banned"])
 
 
-def check_tokens(tokens: list[int], logits: Array) -> None:
+def check_tokens(tokens: list[int], prompt: Prompt) -> None:
+    logits = np.where(prompt.banned, -np.inf, prompt.logits)
     for at, (token, row) in enumerate(zip(tokens, logits, strict=True)):
         if token != row.argmax():
             raise WrongResultError(
@@ -63,10 +65,10 @@ def check_tokens(tokens: list[int], logits: Array) -> None:
 
 def check_exactly(infer: Infer, form: Path, prompts: list[Prompt]) -> str:
     first = generate_with_logits(infer, form, prompts[0].ids, *prompts[0].flags)
-    check_tokens(first.tokens, prompts[0].logits)
-    error = check_logits(first, prompts[0].logits, FLOAT32_BOUND)
+    check_tokens(first.tokens, prompts[0])
+    error = check_logits(first, prompts[0].logits, FLOAT32_BOUND, prompts[0].banned)
     for prompt in prompts[1:]:
-        check_tokens(generate(infer, form, prompt.ids, *prompt.flags), prompt.logits)
+        check_tokens(generate(infer, form, prompt.ids, *prompt.flags), prompt)
     return f"{len(prompts)} x {NEW_TOKENS} tokens are equal; logits within {error:.1e}"
 
 
@@ -74,7 +76,7 @@ def check_closely(infer: Infer, form: Path, prompts: list[Prompt]) -> str:
     reference = Float32Decoder(form)
     error = max(
         reference.check(ids, generate_with_logits(infer, form, ids, *flags))
-        for ids, flags, _ in prompts
+        for ids, flags, *_ in prompts
     )
     return f"{len(prompts)} x {NEW_TOKENS} tokens; logits within {error:.1e}"
 

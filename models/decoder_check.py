@@ -40,7 +40,9 @@ def generate_with_logits(
         return Generated(tokens, np.load(file))
 
 
-def check_logits(got: Generated, expected: Array, bound: float) -> float:
+def check_logits(
+    got: Generated, expected: Array, bound: float, banned: Array | bool = False
+) -> float:
     """Returns the worst token's error. The logits come from single steps and the tokens from the
     decode loop, so each token must also be the likeliest, or as good as tied with it."""
     expected = expected.astype(np.float32)
@@ -49,7 +51,8 @@ def check_logits(got: Generated, expected: Array, bound: float) -> float:
         raise WrongResultError(
             f"the logits of token {errors.argmax()} are off by {errors.max():.1e}"
         )
-    shortfall = expected.max(axis=1) - expected[np.arange(len(expected)), got.tokens]
+    best = np.where(banned, -np.inf, expected).max(axis=1)
+    shortfall = best - expected[np.arange(len(expected)), got.tokens]
     excess = shortfall - 3 * bound * expected.std(axis=1)
     if excess.max() > 0:
         at = excess.argmax()

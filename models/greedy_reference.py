@@ -46,17 +46,25 @@ def requests(decoder: HubDecoder, config: Any) -> Iterator[tuple[list[int], Tens
             yield ids[:-1], {"input_features": heard.input_features}  # all but the end of text
 
 
+def suppressed(model: Any) -> Array:
+    """A row of flags for each new token."""
+    flags = np.zeros((NEW_TOKENS, model.config.vocab_size), bool)
+    flags[:, model.generation_config.suppress_tokens or []] = True
+    flags[0, model.generation_config.begin_suppress_tokens or []] = True
+    return flags
+
+
 def greedy_logits(model: Any, ids: list[int], source: Tensors) -> Array:
-    """A row for each new token. Unlike generate(), this neither suppresses tokens nor stops."""
+    """A row for each new token. Unlike generate(), this does not stop."""
     fixed, key = {}, "input_ids"
     if source:
         tensors = {name: torch.from_numpy(array) for name, array in source.items()}
         fixed, key = {"encoder_outputs": model.get_encoder()(**tensors)}, "decoder_input_ids"
     rows, past = [], None
-    for _ in range(NEW_TOKENS):
+    for banned in suppressed(model):
         result = model(**{key: torch.tensor([ids])}, **fixed, past_key_values=past, use_cache=True)
         rows.append(result.logits[0, -1].numpy().copy())
-        ids, past = [int(rows[-1].argmax())], result.past_key_values
+        ids, past = [int(np.where(banned, -np.inf, rows[-1]).argmax())], result.past_key_values
     return np.stack(rows)
 
 
@@ -67,6 +75,6 @@ def write_expected(decoder: HubDecoder, source: Path, out: Path) -> None:
     for number, (ids, inputs) in enumerate(requests(decoder, model.config)):
         with torch.no_grad():
             logits = greedy_logits(model, ids, inputs)
-        np.savez(out / f"{number}.npz", prompt=ids, logits=logits)
+        np.savez(out / f"{number}.npz", prompt=ids, logits=logits, banned=suppressed(model))
         if inputs:
             np.savez(out / f"{number}.source.npz", allow_pickle=False, **inputs)

@@ -44,6 +44,9 @@ void refuse_stray_ids(const std::vector<std::string>& inputs) {
 
 /// Prints ids as they come, on one line.
 struct IdPrinter {
+  /// The model's rules must not take the default for a length that was asked for, so the limit is
+  /// here.
+  std::optional<size_t> most;
   size_t count = 0;
   std::exception_ptr failure;
 
@@ -51,6 +54,7 @@ struct IdPrinter {
     IdPrinter& printer = *static_cast<IdPrinter*>(user);
     try {
       print_part(text(printer.count++ > 0 ? ",{}" : "{}", token));
+      if (printer.count == printer.most) rp_sequence_cancel(sequence);
     } catch (...) {
       printer.failure = std::current_exception();
       rp_sequence_cancel(sequence);
@@ -85,6 +89,9 @@ class Generate : public Command {
                  whole_flag("--max-new-tokens", max_new_tokens_, 0, kMostTokens, "Default: 64")} +
            input_flags(inputs_) + sampling_.flags() +
            Flags{ids_flag("--stop", stop_tokens_, "Tokens that end the output"),
+                 text_flag("--language", "NAME", language_,
+                           "Whisper's, such as fr or french. Default: it is detected"),
+                 text_flag("--task", "NAME", task_, "Whisper's: transcribe or translate"),
                  switch_flag("--ignore-eos", ignore_eos_, "Go on past the model's end of text"),
                  text_flag("--logits", "FILE", logits_file_,
                            "Also write the logits of each new token, as an .npy file"),
@@ -95,16 +102,24 @@ class Generate : public Command {
     refuse_stray_ids(inputs_);
     const uint64_t wanted = max_new_tokens_.value_or(64);
     options.set("max_sequences", "1");
-    options.set("max_length", std::to_string(std::max<size_t>(prompt_.size(), 1) + wanted));
+    constexpr size_t kRoomForStartTokens = 16;
+    options.set("max_length",
+                std::to_string((prompt_.empty() ? kRoomForStartTokens : prompt_.size()) + wanted));
     if (stepwise_) options.set("stepwise", "true");
     const Generator generator(path_, options, inputs_);
     require(!prompt_.empty() || rp_generator_encoder(generator.get()) != nullptr,
             Status::kInvalidArgument, "a prompt is needed, as in --ids 1,2,3");
     const Generator::Sequence sequence = generator.make_sequence(prompt_);
+    check(rp_sequence_set_task(sequence.get(), language_.value_or("").c_str(),
+                               task_.value_or("").c_str()));
 
     IdPrinter printer;
     rp_generation generation = sampling_.generation();
-    generation.max_new_tokens = static_cast<int64_t>(wanted);
+    if (max_new_tokens_) {
+      generation.max_new_tokens = static_cast<int64_t>(wanted);
+    } else {
+      printer.most = wanted;
+    }
     generation.stop_tokens = stop_tokens_.data();
     generation.stop_token_count = stop_tokens_.size();
     generation.ignore_eos = ignore_eos_ ? 1 : 0;
@@ -113,8 +128,8 @@ class Generate : public Command {
     const rp_status status = rp_sequence_generate(sequence.get(), &generation);
     if (printer.failure) std::rethrow_exception(printer.failure);
     if (status == RP_OK || printer.count > 0) print_line("");
-    check(status);
-    if (rp_sequence_finish(sequence.get()) == RP_FINISH_MAX_LENGTH) {
+    if (printer.count < wanted || status != RP_CANCELLED) check(status);
+    if (printer.count < wanted && rp_sequence_finish(sequence.get()) == RP_FINISH_MAX_LENGTH) {
       print_remark("warning", text("stopped after {} new tokens, at the model's limit of {}",
                                    printer.count, rp_generator_max_length(generator.get())));
     }
@@ -131,7 +146,7 @@ class Generate : public Command {
   std::vector<int32_t> prompt_, stop_tokens_;
   std::vector<std::string> inputs_;
   std::optional<uint64_t> max_new_tokens_;
-  std::optional<std::string> logits_file_;
+  std::optional<std::string> logits_file_, language_, task_;
   SamplingFlags sampling_;
   bool ignore_eos_ = false;
   bool stepwise_ = false;

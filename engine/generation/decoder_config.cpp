@@ -1,54 +1,24 @@
 #include "engine/generation/decoder_config.h"
 
 #include <filesystem>
-#include <limits>
-#include <nlohmann/json.hpp>
 
+#include "engine/generation/config_file.h"
 #include "runtime/error.h"
-#include "runtime/files.h"
 
 namespace reprise {
 namespace {
 
-using Json = nlohmann::json;
-using Keys = std::initializer_list<const char*>;
-
-/// Null where the key is missing.
-const Json& member(const Json& object, const char* key) {
-  static const Json kNull;
-  const auto found = object.find(key);
-  return found == object.end() ? kNull : *found;
-}
-
-int32_t whole_number(const Json& value, const char* key) {
-  require(value.is_number_unsigned() && value <= std::numeric_limits<int32_t>::max(),
-          Status::kInvalidModel, "'{}' must be a whole number from 0 to 2147483647", key);
-  return value.get<int32_t>();
-}
-
-/// From the first of the keys that has a value: architectures spell the same setting differently.
-template <class T>
-void read_number(const Json& object, Keys keys, std::optional<T>& number) {
-  for (const char* key : keys) {
-    const Json& value = member(object, key);
-    // Some configurations write "none" as -1, and a size that differs by layer as a list.
-    if (value.is_null() || value == -1 || value.is_array()) continue;
-    number = whole_number(value, key);
-    return;
-  }
-}
-
-void read_special_tokens(const Json& object, DecoderConfig& config) {
+void read_special_tokens(const Json& object, GenerationConfig& config) {
   read_number(object, {"decoder_start_token_id"}, config.start_token);
   const Json& ends = member(object, "eos_token_id");
   if (ends.is_null() || ends == -1) return;
-  config.stop_tokens.clear();
+  config.eos_tokens.clear();
   // A number iterates as a list of itself.
-  for (const Json& end : ends) config.stop_tokens.push_back(whole_number(end, "eos_token_id"));
+  for (const Json& end : ends) config.eos_tokens.push_back(whole_number(end, "eos_token_id"));
 }
 
 void read_transformers(const Json& root, DecoderConfig& config) {
-  read_special_tokens(root, config);
+  read_special_tokens(root, config.generation);
   read_number(root, {"vocab_size"}, config.vocabulary);
   read_number(root, {"max_target_positions", "max_position_embeddings"}, config.most_positions);
   // T5 has an n_positions too, but its positions are relative and have no end.
@@ -64,48 +34,72 @@ void read_transformers(const Json& root, DecoderConfig& config) {
   read_number(root, {"num_key_value_heads"}, config.cache_heads);
 }
 
+std::string file_name(const Json& part) {
+  const Json& name = member(part, "filename");
+  return name.is_string() ? name.get<std::string>() : "";
+}
+
+/// For providers with no If, LongRoPE's two tables are joined, and only an option says where.
+std::optional<int64_t> first_rotary_table_rows(const Json& decoder) {
+  for (const Json& provider : member(member(decoder, "session_options"), "provider_options")) {
+    for (const Json& options : provider) {
+      for (const char* key : {"multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_offset"}) {
+        if (const Json& rows = member(options, key); rows.is_string())
+          return whole_number(Json::parse(rows.get<std::string>(), nullptr, false), key);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 void read_genai(const Json& root, DecoderConfig& config) {
   const Json& model = member(root, "model");
   const Json& decoder = member(model, "decoder");
-  read_special_tokens(model, config);
+  read_special_tokens(model, config.generation);
   read_number(model, {"vocab_size"}, config.vocabulary);
   read_number(model, {"context_length"}, config.most_positions);
   read_number(decoder, {"head_size"}, config.head_width);
   read_number(decoder, {"num_key_value_heads"}, config.cache_heads);
-  if (const Json& file = member(decoder, "filename"); file.is_string())
-    config.decoder_file = file.get<std::string>();
-}
-
-Json parse_object(std::string_view contents) {
-  // Python's json module writes these, though JSON has no such values.
-  std::string strict(contents);
-  for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
-    for (size_t at = 0; (at = strict.find(word, at)) != std::string::npos;)
-      strict.replace(at, word.size(), "null");
-  }
-  try {
-    Json root = Json::parse(strict);
-    require(root.is_object(), Status::kInvalidModel, "it is not a JSON object");
-    return root;
-  } catch (const Json::exception& error) {
-    fail(Status::kInvalidModel, "{}", error.what());
-  }
+  config.decoder_file = file_name(decoder);
+  config.encoder_file = file_name(member(model, "encoder"));
+  if (const std::optional<int64_t> rows = first_rotary_table_rows(decoder))
+    config.most_positions = rows;
+  read_generation_settings(member(root, "search"), config.generation);
 }
 
 }  // namespace
 
 DecoderConfig read_decoder_config(const std::string& folder) {
+  const auto read = [&](const char* name, const std::function<void(const Json&)>& take) {
+    const std::string path = std::filesystem::path(folder) / name;
+    if (const Json root = read_config_file(path); !root.is_null())
+      with_context(path, [&] { take(root); });
+  };
   DecoderConfig config;
-  for (const auto& file :
-       {std::pair("config.json", &read_transformers), std::pair("genai_config.json", &read_genai),
-        std::pair("generation_config.json", &read_special_tokens)}) {
-    const std::string path = std::filesystem::path(folder) / file.first;
-    // A link to nothing, as in a copy of the Hub's cache, is an error and not an absence.
-    std::error_code unreadable;
-    if (!std::filesystem::exists(std::filesystem::symlink_status(path, unreadable))) continue;
-    const MappedFile contents = map_file(path);
-    with_context(path, [&] { file.second(parse_object(contents.view()), config); });
+  GenerationConfig& generation = config.generation;
+  std::optional<int32_t> bos_token;
+  std::error_code unreadable;
+  const bool has_own_file =
+      std::filesystem::exists(std::filesystem::path(folder) / "generation_config.json", unreadable);
+
+  read("config.json", [&](const Json& root) {
+    read_transformers(root, config);
+    read_number(root, {"bos_token_id"}, bos_token);
+    // Older models keep these here. Newer ones may have left stale copies.
+    if (!has_own_file) read_generation_settings(root, generation);
+  });
+  read("genai_config.json", [&](const Json& root) { read_genai(root, config); });
+  read("generation_config.json", [&](const Json& root) {
+    read_special_tokens(root, generation);
+    read_number(root, {"bos_token_id"}, bos_token);
+    read_generation_settings(root, generation);
+  });
+  if (!config.encoder_file.empty() && !generation.start_token) {
+    read("tokenizer.json", [&](const Json& root) {
+      read_speech_tokens(root, config.vocabulary.value_or(0), generation);
+    });
   }
+  if (!generation.start_token) generation.start_token = bos_token;
   return config;
 }
 

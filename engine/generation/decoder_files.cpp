@@ -59,6 +59,7 @@ DecoderFiles find_decoder_files(const std::string& path) {
   const fs::path decoder = is_folder ? decoder_in(path, files.config) : fs::path(path);
   files.decoder = decoder;
   const std::string name = decoder.filename();
+  if (!files.config.encoder_file.empty()) files.encoder = home / files.config.encoder_file;
   const auto companion = [&](std::string_view own, std::string_view wanted) {
     return first_of(decoder.parent_path(),
                     {text("{}{}", wanted, name.substr(own.size())), text("{}.onnx", wanted)});
@@ -66,7 +67,7 @@ DecoderFiles find_decoder_files(const std::string& path) {
   for (const std::string_view stem : {kMerged, kWithPast, kFirstStep}) {
     if (!name.starts_with(stem)) continue;
     if (stem == kWithPast) files.first_step = companion(stem, kFirstStep);
-    files.encoder = companion(stem, kEncoder);
+    if (files.encoder.empty()) files.encoder = companion(stem, kEncoder);
     break;
   }
   return files;

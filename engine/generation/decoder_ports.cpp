@@ -41,16 +41,6 @@ bool contains(std::string_view whole, std::string_view part) {
   return whole.find(part) != std::string_view::npos;
 }
 
-/// "past_key_values.0.key" and "present.0.key" both give "0.key".
-std::optional<std::string> cache_name(std::string_view port) {
-  for (const std::string_view prefix :
-       {"past_key_values", "present_key_values", "past", "present"}) {
-    if (port.starts_with(prefix))
-      return std::string(port.substr(std::min(prefix.size() + 1, port.size())));
-  }
-  return std::nullopt;
-}
-
 bool is_cross(std::string_view name) {
   return contains(name, "encoder") || contains(name, "cross");
 }
@@ -140,6 +130,15 @@ int64_t last_dim(const Port& port) {
 }
 
 }  // namespace
+
+std::optional<std::string> cache_name(std::string_view port) {
+  for (const std::string_view prefix :
+       {"past_key_values", "present_key_values", "past", "present"}) {
+    if (port.starts_with(prefix))
+      return std::string(port.substr(std::min(prefix.size() + 1, port.size())));
+  }
+  return std::nullopt;
+}
 
 bool DecoderPorts::takes_past() const {
   return std::ranges::any_of(caches,

@@ -13,6 +13,8 @@ struct CachePorts {
   std::optional<int> past, present;
   /// Made from the encoder's output by the first step, and only read by the later ones.
   bool is_cross = false;
+  /// A cross cache that is one of the encoder's outputs instead.
+  bool is_from_encoder = false;
 
   // These describe the past, and are unset where there is none.
   DType dtype = DType::kFloat32;
@@ -44,14 +46,20 @@ struct DecoderPorts {
   bool needs_encoder() const;
 };
 
-/// Files differ in how many axes of 1 they put in front of an input.
+/// Files differ in the axes that they put in front of an input. It repeats along those, as text's
+/// positions do for the three axes of M-RoPE.
 template <class Sizes>
 Sizes with_declared_rank(Sizes shape, const Port& port) {
-  const size_t rank = port.dims ? port.dims->size() : shape.size();
-  while (shape.size() < rank) shape.insert(shape.begin(), 1);
+  if (!port.dims) return shape;
+  const size_t rank = port.dims->size();
+  while (shape.size() < rank)
+    shape.insert(shape.begin(), std::max<int64_t>((*port.dims)[rank - shape.size() - 1], 1));
   while (shape.size() > rank && shape.front() == 1) shape.erase(shape.begin());
   return shape;
 }
+
+/// "past_key_values.0.key" and "present.0.key" both give "0.key".
+std::optional<std::string> cache_name(std::string_view port);
 
 /// Goes by the names that exporters use. Inputs with other names are paired, in order, with the
 /// outputs left over. Fails with kUnsupported on a file that is not a decoder.

@@ -34,34 +34,39 @@ void CacheTensor::flip() {
   has_value_ = true;
 }
 
-std::map<int, Tensor> DecoderRunner::host_inputs(std::span<const int32_t> tokens, int64_t past,
-                                                 const Encoded* encoded, CacheTensors& caches) {
-  const std::vector<Port>& declared = runner_.model().file().inputs;
+std::map<int, Tensor> host_inputs(const OnnxModel& file, const DecoderPorts& ports,
+                                  std::span<const int32_t> tokens, int64_t past,
+                                  const Encoded* encoded, const CacheTensors& caches) {
+  const std::vector<Port>& declared = file.inputs;
   std::map<int, Tensor> inputs;
   const auto dtype_of = [&](int port) { return declared[port].dtype.value_or(DType::kInt64); };
   const auto give = [&](std::optional<int> port, const Dims& shape, const Dims& values) {
     if (!port) return;
-    inputs[*port] =
-        Tensor::from_integers(dtype_of(*port), with_declared_rank(shape, declared[*port]), values);
+    const Dims full = with_declared_rank(shape, declared[*port]);
+    Dims repeated(element_count(full));
+    for (size_t at = 0; at < repeated.size(); ++at) repeated[at] = values[at % values.size()];
+    inputs[*port] = Tensor::from_integers(dtype_of(*port), full, repeated);
   };
 
   const int64_t count = std::ssize(tokens);
   Dims positions(count);
   std::iota(positions.begin(), positions.end(), past);
-  give(ports_.tokens, {1, count}, {tokens.begin(), tokens.end()});
-  give(ports_.mask, {1, past + count}, Dims(past + count, 1));
-  give(ports_.positions, {1, count}, positions);
-  give(ports_.cache_positions, {count}, positions);
-  give(ports_.token_types, {1, count}, Dims(count, 0));
-  give(ports_.use_cache_branch, {1}, {past > 0 ? 1 : 0});
+  give(ports.tokens, {1, count}, {tokens.begin(), tokens.end()});
+  give(ports.mask, {1, past + count}, Dims(past + count, 1));
+  give(ports.positions, {1, count}, positions);
+  give(ports.cache_positions, {count}, positions);
+  give(ports.token_types, {1, count}, Dims(count, 0));
+  give(ports.use_cache_branch, {1}, {past > 0 ? 1 : 0});
   if (encoded != nullptr) {
-    for (const auto& [port, tensor] : {std::pair(ports_.encoder_states, encoded->states),
-                                       std::pair(ports_.encoder_mask, encoded->mask)}) {
+    for (const auto& [port, tensor] : {std::pair(ports.encoder_states, encoded->states),
+                                       std::pair(ports.encoder_mask, encoded->mask)}) {
       if (port) inputs[*port] = converted(tensor, dtype_of(*port));
     }
   }
-  for (const CachePorts& cache : ports_.caches) {
-    if (!cache.past || caches[cache.name].has_value()) continue;
+  for (const CachePorts& cache : ports.caches) {
+    const auto held = caches.find(cache.name);
+    if (!cache.past || cache.is_from_encoder || (held != caches.end() && held->second.has_value()))
+      continue;
     const Tensor& empty = inputs[*cache.past] = Tensor(cache.dtype, cache.empty_shape);
     std::fill_n(empty.data(), empty.bytes(), std::byte{0});
   }
@@ -84,12 +89,16 @@ std::vector<float> DecoderRunner::run(std::span<const int32_t> tokens, int64_t p
                                       const Encoded* encoded, CacheTensors& caches) {
   const OnnxModel& file = runner_.model().file();
   std::vector<InputView> inputs(file.inputs.size());
-  const std::map<int, Tensor> on_host = host_inputs(tokens, past, encoded, caches);
+  const std::map<int, Tensor> on_host = host_inputs(file, ports_, tokens, past, encoded, caches);
   for (const auto& [port, tensor] : on_host)
     inputs[port] = {nullptr, tensor.dtype(), false, tensor.shape(), tensor.data()};
   for (const CachePorts& cache : ports_.caches) {
-    if (cache.past && caches[cache.name].has_value())
+    if (!cache.past) continue;
+    if (cache.is_from_encoder) {
+      inputs[*cache.past] = encoded->caches.at(cache.name).view();
+    } else if (caches[cache.name].has_value()) {
       inputs[*cache.past] = caches[cache.name].view();
+    }
   }
 
   std::vector<OutputView> outputs(file.outputs.size(), {true, nullptr, 0});

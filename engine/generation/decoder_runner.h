@@ -15,16 +15,11 @@ class CacheTensor {
   void clear() { has_value_ = false; }
 
   bool has_value() const { return has_value_; }
-  InputView view() const {
-    return {nullptr, current_.dtype, true, current_.shape, current_.data.get()};
-  }
+  InputView view() const { return current_.view(); }
 
  private:
-  struct Buffer {
-    std::shared_ptr<std::byte> data;
+  struct Buffer : DeviceTensor {
     int64_t bytes = -1;
-    DType dtype = DType::kFloat32;
-    Dims shape;
   };
 
   Buffer current_, spare_;
@@ -33,6 +28,12 @@ class CacheTensor {
 
 /// One sequence's caches, by CachePorts::name.
 using CacheTensors = std::map<std::string, CacheTensor>;
+
+/// The inputs, by port, that the host makes for `tokens`, which follow `past` others. They include
+/// an empty tensor for each cache that has no value.
+std::map<int, Tensor> host_inputs(const OnnxModel& file, const DecoderPorts& ports,
+                                  std::span<const int32_t> tokens, int64_t past,
+                                  const Encoded* encoded, const CacheTensors& caches);
 
 /// Runs a decoder's file as it is written, on one sequence at a time.
 class DecoderRunner {
@@ -48,9 +49,6 @@ class DecoderRunner {
   const DecoderPorts& ports() const { return ports_; }
 
  private:
-  /// The inputs that are made on the host, by port.
-  std::map<int, Tensor> host_inputs(std::span<const int32_t> tokens, int64_t past,
-                                    const Encoded* encoded, CacheTensors& caches);
   std::vector<float> last_logits(DType dtype, const Dims& shape, const void* data);
 
   DecoderPorts ports_;

@@ -11,6 +11,8 @@ Tensor ones(DType dtype, const Dims& shape) {
   return Tensor::from_integers(dtype, shape, Dims(element_count(shape), 1));
 }
 
+bool is_cache(const Port& output) { return cache_name(output.name).has_value(); }
+
 /// Null if it is not given. As in any request, an input with no name goes by its position.
 const InputView* find_input(const std::vector<Port>& ports, std::span<const InputView> inputs,
                             std::string_view name) {
@@ -48,6 +50,15 @@ Tensor Encoder::on_host(const InputView& view) {
   return tensor;
 }
 
+DeviceTensor Encoder::kept(const InputView& view) {
+  Device& device = runner_.model().device();
+  const Dims shape(view.shape.begin(), view.shape.end());
+  const int64_t bytes = element_count(shape) * size_of(view.dtype);
+  DeviceTensor copy{device.allocate(std::max<int64_t>(bytes, 1)), view.dtype, shape};
+  device.copy(copy.data.get(), view.data, bytes);
+  return copy;
+}
+
 Encoded Encoder::run(std::span<const InputView> inputs) {
   const OnnxModel& file = runner_.model().file();
   std::vector<InputView> all(inputs.begin(), inputs.end());
@@ -65,13 +76,27 @@ Encoded Encoder::run(std::span<const InputView> inputs) {
   std::vector<OutputView> outputs(file.outputs.size(), {true, nullptr, 0});
   const Runner::Entry& entry = runner_.submit(all, outputs, nullptr, true);
   runner_.wait();
-  const Dims& shape = entry.output_shapes.at(0);
+  const auto result = [&](size_t port) -> InputView {
+    return {nullptr, entry.output_dtype(port), true, entry.output_shapes.at(port),
+            outputs[port].data};
+  };
+  const size_t states = std::ranges::find_if_not(file.outputs, is_cache) - file.outputs.begin();
+  require(states < file.outputs.size(), Status::kUnsupported, "it gives no hidden states");
+  const Dims& shape = entry.output_shapes.at(states);
   require(shape.size() == 3 && shape[0] == 1 && shape[1] > 0, Status::kBadRequest,
           "its inputs must be a batch of one and not empty, but the result has the shape {}",
           shape);
 
-  Encoded encoded{on_host({nullptr, entry.output_dtype(0), true, shape, outputs[0].data}),
-                  ones(DType::kInt64, {1, shape[1]})};
+  Encoded encoded{on_host(result(states)), ones(DType::kInt64, {1, shape[1]})};
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    if (const std::optional<std::string> name = cache_name(file.outputs[port].name))
+      encoded.caches[*name] = kept(result(port));
+  }
+  if (const InputView* ids = find_input(file.inputs, inputs, "input_ids")) {
+    const Tensor given = on_host(*ids);
+    for (int64_t index = 0; index < given.count(); ++index)
+      encoded.tokens.push_back(static_cast<int32_t>(given.integer_at(index)));
+  }
   // A speech encoder's mask is for its frames, which are not the positions of its result.
   if (mask != nullptr && std::ranges::equal(mask->shape, encoded.mask.shape())) {
     const Tensor given = on_host(*mask);

@@ -15,6 +15,8 @@ class Encoder {
 
  private:
   Tensor on_host(const InputView& view);
+  /// A copy that outlasts the next request.
+  DeviceTensor kept(const InputView& view);
 
   std::mutex mutex_;
   Runner runner_;

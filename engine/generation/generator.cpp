@@ -3,12 +3,26 @@
 #include <algorithm>
 
 #include "engine/generation/decoder_files.h"
+#include "engine/generation/rope_switch.h"
 
 namespace reprise {
 namespace {
 
+/// A cache that drops what has left its attention's window gives the same results as one that keeps
+/// it all, which is the form that generation can write in place, cut back and feed in parts.
+void keep_whole_caches(OnnxModel& file) {
+  for (Node& node : file.nodes) {
+    if (node.op_type == "GroupQueryAttention") node.attributes.erase("sliding_window_cache");
+  }
+}
+
 std::shared_ptr<Model> load_model(const std::string& path, const Options& options) {
-  return std::make_shared<Model>([&] { return read_onnx(path); }, options);
+  const auto read = [&] {
+    OnnxModel file = read_onnx(path);
+    keep_whole_caches(file);
+    return file;
+  };
+  return std::make_shared<Model>(read, options);
 }
 
 Decoder load_decoder(const std::string& path, const DecoderConfig& config, const Options& options) {
@@ -29,16 +43,22 @@ Decoders load_decoders(const DecoderFiles& files, const Options& options) {
   if (!files.first_step.empty())
     decoders.first =
         load_decoder(files.first_step, files.config, sharing_memory(*decoders.main.model));
-
-  // A cache that no step makes would be read while it is empty.
-  const DecoderPorts& first = (decoders.first ? *decoders.first : decoders.main).ports;
-  for (const CachePorts& cache : decoders.main.ports.caches) {
-    const auto made = std::ranges::find(first.caches, cache.name, &CachePorts::name);
-    require(!cache.past || (made != first.caches.end() && made->present), Status::kInvalidModel,
-            "{} reads the cache '{}', but there is no decoder_model.onnx beside it that makes it",
-            files.decoder, cache.name);
-  }
   return decoders;
+}
+
+/// A cache that nothing makes would be read while it is empty.
+void find_cache_makers(Decoders& decoders, const Model* encoder, const std::string& path) {
+  const DecoderPorts& first = (decoders.first ? *decoders.first : decoders.main).ports;
+  for (CachePorts& cache : decoders.main.ports.caches) {
+    const auto made = std::ranges::find(first.caches, cache.name, &CachePorts::name);
+    if (!cache.past || (made != first.caches.end() && made->present)) continue;
+    const auto makes_it = [&](const Port& output) { return cache_name(output.name) == cache.name; };
+    cache.is_from_encoder =
+        encoder != nullptr && std::ranges::any_of(encoder->file().outputs, makes_it);
+    require(cache.is_from_encoder, Status::kInvalidModel,
+            "{} reads the cache '{}', but there is no decoder_model.onnx beside it that makes it",
+            path, cache.name);
+  }
 }
 
 int64_t max_length_for(const DecoderConfig& config, const Options& options) {
@@ -52,19 +72,27 @@ Generator::Generator(const std::string& path, const Options& options) {
   require(options.outputs.empty() && !options.strict_shapes, Status::kInvalidArgument,
           "a generator takes neither the option 'output' nor 'strict_shapes'");
   const DecoderFiles files = find_decoder_files(path);
-  const Decoders decoders = load_decoders(files, options);
+  Decoders decoders = load_decoders(files, options);
   const DecoderPorts& ports = decoders.main.ports;
   decoder_model_ = decoders.main.model;
-  SequenceRules rules{ports.vocabulary, max_length_for(files.config, options)};
-  if (ports.needs_encoder()) {
-    require(!files.encoder.empty(), Status::kInvalidModel,
-            "{} needs an encoder, but there is no encoder_model.onnx beside it", files.decoder);
+  if (ports.needs_encoder() && !files.encoder.empty()) {
     encoder_model_ = load_model(files.encoder, sharing_memory(*decoder_model_));
     encoder_.emplace(encoder_model_);
-    rules.start_token = files.config.start_token;
   }
-  end_tokens_ = files.config.stop_tokens;
-  std::erase_if(end_tokens_, [&](int32_t token) { return token >= ports.vocabulary; });
+  find_cache_makers(decoders, encoder_model_.get(), files.decoder);
+  require(encoder_ || !ports.needs_encoder(), Status::kInvalidModel,
+          "{} needs an encoder, but there is no encoder_model.onnx beside it", files.decoder);
+
+  SequenceRules rules{.vocabulary = ports.vocabulary,
+                      .max_length = max_length_for(files.config, options),
+                      .config = files.config.generation};
+  if (!encoder_) rules.config.start_token.reset();
+  std::erase_if(rules.config.eos_tokens, [&](int32_t token) { return token >= ports.vocabulary; });
+  rules.rope_switch = find_rope_switch(decoder_model_->file(), ports, rules.max_length);
+  decoders.rope_switch = rules.rope_switch;
+  // Only a run that ends past the switch takes the later tables.
+  if (rules.rope_switch > 0 && decoders.most_tokens(0, 1) == 1)
+    rules.max_length = rules.rope_switch;
 
   std::unique_ptr<Stepper> stepper =
       make_stepper(decoders, {options.max_sequences, rules.max_length, options.stepwise});

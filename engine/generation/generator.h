@@ -22,14 +22,11 @@ class Generator {
   const std::shared_ptr<Model>& decoder_model() const { return decoder_model_; }
   /// Null if there is none.
   const std::shared_ptr<Model>& encoder_model() const { return encoder_model_; }
-  /// The tokens that the model's configuration says end a text.
-  const std::vector<int32_t>& end_tokens() const { return end_tokens_; }
   bool is_in_place() const { return is_in_place_; }
 
  private:
   std::shared_ptr<Model> decoder_model_, encoder_model_;
   std::optional<Encoder> encoder_;
-  std::vector<int32_t> end_tokens_;
   bool is_in_place_ = false;
   /// The thread shares it, and so may outlive this object.
   std::shared_ptr<Scheduler> scheduler_;

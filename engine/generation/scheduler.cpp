@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/sample/sample.h"
-
 namespace reprise {
 namespace {
 
@@ -85,7 +83,11 @@ void Scheduler::append(TokenSequence& sequence, std::span<const int32_t> tokens)
           "the prompt does not fit: the sequence would have {} tokens, and the limit is {}",
           own.size() + tokens.size(), rules_.max_length);
   check_tokens(tokens, "token id");
+  if (tokens.empty()) return;
+  require(!own.empty() || (sequence.speech_.language.empty() && sequence.speech_.task.empty()),
+          kInvalid, "give either a prompt, or a language and a task from which one is made");
   own.insert(own.end(), tokens.begin(), tokens.end());
+  sequence.given_length_ = std::ssize(own);
 }
 
 void Scheduler::truncate(TokenSequence& sequence, size_t length) {
@@ -95,18 +97,43 @@ void Scheduler::truncate(TokenSequence& sequence, size_t length) {
   require(length <= own.size(), kInvalid, "cannot keep {} tokens of a sequence that has {}", length,
           own.size());
   own.resize(length);
+  sequence.given_length_ = std::min(sequence.given_length_, std::ssize(own));
+}
+
+void Scheduler::set_speech_task(TokenSequence& sequence, const SpeechTask& speech) {
+  const Lock lock(mutex_);
+  require_idle(sequence.is_running_);
+  SpeechTask wanted = sequence.speech_;
+  if (!speech.language.empty()) wanted.language = speech.language;
+  if (!speech.task.empty()) wanted.task = speech.task;
+  opening_for(rules_.config, wanted);  // fails on what the model lacks
+  require(sequence.now_.tokens.empty() || wanted == sequence.speech_, kInvalid,
+          "a language or a task can be set only while the sequence is empty");
+  sequence.speech_ = std::move(wanted);
+}
+
+Opening Scheduler::opening_of(const TokenSequence& sequence) const {
+  return sequence.given_length_ > 0 ? Opening() : opening_for(rules_.config, sequence.speech_);
 }
 
 Tenant Scheduler::runnable(const TokenSequence& sequence) const {
   require_idle(sequence.is_running_);
   if (!sequence.now_.tokens.empty()) return sequence.now_;
-  if (!rules_.start_token) {
+  Tenant tenant{sequence.now_.source};
+  for (const std::vector<int32_t>& choices : opening_of(sequence)) {
+    if (choices.size() > 1) break;
+    tenant.tokens.push_back(choices[0]);
+  }
+  if (tenant.tokens.empty()) {
     const bool follows_encoder = sequence.now_.source->states.count() > 0;
     fail(kBad, "the prompt is empty{}",
          follows_encoder ? ", and no config.json gives a decoder_start_token_id" : "");
   }
-  check_tokens({&*rules_.start_token, 1}, "configuration's start token");
-  return {sequence.now_.source, {*rules_.start_token}};
+  check_tokens(tenant.tokens, "configuration's start token");
+  require(std::ssize(tenant.tokens) <= rules_.max_length, kBad,
+          "the prompt does not fit: the model begins with {} tokens, and the limit is {}",
+          tenant.tokens.size(), rules_.max_length);
+  return tenant;
 }
 
 void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<float> rows) {
@@ -144,15 +171,28 @@ void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) 
   require(generation.max_new_tokens >= 0, kInvalid, "max_new_tokens must be 0 or more, not {}",
           generation.max_new_tokens);
   Tenant tenant = runnable(*sequence);
-  const int64_t length = std::ssize(tenant.tokens);
+  RuleContext context{rules_.vocabulary, opening_of(*sequence)};
+  context.prompt_length = std::max(sequence->given_length_, std::ssize(context.opening));
+  const int64_t length = std::max(std::ssize(tenant.tokens), context.prompt_length);
   const bool wants_none = generation.max_new_tokens == 0;
   require(length < rules_.max_length || wants_none, kBad,
           "the prompt does not fit: its {} tokens are the limit, and leave no room for a new one",
           length);
 
+  const int64_t last_length = length + std::min(generation.max_new_tokens, rules_.max_length);
+  if (generation.max_new_tokens != INT64_MAX) context.last_length = last_length;
+  context.ignores_eos = generation.ignores_eos;
+  context.source = tenant.source->states.count() > 0
+                       ? tenant.source->tokens
+                       : std::span<const int32_t>(tenant.tokens).first(sequence->given_length_);
+  sequence->rules_ = token_rules(rules_.config, context);
+  if (!generation.ignores_eos)
+    std::ranges::copy(rules_.config.eos_tokens, std::back_inserter(generation.stop_tokens));
+
   running_.push_back(sequence);
   sequence->now_ = std::move(tenant);
-  sequence->last_length_ = length + std::min(generation.max_new_tokens, rules_.max_length);
+  sequence->prompt_length_ = context.prompt_length;
+  sequence->last_length_ = last_length;
   sequence->generation_ = std::move(generation);
   sequence->finish_ = wants_none ? Finish::kMaxNewTokens : Finish::kNone;
   sequence->failure_ = nullptr;
@@ -261,6 +301,7 @@ void Scheduler::run_round(Lock& lock) {
       const std::vector<int32_t>& tokens = tenants.emplace_back(sequence->now_).tokens;
       const int64_t room = std::min(sequence->last_length_, rules_.max_length) - std::ssize(tokens);
       turns.push_back({.sampling = sequence->generation_.sampling,
+                       .rules = sequence->rules_,
                        .stop_tokens = sequence->generation_.stop_tokens,
                        .budget = std::exchange(sequence->is_suspect_, false) ? 1 : room,
                        .tokens = tokens});
@@ -293,7 +334,8 @@ void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
     }
   }
   try {
-    slots_.run(turns, [&](int slot, int32_t token) { return deliver(*in_slot(slot), token); });
+    slots_.run(std::move(turns),
+               [&](int slot, int32_t token) { return deliver(*in_slot(slot), token); });
   } catch (const SlotError& error) {
     blame_slot(error.slot);
   }
@@ -306,10 +348,12 @@ bool Scheduler::deliver(TokenSequence& sequence, int32_t token) {
   if (token == kNoToken) {
     sequence.finish_ = Finish::kFailed;
     sequence.failure_ = std::make_exception_ptr(
-        Error(kBad, text("after {} tokens, every logit is NaN or minus infinity", tokens.size())));
+        Error(kBad, text("after {} tokens, every logit is NaN or minus infinity{}", tokens.size(),
+                         is_empty(sequence.rules_.view()) ? "" : ", or its token is banned")));
     return false;
   }
   tokens.push_back(token);
+  if (std::ssize(tokens) <= sequence.prompt_length_) return true;  // of the model's opening
   if (std::ranges::count(sequence.generation_.stop_tokens, token) > 0) {
     sequence.finish_ = Finish::kStopToken;
   } else if (std::ssize(tokens) == sequence.last_length_) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "engine/generation/slots.h"
+#include "engine/generation/token_rules.h"
 
 namespace reprise {
 
@@ -13,8 +14,10 @@ enum class Finish { kNone, kStopToken, kMaxNewTokens, kMaxLength, kCancelled, kF
 /// What a caller asks of one generation. The callbacks do not throw.
 struct Generation {
   Sampling sampling;
+  /// INT64_MAX is no limit.
   int64_t max_new_tokens = 0;
   std::vector<int32_t> stop_tokens;
+  bool ignores_eos = false;
   std::function<void(int32_t)> on_token;
   /// Its argument is null unless the generation failed or was cancelled.
   std::function<void(const std::exception_ptr&)> on_finish;
@@ -30,7 +33,13 @@ class TokenSequence {
   friend class Scheduler;
 
   Tenant now_;
+  SpeechTask speech_;
+  /// Its length when the caller last added to it. With 0, the model's opening is its prompt.
+  int64_t given_length_ = 0;
+
   Generation generation_;
+  RuleList rules_;
+  int64_t prompt_length_ = 0;
   int64_t last_length_ = 0;  // the length at which max_new_tokens ends it
   Finish finish_ = Finish::kNone;
   std::exception_ptr failure_;
@@ -40,9 +49,8 @@ class TokenSequence {
 };
 
 struct SequenceRules {
-  int64_t vocabulary = 0, max_length = 0;
-  /// What an empty sequence is given when it has to be run.
-  std::optional<int32_t> start_token;
+  int64_t vocabulary = 0, max_length = 0, rope_switch = 0;
+  GenerationConfig config;
 };
 
 /// Runs the generations in progress as one batch, in rounds. A round lasts until a sequence joins
@@ -52,13 +60,15 @@ class Scheduler {
   using SequencePointer = std::shared_ptr<TokenSequence>;
 
   Scheduler(std::unique_ptr<Stepper> stepper, int slot_count, const SequenceRules& rules)
-      : rules_(rules), slots_(std::move(stepper), slot_count) {}
+      : rules_(rules), slots_(std::move(stepper), slot_count, rules.rope_switch) {}
 
   const SequenceRules& rules() const { return rules_; }
 
   // These fail while the sequence is generating, and then change nothing.
   void append(TokenSequence& sequence, std::span<const int32_t> tokens);
   void truncate(TokenSequence& sequence, size_t length);
+  /// For an empty sequence. What `speech` leaves empty stays as it was.
+  void set_speech_task(TokenSequence& sequence, const SpeechTask& speech);
   /// Writes a row of next-token logits for each sequence.
   void logits(std::span<TokenSequence* const> sequences, std::span<float> rows);
   void start(const SequencePointer& sequence, Generation generation);
@@ -86,6 +96,8 @@ class Scheduler {
   bool is_in_callback() const { return holder_ == std::this_thread::get_id(); }
   void refuse_in_callback() const;
   void check_tokens(std::span<const int32_t> tokens, const char* what) const;
+  /// Empty if the caller gave the prompt.
+  Opening opening_of(const TokenSequence& sequence) const;
   /// The sequence as the stepper should see it.
   Tenant runnable(const TokenSequence& sequence) const;
   void enqueue(const SequencePointer& sequence, Generation generation);

@@ -45,8 +45,11 @@ bool Slots::catch_up(int slot, const Tenant& tenant) {
   const std::vector<int32_t>& tokens = tenant.tokens;
   if (state.has_logits && state.held == tokens) return false;
   // The last token is fed again if only its logits are missing.
-  const size_t kept = std::min<size_t>(
-      std::ranges::mismatch(tokens, state.held).in1 - tokens.begin(), tokens.size() - 1);
+  size_t kept = std::min<size_t>(std::ranges::mismatch(tokens, state.held).in1 - tokens.begin(),
+                                 tokens.size() - 1);
+  // Keys from one side of the RoPE switch are of no use on the other.
+  const auto is_long = [&](size_t length) { return std::cmp_greater(length, rope_switch_); };
+  if (!is_long(kept) && is_long(std::max(tokens.size(), state.held.size()))) kept = 0;
   const bool is_pending = kept > 0 && kept + 1 == tokens.size();
   attempt({&slot, 1}, [&] {
     if (state.held.empty()) {
@@ -86,10 +89,12 @@ void Slots::logits(std::span<const Tenant> tenants, std::span<float> rows) {
     stepper_->logits(assigned[row], rows.subspan(row * width, width));
 }
 
-void Slots::run(std::span<const Turn> turns, const Stepper::OnToken& on_token) {
+void Slots::run(std::vector<Turn> turns, const Stepper::OnToken& on_token) {
   std::vector<int> involved;
   std::vector<std::optional<int32_t>> pending(slots_.size());
-  for (const Turn& turn : turns) {
+  for (Turn& turn : turns) {
+    if (const int64_t room = rope_switch_ + 1 - std::ssize(turn.tokens); room > 0)
+      turn.budget = std::min(turn.budget, room);
     involved.push_back(turn.slot);
     if (turn.is_pending) pending[turn.slot] = turn.tokens.back();
     slots_[turn.slot].has_logits = false;

@@ -15,8 +15,8 @@ struct Tenant {
 /// slot, or whose tokens were changed, is fed what is missing when it is next used.
 class Slots {
  public:
-  Slots(std::unique_ptr<Stepper> stepper, int count)
-      : stepper_(std::move(stepper)), slots_(count) {}
+  Slots(std::unique_ptr<Stepper> stepper, int count, int64_t rope_switch)
+      : stepper_(std::move(stepper)), slots_(count), rope_switch_(rope_switch) {}
 
   size_t count() const { return slots_.size(); }
 
@@ -28,8 +28,8 @@ class Slots {
 
   /// Writes a row for each tenant.
   void logits(std::span<const Tenant> tenants, std::span<float> rows);
-  /// Stepper::run, for slots that have caught up.
-  void run(std::span<const Turn> turns, const Stepper::OnToken& on_token);
+  /// Stepper::run, for slots that have caught up. A turn also ends at the RoPE switch.
+  void run(std::vector<Turn> turns, const Stepper::OnToken& on_token);
 
  private:
   struct Slot {
@@ -45,6 +45,7 @@ class Slots {
 
   std::unique_ptr<Stepper> stepper_;
   std::vector<Slot> slots_;
+  int64_t rope_switch_;
   uint64_t clock_ = 0;
 };
 

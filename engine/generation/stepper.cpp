@@ -13,7 +13,8 @@ int64_t Decoders::most_tokens(int64_t past, int64_t part) const {
   const bool has_later_steps = first || main.ports.use_cache_branch;
   if ((past == 0 && first ? *first : main).ports.takes_one_token || (has_later_steps && past > 0))
     return 1;
-  return main.ports.takes_past() && !has_later_steps ? part : INT64_MAX;
+  if (!main.ports.takes_past() || has_later_steps) return INT64_MAX;
+  return std::max(part, rope_switch + 1 - past);
 }
 
 bool Turn::ends_with(int32_t token, int64_t count) const {

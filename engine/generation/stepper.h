@@ -3,7 +3,7 @@
 
 #include "engine/generation/decoder_ports.h"
 #include "engine/model.h"
-#include "ops/sample/device/sampling.h"
+#include "ops/sample/sample.h"
 
 namespace reprise {
 
@@ -16,8 +16,11 @@ struct Decoders {
   Decoder main;
   /// Set where an exporter wrote another file for a sequence's first step, which has no past.
   std::optional<Decoder> first;
+  /// See rope_switch.h.
+  int64_t rope_switch = 0;
 
-  /// How many tokens one run may take after `past` others: `part` at most, if it can be resumed.
+  /// How many tokens one run may take after `past` others. If it can be resumed that is `part`, or
+  /// enough to pass the RoPE switch.
   int64_t most_tokens(int64_t past, int64_t part) const;
 };
 
@@ -29,16 +32,30 @@ struct StepperLimits {
   bool stepwise = false;
 };
 
-/// An encoder's results for one sequence, in host memory.
+/// A tensor in a device's memory.
+struct DeviceTensor {
+  std::shared_ptr<std::byte> data;
+  DType dtype = DType::kFloat32;
+  Dims shape;
+
+  InputView view() const { return {nullptr, dtype, true, shape, data.get()}; }
+};
+
+/// An encoder's results for one sequence.
 struct Encoded {
   Tensor states;  // [1, source, width]
   Tensor mask;    // [1, source], int64
+  /// Its input, if that is text.
+  std::vector<int32_t> tokens;
+  /// Where the encoder makes the cross-attention caches: these, by CachePorts::name.
+  std::map<std::string, DeviceTensor> caches;
 };
 
 /// One sequence's part in Stepper::run.
 struct Turn {
   int slot = 0;
   Sampling sampling;
+  RuleList rules;
   std::vector<int32_t> stop_tokens;
   /// How many tokens it may still make: at least 1, and they fit in the slot.
   int64_t budget = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/generation/decoder_runner.h"
-#include "ops/sample/sample.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -59,7 +58,8 @@ class Stepwise final : public Stepper {
         int32_t& token = latest[row];
         if (round == 0) token = turn.tokens.back();
         if (round > 0 || turn.is_pending) feed(turn.slot, {&token, 1});
-        token = sample(slots_[turn.slot].logits, slots_[turn.slot].tokens, turn.sampling);
+        token =
+            sample(slots_[turn.slot].logits, slots_[turn.slot].tokens, turn.sampling, turn.rules);
         goes_on &= on_token(turn.slot, token) && !turn.ends_with(token, round + 1);
       }
     }

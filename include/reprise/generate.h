@@ -54,6 +54,12 @@ RP_API void rp_sequence_release(rp_sequence* sequence);
 RP_API rp_status rp_sequence_append(rp_sequence* sequence, const int32_t* tokens, size_t count);
 RP_API rp_status rp_sequence_truncate(rp_sequence* sequence, size_t length);
 
+/* For an empty sequence of a multilingual Whisper, in place of a prompt. The language is a code or
+ * a name, such as "fr" or "french", and the task is "transcribe" or "translate". NULL leaves one as
+ * it is: at first, what the model's files say, and else to detect the language and transcribe. */
+RP_API rp_status rp_sequence_set_task(rp_sequence* sequence, const char* language,
+                                      const char* task);
+
 /* Returns the sequence's length, and copies its first tokens, at most `capacity` of them. */
 RP_API size_t rp_sequence_tokens(const rp_sequence* sequence, int32_t* tokens, size_t capacity);
 
@@ -87,8 +93,13 @@ typedef struct rp_generation {
 #define RP_GENERATION_DEFAULTS \
   {sizeof(rp_generation), INT64_MAX, 0.0F, 0, 1.0F, 1.0F, 0, NULL, 0, 0, NULL, NULL, NULL}
 
-/* Joins the batch and returns at once. `generation` is copied, with its stop tokens. An empty
- * sequence of an encoder-decoder model is first given the model's start token. */
+/* Sets the temperature, top_k, top_p and repetition_penalty to those of the model's files. The
+ * first three are greedy unless those say do_sample. */
+RP_API rp_status rp_generator_sampling(const rp_generator* generator, rp_generation* generation);
+
+/* Joins the batch and returns at once. `generation` is copied, with its stop tokens. The model's
+ * rules on which tokens may come always hold. An empty sequence of an encoder-decoder model is
+ * first given the model's start tokens, which count as its prompt. */
 RP_API rp_status rp_sequence_start(rp_sequence* sequence, const rp_generation* generation);
 /* The status of the latest generation, once it has ended. The sequence keeps the tokens that it
  * made, and can be continued, whatever the status. */
@@ -111,8 +122,8 @@ typedef enum rp_finish {
 RP_API rp_finish rp_sequence_finish(const rp_sequence* sequence);
 
 /* For callers with a sampler of their own. Runs the tokens appended since each sequence last ran,
- * as one batch, and writes the logits of each one's next token: a row of the vocabulary's size for
- * each sequence, into host memory with room for `capacity` floats. */
+ * as one batch, and writes the logits of each one's next token, with no rule applied: a row of the
+ * vocabulary's size for each sequence, into host memory with room for `capacity` floats. */
 RP_API rp_status rp_generator_step(rp_generator* generator, rp_sequence* const* sequences,
                                    size_t sequence_count, float* logits, size_t capacity);
 

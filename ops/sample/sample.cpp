@@ -46,11 +46,22 @@ void check_sampling(const Sampling& sampling) {
 }
 
 int32_t sample(std::span<const float> logits, std::span<const int32_t> sequence,
-               const Sampling& sampling) {
+               const Sampling& sampling, const RuleList& rules) {
+  std::vector<float> biased(logits.begin(), logits.end());
+  std::vector<int32_t> forced;
+  apply_rules(
+      rules.view(), sequence.data(), static_cast<int32_t>(sequence.size()), 0, 1,
+      [&](int32_t token) { forced.push_back(token); },
+      [&](int32_t token, float bias) { biased[token] += bias; });
+  if (!forced.empty()) {
+    return std::ranges::max(
+        forced, {}, [&](int32_t token) { return std::pair(forced_score(logits[token]), -token); });
+  }
+
   std::vector<float> scores(logits.size());
-  std::ranges::transform(logits, scores.begin(),
+  std::ranges::transform(biased, scores.begin(),
                          [&](float logit) { return score_of(logit, false, sampling); });
-  for (const int32_t token : sequence) scores[token] = score_of(logits[token], true, sampling);
+  for (const int32_t token : sequence) scores[token] = score_of(biased[token], true, sampling);
 
   const bool greedy = is_greedy(sampling);
   const float least = greedy ? minus_infinity() : threshold(scores, sampling);

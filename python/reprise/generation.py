@@ -29,7 +29,8 @@ _FINISHES: tuple[Finish | None, ...] = (
 class Sampling(TypedDict, total=False):
     """With none of these, generation is greedy, until the end of the text or of the room.
 
-    With `top_k`, `top_p` or `seed`, the default temperature is 1.
+    With `top_k`, `top_p` or `seed`, the default temperature is 1. `language` and `task` are
+    Whisper's, for a sequence that is still empty.
     """
 
     max_new_tokens: int | None
@@ -40,6 +41,8 @@ class Sampling(TypedDict, total=False):
     seed: int | None
     stop_tokens: Iterable[int]
     ignore_eos: bool
+    language: str | None
+    task: str | None
 
 
 def _token_ids(tokens: Iterable[int]) -> list[int]:
@@ -77,10 +80,20 @@ class Generator:
         self.is_in_place = self._loaded.is_in_place()
 
     def sequence(
-        self, tokens: Iterable[int] = (), *, encoder_inputs: Inputs | None = None
+        self,
+        tokens: Iterable[int] = (),
+        *,
+        encoder_inputs: Inputs | None = None,
+        language: str | None = None,
+        task: str | None = None,
     ) -> TokenSequence:
-        """If the model has an encoder, this runs it on `encoder_inputs`, a batch of one."""
+        """If the model has an encoder, this runs it on `encoder_inputs`, a batch of one.
+
+        In place of `tokens`, Whisper takes a `language`, such as "fr" or "french", and the `task`
+        "transcribe" or "translate". By default it detects the language, and transcribes.
+        """
         sequence = TokenSequence(_core.LiveSequence(self._loaded, encoder_inputs or {}))
+        sequence._set_task(language, task)
         sequence.extend(tokens)
         return sequence
 
@@ -138,6 +151,9 @@ class TokenSequence:
             if self._changes == own:
                 self._stop(len(unread))
 
+    def _set_task(self, language: str | None, task: str | None) -> None:
+        self._live.set_task(str.encode(language or ""), str.encode(task or ""))
+
     def _stop(self, unread: int) -> None:
         self._live.cancel()
         with suppress(Error):  # it was raised already, or came after all that the caller wanted
@@ -156,7 +172,10 @@ class TokenSequence:
         seed: int | None = None,
         stop_tokens: Iterable[int] = (),
         ignore_eos: bool = False,
+        language: str | None = None,
+        task: str | None = None,
     ) -> None:
+        self._set_task(language, task)
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None and seed is None else 1
         self._live.start(

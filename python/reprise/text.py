@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator as Stream
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Unpack
+from threading import Event
+from typing import Any, Unpack, cast, overload
 
 from ._chat_template import ChatTemplate, Message
 from ._sources import Source, import_extra
@@ -16,6 +18,13 @@ from .generation import Finish, Generator, Sampling, TokenSequence
 from .model import Option
 
 Pieces = Stream[str, None, None]
+
+_MOST_PROMPTS_AT_ONCE = 256
+
+
+def _require_text(text: object, name: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"a {name} is a str, not {type(text).__name__}")
 
 
 def _find_tokenizer(path: Path) -> Path:
@@ -51,7 +60,10 @@ def until(stops: str | Sequence[str], pieces: Pieces) -> Pieces:
 
 
 class TextGenerator:
-    """A Generator with its tokenizer. Any number of threads may share one, and run as one batch."""
+    """A Generator with its tokenizer. Any number of threads may share one, and run as one batch.
+
+    What a call leaves unset comes from the model's own sampling settings.
+    """
 
     def __init__(
         self,
@@ -70,16 +82,54 @@ class TextGenerator:
         self._folder = path.parent
         self.tokenizer = tokenizers.Tokenizer.from_file(path).compile()
 
+    @overload
     def generate(
         self, prompt: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
-    ) -> str:
-        """The text that follows the prompt, or an encoder-decoder model's answer to it."""
-        return "".join(self.stream(prompt, stop=stop, **sampling))
+    ) -> str: ...
+
+    @overload
+    def generate(
+        self,
+        prompt: list[str] | tuple[str, ...],
+        *,
+        stop: str | Sequence[str] = (),
+        **sampling: Unpack[Sampling],
+    ) -> list[str]: ...
+
+    def generate(
+        self,
+        prompt: str | Iterable[str],
+        *,
+        stop: str | Sequence[str] = (),
+        **sampling: Unpack[Sampling],
+    ) -> str | list[str]:
+        """The text that follows the prompt, or an encoder-decoder model's answer to it.
+
+        A list of prompts runs as a batch, and gives a list of replies.
+        """
+        if isinstance(prompt, str | bytes | Mapping):
+            return "".join(self.stream(cast(str, prompt), stop=stop, **sampling))
+        prompts = list(prompt)
+        for one in prompts:
+            _require_text(one, "prompt")
+        sampling["stop_tokens"] = list(sampling.get("stop_tokens", ()))
+        abandoned = Event()
+
+        def reply(one: str) -> str:
+            with closing(self.stream(one, stop=stop, **sampling)) as pieces:
+                return "".join(takewhile(lambda _: not abandoned.is_set(), pieces))
+
+        with ThreadPoolExecutor(_MOST_PROMPTS_AT_ONCE) as pool:
+            try:
+                return list(pool.map(reply, prompts))
+            finally:
+                abandoned.set()
 
     def stream(
         self, prompt: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
     ) -> Pieces:
         """The same text, in pieces of whole characters as they come."""
+        _require_text(prompt, "prompt")
         tokens = self._encode(prompt, add_special_tokens=True)
         if self.generator.encoder is None:
             sequence = self.generator.sequence(tokens)
@@ -103,9 +153,17 @@ class TextGenerator:
         settings = {"add_special_tokens": add_special_tokens, "padding": None, "truncation": None}
         return list(self.tokenizer.encode(text, **settings).ids)
 
+    def _with_defaults(self, sampling: Sampling) -> Sampling:
+        temperature, top_k, top_p, penalty = self.generator._loaded.sampling()
+        defaults: Sampling = {"repetition_penalty": penalty}
+        if temperature > 0:
+            defaults |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        given = {key: value for key, value in sampling.items() if value is not None}
+        return defaults | cast(Sampling, given)
+
     def _decode(self, sequence: TokenSequence, sampling: Sampling) -> Pieces:
         decoder = self.tokenizer.decode_stream(sequence.tokens or None, skip_special_tokens=True)
-        with closing(sequence.stream(**sampling)) as tokens:
+        with closing(sequence.stream(**self._with_defaults(sampling))) as tokens:
             for token in tokens:
                 if piece := decoder.step(token):
                     yield piece
@@ -145,6 +203,7 @@ class Chat:
         self, message: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
     ) -> Pieces:
         """The reply as it comes. A turn that fails before its first piece is not recorded."""
+        _require_text(message, "message")
         question = {"role": "user", "content": message}
         self._set_prompt(self._template.render([*self.messages, question], **self._variables))
         end = self._text.tokenizer.token_to_id(self._template.special_tokens.get("eos_token", ""))

@@ -1,5 +1,6 @@
 // The classes under reprise.Generator. Tokens wait in a queue, so the batch never needs the GIL.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <reprise/generate.h>
 
 #include <chrono>
@@ -143,6 +144,14 @@ void bind_sequences(nb::class_<Sequence>& sequences) {
           "truncate",
           [](Sequence& self, size_t length) { check(rp_sequence_truncate(self.get(), length)); },
           "length"_a, kBlocks)
+      .def(
+          "set_task",
+          [](Sequence& self, const nb::bytes& language, const nb::bytes& task) {
+            check_without_gil([&self, language = c_text(language), task = c_text(task)] {
+              return rp_sequence_set_task(self.get(), language, task);
+            });
+          },
+          "language"_a, "task"_a)
       .def("tokens", &Sequence::tokens, kBlocks)
       .def(
           "start",
@@ -184,6 +193,12 @@ void bind_generation(nb::module_& module) {
            [](const Generator& self) { return rp_generator_max_length(self.handle.get()); })
       .def("is_in_place",
            [](const Generator& self) { return rp_generator_is_in_place(self.handle.get()) != 0; })
+      .def("sampling",
+           [](const Generator& self) {
+             rp_generation own = RP_GENERATION_DEFAULTS;
+             check(rp_generator_sampling(self.handle.get(), &own));
+             return std::tuple(own.temperature, own.top_k, own.top_p, own.repetition_penalty);
+           })
       .def("logits", logits_of, "sequences"_a, kBlocks);
 }
 

@@ -1,5 +1,6 @@
 """Small decoders in the forms that exporters write. Each function returns the files by name."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ class Sizes:
     hidden: int = 256
     vocabulary: int = 301
     positions: int = 512
+    rope_switch: int = 32
 
 
 def dim(g, x, axis):
@@ -225,14 +227,33 @@ def recurrent(s, dtype):
     return {"model.onnx": g.file()}
 
 
-def genai(s, dtype, product=linear):
+def rotary_tables(g, s, total, stretch=1):
+    angles = np.outer(np.arange(s.positions), frequencies(s) / stretch)
+    return [g.constant(g.exact(wave(angles))) for wave in (np.cos, np.sin)]
+
+
+def long_rope_tables(g, s, total):
+    def branch(name, stretch):
+        inner = Writer(g.dtype, name)
+        for wave, table in enumerate(rotary_tables(inner, s, total, stretch)):
+            inner.output(str(wave), table, None)
+        return inner.graph()
+
+    branches = {"then_branch": branch("long/", 4), "else_branch": branch("short/", 1)}
+    return g.If(g.Greater(total, np.int32(s.rope_switch)), results=2, **branches)
+
+
+def plain_attention(g, s, n, packed, rest, **form):
+    return g.GroupQueryAttention(packed, "", "", *rest, **form)
+
+
+def genai(s, dtype, product=linear, make_tables=rotary_tables, attention=plain_attention):
     """As ONNX Runtime GenAI's builder writes a Llama."""
     g = Writer(dtype)
     usual_inputs(g, positions=False)
     last = g.Cast(g.Sub(g.ReduceSum("attention_mask", [1], keepdims=0), 1), to=code(I32))
     total = g.Cast(dim(g, "attention_mask", 1), to=code(I32))
-    angles = np.outer(np.arange(s.positions), frequencies(s))
-    tables = [g.constant(g.exact(wave(angles))) for wave in (np.cos, np.sin)]
+    tables = make_tables(g, s, total)
 
     def add_and_norm(name, x, skip):
         scale = g.weight(name, s.width, mean=1, spread=0.1)
@@ -254,8 +275,8 @@ def genai(s, dtype, product=linear):
             for name in names
         ]
         form = {"num_heads": s.heads, "kv_num_heads": s.groups, "do_rotary": 1} | MICROSOFT
-        mixed, *presents = g.GroupQueryAttention(
-            packed, "", "", *pasts, last, total, *tables, results=3, **form
+        mixed, *presents = attention(
+            g, s, n, packed, [*pasts, last, total, *tables], results=3, **form
         )
         for name, present in zip(names, presents, strict=True):
             g.output(f"present.{name}", present, ["batch", s.groups, "total", s.head_width])
@@ -274,6 +295,60 @@ def genai_int8(s, dtype):
     return genai(s, dtype, quantised(8))
 
 
+def genai_long_rope(s, dtype):
+    return genai(s, dtype, make_tables=long_rope_tables)
+
+
+def genai_gemma(s, dtype, is_fused=False):
+    """Norms of Q and K, and a window in the first layer. ONNX Runtime runs them only unfused."""
+
+    def attention(g, s, n, packed, rest, **form):
+        sizes = np.int64([s.heads, s.groups, s.groups]) * s.head_width
+        q, k, v = g.Split(packed, sizes, axis=2, results=3)
+        scales = [g.weight(f"{n}.{part}_norm", s.head_width, mean=1, spread=0.3) for part in "qk"]
+        if n == 0:
+            form |= {"local_window_size": 8, "sliding_window_cache": int(is_fused)}
+        if is_fused:
+            return g.GroupQueryAttention(q, k, v, *rest, *[""] * 5, *scales, **form)
+        for scale in scales:
+            heads = g.Reshape(q, [0, 0, -1, s.head_width])
+            normed = g.SimplifiedLayerNormalization(heads, scale, epsilon=1e-6)
+            q, k = k, g.Reshape(normed, [0, 0, -1])
+        return g.GroupQueryAttention(q, k, v, *rest, **form)
+
+    return genai(s, dtype, attention=attention)
+
+
+def genai_gemma_fused(s, dtype):
+    return genai_gemma(s, dtype, is_fused=True)
+
+
+def genai_sinks(s, dtype):
+    def attention(g, s, n, packed, rest, **form):
+        sinks = g.weight(f"{n}.sinks", s.heads, mean=1)
+        return g.GroupQueryAttention(packed, "", "", *rest, "", "", sinks, **form)
+
+    return genai(s, dtype, attention=attention)
+
+
+def genai_m_rope(s, dtype):
+    """Each token has three positions."""
+
+    def attention(g, s, n, packed, rest, do_rotary, **form):
+        if n == 0:
+            g.input("position_ids", [3, *TOKENS], I64)
+        sizes = np.int64([s.heads, s.groups, s.groups]) * s.head_width
+        q, k, v = g.Split(packed, sizes, axis=2, results=3)
+        sections = {"mrope_section": [s.head_width // 2 - 6, 3, 3]} | MICROSOFT
+        q, k = (
+            g.MRotaryEmbedding(x, "position_ids", *rest[-2:], num_heads=heads, **sections)
+            for x, heads in ((q, s.heads), (k, s.groups))
+        )
+        return g.GroupQueryAttention(q, k, v, *rest[:-2], **form)
+
+    return genai(s, dtype, attention=attention)
+
+
 def encoder(s, dtype):
     g = Writer(dtype)
     frames = g.input("input_features", ["batch", "source", FEATURES], F32)
@@ -282,7 +357,13 @@ def encoder(s, dtype):
     )
     states = g.Tanh(linear(g, "encoder", g.Cast(frames, to=code(dtype)), FEATURES, s.width))
     g.output("last_hidden_state", g.Add(states, mask), ["batch", "source", s.width])
-    return g.file()
+    return g
+
+
+def cross_cache(g, s, name, states):
+    made = split_heads(g, linear(g, name, states, s.width, s.heads * s.head_width), s.head_width)
+    g.output(f"present.{name}", made, ["batch", s.heads, "source", s.head_width])
+    return made
 
 
 def step_after_encoder(s, dtype, is_first, scope=""):
@@ -309,11 +390,7 @@ def step_after_encoder(s, dtype, is_first, scope=""):
                 empty = np.zeros((0, s.heads, 1, s.head_width), dtype)
                 g.output(f"present.{name}", g.constant(empty), None)
             return g.input(f"past_key_values.{name}", cross_shape)
-        made = split_heads(
-            g, linear(g, name, "encoder_hidden_states", s.width, inner), s.head_width
-        )
-        g.output(f"present.{name}", made, cross_shape)
-        return made
+        return cross_cache(g, s, name, "encoder_hidden_states")
 
     def cross_attention(n, x):
         q = linear(g, f"{n}.cross.q", layer_norm(g, s, f"{n}.cross.norm", x), s.width, inner)
@@ -331,7 +408,7 @@ def step_after_encoder(s, dtype, is_first, scope=""):
 def encoder_decoder(s, dtype):
     """Optimum's three files."""
     return {
-        "encoder_model.onnx": encoder(s, dtype),
+        "encoder_model.onnx": encoder(s, dtype).file(),
         "decoder_model.onnx": step_after_encoder(s, dtype, is_first=True).file(),
         "decoder_with_past_model.onnx": step_after_encoder(s, dtype, is_first=False).file(),
     }
@@ -350,7 +427,21 @@ def encoder_decoder_merged(s, dtype):
     for value, result in zip(first.outputs, results, strict=True):
         shape = [size.dim_value or size.dim_param for size in value.type.tensor_type.shape.dim]
         g.output(value.name.removeprefix("first/"), result, shape)
-    return {"encoder_model.onnx": encoder(s, dtype), "decoder_model_merged.onnx": g.file()}
+    return {"encoder_model.onnx": encoder(s, dtype).file(), "decoder_model_merged.onnx": g.file()}
+
+
+def encoder_decoder_genai(s, dtype):
+    """As GenAI's builder writes Whisper: the encoder makes the cross caches."""
+    g = encoder(s, dtype)
+    for n in range(s.layers):
+        for part in ("key", "value"):
+            cross_cache(g, s, f"{n}.encoder.{part}", "last_hidden_state")
+    parts = {part: {"filename": f"{part}.onnx"} for part in ("encoder", "decoder")}
+    return {
+        "encoder.onnx": g.file(),
+        "decoder.onnx": step_after_encoder(s, dtype, is_first=False).file(),
+        "genai_config.json": json.dumps({"model": parts | {"vocab_size": s.vocabulary}}).encode(),
+    }
 
 
 def bigram(table):

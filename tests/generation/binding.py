@@ -48,6 +48,8 @@ SIGNATURES = {
     "rp_generator_max_length": "n p",
     "rp_generator_is_in_place": "i p",
     "rp_generator_step": "S ppnpn",
+    "rp_generator_sampling": "S pp",
+    "rp_sequence_set_task": "S ptt",
     "rp_sequence_create": "S ppnp",
     "rp_sequence_release": "- p",
     "rp_sequence_append": "S ppn",
@@ -118,6 +120,9 @@ class Sequence:
 
     def append(self, tokens):
         lib.rp_sequence_append(self.handle, *ids(tokens))
+
+    def set_task(self, language=None, task=None):
+        lib.rp_sequence_set_task(self.handle, *(x and x.encode() for x in (language, task)))
 
     def truncate(self, length):
         lib.rp_sequence_truncate(self.handle, length)

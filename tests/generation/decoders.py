@@ -1,6 +1,7 @@
 """Folders of small decoders, and the logits that they should give."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
@@ -78,7 +79,7 @@ class Decoder:
 
     @cached_property
     def _sessions(self):
-        files = files_of(self.architecture.removesuffix("_merged"), self.sizes, F32)
+        files = files_of(re.sub("_(merged|fused|genai)$", "", self.architecture), self.sizes, F32)
         names = ["encoder_model.onnx", "decoder_model.onnx"] if self.has_encoder else ["model.onnx"]
         return [session(files[name]) for name in names]
 
@@ -96,6 +97,8 @@ class Decoder:
         for port in self._sessions[-1].get_inputs():
             empty = [{"batch": 1, "past": 0}.get(size, size) for size in port.shape]
             value = known[port.name] if port.name in known else np.zeros(empty)
+            if port.shape[0] == 3:
+                value = [value] * 3
             feed[port.name] = np.asarray(value, DTYPES[port.type])
         return self._sessions[-1].run(["logits"], feed)[0][0]
 
@@ -126,11 +129,17 @@ USUAL_CACHES = [
     Decoder("genai", F16),
     Decoder("genai_int4", F16),
     Decoder("genai_int8", F16),
+    Decoder("genai_gemma_fused"),
+    Decoder("genai_gemma_fused", F16),
+    Decoder("genai_m_rope"),
 ]
 WITH_ENCODERS = [
     ENCODER_DECODER,
     Decoder("encoder_decoder_merged"),
     Decoder("encoder_decoder_merged", F16),
 ]
-UNUSUAL_CACHES = [Decoder("sliding"), Decoder("recurrent"), Decoder("cacheless")]
+UNUSUAL_CACHES = [
+    Decoder(name)
+    for name in ("sliding", "recurrent", "cacheless", "genai_sinks", "encoder_decoder_genai")
+]
 ALL = USUAL_CACHES + WITH_ENCODERS + UNUSUAL_CACHES

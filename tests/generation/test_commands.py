@@ -8,6 +8,7 @@ import pytest
 from cli.support import infer, refusal
 
 from .decoders import ENCODER_DECODER, LLAMA, START_TOKEN
+from .test_rules import BART, NO_TIMESTAMPS, SUMMARY, TRANSLATE, WHISPER, expected_tokens
 
 
 @pytest.fixture
@@ -42,6 +43,28 @@ def test_it_prints_the_new_ids_and_writes_their_logits(llama, usual, tmp_path):
 def test_ids_as_programs_print_them(llama, ids):
     done = infer("generate", llama, "--ids", ids, "--max-new-tokens", 4, "--device", "cpu")
     LLAMA.assert_greedy([7, 8, 9, *ids_in(done)], 3)
+
+
+def generated_after(decoder, folder, *flags):
+    np.savez(folder / "source.npz", **decoder.source())
+    return ids_in(infer("generate", folder, "--input", folder / "source.npz", *flags))
+
+
+def test_whisper_s_language_and_task(tmp_path, usual):
+    folder = ENCODER_DECODER.write(tmp_path, **WHISPER)
+    new = generated_after(
+        ENCODER_DECODER, folder, "--language", "fr", "--task", "translate", *usual
+    )
+    assert len(new) == 64
+    opening = [START_TOKEN, 21, TRANSLATE, NO_TIMESTAMPS]
+    ENCODER_DECODER.assert_greedy(opening + new, 4, ENCODER_DECODER.source())
+
+
+@pytest.mark.parametrize("length", [14, 70])
+def test_the_default_count_does_not_move_a_forced_end(tmp_path, usual, length):
+    rules = SUMMARY | {"min_length": length, "max_length": length}
+    new = generated_after(BART, BART.write(tmp_path, **rules), *usual)
+    assert new == expected_tokens(BART, [START_TOKEN], length - 1, rules, BART.source())[1:65]
 
 
 def test_sampling_flags_draw(llama, usual):

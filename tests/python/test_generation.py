@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import reprise
-from generation.decoders import ENCODER_DECODER, LLAMA
+from generation.decoders import ENCODER_DECODER, LLAMA, START_TOKEN
+from generation.test_rules import NO_TIMESTAMPS, TRANSLATE, WHISPER
 from reprise.text import until
 
 TEMPLATE = """{% for message in messages %}
@@ -174,3 +175,69 @@ def test_chat_follows_the_template_over_turns(text):
 def test_a_template_cannot_reach_python(text):
     with pytest.raises(Exception, match="unsafe"):
         text.chat(template="{{ messages.__class__.__base__.__subclasses__() }}").send("w7")
+
+
+def test_a_list_of_prompts_gives_a_reply_to_each(text):
+    prompts = ["w7 w8", "w9", "w7 w8 w9"]
+    alone = [text.generate(prompt, max_new_tokens=4) for prompt in prompts]
+    assert text.generate(prompts, max_new_tokens=4) == alone
+    assert text.generate(tuple(prompts[:2]), max_new_tokens=4) == alone[:2]
+    assert text.generate([]) == []
+
+
+def test_a_prompt_is_text(text):
+    for call, wrong in [
+        (text.stream, ["w7", "w8"]),
+        (text.chat().send, ["w7", "w8"]),
+        (text.generate, [["w7", "w8"]]),
+        (text.generate, [7, 8]),
+        (text.generate, b"w7"),
+        (text.generate, {"role": "user", "content": "w7"}),
+    ]:
+        with pytest.raises(TypeError, match="is a str, not"):
+            call(wrong)
+
+
+@pytest.mark.parametrize(
+    ("file", "keywords", "meant"),
+    [
+        ({"temperature": 9, "top_k": 3}, {}, {"temperature": 0}),
+        ({"top_k": 1}, {"temperature": 9}, {"temperature": 9}),
+        ({"repetition_penalty": 0.1}, {}, {"temperature": 0, "repetition_penalty": 0.1}),
+        ({"do_sample": True}, {}, {"temperature": 1, "top_k": 50}),
+        (
+            {"do_sample": True, "temperature": 9, "top_k": 0, "top_p": 0.5},
+            {"top_p": None},
+            {"temperature": 9, "top_p": 0.5},
+        ),
+        (
+            {"do_sample": True, "temperature": 9, "top_k": 3},
+            {"top_k": 7},
+            {"temperature": 9, "top_k": 7},
+        ),
+        (
+            {"do_sample": True, "repetition_penalty": 0.1},
+            {"temperature": 0, "repetition_penalty": 1},
+            {"temperature": 0},
+        ),
+    ],
+)
+def test_text_takes_the_model_s_sampling_and_the_caller_wins(text, device, file, keywords, meant):
+    Path("llama/generation_config.json").write_text(json.dumps(file))
+    own = reprise.TextGenerator("llama", device, max_length=64)
+    seed = {"seed": 3} if meant["temperature"] else {}
+    reply = own.generate("w7 w8", max_new_tokens=12, **keywords, **seed)
+    assert tokens_of(reply) == own.generator.sequence([7, 8]).generate(
+        max_new_tokens=12, **meant, **seed
+    )
+
+
+def test_whisper_s_language_and_task(device):
+    generator = reprise.Generator(ENCODER_DECODER.write(Path("model"), **WHISPER), device)
+    source = ENCODER_DECODER.source()
+    sequence = generator.sequence(encoder_inputs=source, language="french")
+    new = sequence.generate(max_new_tokens=3, task="translate")
+    assert sequence.tokens == [START_TOKEN, 21, TRANSLATE, NO_TIMESTAMPS, *new]
+    ENCODER_DECODER.assert_greedy(sequence.tokens, 4, source)
+    with pytest.raises(ValueError, match="either a prompt"):
+        generator.sequence([1], encoder_inputs=source, language="fr")

@@ -11,6 +11,7 @@ std::vector<CacheLayout> cache_layouts(const Decoder& decoder) {
   std::vector<CacheLayout> layouts;
   for (const CachePorts& cache : decoder.ports.caches) {
     if (!cache.past) continue;
+    require(!cache.is_from_encoder, kUnsupported, "the encoder makes the cache '{}'", cache.name);
     const Dims& shape = cache.empty_shape;
     require(shape.size() == 4 && shape[0] == 1 && cache.length_axis == 2, kUnsupported,
             "the cache '{}' is not [batch, heads, length, width]", cache.name);

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "engine/generation/in_place/in_place_stepper.h"
-#include "ops/sample/sample.h"
 
 namespace reprise {
 
@@ -71,7 +70,7 @@ void InPlace::loop_on_host(std::span<const Turn> turns, const OnToken& on_token)
     goes_on = device_.target.is_cpu();
     for (const Turn& turn : turns) {
       logits(turn.slot, row);
-      const int32_t token = sample(row, slots_[turn.slot].tokens, turn.sampling);
+      const int32_t token = sample(row, slots_[turn.slot].tokens, turn.sampling, turn.rules);
       slots.push_back(turn.slot);
       unfed.push_back(token);
       goes_on &= on_token(turn.slot, token) && !turn.ends_with(token, round);

@@ -56,7 +56,9 @@ class Feeder {
     if (!port) return;
     const Port& declared = declared_[*port];
     Value* value = b_.map(shape, cast(element, declared.dtype.value_or(DType::kInt64)));
-    inputs[*port] = b_.reshape(value, with_declared_rank(shape, declared));
+    const Shape full = with_declared_rank(shape, declared);
+    inputs[*port] =
+        full.size() > shape.size() ? b_.broadcast(value, full) : b_.reshape(value, full);
   }
 
   void give_source() {

@@ -14,8 +14,7 @@ StepInputs::StepInputs(Device& device, int64_t rows, int64_t tokens)
       rows_(rows),
       host_(DType::kUInt8, {rows * kRowBytes + std::max(rows, tokens) * kWordBytes}),
       device_memory_(device.allocate(static_cast<int64_t>(host_.bytes()))),
-      stop_tokens_(rows),
-      seen_(rows) {}
+      lists_(rows) {}
 
 StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
   auto* places = reinterpret_cast<int64_t*>(start);
@@ -32,26 +31,32 @@ void StepInputs::place(int64_t row, int slot, int64_t past, int64_t source) {
   parts.tokens[row] = 0;
 }
 
-void* StepInputs::sent(List& list, std::span<const std::byte> contents) {
-  if (contents.empty()) return nullptr;
-  if (contents.size() > list.bytes)
-    list = {device_.allocate(std::ssize(contents)), contents.size()};
-  device_.copy(list.memory.get(), contents.data(), contents.size());
-  return list.memory.get();
+template <class T>
+T* StepInputs::sent(List& list, const std::vector<T>& items, size_t spare) {
+  if (items.empty()) return nullptr;
+  if (const size_t bytes = (items.size() + spare) * sizeof(T); bytes > list.bytes)
+    list = {device_.allocate(static_cast<int64_t>(bytes)), bytes};
+  device_.copy(list.memory.get(), items.data(), items.size() * sizeof(T));
+  return reinterpret_cast<T*>(list.memory.get());
 }
 
 Draw& StepInputs::prepare_draws(int64_t row, const Turn& turn, int64_t vocabulary) {
-  std::vector<std::byte> seen;
+  std::vector<uint8_t> seen;
   if (turn.sampling.repetition_penalty != 1) {
     seen.resize(vocabulary);
-    for (const int32_t token : turn.tokens) seen[token] = std::byte{1};
+    for (const int32_t token : turn.tokens) seen[token] = 1;
   }
+  RowLists& lists = lists_[row];
+  TokenRules rules = turn.rules.view();
+  rules.rules = sent(lists.rules, turn.rules.rules);
+  rules.prefixes = sent(lists.prefixes, turn.rules.prefixes);
   on_host().tokens[row] = turn.tokens.back();
   return on_host().draws[row] = {
              .sampling = turn.sampling,
-             .seen = static_cast<uint8_t*>(sent(seen_[row], seen)),
-             .stop_tokens = static_cast<const int32_t*>(
-                 sent(stop_tokens_[row], std::as_bytes(std::span(turn.stop_tokens)))),
+             .rules = rules,
+             .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, turn.tokens, turn.budget),
+             .seen = sent(lists.seen, seen),
+             .stop_tokens = sent(lists.stop_tokens, turn.stop_tokens),
              .stop_count = static_cast<int32_t>(turn.stop_tokens.size())};
 }
 

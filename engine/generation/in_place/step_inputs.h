@@ -28,19 +28,25 @@ class StepInputs {
   Parts on_device() const { return parts_of(device_memory_.get()); }
 
  private:
-  /// A row's list of stop tokens or of seen tokens.
+  /// The device memory behind one of a Draw's pointers.
   struct List {
     std::shared_ptr<std::byte> memory;
     size_t bytes = 0;
   };
+  struct RowLists {
+    List rules, prefixes, sequence, seen, stop_tokens;
+  };
+
   Parts parts_of(std::byte* start) const;
-  void* sent(List& list, std::span<const std::byte> contents);
+  /// Null if there are no items. The list has room for `spare` more.
+  template <class T>
+  T* sent(List& list, const std::vector<T>& items, size_t spare = 0);
 
   Device& device_;
   int64_t rows_;
   Tensor host_;
   std::shared_ptr<std::byte> device_memory_;
-  std::vector<List> stop_tokens_, seen_;
+  std::vector<RowLists> lists_;
 };
 
 }  // namespace reprise

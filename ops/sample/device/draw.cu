@@ -1,5 +1,5 @@
-// Draws a token for each row, as sampling.h defines it, hands it to the host and the next step, and
-// ends the loop if the row is finished.
+// Draws a token for each row, as sampling.h and token_rules.h define it, hands it to the host and
+// the next step, and ends the loop if the row is finished.
 //
 // The kBlocks blocks of a cluster take one row, each thread every kTeam-th token. Top-k and top-p
 // need no sort: each is a threshold on the score, found three bits at a time.
@@ -38,6 +38,23 @@ class Team {
 #pragma unroll 16
     for (int token = blockIdx.x * kThreads + threadIdx.x; token < kVocabulary; token += kTeam)
       visit(token);
+  }
+
+  /// Writes the logits, with the rules' biases, to the scores. Gives this thread's best of the
+  /// tokens that are forced. Each block goes through all the rules, so that none waits for another.
+  RP_INLINE Best apply(const Draw& draw, const Logit* logits, int32_t length) {
+    for_each_token([&](int token) { scores_[token] = convert<float>(logits[token]); });
+    __syncthreads();
+    Best forced;
+    apply_rules(
+        draw.rules, draw.sequence, length, threadIdx.x, kThreads,
+        [&](int32_t token) {
+          forced = better(forced, {forced_score(convert<float>(logits[token])), token});
+        },
+        [&](int32_t token, float bias) {
+          if (token / kThreads % kBlocks == blockIdx.x) atomicAdd(&scores_[token], bias);
+        });
+    return forced;
   }
 
   /// Gives every thread the merged values of all, the same to the bit.
@@ -133,17 +150,21 @@ extern "C" __global__ __launch_bounds__(kThreads,
   if (draw.budget == 0 || logits == nullptr) return;
 
   const bool has_faulted = leads && *args.status != 0;
-  const bool greedy = is_greedy(draw.sampling);
+  const bool has_rules = !is_empty(draw.rules);
   float* scores = args.scores + int64_t(row) * kVocabulary;
   Team team(scores);
   Best best;
-  if (greedy && draw.seen == nullptr) {
+  if (has_rules) best = team.apply(draw, logits, position);
+  const bool is_forced = has_rules && __syncthreads_or(best.token != kNoToken);
+  const bool greedy = is_forced || is_greedy(draw.sampling);
+  if (greedy && !has_rules && draw.seen == nullptr) {
     team.for_each_token(
         [&](int token) { best = better(best, {convert<float>(logits[token]), token}); });
-  } else {
+  } else if (!is_forced) {
     team.for_each_token([&](int token) {
       const bool seen = draw.seen != nullptr && draw.seen[token] != 0;
-      scores[token] = score_of(convert<float>(logits[token]), seen, draw.sampling);
+      const float logit = has_rules ? scores[token] : convert<float>(logits[token]);
+      scores[token] = score_of(logit, seen, draw.sampling);
       best = better(best, {scores[token], token});
     });
   }
@@ -158,6 +179,7 @@ extern "C" __global__ __launch_bounds__(kThreads,
   args.draws[row].drawn = draw.drawn + 1;
   args.tokens[row] = token;
   args.places[2 * row + 1] = position;
+  if (has_rules) draw.sequence[position] = token;
   if (draw.seen != nullptr && token != kNoToken) draw.seen[token] = 1;
   for (int index = 0; index < draw.stop_count; ++index) ends |= token == draw.stop_tokens[index];
   if (ends || token == kNoToken) set_condition(args.condition, false);

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "ops/sample/device/sampling.h"
+#include "ops/sample/device/token_rules.h"
 
 namespace reprise {
 
 /// One row's part in a token loop. The pointers are into device memory.
 struct Draw {
   Sampling sampling;
+  TokenRules rules;
+  /// The row's tokens, with room for those to come. Null where there are no rules.
+  int32_t* sequence;
   /// Those of its first draw, or null if the row has a token to feed first.
   const void* first_logits;
   /// A byte for each token, set if the sequence holds it. Null where there is no penalty.

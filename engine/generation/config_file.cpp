@@ -1,0 +1,51 @@
+#include "engine/generation/config_file.h"
+
+#include <filesystem>
+
+#include "runtime/error.h"
+#include "runtime/files.h"
+
+namespace reprise {
+namespace {
+
+Json parse_object(std::string_view contents) {
+  // Python's json module writes these, though JSON has no such values.
+  std::string strict(contents);
+  using Spelling = std::pair<std::string_view, std::string_view>;
+  for (const auto& [word, value] :
+       {Spelling("-Infinity", "-1e300"), Spelling("Infinity", "null"), Spelling("NaN", "null")}) {
+    for (size_t at = 0; (at = strict.find(word, at)) != std::string::npos;)
+      strict.replace(at, word.size(), value);
+  }
+  try {
+    Json root = Json::parse(strict);
+    require(root.is_object(), Status::kInvalidModel, "it is not a JSON object");
+    return root;
+  } catch (const Json::exception& error) {
+    fail(Status::kInvalidModel, "{}", error.what());
+  }
+}
+
+}  // namespace
+
+Json read_config_file(const std::string& path) {
+  // A link to nothing, as in a copy of the Hub's cache, is an error and not an absence.
+  std::error_code unreadable;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(path, unreadable))) return nullptr;
+  const MappedFile contents = map_file(path);
+  return with_context(path, [&] { return parse_object(contents.view()); });
+}
+
+const Json& member(const Json& object, const char* key) {
+  static const Json& null = *new Json();
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
+int32_t whole_number(const Json& value, const char* key) {
+  require(value.is_number_unsigned() && value <= INT32_MAX, Status::kInvalidModel,
+          "'{}' must be a whole number from 0 to 2147483647", key);
+  return value.get<int32_t>();
+}
+
+}  // namespace reprise
