@@ -25,6 +25,7 @@ std::map<std::string, Operator> all_operators() {
                             loss_operators,
                             microsoft_attention_operators,
                             microsoft_embedding_operators,
+                            microsoft_expert_operators,
                             microsoft_fused_operators,
                             microsoft_ordered_operators,
                             microsoft_packed_operators,

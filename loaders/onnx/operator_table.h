@@ -38,6 +38,7 @@ OperatorTable linear_attention_operators();
 OperatorTable loss_operators();
 OperatorTable microsoft_attention_operators();
 OperatorTable microsoft_embedding_operators();
+OperatorTable microsoft_expert_operators();
 OperatorTable microsoft_fused_operators();
 OperatorTable microsoft_ordered_operators();
 OperatorTable microsoft_packed_operators();

@@ -1,0 +1,42 @@
+// The weights of ONNX Runtime's MoE and QMoE. They stay as they are stored.
+#pragma once
+
+#include "loaders/onnx/import.h"
+
+namespace reprise {
+
+/// One of the operator's three GEMMs, for all the experts.
+class Projection {
+ public:
+  enum Which { kFc1, kFc2, kFc3 };
+
+  /// Fails with kUnsupported on a way of storing weights that is not covered.
+  static void check(const NodeReader& in);
+  static bool is_given(const NodeReader& in, Which which);
+  /// The size between the GEMMs, which only the weights tell.
+  static int64_t inner_size(Import& in, int64_t hidden);
+
+  /// `columns` and `depth` are the GEMM's N and K.
+  Projection(Import& in, Which which, int64_t columns, int64_t depth);
+
+  /// For a region: rows [M, K] by the weights of the expert `number`, with its bias.
+  Value* operator()(Value* number, Value* rows) const;
+
+ private:
+  /// The order of the codes. kCutlass is that of the mixed-input GEMM for sm_80.
+  enum class Order { kByRow, kByColumn, kCutlass };
+
+  Order stored_order() const;
+  Value* shaped(size_t index, Shape each) const;
+  Expr code(const Expr& number) const;
+  Expr integer_weight(const Expr& number) const;
+  Expr float8_weight(const Expr& number) const;
+  Expr float4_weight(const Expr& number) const;
+  Expr weight(const Expr& number) const;
+
+  Import& in_;
+  Which which_;
+  int64_t columns_, depth_, bits_;
+};
+
+}  // namespace reprise
