@@ -75,7 +75,8 @@ def interleaved(first, _):
         f'{NORMALISED}, activation_type = "silu"',
         'k = 5, activation_type = "identity"',
         f"k = 3, {SWIGLU}",
-        f"{NORMALISED}, {SWIGLU}, swiglu_limit = 0.7, activation_alpha = 1.7, activation_beta = 1.0",
+        f"{NORMALISED}, {SWIGLU}, activation_alpha = 1.7, activation_beta = 1.0",
+        f"k = 2, {SWIGLU}, swiglu_limit = 0.7",
     ],
 )
 def test_float_weights(load, attributes):

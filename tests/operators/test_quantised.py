@@ -131,3 +131,76 @@ def test_quantised_results_differ_only_at_ties(load, body):
     error = np.abs(got.astype(int) - wanted)
     assert error.max() <= 1
     assert error.mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "factors"),
+    [
+        ((4, 8), (8, 4), (1,)),
+        ((4, 8), (8, 4), (4,)),
+        ((4, 8), (8, 4), (1, 4)),
+        ((8,), (8, 4), (4,)),
+        ((8,), (8, 4), (1, 4)),
+        ((4, 8), (8,), (1,)),
+        ((8,), (8,), (1,)),
+        ((4, 4, 8), (4, 8, 4), (4, 1, 4)),
+        ((8,), (4, 8, 4), (4, 1, 4)),
+    ],
+)
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MatMulInteger(a, w, z, zeros)",
+        "QLinearMatMul(a, power, z, w, scales, zeros, out, z)",
+        "com.microsoft.DynamicQuantizeMatMul(x, w, scales, zeros)",
+        "com.microsoft.MatMulIntegerToFloat(a, w, power, scales, z, zeros)",
+    ],
+    ids=lambda node: node.partition("(")[0],
+)
+def test_the_shapes_of_a_right_operands_scales_and_zero_points(load, node, left, right, factors):
+    """Scales that are powers of two leave no doubt about ties."""
+    net = Net(
+        f"y = {node}",
+        x=floats(*left),
+        a=between(0, 256, *left, dtype=U8),
+        w=packed(*right),
+        scales=Weight(F32, factors, lambda rng, shape: 2.0 ** rng.integers(-7, -3, shape)),
+        zeros=packed(*factors),
+        power=np.array([2**-5], F32),
+        out=np.array([0.5], F32),
+        z=np.array([121], U8),
+    )
+    check(load, net)
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,), (1, 4), (4, 1), (2, 4, 1)])
+def test_the_first_scale_of_a_product_broadcasts_over_its_result(load, shape):
+    net = Net(
+        "y = com.microsoft.MatMulIntegerToFloat(a, w, first, scales, z, z)",
+        a=between(0, 256, 2, 4, 8, dtype=U8),
+        w=packed(8, 4),
+        first=Input(F32, shape),
+        scales=column_scales(4),
+        **SCALES,
+    )
+    check(load, net)
+
+
+@pytest.mark.parametrize("right", [(8,), (8, 3)])
+@pytest.mark.parametrize("factors", [(3,), (3, 1), (3, 3, 1)])
+def test_the_standards_first_scale_goes_by_row(load, factors, right):
+    def oracle(a, first, w, **_):
+        rows = first.reshape(-1, 3, 1)
+        return np.clip(np.round((a * rows) @ w / 64), 0, 255).astype(U8)
+
+    net = Net(
+        "y = QLinearMatMul(a, first, nought, w, one, nought, out, nought)",
+        oracle=oracle,
+        a=between(0, 256, 3, 3, 8, dtype=U8),
+        first=Weight(F32, factors, lambda rng, shape: 2.0 ** rng.integers(-8, -3, shape)),
+        w=packed(*right),
+        nought=np.uint8(0),
+        one=np.float32(1),
+        out=np.float32(64),
+    )
+    check(load, net)

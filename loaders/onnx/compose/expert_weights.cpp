@@ -3,6 +3,7 @@
 #include <array>
 
 #include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/quantisation.h"
 #include "ops/control/regions.h"
 
 namespace reprise {
@@ -32,19 +33,6 @@ int64_t bits_of(const NodeReader& in, int which) {
 }
 
 Expr real(const Expr& x) { return cast(x, DType::kFloat32); }
-
-/// Field `index` of the row `at` of bytes, whose lowest bits come first.
-Expr field(Value* bytes, std::vector<Expr> at, const Expr& index, int64_t bits) {
-  expect(bytes->dtype == DType::kUInt8, "packed values must be uint8, not {}", bytes->dtype);
-  const Expr first_bit = index * integer_literal(bits);
-  at.push_back(first_bit / 8.0);
-  Expr word = cast(lookup(bytes, at), DType::kInt64);
-  if (8 % bits != 0) {
-    at.back() = at.back() + 1.0;
-    word = word + cast(lookup(bytes, at), DType::kInt64) * 256.0;
-  }
-  return call(Fn::kShiftRight, {word, first_bit % 8.0}) & integer_literal((1 << bits) - 1);
-}
 
 /// Where CUTLASS keeps the code (n, k). Runs of 64 from neighbouring rows take turns. Within a run,
 /// each 32-bit word holds what one thread of an MMA needs, the even codes before the odd.
@@ -136,12 +124,14 @@ Expr Projection::code(const Expr& number) const {
   if (!is_quantised(in_) || quant_type(in_) == "fp8")
     return lookup(as({stored->dim(0), columns_, depth_}), {number, n, k});
   const Order order = stored_order();
+  if (order == Order::kByRow)
+    return packed_field(as({stored->dim(0), columns_, depth_ * bits_ / 8}), {number, n}, k, bits_);
   expect(order != Order::kCutlass || (depth_ % 64 == 0 && columns_ % 8 == 0 && bits_ != 3),
          "{}-bit weights of {} by {} cannot be prepacked", bits_, columns_, depth_);
-  const Expr place = order == Order::kByRow      ? n * integer_literal(depth_) + k
-                     : order == Order::kByColumn ? k * integer_literal(columns_) + n
-                                                 : cutlass_place(n, k, depth_, bits_);
-  return field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {number}, place, bits_);
+  const Expr place = order == Order::kByColumn ? k * integer_literal(columns_) + n
+                                               : cutlass_place(n, k, depth_, bits_);
+  return packed_field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {number}, place,
+                      bits_);
 }
 
 /// A scale and a zero point serve a row, or a block of one.
@@ -160,8 +150,8 @@ Expr Projection::integer_weight(const Expr& number) const {
   Expr zero = integer_literal(1 << (bits_ - 1));
   if (in_.has_input(zeros_index(which_))) {
     factors.back() = ceil_div(factors.back().hint() * bits_, 8);
-    zero =
-        field(shaped(zeros_index(which_), factors), {at.begin(), at.end() - 1}, at.back(), bits_);
+    zero = packed_field(shaped(zeros_index(which_), factors), {at.begin(), at.end() - 1}, at.back(),
+                        bits_);
   }
   return real(code(number) - zero) * real(scale);
 }

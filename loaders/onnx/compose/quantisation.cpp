@@ -3,6 +3,16 @@
 #include "loaders/onnx/compose/elements.h"
 
 namespace reprise {
+namespace {
+
+/// Without the leading axes of size 1 that `x` has no room for.
+Value* fitted(Builder& b, Value* parameter, const Value* x) {
+  while (parameter->rank() > x->rank() && parameter->dim(0) == 1)
+    parameter = b.squeeze(parameter, 0);
+  return parameter;
+}
+
+}  // namespace
 
 Expr quantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
   expect(is_integer(zero_point.dtype()), "a quantised type must be an integer, not {}",
@@ -46,7 +56,8 @@ Value* centred(Builder& b, Value* x, Value* zero_point) {
   if (zero_point == nullptr) return b.cast(x, DType::kFloat64);
   expect(zero_point->dtype == x->dtype, "the values are {}, but their zero point is {}", x->dtype,
          zero_point->dtype);
-  return b.map(x->shape, cast(x, DType::kFloat64) - cast(zero_point, DType::kFloat64));
+  return b.map(x->shape,
+               cast(x, DType::kFloat64) - cast(fitted(b, zero_point, x), DType::kFloat64));
 }
 
 Value* integer_product(Builder& b, Value* left, Value* left_zero, Value* right, Value* right_zero) {
@@ -55,7 +66,25 @@ Value* integer_product(Builder& b, Value* left, Value* left_zero, Value* right, 
 
 Value* by_row(Builder& b, Value* parameter) {
   if (parameter == nullptr || parameter->rank() != 1) return parameter;
-  return parameter->dim(0) == 1 ? b.squeeze(parameter, 0) : b.unsqueeze(parameter, 1);
+  return b.unsqueeze(parameter, 1);
+}
+
+Value* by_column(Builder& b, Value* parameter, const Value* sum) {
+  const bool has_spare_row =
+      parameter->rank() > std::max(sum->rank(), 1) && parameter->dim(-2) == 1;
+  return fitted(b, has_spare_row ? b.squeeze(parameter, parameter->rank() - 2) : parameter, sum);
+}
+
+Expr packed_field(Value* bytes, std::vector<Expr> row, const Expr& index, int64_t bits) {
+  expect(bytes->dtype == DType::kUInt8, "packed values must be uint8, not {}", bytes->dtype);
+  const Expr first_bit = index * integer_literal(bits);
+  row.push_back(first_bit / 8.0);
+  Expr word = cast(lookup(bytes, row), DType::kInt64);
+  if (8 % bits != 0) {
+    row.back() = row.back() + 1.0;
+    word = word + cast(lookup(bytes, row), DType::kInt64) * 256.0;
+  }
+  return call(Fn::kShiftRight, {word, first_bit % 8.0}) & integer_literal((1 << bits) - 1);
 }
 
 }  // namespace reprise

@@ -28,5 +28,11 @@ Value* integer_product(Builder& b, Value* left, Value* left_zero, Value* right, 
 
 /// The scale or zero point of a product's left operand, lined up with its rows. Null stays null.
 Value* by_row(Builder& b, Value* parameter);
+/// A scale or bias, such as [N] or [..., 1, N], lined up with a product's columns. The product has
+/// no axis of rows if its left operand is a vector.
+Value* by_column(Builder& b, Value* parameter, const Value* sum);
+
+/// Field `index` of a row of bytes, whose lowest bits come first. `row` indexes the other axes.
+Expr packed_field(Value* bytes, std::vector<Expr> row, const Expr& index, int64_t bits);
 
 }  // namespace reprise

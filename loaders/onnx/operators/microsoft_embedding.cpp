@@ -1,17 +1,16 @@
 // ONNX Runtime's lookup in a table that is quantised in blocks. The table stays as it is stored.
 #include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/quantisation.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
 namespace {
 
 /// The element at `at` of a tensor that packs fields of `bits` along its last axis, lowest first.
-Expr field_at(Value* table, std::vector<Expr> at, int64_t bits) {
-  if (bits == 8) return cast(lookup(table, at), DType::kFloat32);
-  const Expr shift = at.back() * integer_literal(bits) % 8.0;
-  at.back() = at.back() / integer_literal(8 / bits);
-  const Expr shifted = call(Fn::kShiftRight, {cast(lookup(table, at), DType::kInt64), shift});
-  return cast(shifted & integer_literal((1 << bits) - 1), DType::kFloat32);
+Expr field_at(Value* table, const std::vector<Expr>& at, int64_t bits) {
+  return cast(bits == 8 ? lookup(table, at)
+                        : packed_field(table, {at.begin(), at.end() - 1}, at.back(), bits),
+              DType::kFloat32);
 }
 
 Results gather_block_quantized(Import& in) {

@@ -7,15 +7,6 @@
 namespace reprise {
 namespace {
 
-/// Field `index` of a row of bytes, whose lowest bits come first.
-Expr packed_field(Value* bytes, const Expr& row, const Expr& index, int64_t bits) {
-  expect(bytes->dtype == DType::kUInt8, "packed values must be uint8, not {}", bytes->dtype);
-  const Expr per_byte = integer_literal(8 / bits);
-  const Expr byte = cast(lookup(bytes, {row, index / per_byte}), DType::kInt64);
-  return call(Fn::kShiftRight, {byte, index % per_byte * integer_literal(bits)}) &
-         integer_literal((1 << bits) - 1);
-}
-
 void check_matmul_n_bits(const NodeReader& in) {
   in.refuse_attributes_except(
       {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"});
@@ -60,13 +51,13 @@ class BlockWeights {
   Expr zero(const Expr& block) const {
     if (!in_.has_input(3)) return integer_literal(1 << (bits_ - 1));
     if (is_float(in_[3].dtype())) return lookup(rows_of(3, blocks_), {position(0), block});
-    return packed_field(rows_of(3, ceil_div(blocks_ * bits_, 8)), position(0), block, bits_);
+    return packed_field(rows_of(3, ceil_div(blocks_ * bits_, 8)), {position(0)}, block, bits_);
   }
 
   Value* expanded(DType dtype) const {
     const auto real = [](const Expr& x) { return cast(x, DType::kFloat32); };
     const Expr block = position(1) / integer_literal(block_size_);
-    const Expr code = packed_field(codes_, position(0), position(1), bits_);
+    const Expr code = packed_field(codes_, {position(0)}, position(1), bits_);
     return in_.b.map({columns_, depth_},
                      cast((real(code) - real(zero(block))) * real(scale(block)), dtype));
   }
@@ -96,23 +87,26 @@ Results matmul_n_bits(Import& in) {
   return in.has_input(5) ? Expr(y) + in.input_of_shape(5, {weights->dim(0)}) : y;
 }
 
-/// sum × scale + bias, where the bias is the input `bias_index`, if that is given.
-Value* scaled_sum(Import& in, Value* sum, const Expr& scale, size_t bias_index) {
-  Expr y = cast(sum, DType::kFloat32) * cast(scale, DType::kFloat32);
-  if (in.has_input(bias_index)) y = y + cast(in[bias_index], DType::kFloat32);
-  return in.b.map(sum->shape, cast(y, scale.dtype()));
+/// sum × scales + bias, where the bias is the input `bias_index`, if that is given. These operators
+/// stand for a Mul and an Add, so both scales broadcast as NumPy's do: a vector goes by column.
+Value* scaled_sum(Import& in, Value* sum, Value* left_scale, Value* right_scale,
+                  size_t bias_index) {
+  const auto real = [&](Value* x) { return cast(by_column(in.b, x, sum), DType::kFloat32); };
+  Expr y = real(sum) * (real(left_scale) * real(right_scale));
+  if (in.has_input(bias_index)) y = y + real(in.input(bias_index));
+  return in.b.map(sum->shape, cast(y, left_scale->dtype));
 }
 
 Results dynamic_quantize_matmul(Import& in) {
   const Quantised a = quantise_dynamically(in.b, in.float_input(0));
   Value* sum = integer_product(in.b, a.values, a.zero_point, in.input(1), in.optional_input(3));
-  return scaled_sum(in, sum, Expr(a.scale) * in[2], 4);
+  return scaled_sum(in, sum, a.scale, in.float_input(2), 4);
 }
 
 Results matmul_integer_to_float(Import& in) {
   Value* sum =
       integer_product(in.b, in.input(0), in.optional_input(4), in.input(1), in.optional_input(5));
-  return scaled_sum(in, sum, Expr(by_row(in.b, in.float_input(2))) * in[3], 6);
+  return scaled_sum(in, sum, in.float_input(2), in.float_input(3), 6);
 }
 
 Results quantised_gemm(Import& in) {
@@ -168,6 +162,10 @@ Results qlinear_average_pool(Import& in) {
   return quantised_result(in, in.b.move_axis(y, 1, channels), 3);
 }
 
+Results qlinear_reduce_mean(Import& in) {
+  return quantised_result(in, as_standard(in, "ReduceMean", {in.b.map(real_operand(in, 0))}), 3);
+}
+
 Results qlinear_softmax(Import& in) {
   Value* x = in.b.map(real_operand(in, 0));
   return quantised_result(in, as_standard(in, "Softmax", {x}, in.positive("opset")), 3);
@@ -199,6 +197,7 @@ OperatorTable microsoft_quantised_operators() {
       {"com.microsoft.QLinearGlobalAveragePool", 1, 5, 5, qlinear_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", 1, 4, 5, qlinear_leaky_relu},
       {"com.microsoft.QLinearMul", 1, 7, 8, qlinear_binary<Fn::kMul>},
+      {"com.microsoft.QLinearReduceMean", 1, 4, 5, qlinear_reduce_mean},
       {"com.microsoft.QLinearSigmoid", 1, 4, 5, qlinear_sigmoid},
       {"com.microsoft.QLinearSoftmax", 1, 5, 5, qlinear_softmax},
       {"com.microsoft.QLinearWhere", 1, 9, 9, qlinear_where},

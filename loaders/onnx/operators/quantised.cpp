@@ -76,7 +76,9 @@ Value* requantised(Import& in, Value* sum, const Expr& left_scale, const Expr& r
 
 Results qlinear_matmul(Import& in) {
   Value* sum = integer_product(in.b, in.input(0), in.input(2), in.input(3), in.input(5));
-  return requantised(in, sum, by_row(in.b, in.float_input(1)), in.float_input(4));
+  Value* left = by_row(in.b, in.float_input(1));
+  if (in.input(3)->rank() == 1 && left->rank() > 1) left = in.b.squeeze(left, left->rank() - 1);
+  return requantised(in, sum, by_column(in.b, left, sum), by_column(in.b, in.float_input(4), sum));
 }
 
 /// The inputs are given by their indices.
