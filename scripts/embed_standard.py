@@ -4,7 +4,8 @@
 They form one ModelProto, which loaders/onnx/standard.cpp reads. It imports the package's newest
 opset, and has a function for each opset at which an operator or its body changes. `overload` holds
 the operator's version there, `attribute` the names of all its attributes, and `doc_string` the
-families of dtype that each input takes. One without a fixed body has no nodes.
+families of dtype that each input takes. One without a fixed body has no nodes. The graph has a
+node for each operator, with the defaults of the attributes that only some of its versions have.
 """
 
 import argparse
@@ -14,6 +15,14 @@ from pathlib import Path
 from typing import Any
 
 FAMILIES = {"b": "bool", "i": "int", "f": "float|double", "s": "string"}
+# With these at their defaults, an operator does something else than its versions without them.
+CHANGED_BY_DEFAULT = {
+    "BatchNormalization": {"is_test"},
+    "DFT": {"axis"},
+    "Dropout": {"is_test"},
+    "Resize": {"coordinate_transformation_mode", "nearest_mode"},
+    "RoiAlign": {"coordinate_transformation_mode"},
+}
 
 
 def input_families(schema: Any, versions: list[Any]) -> str:
@@ -25,6 +34,22 @@ def input_families(schema: Any, versions: list[Any]) -> str:
         types = " ".join(kind for operand in operands for kind in operand.types)
         words.append("".join(key for key, word in FAMILIES.items() if re.search(word, types)))
     return " ".join(words)
+
+
+def passing_defaults(versions: list[Any]) -> dict[str, Any]:
+    """The default of each attribute that not all versions have. A list's is that of each entry."""
+    import onnx
+
+    shared = set.intersection(*(set(version.attributes) for version in versions))
+    defaults = {}
+    for version in versions:
+        for name in set(version.attributes) - shared - CHANGED_BY_DEFAULT.get(version.name, set()):
+            default = version.attributes[name].default_value
+            if default.type in (default.INT, default.FLOAT, default.STRING):
+                defaults[name] = onnx.helper.get_attribute_value(default)
+            elif name == "dilations":  # only the text gives it
+                defaults[name] = 1
+    return defaults
 
 
 def serialised_standard() -> bytes:
@@ -41,6 +66,9 @@ def serialised_standard() -> bytes:
     ]
     for schema in sorted(schemas, key=lambda schema: (schema.name, schema.since_version)):
         versions = [version for version in schemas if version.name == schema.name]
+        if schema is versions[0]:
+            defaults_node = onnx.helper.make_node(schema.name, [], [], **passing_defaults(versions))
+            model.graph.node.append(defaults_node)
         with_body = schema.function_opset_versions
         for opset in sorted({schema.since_version, *with_body}):
             function = model.functions.add()

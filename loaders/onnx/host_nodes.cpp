@@ -42,7 +42,7 @@ class StringTracker {
         if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) visit(**subgraph);
       }
       if (runs_on_host(node)) found.push_back(&node);
-      if (!node.outputs.empty() && gives_strings(node)) strings_.insert(node.outputs[0]);
+      if (NodeReader(node).wants_output(0) && gives_strings(node)) strings_.insert(node.outputs[0]);
     }
   }
 

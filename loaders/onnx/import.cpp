@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "ops/stages.h"
 
@@ -73,7 +74,8 @@ int Import::axis(int rank, int64_t fallback) const {
 }
 
 std::vector<int> Import::axes(int rank) const {
-  return has("axes") ? checked_axes(attribute<Dims>("axes"), rank) : axis_range(0, rank);
+  const auto given = attribute<Dims>("axes", Dims{});
+  return given.empty() ? axis_range(0, rank) : checked_axes(given, rank);
 }
 
 Size Import::divided(const Size& size, const Size& parts, std::string_view what) const {
@@ -127,6 +129,12 @@ std::vector<int> checked_axes(const Dims& axes, int rank) {
     result.push_back(axis);
   }
   return result;
+}
+
+std::vector<int> axis_set(const Dims& axes, int rank) {
+  std::set<int> distinct;
+  for (const int64_t given : axes) distinct.insert(checked_axis(given, rank));
+  return {distinct.begin(), distinct.end()};
 }
 
 std::vector<int> axis_range(int first, int end) {

@@ -94,6 +94,8 @@ std::vector<Value*> tensors_in(std::span<const Binding> bindings);
 /// Counts a negative axis from the end. Fails if it is out of range.
 int checked_axis(int64_t axis, int rank);
 std::vector<int> checked_axes(const Dims& axes, int rank);
+/// For an operator that takes its axes as a set, to which one that is named twice adds nothing.
+std::vector<int> axis_set(const Dims& axes, int rank);
 /// The axes from `first` up to, but without, `end`.
 std::vector<int> axis_range(int first, int end);
 

@@ -66,7 +66,8 @@ class Lowering {
 
   void list_tensors(LoweringLog& log) const {
     for (const auto& [name, bound] : values_) {
-      if (const auto* tensor = std::get_if<Value*>(&bound)) log.tensors[name] = (*tensor)->dtype;
+      const auto* tensor = std::get_if<Value*>(&bound);
+      if (tensor != nullptr && name != kRandomState) log.tensors[name] = (*tensor)->dtype;
     }
   }
 

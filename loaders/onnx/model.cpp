@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "runtime/error.h"
 
@@ -24,6 +25,21 @@ std::unordered_map<std::string, int> find_definitions(const OnnxGraph& graph) {
     for (const std::string& output : graph.nodes[node].outputs) define(output, node);
   }
   return definitions;
+}
+
+/// An importer then neither computes nor refuses them.
+void leave_out_unread_outputs(OnnxGraph& graph) {
+  std::unordered_set<std::string_view> read;
+  for (const Port& output : graph.outputs) read.insert(output.name);
+  for (const Node& node : graph.nodes) {
+    read.insert(node.inputs.begin(), node.inputs.end());
+    read.insert(node.captures.begin(), node.captures.end());
+  }
+  for (Node& node : graph.nodes) {
+    for (std::string& name : node.outputs) {
+      if (!read.contains(name)) name.clear();
+    }
+  }
 }
 
 }  // namespace
@@ -75,6 +91,7 @@ void order_nodes(OnnxGraph& graph, std::vector<std::string>* captures) {
     return entry.opset > 0 && dropped.contains(entry.node);
   });
   graph.nodes = std::move(ordered);
+  leave_out_unread_outputs(graph);
 }
 
 void select_outputs(OnnxModel& model, const std::vector<std::string>& names) {

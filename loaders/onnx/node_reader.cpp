@@ -1,10 +1,16 @@
 #include "loaders/onnx/node_reader.h"
 
 #include <algorithm>
+#include <locale>
 
 #include "loaders/onnx/tensor_proto.h"
 
 namespace reprise {
+
+bool is_same_word(std::string_view a, std::string_view b) {
+  const auto lower = [](char c) { return std::tolower(c, std::locale::classic()); };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
 
 int64_t NodeReader::integer(std::string_view name, std::optional<int64_t> fallback) const {
   return attribute(name, fallback);
@@ -29,10 +35,12 @@ bool NodeReader::flag(std::string_view name, bool fallback) const {
 
 std::string NodeReader::choice(std::string_view name,
                                const std::vector<std::string>& choices) const {
-  auto given = attribute<std::string>(name, choices[0]);
-  expect(std::ranges::count(choices, given) == 1, "the attribute '{}' is '{}', which is none of {}",
-         name, given, choices);
-  return given;
+  const auto given = attribute<std::string>(name, "");
+  for (const std::string& known : choices) {
+    if (given.empty() || is_same_word(given, known)) return known;
+  }
+  fail(Status::kInvalidModel, "the attribute '{}' is '{}', which is none of {}", name, given,
+       choices);
 }
 
 std::optional<DType> NodeReader::dtype(std::string_view name) const {
@@ -54,7 +62,7 @@ void NodeReader::refuse_flag(std::string_view name) const {
 
 void NodeReader::refuse_attributes_except(const std::vector<std::string_view>& known) const {
   for (const auto& [name, value] : node.attributes) {
-    require(std::ranges::count(known, name) > 0, Status::kUnsupported,
+    require(name.starts_with("__") || std::ranges::count(known, name) > 0, Status::kUnsupported,
             "the attribute '{}' is not supported", name);
   }
 }

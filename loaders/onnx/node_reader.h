@@ -18,7 +18,8 @@ class NodeReader {
   }
 
   bool has(std::string_view name) const { return node.attributes.contains(name); }
-  /// Fails if the attribute is of another type, or is missing with no fallback.
+  /// Fails if the attribute is of another type, or is missing with no fallback. An empty list
+  /// stands for the fallback too.
   template <class T>
   T attribute(std::string_view name, std::optional<T> fallback = {}) const {
     const auto found = node.attributes.find(name);
@@ -29,6 +30,9 @@ class NodeReader {
     const T* value = std::get_if<T>(&found->second);
     if (value == nullptr)
       fail(Status::kInvalidModel, "the attribute '{}' is of the wrong type", name);
+    if constexpr (std::ranges::range<T> && !std::is_same_v<T, std::string>) {
+      if (fallback && value->empty()) return *fallback;
+    }
     return *value;
   }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
@@ -36,7 +40,8 @@ class NodeReader {
   int64_t positive(std::string_view name, std::optional<int64_t> fallback = {}) const;
   double real(std::string_view name, std::optional<double> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const;
-  /// One of `choices`; the first is the default.
+  /// One of `choices`, which the file may spell in any case. The first is the default, which an
+  /// empty string also stands for.
   std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
   /// An element type. Nothing if it is left out or 0.
   std::optional<DType> dtype(std::string_view name) const;
@@ -50,6 +55,9 @@ class NodeReader {
 
   const Node& node;
 };
+
+/// Whether two names differ in case at most.
+bool is_same_word(std::string_view a, std::string_view b);
 
 /// Fails with kInvalidModel unless `condition` holds.
 template <class... Args>

@@ -4,12 +4,14 @@
 #include <array>
 #include <climits>
 #include <filesystem>
+#include <set>
 
 #include "loaders/onnx/function_call.h"
 #include "loaders/onnx/limits.h"
 #include "loaders/onnx/model.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/randomness.h"
+#include "loaders/onnx/respelling.h"
 #include "loaders/onnx/standard.h"
 #include "loaders/onnx/tensor_proto.h"
 #include "runtime/error.h"
@@ -36,8 +38,6 @@ std::string_view guess_contents(std::string_view bytes) {
 }
 
 std::string standard_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
-
-using Opsets = std::map<std::string, int64_t>;
 
 /// `opsets`, with those that a model or function imports laid over them.
 template <class Proto>
@@ -157,6 +157,20 @@ void check_attribute_names(const onnx::NodeProto& proto, const Node& node) {
   }
 }
 
+/// Runs the importers' checks, once it is known which outputs are read.
+void check_forms(OnnxGraph& graph) {
+  std::set<std::string> listed;
+  for (const Unsupported& entry : graph.unsupported) {
+    if (entry.opset > 0) listed.insert(entry.node);
+  }
+  for (const Node& node : graph.nodes) {
+    if (listed.contains(node.name)) continue;
+    attempt(graph, {node.name, node.operator_name(), node.opset}, [&] {
+      if (const auto check = find_operator(node).check) check(NodeReader(node));
+    });
+  }
+}
+
 class Parser {
  public:
   explicit Parser(const std::optional<std::string>& data_folder) : external_(data_folder) {}
@@ -174,6 +188,7 @@ class Parser {
                         {"graph_name", proto.graph().name()},
                         {"graph_doc_string", proto.graph().doc_string()}};
     model.opsets = with_imports({}, proto);
+    if (model.ir_version < 3) model.opsets.emplace("", 1);  // there were no imports yet
     for (const auto& entry : proto.metadata_props())
       model.metadata.emplace_back(entry.key(), entry.value());
     for (const auto& function : proto.functions())
@@ -215,6 +230,7 @@ class Parser {
       graph.outputs.push_back(read_port(graph, output, "output", false));
     for (onnx::NodeProto& node : *proto.mutable_node()) add_node(graph, node, scope);
     order_nodes(graph, captures);
+    check_forms(graph);
   }
 
   Attribute attribute(onnx::AttributeProto& proto) {
@@ -250,13 +266,12 @@ class Parser {
     const auto function = functions_.find({proto.domain(), proto.op_type(), proto.overload()});
     if (function != functions_.end()) return add_call(graph, *function->second, proto, name, scope);
 
-    Node node{name, standard_domain(proto.domain()), proto.op_type()};
+    proto.set_domain(standard_domain(proto.domain()));
+    Node node{name, proto.domain(), proto.op_type()};
     node.inputs.assign(proto.input().begin(), proto.input().end());
     node.outputs.assign(proto.output().begin(), proto.output().end());
-    const auto opset = scope.opsets.find(node.domain);
-    require(opset != scope.opsets.end() && opset->second > 0, kInvalid,
-            "node '{}' uses the domain '{}', which the model does not import", name, node.domain);
-    node.opset = opset->second;
+    node.opset =
+        with_context(text("node '{}'", name), [&] { return respell(proto, scope.opsets); });
     if (const onnx::FunctionProto* body = body_in_place_of(node))
       return add_call(graph, *body, proto, name, scope);
     const bool supported = attempt(graph, {name, node.operator_name(), node.opset}, [&] {
@@ -268,11 +283,10 @@ class Parser {
                    &node.captures);
         node.attributes[given.name()] = subgraph;
       }
-      const Operator& entry = find_operator(node);
+      find_operator(node);
       for (onnx::AttributeProto& given : *proto.mutable_attribute()) {
         if (!given.has_g()) node.attributes[given.name()] = attribute(given);
       }
-      if (entry.check != nullptr) entry.check(NodeReader(node));
       check_attribute_names(proto, node);
     });
     if (supported) list_nested(graph, node);

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/dtype.h"
+#include "loaders/onnx/model.h"
 
 namespace onnx {
 class FunctionProto;
@@ -27,6 +27,11 @@ struct StandardOperator {
 
 /// Null if the package does not know the opset, or the operator at that opset.
 const StandardOperator* standard_operator(const std::string& op_type, int64_t opset);
+/// 0 if the package does not know the operator.
+int64_t first_standard_opset(const std::string& op_type);
+/// For each attribute that only some versions of the operator have, the value with which those
+/// versions do as the others do.
+const std::map<std::string, Attribute>& standard_defaults(const std::string& op_type);
 
 /// From scripts/embed_standard.py.
 std::string_view serialised_standard();

@@ -23,13 +23,17 @@ struct SlidingWindow {
   void centre(int axis, const Size& total, bool more_before);
 };
 
-/// An attribute with `count` integers of at least `least`, which is also their default.
+/// Whether a window's pads may be negative, and then undo what positive ones do.
+enum class Pads { kNotNegative, kSigned };
+
+/// An attribute with `count` integers of at least `least`. They are by default that, or else 0.
 Dims window_attribute(const NodeReader& in, std::string_view name, size_t count, int64_t least);
 std::string auto_pad(const NodeReader& in);
 /// Takes the pads as they are written.
-SlidingWindow read_window(const NodeReader& in, const Dims& taps);
+SlidingWindow read_window(const NodeReader& in, const Dims& taps, Pads pads = Pads::kNotNegative);
 /// Also applies auto_pad. `x` is channels last.
-SlidingWindow window_over(Import& in, const Value* x, const Dims& taps);
+SlidingWindow window_over(Import& in, const Value* x, const Dims& taps,
+                          Pads pads = Pads::kNotNegative);
 
 Value* channels_last(Builder& b, Value* x);
 Value* channels_first(Builder& b, Value* x);

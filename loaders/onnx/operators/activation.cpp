@@ -25,6 +25,12 @@ Results celu(Import& in) {
   return maximum(in[0], 0.0) + minimum(alpha * of(Fn::kExpm1, in[0] / alpha), 0.0);
 }
 
+Results selu(Import& in) {
+  const bool is_rounded = in.node.opset < 6;
+  return in.real("gamma", is_rounded ? 1.0507F : 1.05070102214813232) *
+         elu(in[0], in.real("alpha", is_rounded ? 1.6732F : 1.67326319217681885));
+}
+
 Results shrink(Import& in) {
   const Expr x = is_float(in[0].dtype()) ? in[0] : cast(in[0], DType::kFloat64);
   const double limit = in.real("lambd", 0.5);
@@ -62,31 +68,27 @@ Results hardmax(Import& in) {
 OperatorTable activation_operators() {
   return {
       {"Celu", 12, 1, 1, celu},
-      {"Elu", 6, 1, 1, [](Import& in) -> Results { return elu(in[0], in.real("alpha", 1)); }},
+      {"Elu", 1, 1, 1, [](Import& in) -> Results { return elu(in[0], in.real("alpha", 1)); }},
       {"Gelu", 20, 1, 1, gelu},
       {"Hardmax", 1, 1, 1, hardmax},
-      {"HardSigmoid", 6, 1, 1,
+      {"HardSigmoid", 1, 1, 1,
        [](Import& in) -> Results {
          return clamp(in[0] * in.real("alpha", 0.2) + in.real("beta", 0.5), 0, 1);
        }},
       {"HardSwish", 14, 1, 1,
        [](Import& in) -> Results { return in[0] * clamp(in[0] * (1.0 / 6) + 0.5, 0, 1); }},
-      {"LeakyRelu", 6, 1, 1,
+      {"LeakyRelu", 1, 1, 1,
        [](Import& in) -> Results {
          return select(in[0] < 0.0, in[0] * in.real("alpha", 0.01), in[0]);
        }},
       {"LogSoftmax", 1, 1, 1, softmax<true>},
       {"Mish", 18, 1, 1,
        [](Import& in) -> Results { return in[0] * of(Fn::kTanh, softplus(in[0])); }},
-      {"PRelu", 6, 2, 2, prelu},
-      {"Relu", 6, 1, 1, [](Import& in) -> Results { return maximum(in[0], 0.0); }},
-      {"Selu", 6, 1, 1,
-       [](Import& in) -> Results {
-         return in.real("gamma", 1.05070102214813232) *
-                elu(in[0], in.real("alpha", 1.67326319217681885));
-       }},
+      {"PRelu", 1, 2, 2, prelu},
+      {"Relu", 1, 1, 1, [](Import& in) -> Results { return maximum(in[0], 0.0); }},
+      {"Selu", 1, 1, 1, selu},
       {"Shrink", 9, 1, 1, shrink},
-      {"Sigmoid", 6, 1, 1, [](Import& in) -> Results { return of(Fn::kSigmoid, in[0]); }},
+      {"Sigmoid", 1, 1, 1, [](Import& in) -> Results { return of(Fn::kSigmoid, in[0]); }},
       {"Softmax", 1, 1, 1, softmax<false>},
       {"Softplus", 1, 1, 1, [](Import& in) -> Results { return softplus(in[0]); }},
       {"Softsign", 1, 1, 1,

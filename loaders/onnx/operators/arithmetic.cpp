@@ -81,6 +81,7 @@ Results is_infinite(Import& in) {
 
 Results clip(Import& in) {
   if (in.node.opset < 11) {
+    expect(!in.has_input(1) && !in.has_input(2), "before opset 11, the bounds are attributes");
     constexpr double kLargest = std::numeric_limits<float>::max();
     return minimum(maximum(in[0], in.real("min", -kLargest)), in.real("max", kLargest));
   }
@@ -91,7 +92,8 @@ Results clip(Import& in) {
 }
 
 Results shift(Import& in) {
-  expect(in.has("direction"), "the attribute 'direction' is missing");
+  expect(!in.attribute<std::string>("direction", "").empty(),
+         "the attribute 'direction' is missing");
   const bool left = in.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return call(left ? Fn::kShiftLeft : Fn::kShiftRight, {in[0], in[1]});
 }
@@ -111,10 +113,10 @@ Results equal(Import& in) {
 
 OperatorTable arithmetic_operators() {
   return {
-      {"Abs", 6, 1, 1, unary<Fn::kAbs>},
+      {"Abs", 1, 1, 1, unary<Fn::kAbs>},
       {"Acos", 7, 1, 1, unary<Fn::kAcos>},
       {"Acosh", 9, 1, 1, unary<Fn::kAcosh>},
-      {"Add", 6, 2, 2, binary<Fn::kAdd>},
+      {"Add", 1, 2, 2, binary<Fn::kAdd>},
       {"And", 1, 2, 2, logical<Fn::kAnd>},
       {"Asin", 7, 1, 1, unary<Fn::kAsin>},
       {"Asinh", 9, 1, 1, unary<Fn::kAsinh>},
@@ -125,44 +127,44 @@ OperatorTable arithmetic_operators() {
       {"BitwiseNot", 18, 1, 1, unary<Fn::kBitNot>},
       {"BitwiseOr", 18, 2, 2, binary<Fn::kOr>},
       {"BitwiseXor", 18, 2, 2, binary<Fn::kXor>},
-      {"Ceil", 6, 1, 1, unary<Fn::kCeil>},
-      {"Clip", 6, 1, 3, clip},
+      {"Ceil", 1, 1, 1, unary<Fn::kCeil>},
+      {"Clip", 1, 1, 3, clip},
       {"Cos", 7, 1, 1, unary<Fn::kCos>},
       {"Cosh", 9, 1, 1, unary<Fn::kCosh>},
-      {"Div", 6, 2, 2, binary<Fn::kDiv>},
+      {"Div", 1, 2, 2, binary<Fn::kDiv>},
       {"Equal", 1, 2, 2, equal},
       {"Erf", 9, 1, 1, unary<Fn::kErf>},
-      {"Exp", 6, 1, 1, unary<Fn::kExp>},
-      {"Floor", 6, 1, 1, unary<Fn::kFloor>},
+      {"Exp", 1, 1, 1, unary<Fn::kExp>},
+      {"Floor", 1, 1, 1, unary<Fn::kFloor>},
       {"Greater", 1, 2, 2, swapped<Fn::kLess>},
       {"GreaterOrEqual", 12, 2, 2, swapped<Fn::kLessEqual>},
       {"IsInf", 10, 1, 1, is_infinite},
       {"IsNaN", 9, 1, 1, [](Import& in) -> Results { return call(Fn::kIsNan, {comparable(in)}); }},
       {"Less", 1, 2, 2, binary<Fn::kLess>},
       {"LessOrEqual", 12, 2, 2, binary<Fn::kLessEqual>},
-      {"Log", 6, 1, 1, unary<Fn::kLog>},
-      {"Max", 6, 1, kAnyCount, chain<Fn::kMax>},
-      {"Mean", 6, 1, kAnyCount, mean},
-      {"Min", 6, 1, kAnyCount, chain<Fn::kMin>},
+      {"Log", 1, 1, 1, unary<Fn::kLog>},
+      {"Max", 1, 1, kAnyCount, chain<Fn::kMax>},
+      {"Mean", 1, 1, kAnyCount, mean},
+      {"Min", 1, 1, kAnyCount, chain<Fn::kMin>},
       {"Mod", 10, 2, 2,
        [](Import& in) -> Results {
          return call(in.flag("fmod") ? Fn::kRem : Fn::kMod, {in[0], in[1]});
        }},
-      {"Mul", 6, 2, 2, binary<Fn::kMul>},
-      {"Neg", 6, 1, 1, unary<Fn::kNeg>},
+      {"Mul", 1, 2, 2, binary<Fn::kMul>},
+      {"Neg", 1, 1, 1, unary<Fn::kNeg>},
       {"Not", 1, 1, 1, [](Import& in) -> Results { return !in[0]; }},
       {"Or", 1, 2, 2, logical<Fn::kOr>},
       {"Pow", 1, 2, 2, power},
-      {"Reciprocal", 6, 1, 1, [](Import& in) -> Results { return 1.0 / in[0]; }},
+      {"Reciprocal", 1, 1, 1, [](Import& in) -> Results { return 1.0 / in[0]; }},
       {"Round", 11, 1, 1, unary<Fn::kRound>},
       {"Sign", 9, 1, 1, unary<Fn::kSign>},
       {"Sin", 7, 1, 1, unary<Fn::kSin>},
       {"Sinh", 9, 1, 1, unary<Fn::kSinh>},
-      {"Sqrt", 6, 1, 1, unary<Fn::kSqrt>},
-      {"Sub", 6, 2, 2, binary<Fn::kSub>},
-      {"Sum", 6, 1, kAnyCount, chain<Fn::kAdd>},
+      {"Sqrt", 1, 1, 1, unary<Fn::kSqrt>},
+      {"Sub", 1, 2, 2, binary<Fn::kSub>},
+      {"Sum", 1, 1, kAnyCount, chain<Fn::kAdd>},
       {"Tan", 7, 1, 1, unary<Fn::kTan>},
-      {"Tanh", 6, 1, 1, unary<Fn::kTanh>},
+      {"Tanh", 1, 1, 1, unary<Fn::kTanh>},
       {"Where", 9, 3, 3, [](Import& in) -> Results { return select(in[0], in[1], in[2]); }},
       {"Xor", 1, 2, 2, logical<Fn::kXor>},
   };

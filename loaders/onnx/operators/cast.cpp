@@ -17,7 +17,7 @@ OperatorTable cast_operators() {
   return {
       {"BitCast", 26, 1, 1, [](Import& in) -> Results { return bit_cast(in[0], target(in)); },
        check_target},
-      {"Cast", 6, 1, 1, [](Import& in) { return convert_to(in, target(in)); }, check_target},
+      {"Cast", 1, 1, 1, [](Import& in) { return convert_to(in, target(in)); }, check_target},
       {"CastLike", 15, 2, 2, [](Import& in) { return convert_to(in, in[1].dtype()); }},
   };
 }

@@ -14,7 +14,7 @@ class TransposedConvolution {
       : in_(in),
         x_(channels_last(in.b, in.float_input(0))),
         weights_(channels_last(in.b, in.input_of_rank(1, x_->rank()))),
-        window_(read_window(in, in.guards.fix(spatial_sizes(weights_)))),
+        window_(read_window(in, in.guards.fix(spatial_sizes(weights_)), Pads::kSigned)),
         groups_(in.positive("group", 1)),
         group_outputs_(in.guards.fix(weights_->dim(-1))),
         phases_(element_count(window_.strides)) {}

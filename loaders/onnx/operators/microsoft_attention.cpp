@@ -58,8 +58,8 @@ Results self_attention(Import& in, Value* packed, size_t mask_index, size_t past
   Builder& b = in.b;
   const Size width = in.guards.fix(in.input_of_rank(1, 2)->dim(1));
   if (in.has_input(2)) packed = b.map(Expr(packed) + in.input_of_shape(2, {width}));
-  const Shape widths = in.has("qkv_hidden_sizes") ? to_shape(in.attribute<Dims>("qkv_hidden_sizes"))
-                                                  : Shape(3, in.divided(width, 3, "columns"));
+  Shape widths = to_shape(in.attribute<Dims>("qkv_hidden_sizes", Dims{}));
+  if (widths.empty()) widths.assign(3, in.divided(width, 3, "columns"));
   expect(widths.size() == 3 && widths[0] == widths[1] && widths[0] * 2 + widths[2] == width,
          "'qkv_hidden_sizes' is {}, but the weights have {} columns", hints(widths), width.hint());
   const auto part = [&](int index) {

@@ -33,10 +33,8 @@ Results rms_norm(Import& in) {
 }
 
 void check_batch_norm(const NodeReader& in) {
-  for (size_t output = 1; output < in.node.outputs.size(); ++output) {
-    require(in.node.opset >= 14 || !in.wants_output(output), Status::kUnsupported,
-            "training mode is supported from opset 14 on");
-  }
+  in.refuse_output(3, "saved_mean");
+  in.refuse_output(4, "saved_var");
 }
 
 Results batch_norm(Import& in) {
@@ -112,9 +110,14 @@ Results lp_normalisation(Import& in) {
 Results mean_variance_normalisation(Import& in) {
   constexpr double kEpsilon = 1e-9;  // from the standard's function body
   Value* x = in.float_input(0);
+  // Before opset 9, two flags said what the axes now do.
+  const Dims usual = in.flag("across_channels") ? Dims{0, 1, 2, 3} : Dims{0, 2, 3};
+  const Dims given = in.has("axes") ? in.attribute<Dims>("axes") : usual;
   const auto [mean, variance] =
-      moments(in.b, x, checked_axes(in.attribute<Dims>("axes", Dims{0, 2, 3}), x->rank()));
-  return cast((widened(x) - mean) / (of(Fn::kSqrt, variance) + kEpsilon), x->dtype);
+      moments(in.b, x, given.empty() ? axis_range(0, x->rank()) : axis_set(given, x->rank()));
+  const Expr deviation = widened(x) - mean;
+  if (!in.flag("normalize_variance", true)) return cast(deviation, x->dtype);
+  return cast(deviation / (of(Fn::kSqrt, variance) + kEpsilon), x->dtype);
 }
 
 Results local_response_normalisation(Import& in) {
@@ -136,14 +139,14 @@ Results local_response_normalisation(Import& in) {
 
 OperatorTable normalisation_operators() {
   return {
-      {"BatchNormalization", 6, 5, 5, batch_norm, check_batch_norm},
+      {"BatchNormalization", 1, 5, 5, batch_norm, check_batch_norm},
       {"GroupNormalization", 18, 3, 3, group_norm},
-      {"InstanceNormalization", 6, 3, 3, instance_norm},
+      {"InstanceNormalization", 1, 3, 3, instance_norm},
       // Standard from opset 17 on, but ONNX Runtime's optimiser writes it into any.
       {"LayerNormalization", 1, 2, 3, layer_norm},
       {"LpNormalization", 1, 1, 1, lp_normalisation},
       {"LRN", 1, 1, 1, local_response_normalisation},
-      {"MeanVarianceNormalization", 9, 1, 1, mean_variance_normalisation},
+      {"MeanVarianceNormalization", 1, 1, 1, mean_variance_normalisation},
       {"RMSNormalization", 23, 2, 2, rms_norm},
       // ONNX Runtime's name for it, which that puts in the standard domain.
       {"SimplifiedLayerNormalization", 1, 2, 2, rms_norm,

@@ -24,7 +24,7 @@ Results gemm(Import& in) {
 
 OperatorTable product_operators() {
   return {
-      {"Gemm", 6, 2, 3, gemm},
+      {"Gemm", 1, 2, 3, gemm},
       {"MatMul", 1, 2, 2,
        [](Import& in) -> Results { return in.b.matmul(in.input(0), in.input(1)); }},
   };

@@ -119,7 +119,7 @@ Results dropout(Import& in) {
 OperatorTable random_operators() {
   return {
       {"Bernoulli", 15, 1, 1, bernoulli},
-      {"Dropout", 6, 1, 3, dropout},
+      {"Dropout", 1, 1, 3, dropout},
       {"Multinomial", 7, 1, 1, multinomial},
       {"RandomNormal", 1, 0, 0, draw<normal>},
       {"RandomNormalLike", 1, 1, 1, draw<normal>},

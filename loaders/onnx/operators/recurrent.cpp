@@ -24,23 +24,23 @@ class Parameters {
 };
 
 Activation activation(const std::string& name, Parameters& alphas, Parameters& betas) {
-  if (name == "Sigmoid") return [](const Expr& x) { return of(Fn::kSigmoid, x); };
-  if (name == "Tanh") return [](const Expr& x) { return of(Fn::kTanh, x); };
-  if (name == "Relu") return [](const Expr& x) { return maximum(x, 0.0); };
-  if (name == "Softsign") return [](const Expr& x) { return x / (1.0 + of(Fn::kAbs, x)); };
-  if (name == "Softplus") return softplus;
-  if (name == "Elu") return [a = alphas.next(1)](const Expr& x) { return elu(x, a); };
-  if (name == "LeakyRelu")
+  const auto is = [&](std::string_view known) { return is_same_word(name, known); };
+  if (is("Sigmoid")) return [](const Expr& x) { return of(Fn::kSigmoid, x); };
+  if (is("Tanh")) return [](const Expr& x) { return of(Fn::kTanh, x); };
+  if (is("Relu")) return [](const Expr& x) { return maximum(x, 0.0); };
+  if (is("Softsign")) return [](const Expr& x) { return x / (1.0 + of(Fn::kAbs, x)); };
+  if (is("Softplus")) return softplus;
+  if (is("Elu")) return [a = alphas.next(1)](const Expr& x) { return elu(x, a); };
+  if (is("LeakyRelu"))
     return [a = alphas.next(0.01)](const Expr& x) { return select(x < 0.0, x * a, x); };
-  if (name == "ThresholdedRelu")
-    return [a = alphas.next(1)](const Expr& x) { return where(a < x, x); };
-  if (name == "Affine")
+  if (is("ThresholdedRelu")) return [a = alphas.next(1)](const Expr& x) { return where(a < x, x); };
+  if (is("Affine"))
     return [a = alphas.next(1), b = betas.next(0)](const Expr& x) { return x * a + b; };
-  if (name == "ScaledTanh") {
+  if (is("ScaledTanh")) {
     return
         [a = alphas.next(1), b = betas.next(1)](const Expr& x) { return a * of(Fn::kTanh, x * b); };
   }
-  expect(name == "HardSigmoid", "'{}' is not an activation of recurrent layers", name);
+  expect(is("HardSigmoid"), "'{}' is not an activation of recurrent layers", name);
   return
       [a = alphas.next(0.2), b = betas.next(0.5)](const Expr& x) { return clamp(x * a + b, 0, 1); };
 }
@@ -278,7 +278,7 @@ Results lstm(Import& in) {
 
 OperatorTable recurrent_operators() {
   return {
-      {"GRU", 3, 3, 6, gru},
+      {"GRU", 1, 3, 6, gru},
       {"LSTM", 1, 3, 8, lstm},
       {"RNN", 1, 3, 6, rnn},
   };

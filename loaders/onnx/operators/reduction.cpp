@@ -7,7 +7,7 @@ namespace {
 
 Value* reduce(Import& in, Folding how, Value* x, std::optional<bool> keep_dims = {}) {
   std::vector<int> axes =
-      checked_axes(in.guards.fix(in.sizes_or_attribute(1, "axes").value_or(Shape{})), x->rank());
+      axis_set(in.guards.fix(in.sizes_or_attribute(1, "axes").value_or(Shape{})), x->rank());
   if (axes.empty()) {
     if (in.flag("noop_with_empty_axes")) return x;
     axes = axis_range(0, x->rank());

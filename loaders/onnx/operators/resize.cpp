@@ -87,6 +87,7 @@ class Resize {
   }
 
   std::vector<Stretch> read_stretches(const Value* x) const {
+    expect(!is_early_ || (!is_given(2) && !is_given(3)), "before opset 11, there are two inputs");
     expect(is_early_ || is_given(2) != is_given(3),
            "exactly one of scales and sizes must be given");
     const Shape sizes = is_given(3) ? in_.sizes(3) : Shape{};

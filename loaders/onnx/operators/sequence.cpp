@@ -49,7 +49,10 @@ Results split_to_sequence(Import& in) {
   const int axis = in.axis(x->rank(), 0);
   const Size size = x->dim(axis);
   Shape lengths;
-  if (in.has_input(1) && in.input(1)->rank() > 0) {
+  // A list of one length is valid only where it means the same as that length alone.
+  const bool is_one_length = !in.has_input(1) || in.input(1)->rank() == 0 ||
+                             (in.sizes(1).size() == 1 && in.guards.less(0, size));
+  if (!is_one_length) {
     lengths = in.sizes(1);
     require(in.guards.equal(std::accumulate(lengths.begin(), lengths.end(), Size()), size),
             Status::kBadRequest, "the lengths {} do not add up to {}", hints(lengths), size.hint());

@@ -9,13 +9,14 @@ namespace {
 
 Results reshape(Import& in) {
   Value* x = in.input(0);
-  Shape shape = in.sizes(1);
+  const Shape given = in.node.opset < 5 ? to_shape(in.attribute<Dims>("shape")) : in.sizes(1);
+  Shape shape = given;
   std::optional<size_t> inferred;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (in.guards.less(0, shape[axis])) continue;
     const int64_t special = in.guards.fix(shape[axis]);
     require(special == 0 || (special == -1 && !inferred), Status::kBadRequest,
-            "the shape {} has a negative size other than one -1", hints(in.sizes(1)));
+            "the shape {} has a negative size other than one -1", hints(given));
     shape[axis] = special == 0 ? 0 : 1;
     if (special == -1) {
       inferred = axis;
@@ -44,7 +45,7 @@ Results flatten(Import& in) {
 Results squeeze(Import& in) {
   Value* x = in.input(0);
   const std::optional<Shape> given = in.sizes_or_attribute(1, "axes");
-  const std::vector<int> axes = checked_axes(in.guards.fix(given.value_or(Shape{})), x->rank());
+  const std::vector<int> axes = axis_set(in.guards.fix(given.value_or(Shape{})), x->rank());
   for (int axis = x->rank(); axis-- > 0;) {
     if (axes.empty() ? in.guards.equal(x->shape[axis], 1) : std::ranges::count(axes, axis) > 0)
       x = in.b.squeeze(x, axis);
@@ -140,7 +141,8 @@ Results split(Import& in) {
 
 Results concat(Import& in) {
   for (size_t index = 0; index < in.inputs.size(); ++index) in.input(index);
-  return in.b.concat(in.inputs, checked_axis(in.integer("axis"), in.input(0)->rank()));
+  const int64_t axis = in.node.opset < 4 ? in.integer("axis", 1) : in.integer("axis");
+  return in.b.concat(in.inputs, checked_axis(axis, in.input(0)->rank()));
 }
 
 Results depth_to_space(Import& in) {
@@ -187,17 +189,17 @@ Results tile(Import& in) {
 
 OperatorTable shape_operators() {
   return {
-      {"Concat", 4, 1, kAnyCount, concat},
+      {"Concat", 1, 1, kAnyCount, concat},
       {"DepthToSpace", 1, 1, 1, depth_to_space},
       {"Expand", 8, 2, 2,
        [](Import& in) -> Results {
          return in.b.broadcast(in.input(0), in.b.broadcast_shape(in.input(0)->shape, in.sizes(1)));
        }},
       {"Flatten", 1, 1, 1, flatten},
-      {"Reshape", 5, 2, 2, reshape},
+      {"Reshape", 1, 1, 2, reshape},
       {"Slice", 1, 1, 5, slice},
       {"SpaceToDepth", 1, 1, 1, space_to_depth},
-      {"Split", 2, 1, 2, split},
+      {"Split", 1, 1, 2, split},
       {"Squeeze", 1, 1, 2, squeeze},
       {"Tile", 6, 2, 2, tile},
       {"Transpose", 1, 1, 1, transpose},
