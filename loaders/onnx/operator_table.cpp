@@ -55,7 +55,8 @@ std::map<std::string, Operator> all_operators() {
                             shape_operators,
                             signal_operators,
                             string_operators,
-                            text_feature_operators}) {
+                            text_feature_operators,
+                            twin_operators}) {
     for (const Operator& entry : family()) all.emplace(entry.name, entry);
   }
   return all;
@@ -69,7 +70,7 @@ const std::map<std::string, Operator>& built_in() {
 /// An operator that a later opset has left alone is the one that we know.
 bool knows_version(const Node& node) {
   if (node.opset <= newest_opset(node.domain)) return true;
-  if (!node.domain.empty()) return false;
+  if (!node.domain.empty()) return node.domain == "com.microsoft";  // it has only one version
   const StandardOperator* standard = standard_operator(node.op_type, node.opset);
   return standard != nullptr && standard->version <= kNewestOpset;
 }
@@ -85,6 +86,9 @@ int64_t newest_opset(const std::string& domain) {
 
 const Operator& find_operator(const Node& node) {
   if (find_custom_operator(node.operator_name()) != nullptr) return custom_operator();
+  require(node.domain != "com.microsoft.nchwc", Status::kUnsupported,
+          "its layout is not supported, since it depends on the processor that wrote the file; "
+          "save the model at the level ORT_ENABLE_EXTENDED");
   const auto found = built_in().find(node.operator_name());
   require(found != built_in().end(), Status::kUnsupported, "the operator is not implemented");
   const Operator& entry = found->second;
@@ -92,7 +96,8 @@ const Operator& find_operator(const Node& node) {
           "the operator is implemented for opsets {} and later", entry.first_opset);
   require(knows_version(node), Status::kUnsupported,
           "an opset this new is not supported for the operator");
-  const auto count = std::ssize(node.inputs);
+  auto count = std::ssize(node.inputs);
+  while (count > entry.most_inputs && node.inputs[count - 1].empty()) --count;
   require(count >= entry.least_inputs, Status::kInvalidModel, "it has {} inputs, but needs {}",
           count, entry.least_inputs);
   require(count <= entry.most_inputs, Status::kInvalidModel,

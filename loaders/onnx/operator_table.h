@@ -69,6 +69,7 @@ OperatorTable shape_operators();
 OperatorTable signal_operators();
 OperatorTable string_operators();
 OperatorTable text_feature_operators();
+OperatorTable twin_operators();
 
 /// Stands for each operator that the host program has registered.
 const Operator& custom_operator();

@@ -26,12 +26,14 @@ TENSORS = {
     ("body", "message"),
     [
         ("y = Cast<to=14>(x)", "COMPLEX64"),
+        ("y = com.microsoft.nchwc.ReorderInput(x)", "ORT_ENABLE_EXTENDED"),
+        ('y = com.microsoft.FusedGemm<activation="Abs">(x, x)', "activation 'Abs'"),
         ("y = Conv<kernel_shape=[1, 1, 1, 1]>(x, k)", "1 to 3 spatial axes"),
         ("y = com.microsoft.MatMulNBits<bits=3>(x, x, x)", "not 3"),
         ("y = com.microsoft.Attention<past_present_share_buffer=1>(x, x)", "share_buffer"),
         ("y = com.microsoft.QOrderedGelu<order_X=2>(x, x, x)", "order_X"),
         ("y = com.microsoft.GroupQueryAttention<causal=0>(x, x, x, x, x, x, x)", "causal"),
-        ("y, mean = com.microsoft.SkipLayerNormalization(x, x, row)", "mean"),
+        ("z, y = com.microsoft.SkipLayerNormalization(x, x, row)", "mean"),
     ],
 )
 def test_unsupported_forms_are_found_at_load(load, body, message):

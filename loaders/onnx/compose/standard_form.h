@@ -5,10 +5,15 @@
 
 namespace reprise {
 
-/// The results of another operator that has this node's attributes and outputs.
+using NodeAttributes = decltype(Node::attributes);
+
+/// The results of another operator that has this node's outputs, and by default its attributes.
+Results standard_results(Import& in, const char* name, const std::vector<Value*>& inputs,
+                         const NodeAttributes& attributes, int64_t opset = kNewestOpset);
 Results standard_results(Import& in, const char* name, const std::vector<Value*>& inputs,
                          int64_t opset = kNewestOpset);
 /// The first of them.
+Value* first_result(Builder& b, const Results& results);
 Value* as_standard(Import& in, const char* op_type, const std::vector<Value*>& inputs,
                    int64_t opset = kNewestOpset);
 

@@ -3,44 +3,83 @@
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/norms.h"
 #include "loaders/onnx/compose/standard_form.h"
+#include "loaders/onnx/compose/window.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
 namespace {
 
-std::string activation_of(const NodeReader& in) {
+/// An operator of one input, and the attributes that 'activation_params' lists for it.
+struct Activation {
+  std::string_view name;
+  std::vector<std::string> parameters = {};
+  std::string_view domain = {};
+};
+
+const Activation& activation_of(const NodeReader& in) {
+  static const std::vector<Activation> all{{"Identity"},
+                                           {"Celu", {"alpha"}},
+                                           {"Clip", {"min", "max"}},
+                                           {"Elu", {"alpha"}},
+                                           {"Erf"},
+                                           {"FastGelu", {}, "com.microsoft."},
+                                           {"Gelu"},
+                                           {"HardSigmoid", {"alpha", "beta"}},
+                                           {"HardSwish"},
+                                           {"LeakyRelu", {"alpha"}},
+                                           {"ParametricSoftplus", {"alpha", "beta"}},
+                                           {"QuickGelu", {"alpha"}, "com.microsoft."},
+                                           {"Relu"},
+                                           {"ScaledTanh", {"alpha", "beta"}},
+                                           {"Selu", {"alpha", "gamma"}},
+                                           {"Sigmoid"},
+                                           {"Softmax"},
+                                           {"Softplus"},
+                                           {"Softsign"},
+                                           {"Tanh"},
+                                           {"ThresholdedRelu", {"alpha"}}};
   const auto name = in.attribute<std::string>("activation", "");
-  for (const char* known : {"", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid"}) {
-    if (name == known) return name;
+  for (const Activation& known : all) {
+    if (name.empty() || is_same_word(name, known.name)) return known;
   }
   fail(Status::kUnsupported, "the activation '{}' is not supported", name);
 }
 
 void check_activation(const NodeReader& in) { activation_of(in); }
 
-Expr activated(const NodeReader& in, const Expr& x, double alpha, double beta) {
-  const std::string name = activation_of(in);
-  if (name == "Relu") return maximum(x, 0.0);
-  if (name == "Sigmoid") return of(Fn::kSigmoid, x);
-  if (name == "Tanh") return of(Fn::kTanh, x);
-  if (name == "LeakyRelu") return select(x < 0.0, x * alpha, x);
-  if (name == "Clip") return clamp(x, alpha, beta);
-  return name == "HardSigmoid" ? clamp(x * alpha + beta, 0, 1) : x;
+/// The activation's attributes are in a list, or else the node has them with a prefix.
+Value* activated(Import& in, Value* x) {
+  constexpr std::string_view kPrefix = "activation_";
+  const Activation& activation = activation_of(in);
+  NodeAttributes attributes;
+  for (const auto& [name, value] : in.node.attributes) {
+    if (name.starts_with(kPrefix)) attributes[name.substr(kPrefix.size())] = value;
+  }
+  const auto listed = in.attribute<std::vector<double>>("activation_params", std::vector<double>{});
+  for (size_t index = 0; index < listed.size(); ++index) {
+    const bool is_named = index < activation.parameters.size();
+    require(is_named || listed[index] == 0, Status::kUnsupported,
+            "'activation_params' is too long for {}", activation.name);
+    if (is_named) attributes[activation.parameters[index]] = listed[index];
+  }
+  const int64_t opset = activation.name == "Clip" ? 6 : kNewestOpset;  // with bounds as attributes
+  const std::string name = text("{}{}", activation.domain, activation.name);
+  return first_result(in.b, standard_results(in, name.c_str(), {x}, attributes, opset));
 }
 
+template <bool kChannelsLast>
 Results fused_conv(Import& in) {
-  Expr y = as_standard(in, "Conv", {in.input(0), in.input(1), in.optional_input(2)});
-  if (in.has_input(3)) y = y + in[3];
-  auto parameters = in.attribute<std::vector<double>>("activation_params", std::vector<double>{});
-  parameters.resize(2);
-  return activated(in, y, parameters[0], parameters[1]);
+  const int channels = kChannelsLast ? checked_axis(-1, in.input(0)->rank()) : 1;
+  expect(in.input(0)->rank() >= 3, "a tensor of rank {} has no spatial axis", in.input(0)->rank());
+  Value* x = in.b.move_axis(in.input(0), channels, 1);
+  Value* y = in.b.move_axis(convolve(in, x, in.input(1), in.optional_input(2)), 1, channels);
+  return activated(in, in.has_input(3) ? in.b.map(y + in[3]) : y);
 }
 
-Results fused_gemm(Import& in) {
-  const bool is_leaky = activation_of(in) == "LeakyRelu";
-  return activated(in, as_standard(in, "Gemm", {in.input(0), in.input(1), in.optional_input(2)}),
-                   in.real("activation_alpha", is_leaky ? 0.01F : 0.2F),
-                   in.real("activation_beta", 0.5));
+Results fused_gemm(Import& in) { return activated(in, as_standard(in, "Gemm", in.inputs)); }
+
+Results fused_matmul_activation(Import& in) {
+  return activated(in, as_standard(in, "com.microsoft.FusedMatMul", in.inputs));
 }
 
 Results nhwc_conv(Import& in) {
@@ -95,12 +134,14 @@ OperatorTable microsoft_fused_operators() {
       {"com.microsoft.BiasAdd", 1, 3, 3,
        [](Import& in) -> Results { return in[0] + in[1] + in[2]; }},
       {"com.microsoft.BiasSplitGelu", 1, 2, 2, bias_split_gelu},
-      {"com.microsoft.FusedConv", 1, 2, 4, fused_conv, check_activation},
+      {"com.microsoft.FusedConv", 1, 2, 4, fused_conv<false>, check_activation},
       {"com.microsoft.FusedGemm", 1, 2, 3, fused_gemm, check_activation},
+      {"com.microsoft.FusedMatMulActivation", 1, 2, 2, fused_matmul_activation, check_activation},
       {"com.microsoft.GemmFastGelu", 1, 2, 3, gemm_fast_gelu},
       {"com.microsoft.GroupNorm", 1, 3, 3,
        [](Import& in) -> Results { return group_normalised(in, in.input_of_rank(0, 4)); }},
       {"com.microsoft.NhwcConv", 1, 2, 3, nhwc_conv},
+      {"com.microsoft.NhwcFusedConv", 1, 2, 4, fused_conv<true>, check_activation},
       {"com.microsoft.SkipGroupNorm", 1, 4, 5, skip_group_norm},
   };
 }

@@ -106,6 +106,7 @@ OperatorTable microsoft_transformer_operators() {
       {"com.microsoft.SkipLayerNormalization", 1, 3, 5, skip_norm<true>, check_skip_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm<false>,
        check_skip_norm},
+      {"com.microsoft.TransposeMatMul", 1, 2, 2, fused_matmul},
   };
 }
 
