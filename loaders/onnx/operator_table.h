@@ -39,6 +39,7 @@ OperatorTable linear_attention_operators();
 OperatorTable loss_operators();
 OperatorTable microsoft_attention_operators();
 OperatorTable microsoft_embedding_operators();
+OperatorTable microsoft_expert_operators();
 OperatorTable microsoft_fused_operators();
 OperatorTable microsoft_ordered_operators();
 OperatorTable microsoft_packed_operators();
@@ -69,6 +70,7 @@ OperatorTable shape_operators();
 OperatorTable signal_operators();
 OperatorTable string_operators();
 OperatorTable text_feature_operators();
+OperatorTable twin_operators();
 
 /// Stands for each operator that the host program has registered.
 const Operator& custom_operator();
