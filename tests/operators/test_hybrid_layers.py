@@ -12,8 +12,8 @@ from .support import Net, between, check, floats
 )
 def test_linear_attention_with_unequal_heads(load, queries, keys, values):
     net = Net(
-        f"""y, state = com.microsoft.LinearAttention<q_num_heads={queries}, kv_num_heads={values}>
-            (q, k, v, past, decay, beta)""",
+        f"""y, state = com.microsoft.LinearAttention<q_num_heads={queries}, kv_num_heads={values},
+            state_window=0>(q, k, v, past, decay, beta)""",
         "y state",
         q=floats(2, 5, queries * 8),
         k=Input(F32, (2, 5, keys * 8), normal(0.3)),
