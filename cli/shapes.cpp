@@ -79,7 +79,7 @@ std::optional<Dims> stated_shape(const Declared& input, const std::vector<ShapeI
 }
 
 void learn_sizes(const Declared& input, const Dims& shape, NamedSizes& sizes) {
-  require(!input.has_shape || shape.size() == input.dims.size(), Status::kBadRequest,
+  require(input.dims.empty() || shape.size() == input.dims.size(), Status::kBadRequest,
           "the shape {} does not suit the input {}", shape, input);
   for (size_t axis = 0; axis < input.dims.size(); ++axis) {
     if (!input.dim_names[axis].empty()) sizes.emplace(input.dim_names[axis], shape[axis]);

@@ -35,8 +35,13 @@ void check_tensor(const Port& port, const InputView& input, DType dtype) {
   }
 }
 
+/// Many programs have no tensors of rank 0, and give a scalar the shape [1].
+bool stands_for_scalar(const Port& port, const InputView& input) {
+  return port.dims && port.dims->empty() && element_count(input.shape) == 1;
+}
+
 void check_shape(const Port& port, const InputView& input) {
-  if (!port.dims ||
+  if (!port.dims || stands_for_scalar(port, input) ||
       std::ranges::equal(*port.dims, input.shape, [](int64_t declared, int64_t given) {
         return declared < 0 || declared == given;
       }))
@@ -125,6 +130,7 @@ void Request::assign(const OnnxModel& model, std::span<const InputView> given) {
       inputs.resize(std::max(inputs.size(), first + tensors.size()));
       for (size_t at = first; const InputView& tensor : tensors)
         (inputs[at++] = tensor).name = port.name.c_str();
+      if (is_tensor && stands_for_scalar(port, *input)) inputs[first].shape = {};
     } else if (is_listed && !port.is_optional) {
       fail(kBad, "the input '{}' is missing; {}", port.name, names_of(model.inputs));
     }
