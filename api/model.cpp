@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "api/boundary.h"
 #include "engine/reports.h"
+#include "loaders/onnx/external_files.h"
+#include "runtime/files.h"
 
 using namespace reprise;
 using api::given;
@@ -16,6 +19,16 @@ rp_status load(const std::function<OnnxModel()>& read, const rp_options* options
     const Options& chosen = options != nullptr ? options->options : Options();
     *model = api::make_handle(std::make_shared<Model>(read, chosen)).release();
   });
+}
+
+/// Its data is null where there is no such entry.
+template <class Entries>
+std::string_view value_in(Entries OnnxModel::* entries, const rp_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return {};
+  for (const auto& [name, value] : model->model->file().*entries) {
+    if (name == key) return value;
+  }
+  return {};
 }
 
 }  // namespace
@@ -72,18 +85,17 @@ const char* rp_model_metadata_key(const rp_model* model, size_t index) {
 }
 
 const char* rp_model_metadata(const rp_model* model, const char* key) {
-  if (model == nullptr || key == nullptr) return nullptr;
-  for (const auto& [name, value] : model->model->file().metadata) {
-    if (name == key) return value.c_str();
-  }
-  return nullptr;
+  return value_in(&OnnxModel::metadata, model, key).data();
+}
+size_t rp_model_metadata_size(const rp_model* model, const char* key) {
+  return value_in(&OnnxModel::metadata, model, key).size();
 }
 
 const char* rp_model_property(const rp_model* model, const char* key) {
-  if (model == nullptr || key == nullptr) return nullptr;
-  const std::map<std::string, std::string>& properties = model->model->file().properties;
-  const auto found = properties.find(key);
-  return found != properties.end() ? found->second.c_str() : nullptr;
+  return value_in(&OnnxModel::properties, model, key).data();
+}
+size_t rp_model_property_size(const rp_model* model, const char* key) {
+  return value_in(&OnnxModel::properties, model, key).size();
 }
 
 uint64_t rp_model_counter(const rp_model* model, rp_counter counter) {
@@ -138,6 +150,16 @@ rp_status rp_inspect(const char* path, char** json) {
   return guarded([&] {
     given(json, "json") = nullptr;
     *json = api::copy_text(inspect_report(read_onnx(&given(path, "path"))));
+  });
+}
+
+rp_status rp_external_files(const char* path, char** json) {
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    const MappedFile file = map_file(&given(path, "path"));
+    const nlohmann::json files =
+        with_context(path, [&] { return external_files_of_model(file.view()); });
+    *json = api::copy_text(files.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   });
 }
 

@@ -110,7 +110,7 @@ typedef enum rp_memory {
 /* A dense, row-major tensor. It owns nothing.
  *
  * An input gives every field but `bytes`. Inputs are matched by name, or by position where the
- * name is NULL.
+ * name is NULL. Where the model takes a scalar, any shape of one element stands for it.
  *
  * Outputs are in the model's order. The caller sets `memory`, and either `data` with its capacity
  * in `bytes`, or NULL to borrow the runner's memory. The call fills in the rest, and sets `bytes`
@@ -208,6 +208,10 @@ RP_API const char* rp_model_metadata(const rp_model* model, const char* key);
 /* One of the file's own fields: producer_name, producer_version, domain, model_version, doc_string,
  * graph_name or graph_doc_string. */
 RP_API const char* rp_model_property(const rp_model* model, const char* key);
+/* The lengths of those two values, which may hold zero bytes; 0 when there is no such entry. A name
+ * or a key never holds one: such a file is refused. */
+RP_API size_t rp_model_metadata_size(const rp_model* model, const char* key);
+RP_API size_t rp_model_property_size(const rp_model* model, const char* key);
 
 typedef enum rp_counter {
   RP_COUNTER_REPLAYS = 0,      /* requests launched */
@@ -271,6 +275,8 @@ RP_API void rp_runner_cancel(rp_runner* runner);
 
 /* What a file holds, and which of its nodes are unsupported. */
 RP_API rp_status rp_inspect(const char* path, char** json);
+/* The files that it names as its external data, which need not be there yet. */
+RP_API rp_status rp_external_files(const char* path, char** json);
 /* The launches for these inputs. `target` is NULL for the model's device, or "cpu", or an
  * architecture such as "sm_90", which needs no GPU. With `compile` set, NVRTC compiles the plan's
  * kernels into the cache. */

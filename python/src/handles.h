@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace reprise::python {
@@ -102,7 +103,7 @@ Handle<T> make(void (*release)(T*), Create create, Args... arguments) {
 }
 
 /// Text from a file need not be UTF-8.
-nb::str to_str(const char* text);
+nb::str to_str(std::string_view text);
 /// Refuses text with a zero in it, which C would cut short.
 const char* c_text(const std::string& text);
 const char* c_text(const nb::bytes& text);

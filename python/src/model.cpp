@@ -57,9 +57,10 @@ std::vector<Declaration> declarations(const Model& model) {
 
 nb::typed<nb::dict, nb::str, nb::str> metadata_of(const Model& model) {
   nb::typed<nb::dict, nb::str, nb::str> all;
-  for (size_t index = 0; const char* key = rp_model_metadata_key(model.handle.get(), index);
-       ++index)
-    all[to_str(key)] = to_str(rp_model_metadata(model.handle.get(), key));
+  const rp_model* handle = model.handle.get();
+  for (size_t index = 0; const char* key = rp_model_metadata_key(handle, index); ++index)
+    all[to_str(key)] =
+        to_str({rp_model_metadata(handle, key), rp_model_metadata_size(handle, key)});
   return all;
 }
 
@@ -98,7 +99,7 @@ void bind_questions(nb::class_<Model>& models) {
           [](const Model& self, const std::string& key) {
             const char* value = rp_model_property(self.handle.get(), c_text(key));
             if (value == nullptr) throw nb::key_error(key.c_str());
-            return to_str(value);
+            return to_str({value, rp_model_property_size(self.handle.get(), key.c_str())});
           },
           "key"_a)
       .def(

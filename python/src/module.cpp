@@ -15,9 +15,8 @@ void bind_generation(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_graphs(nb::module_& module);
 
-nb::str to_str(const char* text) {
-  PyObject* decoded =
-      PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "surrogateescape");
+nb::str to_str(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }
@@ -28,7 +27,8 @@ const char* c_text(const std::string& text) {
 }
 
 const char* c_text(const nb::bytes& text) {
-  require(std::strlen(text.c_str()) == text.size(), "a path may not hold the character NUL");
+  require(std::strlen(text.c_str()) == text.size(),
+          "a path or an option may not hold the character NUL");
   return text.c_str();
 }
 
@@ -83,6 +83,10 @@ void bind_library(nb::module_& module) {
   module.def(
       "inspect_json",
       [](const nb::bytes& path) { return text_from(rp_inspect, c_text(path)).value(); }, "path"_a);
+  module.def(
+      "external_files_json",
+      [](const nb::bytes& path) { return text_from(rp_external_files, c_text(path)).value(); },
+      "path"_a);
 }
 
 }  // namespace

@@ -5,7 +5,8 @@ import ast
 from cli.support import ROOT
 
 PACKAGE = ROOT / "python/reprise"
-INNER = {"devices_json", "inspect_json", "LoadedModel", "Runner", "LoadedGenerator", "LiveSequence"}
+INNER = {"devices_json", "external_files_json", "inspect_json"}
+INNER |= {"LoadedModel", "Runner", "LoadedGenerator", "LiveSequence"}
 
 
 def is_public(name):
