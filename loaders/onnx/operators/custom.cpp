@@ -8,6 +8,9 @@ namespace {
 CustomAttributes attributes_of(const Node& node) {
   CustomAttributes attributes;
   for (const auto& [name, attribute] : node.attributes) {
+    const auto* string = std::get_if<std::string>(&attribute);
+    require(string == nullptr || string->find('\0') == std::string::npos, Status::kUnsupported,
+            "the attribute '{}' holds a zero byte, at which C would cut it short", name);
     std::visit(
         [&, &key = name]<class T>(const T& value) {
           if constexpr (std::is_constructible_v<CustomAttribute, T>) {
