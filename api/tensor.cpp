@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "api/arrays.h"
@@ -67,6 +68,9 @@ rp_status rp_array_arange(rp_pool* pool, rp_dtype dtype, double start, double st
     const double count = std::ceil((stop - start) / step);
     require(std::isfinite(count) && std::isfinite(step) && count < 0x1p56, kInvalid,
             "the range from {} to {} in steps of {} cannot be counted", start, stop, step);
+    const double reach = std::max({std::abs(start), std::abs(stop), std::abs(stop - start)});
+    require(reach < 0x1p53 || !is_integer(dtype_of(dtype)), kInvalid,
+            "the range from {} to {} reaches 2^53, where doubles skip integers", start, stop);
     Array made = allocate(pool, dtype, {static_cast<int64_t>(std::max(count, 0.0))}, stream);
     fill(made, start, step, stream_of(stream));
     return made;

@@ -1,5 +1,6 @@
 #include "runtime/elements.h"
 
+#include <cmath>
 #include <limits>
 
 #include "runtime/text.h"
@@ -20,6 +21,19 @@ std::string element_text(const Tensor& tensor, int64_t index) {
     return text(kIsShortFloat<T> ? "{:.5g}" : "{}",
                 convert<Arithmetic<T>>(tensor.data_as<T>()[index]));
   });
+}
+
+bool fits(double value, DType dtype) {
+  if (dtype == DType::kBool) return true;
+  const auto [least, greatest] = finite_range(dtype);
+  const bool is_in_range = value >= least && value <= greatest;
+  if (!is_float(dtype)) return is_in_range && value == std::trunc(value);
+  if (is_in_range) return true;
+  const double stored = rounded(value, dtype);
+  if (std::isnan(value)) return std::isnan(stored);
+  if (std::isinf(value)) return stored == value;
+  const bool saturates = std::isfinite(rounded(HUGE_VAL, dtype));
+  return !saturates && std::isfinite(stored);
 }
 
 Dims position_of(int64_t index, const Dims& shape) {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/map/cpu.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 #include "toolkit/submission.h"
 
@@ -73,8 +74,18 @@ void transfer(const Array& to, const Array& from, Stream& stream) {
 
 }  // namespace
 
+void require_fill_value(double value, DType dtype) {
+  require(fits(value, dtype), Status::kInvalidArgument, "{} cannot hold the value {}", dtype,
+          value);
+}
+
 void fill(const Array& to, double first, double step, Stream* stream) {
   to.require_writable("the array to fill");
+  // The first two values show any fraction, and the last is the other extreme.
+  for (const int64_t index : {int64_t{0}, int64_t{1}, to.count() - 1}) {
+    if (index >= 0 && index < to.count())
+      require_fill_value(first + static_cast<double>(index) * step, to.dtype);
+  }
   Submission work(stream, to.processor());
   work.use(to);
   if (to.count() == 0) return;

@@ -5,6 +5,8 @@
 
 namespace reprise {
 
+/// Fails on a value that would wrap round, lose a fraction or overflow.
+void require_fill_value(double value, DType dtype);
 /// Element i, in row-major order, becomes first + i * step.
 void fill(const Array& to, double first, double step, Stream* stream);
 /// `from` is broadcast, and may overlap `to`.

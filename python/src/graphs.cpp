@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "kernels.h"
+#include "number.h"
 #include "numpy.h"
 
 namespace reprise::python {
@@ -43,7 +44,7 @@ Node add(const Graph& graph, const Nodes& after, Add call, Args... arguments) {
 
 // What the C API takes for each of our values.
 rp_array* plain(const Tensor& tensor) { return tensor.get(); }
-double plain(double value) { return value; }
+Number plain(const Number& value) { return value; }
 int plain(bool value) { return value ? 1 : 0; }
 template <class Owner>
 auto plain(const Owner& owner) -> decltype(owner.handle.get()) {
@@ -71,10 +72,20 @@ void bind_update(nb::class_<Executable>& executables, const char* name, Set call
       "node"_a, names..., kBlocks);
 }
 
+rp_status add_fill(rp_graph* graph, rp_after after, rp_array* array, Number value, rp_node** node) {
+  return rp_graph_add_memset(graph, after, array, value.for_dtype(rp_array_describe(array)->dtype),
+                             node);
+}
+
+rp_status set_fill(rp_executable* executable, rp_node* node, rp_array* array, Number value) {
+  return rp_executable_set_memset(executable, node, array,
+                                  value.for_dtype(rp_array_describe(array)->dtype));
+}
+
 void bind_plain_nodes(nb::class_<Graph>& graphs) {
   bind_node<>(graphs, "add_empty", rp_graph_add_empty);
   bind_node<Tensor, Tensor>(graphs, "add_copy", rp_graph_add_memcpy, "to"_a, "source"_a);
-  bind_node<Tensor, double>(graphs, "add_fill", rp_graph_add_memset, "tensor"_a, "value"_a);
+  bind_node<Tensor, Number>(graphs, "add_fill", add_fill, "tensor"_a, "value"_a);
   bind_node<Event>(graphs, "add_event_record", rp_graph_add_event_record, "event"_a);
   bind_node<Event>(graphs, "add_event_wait", rp_graph_add_event_wait, "event"_a);
   bind_node<Tensor>(graphs, "add_free", rp_graph_add_free, "tensor"_a);
@@ -173,8 +184,7 @@ std::optional<Node> capture(Graph& graph, const nb::typed<nb::callable, nb::obje
 void bind_executables(nb::class_<Executable> executables) {
   bind_update<Tensor, Tensor>(executables, "set_copy", rp_executable_set_memcpy, "to"_a,
                               "source"_a);
-  bind_update<Tensor, double>(executables, "set_fill", rp_executable_set_memset, "tensor"_a,
-                              "value"_a);
+  bind_update<Tensor, Number>(executables, "set_fill", set_fill, "tensor"_a, "value"_a);
   bind_update<Event>(executables, "set_event", rp_executable_set_event, "event"_a);
   bind_update<Graph>(executables, "set_child", rp_executable_set_child, "child"_a);
   bind_update<bool>(executables, "set_enabled", rp_executable_enable, "enabled"_a);

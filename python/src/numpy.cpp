@@ -11,29 +11,30 @@ namespace reprise::python {
 namespace {
 
 struct NumPy {
-  NumPy() {
-    constexpr int kMostCodes = 32;
-    nb::module_::import_("ml_dtypes");  // it teaches NumPy names such as bfloat16
-    for (int code = 0; code < kMostCodes; ++code) {
-      const auto dtype = static_cast<rp_dtype>(code);
-      if (rp_dtype_size(dtype) == 0) continue;
-      dtypes[dtype] = module.attr("dtype")(dtype == RP_STRING ? "object" : rp_dtype_name(dtype));
-      codes[dtypes[dtype]] = code;
-    }
-  }
-
   nb::module_ module = nb::module_::import_("numpy");
-  nb::object ndarray = module.attr("ndarray"), generic = module.attr("generic");
+  nb::object ndarray = module.attr("ndarray");
+  // Each has the dtypes that have been used so far.
   std::map<rp_dtype, nb::object> dtypes;
   nb::dict codes;
 };
 
 // Never destroyed, since that would come after Python's end. No static guard: an import may let go
 // of the GIL.
-const NumPy& numpy() {
-  static const NumPy* instance = nullptr;
+NumPy& numpy() {
+  static NumPy* instance = nullptr;
   if (instance == nullptr) instance = new NumPy;
   return *instance;
+}
+
+/// RP_UNDEFINED unless it is the name of a dtype of numbers.
+rp_dtype dtype_named(const std::string& name) {
+  constexpr int kMostCodes = 32;
+  for (int code = 0; code < kMostCodes; ++code) {
+    const auto dtype = static_cast<rp_dtype>(code);
+    if (rp_dtype_size(dtype) != 0 && dtype != RP_STRING && name == rp_dtype_name(dtype))
+      return dtype;
+  }
+  return RP_UNDEFINED;
 }
 
 char kind_of(nb::handle dtype) { return nb::cast<std::string>(dtype.attr("kind")).at(0); }
@@ -57,41 +58,44 @@ bool is_numpy_array(nb::handle object) {
 
 rp_dtype dtype_from(nb::handle like) {
   const NumPy& np = numpy();
-  const auto code_of = [&](nb::handle dtype) {
-    return PyDict_GetItem(np.codes.ptr(), dtype.ptr());
-  };
-  PyObject* code = code_of(like);
-  if (code == nullptr) {
-    const nb::object dtype = np.module.attr("dtype")(like);
-    if (std::string_view("SUT").find(kind_of(dtype)) != std::string_view::npos) return RP_STRING;
-    code = code_of(dtype.attr("newbyteorder")("="));
-    if (code == nullptr)
-      throw Failure(RP_INVALID_ARGUMENT,
-                    std::string("there are no tensors of ") + nb::str(dtype).c_str());
-  }
-  return static_cast<rp_dtype>(PyLong_AsLong(code));
+  if (PyObject* code = PyDict_GetItem(np.codes.ptr(), like.ptr()))
+    return static_cast<rp_dtype>(PyLong_AsLong(code));
+  // NumPy knows names such as bfloat16 only once ml_dtypes is imported.
+  if (std::string name; nb::try_cast(like, name) && dtype_named(name) != RP_UNDEFINED)
+    return dtype_named(name);
+  const nb::object dtype = np.module.attr("dtype")(like);
+  if (std::string_view("OSUT").find(kind_of(dtype)) != std::string_view::npos) return RP_STRING;
+  const rp_dtype code = dtype_named(nb::cast<std::string>(dtype.attr("name")));
+  if (code == RP_UNDEFINED)
+    throw Failure(RP_INVALID_ARGUMENT,
+                  std::string("there are no tensors of ") + nb::str(dtype).c_str());
+  to_numpy_dtype(code);  // so that the next lookup is quick
+  return code;
 }
 
 nb::handle to_numpy_dtype(rp_dtype dtype) {
   if (dtype == RP_UNDEFINED) return Py_None;
-  return numpy().dtypes.at(dtype);
+  NumPy& np = numpy();
+  if (const auto found = np.dtypes.find(dtype); found != np.dtypes.end()) return found->second;
+  if (dtype >= RP_BFLOAT16) nb::module_::import_("ml_dtypes");  // slow, and few models need it
+  const nb::object made =
+      np.module.attr("dtype")(dtype == RP_STRING ? "object" : rp_dtype_name(dtype));
+  np.codes[made] = static_cast<int>(dtype);
+  return np.dtypes.emplace(dtype, made).first->second;
 }
 
 nb::object as_numpy_array(nb::handle object, rp_dtype wanted) {
   if (is_numpy_array(object)) return nb::borrow(object);
   const nb::object as_array = numpy().module.attr("asarray");
   if (wanted == RP_STRING) return as_array(object, to_numpy_dtype(wanted));
-  nb::object array = as_array(object);
-  if (wanted == RP_UNDEFINED || nb::hasattr(object, "dtype")) return array;
-  // No fraction is dropped, and NumPy itself refuses an integer that does not fit.
-  const nb::handle dtype = to_numpy_dtype(wanted);
-  const char given = kind_of(array.attr("dtype"));
-  const bool wants_float =
-      std::string_view(rp_dtype_name(wanted)).find("float") != std::string::npos;
-  const bool converts =
-      nb::cast<size_t>(array.attr("size")) == 0 ||
-      (given == 'f' ? wants_float : (given == 'i' || given == 'u') && wanted != RP_BOOL);
-  return converts ? as_array(object, dtype) : array;
+  if (wanted == RP_UNDEFINED || nb::hasattr(object, "dtype")) return as_array(object);
+  try {
+    return nb::module_::import_("reprise._numbers")
+        .attr("array_for")(object, to_numpy_dtype(wanted));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError)) throw;
+    throw Failure(RP_INVALID_ARGUMENT, nb::str(error.value()).c_str());
+  }
 }
 
 Tensor from_numpy(nb::handle array) {

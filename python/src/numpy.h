@@ -12,7 +12,8 @@ rp_dtype dtype_from(nb::handle like);
 /// None for RP_UNDEFINED.
 nb::handle to_numpy_dtype(rp_dtype dtype);
 
-/// numpy.asarray, which also makes lists and scalars `wanted`, if they are of its kind.
+/// numpy.asarray, which also makes lists and scalars `wanted`, if they are of its kind. It
+/// refuses a number that does not fit.
 nb::object as_numpy_array(nb::handle object, rp_dtype wanted = RP_UNDEFINED);
 /// Shares the array's memory, unless that is misaligned or in the other byte order.
 Tensor from_numpy(nb::handle array);

@@ -73,7 +73,8 @@ std::optional<rp_tensor> Request::input_with_dtype(nb::handle object) {
 
 rp_tensor Request::input_of(rp_dtype dtype, nb::handle object) {
   if (!is_shape(object)) return input_from_array(as_numpy_array(object, dtype));
-  const Dims& shape = shapes_.emplace_back(nb::cast<Dims>(object));
+  Dims& shape = shapes_.emplace_back();
+  require(nb::try_cast(object, shape), "a shape holds whole numbers below 2**63");
   return {.dtype = dtype, .rank = shape.size(), .shape = shape.data()};
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "dlpack.h"
+#include "number.h"
 #include "numpy.h"
 
 namespace reprise::python {
@@ -148,8 +149,8 @@ void bind_class(nb::class_<Tensor> tensors) {
           "From any device, dtype and strides. The source is broadcast.")
       .def(
           "fill",
-          [](Tensor& self, double value, const Stream* stream) {
-            check(rp_array_fill(self.get(), value, or_blocking(stream)));
+          [](Tensor& self, const Number& value, const Stream* stream) {
+            check(rp_array_fill(self.get(), value.for_dtype(self->dtype), or_blocking(stream)));
           },
           "value"_a, nb::kw_only(), "stream"_a = nb::none(), kBlocks);
   add_dlpack_protocol(tensors);
@@ -180,11 +181,13 @@ void bind_makers(nb::module_& module) {
         },
         "shape"_a);
   }
-  bind_maker<const Shape&, double>(
+  bind_maker<const Shape&, const Number&>(
       module, "full",
-      [](rp_pool* pool, rp_dtype dtype, rp_stream* stream, const Shape& shape, double value) {
+      [](rp_pool* pool, rp_dtype dtype, rp_stream* stream, const Shape& shape,
+         const Number& value) {
         const Dims dims = dims_of(shape);
-        return Tensor::from(rp_array_full, pool, dtype, dims.size(), dims.data(), value, stream);
+        return Tensor::from(rp_array_full, pool, dtype, dims.size(), dims.data(),
+                            value.for_dtype(dtype), stream);
       },
       "shape"_a, "value"_a);
   bind_maker<double, std::optional<double>, double>(

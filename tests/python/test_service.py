@@ -78,6 +78,34 @@ def test_json(serve):
     }
 
 
+def json_request(datatype, data):
+    entry = f'"name": "x", "datatype": "{datatype}", "shape": [1], "data": [{data}]'
+    return f'{{"inputs": [{{{entry}}}]}}'.encode()
+
+
+@pytest.mark.parametrize(
+    ("datatype", "good", "bad"),
+    [
+        ("FP32", "-Infinity", "1e39"),
+        ("FP32", "NaN", str(10**39)),
+        ("FP16", "65504.0", "-65520"),
+        ("BF16", "Infinity", "3.4e38"),
+        ("FP64", "1e+308", "1e309"),
+        ("FP64", "Infinity", str(10**309)),
+        ("INT8", "-128", "128"),
+        ("UINT64", str(2**64 - 1), "-1"),
+        ("BOOL", "true", "2"),
+        ("BYTES", '"Infinity"', "Infinity"),
+        ("BYTES", '"NaN"', r'"a\u0000b"'),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_value_arrives_whole_or_is_refused(serve, datatype, good, bad):
+    call = serve(identity(protocol.DTYPES[datatype]))
+    assert f'"data":[{good}]' in call(INFER, json_request(datatype, good)).body.decode()
+    assert call(INFER, json_request(datatype, bad)).status == 400
+
+
 def binary_request(datatype, shape, data):
     entry = {"name": "x", "datatype": datatype, "shape": shape}
     entry["parameters"] = {"binary_data_size": len(data)}
@@ -199,6 +227,12 @@ def test_only_independent_rows_are_batched(load, graph, expected, sizes):
     assert batch_sizes(futures) == sizes
     for request, future in zip(requests, futures, strict=True):
         assert_allclose(future.result().outputs["y"], expected(request["x"]), atol=1e-5)
+
+
+def test_scalars_of_the_shape_1_are_not_stacked(load):
+    requests = [{"x": np.float32([value])} for value in range(3)]
+    futures = run_together(load(identity("float32", [])), requests)
+    assert [future.result().outputs["y"].tolist() for future in futures] == [0, 1, 2]
 
 
 def test_a_bad_request_does_not_fail_its_batch(load):

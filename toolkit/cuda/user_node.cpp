@@ -2,6 +2,7 @@
 
 #include "runtime/error.h"
 #include "toolkit/cuda/elements.h"
+#include "toolkit/transfer.h"
 
 namespace reprise::cuda {
 namespace {
@@ -46,6 +47,7 @@ UserNode memcpy_node(const Array& to, const Array& from) {
 
 UserNode memset_node(const Array& to, double value) {
   require_target(to, "the target of a memset node");
+  require_fill_value(value, to.dtype);
   const std::optional<MemsetNode> memset = as_memset(to, value);
   if (!memset) {
     fail(kInvalid, "a memset node repeats at most 4 bytes, so it cannot write {} as {}", value,

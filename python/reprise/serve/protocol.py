@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numbers import converted
 from ..errors import BadRequestError, UnsupportedError
 from ..model import ValueInfo
 
@@ -29,6 +30,10 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _LENGTH = struct.Struct("<I")  # in front of each string
 _JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str}}
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
+
+
+class _Word(float):
+    """NaN or Infinity, spelled out. A numeral such as 1e999 is read as a plain float's infinity."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +69,16 @@ def _parameters(entry: Any) -> dict[str, Any]:
 
 def _from_json(data: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     elements = np.array(data, object).ravel()
-    allowed = _JSON_TYPES.get(dtype.kind, {int, float})
+    allowed = _JSON_TYPES.get(dtype.kind, {int, float, _Word})
     if not allowed.issuperset(map(type, elements)):
         raise BadRequestError(f"'data' must hold only {_NAMES[dtype]} values, evenly nested")
-    return np.array(elements.tolist(), dtype)
+    if dtype.kind in "bO":
+        return elements.astype(dtype)
+    numbers = converted(elements, dtype)
+    for at in np.flatnonzero(np.isinf(numbers)):
+        if type(elements[at]) is not _Word:
+            raise BadRequestError(f"{dtype} cannot hold the value at [{at}]")
+    return numbers
 
 
 def _from_binary(data: memoryview, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -129,7 +140,7 @@ def decode_request(body: bytes, json_length: int | None, output_names: Sequence[
     if json_length > len(body):
         raise BadRequestError(f"the JSON cannot be {json_length} bytes of a body of {len(body)}")
     try:
-        header = json.loads(body[:json_length])
+        header = json.loads(body[:json_length], parse_constant=_Word)
     except (ValueError, RecursionError) as error:
         raise BadRequestError(f"the request is not JSON: {error}") from None
     inputs = _decode_inputs(_field(header, "inputs", list), memoryview(body)[json_length:])
