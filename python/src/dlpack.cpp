@@ -15,6 +15,10 @@ namespace {
 using Versioned = DLManagedTensorVersioned;
 using Pair = std::pair<int, int>;
 
+// cudaStreamPerThread cannot be wrapped. But its work follows all earlier work on the default
+// stream, and the reverse, so that stream stands in for it.
+constexpr intptr_t kPerThreadStream = 2;
+
 constexpr const char* kExchangeCapsule = "dlpack_exchange_api";
 
 template <class Managed>
@@ -74,8 +78,12 @@ Imported import_by_table(const DLPackExchangeAPI& api, nb::handle object) {
   if (is_gpu(tensor->device) &&
       api.current_work_stream(device.device_type, device.device_id, &stream) != 0)
     throw nb::python_error();
-  return {std::move(tensor),
-          stream != nullptr ? reinterpret_cast<intptr_t>(stream) : kDefaultStream};
+  const auto native = reinterpret_cast<intptr_t>(stream);
+  if (native == kPerThreadStream) {  // only work that is queued is sure to follow it
+    const Handle<rp_event> event = make(rp_event_release, rp_event_create, tensor->device, 0);
+    check_without_gil([&] { return rp_event_record(event.get(), default_stream(tensor->device)); });
+  }
+  return {std::move(tensor), native == 0 || native == kPerThreadStream ? kDefaultStream : native};
 }
 
 // By the protocol, a stream of None is the default one. PyTorch takes it to mean no order at all.
@@ -112,12 +120,13 @@ rp_device* device_from(const Pair& device) {
 Versioned* export_on_stream(const Tensor& tensor, std::optional<intptr_t> stream) {
   constexpr intptr_t kUnordered = -1;
   const intptr_t native = stream.value_or(kDefaultStream);
-  if (native < kUnordered) throw nb::value_error("a stream is None, -1, or a cudaStream_t");
+  if (native < kUnordered) throw nb::value_error("a stream is None, -1, 1, 2 or a cudaStream_t");
   const WithoutGil unlocked;
   Handle<rp_stream> consumer;
   if (is_gpu(tensor->device)) {
     check(rp_array_use_on(tensor.get(), default_stream(tensor->device)));
-    consumer = wrap_stream(tensor->device, native == kUnordered ? kDefaultStream : native);
+    const bool is_default = native == kUnordered || native == kPerThreadStream;
+    consumer = wrap_stream(tensor->device, is_default ? kDefaultStream : native);
   }
   Versioned* managed = nullptr;
   if (rp_array_to_dlpack(tensor.get(), consumer.get(), &managed) != RP_OK)

@@ -130,6 +130,16 @@ def test_a_model_takes_and_gives_foreign_tensors(load):
             result.__dlpack__(dl_device=CPU, copy=False)
 
 
+@pytest.mark.parametrize("stream", [None, -1, 1, 2])
+def test_each_stream_that_the_standard_names(device, stream):
+    tensor = reprise.as_tensor(X).to(device)
+    consumer = Foreign(tensor)
+    consumer.__dlpack__ = lambda **asked: tensor.__dlpack__(**asked | {"stream": stream})
+    assert_array_equal(reprise.from_dlpack(consumer).numpy(), X)
+    with pytest.raises(ValueError, match="a stream is"):
+        tensor.__dlpack__(stream=-2)
+
+
 def test_a_copy_is_marked():
     capsule = reprise.as_tensor(X).__dlpack__(max_version=(1, 0), copy=True)
     managed = open_capsule(capsule, NAME).contents

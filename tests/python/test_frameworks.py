@@ -118,3 +118,19 @@ def test_cupy_goes_in_and_comes_out_with_no_copy():
         assert y.data.ptr == result.address
         assert_array_equal(y.get(), affine(X + 1))
         assert_array_equal(model.run({"x": x[::-1]})["y"], affine(X + 1)[::-1])
+
+
+@needs_gpu
+def test_the_per_thread_stream_follows_ours(torch):
+    ours, per_thread = torch.cuda.Stream(), torch.cuda.ExternalStream(2)
+    tensor = reprise.zeros(1000, device="cuda")
+    copy = torch.zeros(1000, device="cuda").clone()
+    with torch.cuda.stream(ours):
+        torch.cuda._sleep(LONG_CYCLES)
+    tensor.fill(7, stream=reprise.Stream.wrap(ours.cuda_stream))
+    with torch.cuda.stream(per_thread):
+        copy.copy_(torch.from_dlpack(tensor.__dlpack__(stream=2)))
+        assert copy.sum().item() == 7000
+        torch.cuda._sleep(LONG_CYCLES)
+        copy.add_(copy)
+        assert reprise.from_dlpack(copy).numpy().sum() == 14000
