@@ -36,30 +36,29 @@ void require_same_values(const Declared& input, const Tensor& from, const Tensor
   }
 }
 
-int64_t count_overflows(const Tensor& from, const Tensor& to) {
+void require_in_range(const Declared& input, const Tensor& from) {
   const int64_t count = from.count();
-  int64_t overflows = 0;
   for (int64_t index = 0; index < count; ++index) {
-    if (!std::isfinite(to.double_at(index)) && std::isfinite(from.double_at(index))) ++overflows;
+    if (fits(from.double_at(index), input.dtype)) continue;
+    fail(Status::kBadRequest, "the input '{}' takes {}, which cannot hold the value {} at {}",
+         input.name, input.dtype, element_text(from, index), position_of(index, from.shape()));
   }
-  return overflows;
 }
 
 }  // namespace
 
-Tensor converted_for(const Declared& input, const Tensor& tensor) {
+Tensor converted_for(const Declared& input, const Tensor& given) {
+  Tensor tensor = is_float(input.dtype) ? with_words_as_floats(given) : given;
   if (tensor.dtype() == input.dtype) return tensor;
-  require(
-      tensor.count() == 0 || (tensor.dtype() != DType::kString && input.dtype != DType::kString),
-      Status::kBadRequest, "the input '{}' takes {}, not {}", input.name, input.dtype,
-      tensor.dtype());
+  if (tensor.count() > 0 && (tensor.dtype() == DType::kString || input.dtype == DType::kString)) {
+    fail(Status::kBadRequest, "the input '{}' takes {}, not {} values such as {}", input.name,
+         input.dtype, tensor.dtype(), element_text(tensor, 0));
+  }
   Tensor result = cast(tensor, input.dtype);
-  if (!is_float(tensor.dtype()) || !is_float(input.dtype)) {
+  if (is_float(tensor.dtype()) && is_float(input.dtype)) {
+    require_in_range(input, tensor);
+  } else {
     require_same_values(input, tensor, result);
-  } else if (const int64_t overflows = count_overflows(tensor, result); overflows > 0) {
-    print_remark("warning",
-                 text("{} values of the input '{}' are {} in {}", overflows, input.name,
-                      is_storage_only(input.dtype) ? "not finite" : "infinite", input.dtype));
   }
   if (is_float(tensor.dtype()) || is_float(input.dtype)) {
     print_remark("note", text("converted the input '{}' from {} to {}", input.name, tensor.dtype(),

@@ -40,7 +40,8 @@ NamedTensor read_one(const std::string& name, const std::string& path) {
 
 /// Files other than ONNX's own have only strings for keys.
 Tensor keys_for(const Declared& input, const Tensor& keys) {
-  if (keys.dtype() != DType::kString || input.key_dtype == DType::kString) return keys;
+  if (keys.dtype() != DType::kString || input.key_dtype == DType::kString)
+    return converted_for({.name = input.name, .dtype = input.key_dtype}, keys);
   Dims numbers(keys.count());
   for (int64_t index = 0; int64_t& number : numbers) {
     const std::string_view key = keys.string_at(index++);
@@ -48,7 +49,7 @@ Tensor keys_for(const Declared& input, const Tensor& keys) {
     require(error == std::errc() && end == key.end(), Status::kBadRequest,
             "the keys of the input '{}' are integers, but one is '{}'", input.name, key);
   }
-  return Tensor::from_integers(input.key_dtype, keys.shape(), numbers);
+  return keys_for(input, Tensor::from_integers(DType::kInt64, keys.shape(), numbers));
 }
 
 void add(NamedData& given, const Declared& input, Datum datum) {
@@ -64,7 +65,7 @@ void add(NamedData& given, const Declared& input, Datum datum) {
 }
 
 bool is_plain(const Declared& input, const std::string& path) {
-  return input.kind == Datum::Kind::kTensor && !(input.is_optional && path.ends_with(".pb"));
+  return input.kind == Datum::Kind::kTensor && !(input.is_optional && has_extension(path, ".pb"));
 }
 
 /// The input that a file with no name is for, or null.

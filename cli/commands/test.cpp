@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/console.h"
-#include "loaders/tensor_file/tensor_file.h"
+#include "cli/data_set.h"
 #include "runtime/comparison.h"
 #include "runtime/error.h"
 
@@ -12,39 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 constexpr Status kInvalid = Status::kInvalidArgument;
-
-/// The entries named PREFIX, a number and SUFFIX, in the order of their numbers.
-std::vector<std::string> numbered_entries(const fs::path& folder, std::string_view prefix,
-                                          std::string_view suffix) {
-  std::error_code error;
-  const fs::directory_iterator entries(folder, error);
-  require(!error, Status::kIoError, "cannot read {}: {}", folder.string(), error.message());
-  std::vector<std::string> names;
-  for (const fs::directory_entry& entry : entries) {
-    const std::string name = entry.path().filename();
-    const size_t end = std::min(name.find_first_not_of("0123456789", prefix.size()), name.size());
-    if (name.starts_with(prefix) && end > prefix.size() && name.substr(end) == suffix) {
-      names.push_back(name);
-    }
-  }
-  std::ranges::sort(names, {},
-                    [](const std::string& name) { return std::pair(name.size(), name); });
-  return names;
-}
-
-/// `side` is "input" or "output". Files are matched to the model's values by position.
-std::vector<Datum> read_side(const fs::path& data_set, const std::string& side,
-                             const std::vector<Declared>& values) {
-  const size_t found = numbered_entries(data_set, side + "_", ".pb").size();
-  require(found == values.size(), kInvalid, "the model has {} {}s, but there are {} {} files",
-          values.size(), side, found, side);
-  std::vector<Datum> data;
-  for (const Declared& value : values) {
-    data.push_back(read_datum_file(data_set / text("{}_{}.pb", side, data.size()), value.kind,
-                                   value.is_optional));
-  }
-  return data;
-}
 
 void check_output(const std::string& name, const Datum& got, const Datum& expected,
                   const Tolerance& tolerance, Comparison& worst) {
@@ -65,13 +32,12 @@ void check_output(const std::string& name, const Datum& got, const Datum& expect
 /// Throws at the first difference; else widens `worst` to cover this data set.
 void check_data_set(const Model& model, Runner& runner, const fs::path& data_set,
                     const Tolerance& tolerance, Comparison& worst) {
-  NamedData inputs;
-  for (size_t index = 0; const Datum& input : read_side(data_set, "input", model.inputs()))
-    inputs[model.inputs()[index++].name] = input;
-  const std::vector<Datum> expected = read_side(data_set, "output", model.outputs());
-  const std::vector<Datum> got = runner.run(inputs);
-  for (size_t index = 0; index < got.size(); ++index)
-    check_output(model.outputs()[index].name, got[index], expected[index], tolerance, worst);
+  const Side inputs = read_side(data_set, "input", model.inputs(), model.overridable());
+  const Side expected = read_side(data_set, "output", model.outputs());
+  const NamedData request(inputs.begin(), inputs.end());
+  const std::vector<Datum> got = runner.run(request);
+  for (size_t index = 0; const auto& [name, datum] : expected)
+    check_output(name, got[index++], datum, tolerance, worst);
 }
 
 /// Returns a summary of a case that passes, and throws for any other.

@@ -1,11 +1,11 @@
 #include "loaders/tensor_file/datum.h"
 
-#include <google/protobuf/io/coded_stream.h>
-
+#include <algorithm>
 #include <climits>
-#include <map>
 
+#include "loaders/onnx/wire_message.h"
 #include "loaders/tensor_file/formats.h"
+#include "runtime/elements.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 
@@ -13,44 +13,26 @@ namespace reprise {
 namespace {
 
 using Kind = Datum::Kind;
-using Stream = google::protobuf::io::CodedInputStream;
 constexpr Status kInvalid = Status::kInvalidArgument;
 
-/// The fields of a message of onnx-data.proto, by number.
-struct Message {
+/// A message of onnx-data.proto.
+struct Message : WireMessage {
   // SequenceProto and OptionalProto share these.
   static constexpr int kTensors = 3, kSequences = 5, kMaps = 6;
   // MapProto has these.
   static constexpr int kIntegerKeys = 3, kStringKeys = 4, kValues = 5;
 
-  explicit Message(std::string_view bytes) {
-    constexpr uint32_t kVarint = 0;
-    constexpr uint32_t kDelimited = 2;
+  explicit Message(std::string_view bytes) : WireMessage(bytes) {
     require(bytes.size() <= INT_MAX, kInvalid, "it is over protobuf's limit of 2 GB");
-    Stream stream(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
-    while (stream.CurrentPosition() < std::ssize(bytes)) {
-      const uint32_t tag = stream.ReadTag();
-      uint64_t number = 0;
-      const bool is_read = tag >= 8 && stream.ReadVarint64(&number);
-      const size_t at = stream.CurrentPosition();
-      const bool is_part = tag % 8 == kDelimited && number <= bytes.size() - at;
-      require(is_read && (is_part || tag % 8 == kVarint), kInvalid,
-              "it is not a whole ONNX sequence, map or optional");
-      if (is_part) {
-        parts[tag / 8].push_back(bytes.substr(at, number));
-        stream.Skip(static_cast<int>(number));
-      } else {
-        integers[tag / 8].push_back(static_cast<int64_t>(number));
-      }
-    }
+    require(is_whole, kInvalid, "it is not a whole ONNX sequence, map or optional");
   }
-
-  std::map<uint32_t, std::vector<std::string_view>> parts;
-  std::map<uint32_t, Dims> integers;
 };
 
 /// One-element tensors as one of this shape.
-Tensor gathered(const std::vector<Tensor>& scalars, const Dims& shape) {
+Tensor gathered(std::vector<Tensor> scalars, const Dims& shape) {
+  if (std::ranges::any_of(scalars, [](const Tensor& x) { return x.dtype() != DType::kString; })) {
+    for (Tensor& scalar : scalars) scalar = with_words_as_floats(scalar);
+  }
   bool has_strings = false;
   DType dtype = scalars.empty() ? DType::kFloat32 : scalars[0].dtype();
   for (const Tensor& scalar : scalars) {
@@ -58,7 +40,10 @@ Tensor gathered(const std::vector<Tensor>& scalars, const Dims& shape) {
     has_strings |= scalar.dtype() == DType::kString;
     if (scalar.dtype() != dtype) dtype = DType::kFloat64;
   }
-  require(!has_strings || dtype == DType::kString, kInvalid, "a map mixes strings and numbers");
+  if (has_strings && dtype != DType::kString) {
+    fail(kInvalid, "a map mixes numbers with strings, such as {}",
+         element_text(*std::ranges::find(scalars, DType::kString, &Tensor::dtype), 0));
+  }
   std::vector<std::string> strings;
   std::vector<double> reals;
   Dims integers;
@@ -169,15 +154,22 @@ const char* to_string(Kind kind) {
   return "an empty optional";
 }
 
-Datum read_datum_file(const std::string& path, Kind kind, bool is_optional) {
-  const bool is_message = path.ends_with(".pb") && (is_optional || kind != Kind::kTensor);
-  if (!is_message && !(kind == Kind::kSequence && path.ends_with(".json")))
-    return from_named_tensors(read_tensor_file(path), kind);
+StoredNames read_stored_names(const std::string& path) {
+  constexpr int kTensorName = 8;
+  constexpr int kContainerName = 1;
   const MappedFile file = map_file(path);
-  return with_context(path, [&] {
-    return is_message ? parse_datum(file.view(), path, kind, is_optional)
-                      : Datum{kind, parse_json_sequence(file.view())};
-  });
+  const WireMessage message(file.view());
+  return {std::string(message.string(kTensorName)), std::string(message.string(kContainerName))};
+}
+
+Datum read_datum_file(const std::string& path, Kind kind, bool is_optional) {
+  const MappedFile file = map_file(path);
+  if (has_extension(path, ".pb") && (is_optional || kind != Kind::kTensor))
+    return with_context(path, [&] { return parse_datum(file.view(), path, kind, is_optional); });
+  if (kind == Kind::kSequence && file.size > 0 && format_of(file.view(), path) == Format::kJson)
+    return {kind, with_context(path, [&] { return parse_json_sequence(file.view()); })};
+  const std::vector<NamedTensor> tensors = read_tensor_file(path);
+  return with_context(path, [&] { return from_named_tensors(tensors, kind); });
 }
 
 }  // namespace reprise

@@ -24,4 +24,10 @@ const char* to_string(Datum::Kind kind);
 /// tensor. A map is also an .npz file or JSON object of scalars; its keys are then strings.
 Datum read_datum_file(const std::string& path, Datum::Kind kind, bool is_optional);
 
+/// The name in a .pb file, whose bytes do not say which message they are.
+struct StoredNames {
+  std::string as_tensor, as_container;
+};
+StoredNames read_stored_names(const std::string& path);
+
 }  // namespace reprise

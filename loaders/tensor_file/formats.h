@@ -7,6 +7,9 @@ namespace reprise {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
+enum class Format { kNpy, kNpz, kJson, kProto };
+Format format_of(std::string_view bytes, const std::string& path);
+
 Tensor parse_npy(std::string_view bytes);
 std::vector<NamedTensor> parse_npz(std::string_view bytes);
 /// JSON has no dtypes: an array is bool, int64, uint64 or float64, the first that holds it.

@@ -24,6 +24,13 @@ constexpr std::array<SpecialFloat, 3> kSpecialFloats = {{
     {"-Infinity", -std::numeric_limits<double>::infinity()},
 }};
 
+std::optional<double> float_spelled(std::string_view spelling) {
+  for (const auto& [word, number] : kSpecialFloats) {
+    if (spelling == word) return number;
+  }
+  return std::nullopt;
+}
+
 /// Windows tools write UTF-16 with a byte order mark. Escapes carry what is not ASCII.
 std::string without_utf16(std::string_view bytes) {
   const bool big_endian = bytes.starts_with("\xFE\xFF");
@@ -41,7 +48,8 @@ std::string without_utf16(std::string_view bytes) {
   return narrow;
 }
 
-/// Python writes NaN and Infinity bare, which JSON does not allow.
+/// Python writes NaN and Infinity bare, which JSON does not allow. They become strings that start
+/// with a zero byte, as no string of a tensor does.
 std::string with_special_floats_quoted(std::string_view source) {
   std::string quoted;
   bool in_string = false;
@@ -52,7 +60,7 @@ std::string with_special_floats_quoted(std::string_view source) {
     std::string_view step = source.substr(0, in_string && source[0] == '\\' ? 2 : 1);
     if (special != kSpecialFloats.end()) {
       step = special->word;
-      quoted += text("\"{}\"", step);
+      quoted += text(R"("\u0000{}")", step);
     } else {
       quoted += step;
       in_string ^= step == "\"";
@@ -98,8 +106,7 @@ class Elements {
 
   Tensor to_tensor() const {
     if (all([](const Json& value) { return value.is_boolean(); })) return as<bool>(DType::kBool);
-    if (!all(is_numeric) && all([](const Json& value) { return value.is_string(); }))
-      return Tensor::from_strings(shape_, {values_.begin(), values_.end()});
+    if (all(is_text)) return Tensor::from_strings(shape_, {values_.begin(), values_.end()});
     if (all(fits_int64)) return as<int64_t>(DType::kInt64);
     if (all([](const Json& value) { return value.is_number_unsigned(); })) {
       return as<uint64_t>(DType::kUInt64);
@@ -114,10 +121,14 @@ class Elements {
   }
 
   static std::optional<double> special_float(const Json& value) {
-    for (const auto& [word, number] : kSpecialFloats) {
-      if (value.is_string() && value.get_ref<const std::string&>() == word) return number;
-    }
-    return std::nullopt;
+    if (!value.is_string()) return std::nullopt;
+    const std::string_view word = value.get_ref<const std::string&>();
+    return float_spelled(word.substr(word.starts_with('\0') ? 1 : 0));
+  }
+
+  static bool is_text(const Json& value) {
+    return value.is_string() &&
+           !(value.get_ref<const std::string&>().starts_with('\0') && special_float(value));
   }
 
   static bool is_numeric(const Json& value) {
@@ -170,6 +181,17 @@ class Elements {
 };
 
 }  // namespace
+
+Tensor with_words_as_floats(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kString) return tensor;
+  std::vector<double> numbers(tensor.count());
+  for (int64_t index = 0; double& number : numbers) {
+    const std::optional<double> spelled = float_spelled(tensor.string_at(index++));
+    if (!spelled) return tensor;
+    number = *spelled;
+  }
+  return Tensor::from_doubles(DType::kFloat64, tensor.shape(), numbers);
+}
 
 std::vector<NamedTensor> parse_json_tensors(std::string_view bytes) {
   const Json document = parse_document(bytes);

@@ -19,6 +19,15 @@ struct NamedTensor {
 
 /// One tensor, or those of an .npz archive or a JSON object. The contents tell the format.
 std::vector<NamedTensor> read_tensor_file(const std::string& path);
+/// The file itself, and any that it names as its external data.
+std::vector<std::string> files_read_for(const std::string& path);
+bool is_npy_file(const std::string& path);
+/// In either case.
+bool has_extension(std::string_view path, std::string_view extension);
+
+/// Some writers of JSON put NaN, Infinity and -Infinity in quotes. A tensor of only those words
+/// becomes one of floats, and any other stays as it is.
+Tensor with_words_as_floats(const Tensor& tensor);
 
 /// The dtype itself if NumPy has it, else a wider one that holds all its values.
 DType numpy_dtype(DType dtype);

@@ -30,10 +30,14 @@ def written(path, contents):
     return path
 
 
-@pytest.mark.parametrize("files", [["s.json"], ["s.npz"], ["s.pb"], ["0.npy", "1.npy"]])
+@pytest.mark.parametrize(
+    "files", [["s.json"], ["S.JSON"], ["s.txt"], ["s.npz"], ["s.pb"], ["S.PB"], ["0.npy", "1.npy"]]
+)
 def test_a_sequence_from_each_format(files):
-    written("s.json", [item.tolist() for item in ITEMS])
-    written("s.pb", numpy_helper.from_list(ITEMS))
+    for name in ("s.json", "S.JSON", "s.txt"):
+        written(name, [item.tolist() for item in ITEMS])
+    for name in ("s.pb", "S.PB"):
+        written(name, numpy_helper.from_list(ITEMS))
     np.savez("s.npz", *ITEMS)
     for number, item in enumerate(ITEMS):
         np.save(f"{number}.npy", item)
@@ -59,6 +63,24 @@ def test_maps_and_strings():
         assert np.load("out/label.npy").tolist() == ["right"]
         assert np.load("out/odds.keys.npy").tolist() == ["left", "right"]
         assert np.load("out/odds.values.npy").tolist() == [[0.5, 2]]
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "shown"),
+    [
+        ("map(string, string)", {"a": "NaN", "b": "x"}, "['NaN', 'x']"),
+        ("map(string, float)", {"a": "NaN", "b": 1}, "[nan, 1]"),
+        ("map(string, float)", {"a": "n/a", "b": 1}, "x.json: a map mixes numbers with strings"),
+        ("seq(float[n])", [["1.5"]], "takes float32, not string values such as '1.5'"),
+        ("seq(string[n])", [["Infinity"]], "['Infinity']"),
+        ("map(int32, float)", {2**32 + 1: 1}, "would change the value 4294967297"),
+        ("map(int64, float)", {1: 1e39}, "cannot hold"),
+    ],
+)
+def test_what_a_container_holds_is_converted_with_care(declared, given, shown):
+    model = save_model(parse(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}"))
+    done = infer("run", model, written("x.json", given), status=None)
+    assert shown in done.stdout + done.stderr
 
 
 def test_an_initializer_is_replaced_by_name():

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -149,10 +150,52 @@ def test_float64_is_rounded_with_a_note(dtype):
     assert "warning" not in remarks
 
 
-def test_overflow_to_infinity_is_a_warning():
-    output, remarks = passed_through(np.float64([1, -1e9, 1e9]), "float16")
-    assert_array_equal(output, [1, -np.inf, np.inf])
-    assert "warning: 2 values" in remarks
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (1e39, "float32"),
+        (-65520, "float16"),
+        (3.4e38, "bfloat16"),
+        (500, "float8_e4m3fn"),
+        (np.inf, "float8_e4m3fn"),
+        (100, "float4_e2m1fn"),
+        (np.nan, "float4_e2m1fn"),
+    ],
+)
+def test_a_float_may_not_overflow(value, dtype):
+    np.save("x.npy", np.float64([1, value]))
+    message = refusal("run", save_model(identity(dtype, [2])), "--input", "x.npy")
+    assert f"'x' takes {dtype}, which cannot hold" in message
+    assert message.endswith("at [1]\n")
+
+
+@pytest.mark.parametrize("flags", [["run"], ["verify"], ["bench", "--duration", 0]])
+def test_a_scalar_may_have_the_shape_1(flags):
+    model = save_model(identity("float32", []))
+    np.save("x.npy", np.float32([3]))
+    infer(*flags, model, "x.npy")
+    np.save("x.npy", np.float32([3, 4]))
+    assert "has shape [2]" in refusal(*flags, model, "x.npy")
+
+
+@pytest.mark.parametrize("words", [["Infinity"], ["NaN", "-Infinity"], ["NaN", "a"], "NaN"])
+def test_json_s_strings_stay_strings(words):
+    Path("x.json").write_text(json.dumps(words))
+    infer("run", save_model(identity(object)), "x.json", "--output-dir", ".")
+    assert np.load("y.npy").tolist() == words
+
+
+@pytest.mark.parametrize("text", ['["NaN", "-Infinity"]', '["NaN", -Infinity]'])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quoted_words_are_floats_for_an_input_of_floats(text, dtype):
+    Path("x.json").write_text(text)
+    assert "[nan, -inf]" in infer("run", save_model(identity(dtype)), "x.json").stdout
+
+
+@pytest.mark.parametrize("text", ["[NaN]", '["a", NaN]'])
+def test_a_bare_nan_is_no_string(text):
+    Path("x.json").write_text(text)
+    assert "not " in refusal("run", save_model(identity(object)), "x.json")
 
 
 @pytest.mark.parametrize(
@@ -170,6 +213,7 @@ def test_conversions_that_change_nothing(array, dtype):
         (np.int64([0, -1]), "uint64"),
         (np.uint64([0, 2**63]), "int64"),
         (np.int64([0, 2]), "bool"),
+        (np.int64([0, 8]), "int4"),
         (np.int64([0, 2**24 + 1]), "float32"),
         (np.int64([0, 2**53 + 1]), "float64"),
         (np.float64([0, 1.5]), "int64"),

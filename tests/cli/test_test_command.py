@@ -1,9 +1,9 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from numpy import float32, inf, nan
+from onnx import numpy_helper
 
 from .support import AFFINE, PAIR, affine, identity, infer, refusal, save_case
 
@@ -32,11 +32,54 @@ def test_data_sets_run_in_the_order_of_their_numbers():
     assert "test_data_set_2: output 'y'" in infer("test", case, status=1).stdout
 
 
-def test_inputs_are_matched_by_position():
-    a, b = float32([[5]]), float32([[3]])
-    case = save_case("case", PAIR, ([a, b], [a + b, a - b]))
-    onnx.save_tensor(onnx.numpy_helper.from_array(a, "b"), "case/test_data_set_0/input_0.pb")
-    assert "PASS" in infer("test", case).stdout
+def named_case(model, inputs, outputs):
+    """Each file is a name and a value: a list for a sequence, and else a tensor's one element."""
+    data_set = Path(save_case("case", model, ([], [])), "test_data_set_0")
+    for side, files in (("input", inputs), ("output", outputs)):
+        for index, (name, value) in enumerate(files):
+            make = numpy_helper.from_list if isinstance(value, list) else numpy_helper.from_array
+            proto = make(value if isinstance(value, list) else float32([[value]]), name)
+            (data_set / f"{side}_{index}.pb").write_bytes(proto.SerializeToString())
+    return infer("test", "case", status=None).stdout
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        [("b", 3), ("a", 5)],
+        [("b", 3), ("", 5)],
+        [("first", 5), ("second", 3)],
+        [("b", 5), ("b", 3)],
+    ],
+    ids=["names", "one name", "other names", "one name twice"],
+)
+def test_files_are_matched_by_name_and_else_by_position(inputs):
+    assert "PASS" in named_case(PAIR, inputs, [("difference", 2), ("sum", 8)])
+
+
+SCALED = "g (float[1, 1] x, float[1, 1] w) => (y) <float[1, 1] w = {2}> { y = Mul(x, w) }"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "verdict"),
+    [
+        ([("w", 3), ("x", 2)], "PASS"),
+        ([("", 2), ("w", 3)], "PASS"),
+        ([("x", 3)], "PASS"),
+        ([("w", 3)], "1 inputs, but there are 0"),
+        ([("x", 3), ("v", 3)], "1 inputs, but there are 2"),
+    ],
+)
+def test_a_file_may_replace_an_initializer(inputs, verdict):
+    assert verdict in named_case(SCALED, inputs, [("y", 6)])
+
+
+def test_sequences_have_names_and_optionals_may_be_left_out():
+    model = """g (optional(float[1]) o, float[1, 1] x, seq(float[1, 1]) s) => (y) {
+        joined = ConcatFromSequence<axis = 0>(s)
+        y = Sub(x, joined)
+    }"""
+    assert "PASS" in named_case(model, [("s", [float32([[3]])]), ("x", 5)], [("y", 2)])
 
 
 def test_goes_on_past_every_kind_of_failure():
