@@ -1,41 +1,15 @@
 #include <algorithm>
-#include <cctype>
-#include <map>
 
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/input_files.h"
 #include "cli/name_list.h"
-#include "loaders/tensor_file/tensor_file.h"
+#include "cli/result_files.h"
 #include "runtime/elements.h"
 #include "runtime/error.h"
 
 namespace reprise::cli {
 namespace {
-
-std::string file_name_for(const std::string& output) {
-  constexpr size_t kLongest = 251;  // with the extension, all that file systems allow
-  std::string name;
-  unsigned char previous = 0;
-  for (const unsigned char byte : output) {
-    const bool continues_character = previous >= 0x80 && (byte & 0xc0) == 0x80;  // in UTF-8
-    const bool is_safe = std::isalnum(byte) != 0 || byte == '.' || byte == '-';
-    if (!continues_character) name += is_safe ? static_cast<char>(byte) : '_';
-    previous = byte;
-  }
-  return name.substr(0, kLongest) + ".npy";
-}
-
-template <class Named>
-void require_distinct_files(const std::vector<Named>& outputs) {
-  std::map<std::string, std::string> owners;
-  for (const Named& output : outputs) {
-    const auto& [file, owner] = *owners.emplace(file_name_for(output.name), output.name).first;
-    require(owner == output.name, Status::kInvalidArgument,
-            "the outputs '{}' and '{}' would both be written to {}; pick one with --outputs", owner,
-            output.name, file);
-  }
-}
 
 void require_all_inputs(const Model& model, const NamedData& given) {
   for (const Declared& input : model.inputs()) {
@@ -52,14 +26,6 @@ std::vector<std::string> first_values(const Tensor& tensor) {
   }
   if (tensor.count() > kShown) values.emplace_back("...");
   return values;
-}
-
-void write_output(const std::string& folder, const std::string& name, const Tensor& tensor) {
-  write_npy(text("{}/{}", folder.empty() ? "." : folder, file_name_for(name)), tensor);
-  if (const DType written = numpy_dtype(tensor.dtype()); written != tensor.dtype()) {
-    print_remark("note",
-                 text("wrote '{}' as {}, because NumPy has no {}", name, written, tensor.dtype()));
-  }
 }
 
 class Run : public Command {
@@ -85,16 +51,14 @@ class Run : public Command {
 
     show_progress("running");
     Runner runner(model);
-    std::vector<NamedTensor> tensors;
-    for (size_t index = 0; const Datum& output : runner.run(inputs)) {
-      const std::string& name = model.outputs()[index++].name;
-      if (output.tensors.empty()) print("{}: empty", name);
-      std::ranges::copy(output.parts(name), std::back_inserter(tensors));
-    }
-    if (folder_) require_distinct_files(tensors);
-    for (const auto& [name, tensor] : tensors) {
-      if (folder_) write_output(*folder_, name, tensor);
-      print("{}: {} {} = {}", name, tensor.dtype(), tensor.shape(), first_values(tensor));
+    const std::vector<Datum> results = runner.run(inputs);
+    // Before anything is printed, since a closed pipe ends the process.
+    if (folder_) write_results(*folder_, model.outputs(), results, Sources(path_, inputs_));
+    for (size_t index = 0; const Datum& result : results) {
+      const std::string& output = model.outputs()[index++].name;
+      if (result.tensors.empty()) print("{}: empty", output);
+      for (const auto& [name, tensor] : result.parts(output))
+        print("{}: {} {} = {}", name, tensor.dtype(), tensor.shape(), first_values(tensor));
     }
     return Outcome::kSuccess;
   }
