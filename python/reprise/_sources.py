@@ -1,15 +1,17 @@
 """Finds a model's files, on disk or on the Hugging Face Hub."""
 
-import glob
 import importlib
+import json
 import os
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
 
-from .errors import FileError
+from ._hub import Repository, beside
+from .errors import FileError, InvalidArgumentError, InvalidModelError
 
 Source = str | os.PathLike[str]
 
@@ -38,61 +40,28 @@ def is_hub_id(source: Source) -> bool:
     )
 
 
-class _Repository:
-    """Where the Hub is out of reach, it holds what the cache does."""
-
-    def __init__(self, name: str) -> None:
-        self._hub = import_extra("huggingface_hub", "hub")
-        self._name = name
-        try:
-            self.files: list[str] = self._hub.list_repo_files(name)
-        except Exception as error:  # each HTTP library has its own
-            self.files = self._cached_files()
-            if not self.files:
-                raise FileError(f"'{name}' is not a path, and the Hub says: {error}") from error
-
-    def _cached_files(self) -> list[str]:
-        try:
-            cached = {"local_files_only": True, "allow_patterns": []}
-            folder = Path(self._hub.snapshot_download(self._name, **cached))
-        except (OSError, ValueError):
-            return []
-        return [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
-
-    def first_of(self, files: Sequence[str]) -> str:
-        for file in files:
-            if file in self.files:
-                return file
-        others = ", ".join(file for file in self.files if file.endswith(".onnx")) or "no ONNX file"
-        raise FileError(f"'{self._name}' has no {files[0]}; it has {others}")
-
-    def fetch(self, file: str, patterns: Sequence[str] = ()) -> Path:
-        for other in self.files:
-            if other != file and any(fnmatchcase(other, p) for p in [_with_data(file), *patterns]):
-                self._hub.hf_hub_download(self._name, other)
-        return Path(self._hub.hf_hub_download(self._name, file))
+def require_no_revision(revision: str | None) -> None:
+    if revision is not None:
+        raise InvalidArgumentError("only a Hub id has revisions, and this source is not one")
 
 
-def _with_data(file: str) -> str:
-    """Exporters name external data after its file: model.onnx_data, model.onnx.data."""
-    return glob.escape(file) + "*"
+def repository_for(source: Source, revision: str | None) -> Repository | None:
+    """None unless the source is a Hub id."""
+    if is_hub_id(source):
+        return Repository(import_extra("huggingface_hub", "hub"), str(source), revision)
+    require_no_revision(revision)
+    return None
 
 
-def _companions(file: str) -> list[str]:
-    """A decoder's encoder and its file for the first step, in the same precision."""
-    match = re.fullmatch(r"(.*)decoder_(model_merged|with_past_model|model)(.*)", file)
-    if match is None:
-        return []
-    stems = ["encoder_model", *(["decoder_model"] if match[2] == "with_past_model" else [])]
-    return [f"{match[1]}{stem}{match[3]}" for stem in stems]
+def _first_in(repository: Repository, files: Iterable[str]) -> str | None:
+    return next((file for file in map(posixpath.normpath, files) if file in repository.files), None)
 
 
-def find_model(source: Source, file: str | None = None) -> Path:
+def find_model(source: Source, file: str | None = None, revision: str | None = None) -> Path:
     """`file` is a path inside a folder or a repository."""
     names = [file] if file is not None else [f"{folder}model.onnx" for folder in _FOLDERS]
-    if is_hub_id(source):
-        repository = _Repository(str(source))
-        return repository.fetch(repository.first_of(names))
+    if repository := repository_for(source, revision):
+        return repository.fetch_model(_first_in(repository, names) or names[0])
     if file is None and not os.path.isdir(source):
         return Path(source)
     for name in names:
@@ -101,11 +70,75 @@ def find_model(source: Source, file: str | None = None) -> Path:
     raise FileError(f"'{source}' has no {' or '.join(names)}")
 
 
-def find_decoder(source: Source, file: str | None = None) -> Path:
+def _companions(repository: Repository, decoder: str) -> Iterator[str]:
+    """Optimum's encoder and file for the first step, in the decoder's precision if there is one."""
+    pattern = r"decoder_(model_merged|with_past_model|model)(.*)"
+    if match := re.fullmatch(pattern, posixpath.basename(decoder)):
+        first_step = ["decoder_model"] if match[1] == "with_past_model" else []
+        for stem in ["encoder_model", *first_step]:
+            names = [beside(decoder, stem + ending) for ending in (match[2], ".onnx")]
+            if found := _first_in(repository, names):
+                yield found
+
+
+def _genai_models(repository: Repository, folder: str) -> tuple[list[str], list[str]]:
+    """The decoder's files, and the others, that the folder's genai_config.json names."""
+    config = _first_in(repository, [posixpath.join(folder, "genai_config.json")])
+    if config is None:
+        return [], []
+
+    def files_in(part: object) -> Iterator[str]:
+        if isinstance(part, dict):
+            if isinstance(name := part.get("filename"), str) and name:
+                yield beside(config, name)
+            part = list(part.values())
+        for inner in part if isinstance(part, list) else ():
+            yield from files_in(inner)
+
+    contents = repository.fetch(config).read_bytes()
+    try:
+        parts = dict(json.loads(contents).get("model") or {})
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise InvalidModelError(f"cannot read {config} of '{repository.name}': {error}") from None
+    return list(files_in(parts.pop("decoder", None))), list(files_in(parts))
+
+
+def _places_in(folder: str) -> list[str]:
+    return [posixpath.normpath(posixpath.join(folder, inner)) for inner in _FOLDERS]
+
+
+def _decoder_in(repository: Repository, folder: str) -> str:
+    """The one that the library takes from such a folder on disk."""
+    usual = _genai_models(repository, folder)[0]
+    usual += [f"{place}/{stem}.onnx" for place in _places_in(folder) for stem in _DECODERS]
+    return _first_in(repository, usual) or posixpath.normpath(usual[0])
+
+
+def find_decoder(source: Source, file: str | None = None, revision: str | None = None) -> Path:
     """A file or a folder, as rp_generator_load takes it. Only one decoder is downloaded."""
-    if not is_hub_id(source):
+    repository = repository_for(source, revision)
+    if repository is None:
         return Path(source, file or "")
-    usual = [f"{folder}{stem}.onnx" for folder in _FOLDERS for stem in _DECODERS]
-    repository = _Repository(str(source))
-    name = repository.first_of([file] if file is not None else usual)
-    return repository.fetch(name, [*_SETTINGS, *map(_with_data, _companions(name))])
+    given = posixpath.normpath(file or "")
+    is_file = given in repository.files or given.endswith(".onnx")
+    decoder = given if is_file else _decoder_in(repository, given)
+    path = repository.fetch_model(decoder)
+
+    # The settings and the tokenizer are in the model's folder, or above one named onnx.
+    folder = beside(decoder, ".") if is_file else given
+    homes = {folder, beside(decoder, ".")}
+    if posixpath.basename(folder) == "onnx":
+        homes.add(beside(folder, "."))
+    for other in repository.files:
+        name = posixpath.basename(other)
+        if beside(other, ".") in homes and any(fnmatchcase(name, form) for form in _SETTINGS):
+            repository.fetch(other)
+    models = set(_companions(repository, decoder))
+    for home in homes:
+        decoders, others = _genai_models(repository, home)
+        models.update(others, decoders if decoder in decoders else ())
+    for other in models - {decoder}:
+        repository.fetch_model(other)
+    # Only its folder leads to the settings of a decoder that genai_config.json puts elsewhere.
+    snapshot = path.parents[decoder.count("/")]
+    return path if is_file or beside(decoder, ".") in _places_in(given) else snapshot / given

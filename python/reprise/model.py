@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from . import _core
-from ._sources import Source, find_model
+from ._sources import Source, find_model, require_no_revision
 from .errors import BadRequestError
 
 if TYPE_CHECKING:
@@ -84,8 +84,9 @@ class Model:
     """Any number of threads may share one. Requests that overlap get a stream and an arena each.
 
     `source` is a file, a folder, a Hub id, or a file's contents. `file` picks one from a folder or
-    a repository, and `data_dir` holds the external data of contents. `outputs` are the ones to
-    compute. Weights, arenas and results count towards `pool`. The other options are the C API's.
+    a repository, `revision` is a repository's branch, tag or commit, and `data_dir` holds the
+    external data of contents. `outputs` are the ones to compute. Weights, arenas and results count
+    towards `pool`. The other options are the C API's.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Model:
         device: str = "auto",
         *,
         file: str | None = None,
+        revision: str | None = None,
         data_dir: Source | None = None,
         outputs: Sequence[str] | None = None,
         pool: _core.Pool | None = None,
@@ -101,10 +103,11 @@ class Model:
     ) -> None:
         settings = encode_options({"device": str(device), "output": outputs} | options)
         if isinstance(source, bytes):
+            require_no_revision(revision)
             folder = None if data_dir is None else os.fsencode(data_dir)
             self._adopt(_core.LoadedModel.parse(source, folder, settings, pool))
         else:
-            path = os.fsencode(find_model(source, file))
+            path = os.fsencode(find_model(source, file, revision))
             self._adopt(_core.LoadedModel.load(path, settings, pool))
 
     @classmethod
@@ -228,9 +231,11 @@ def _in_order(values: Inputs, declared: Sequence[ValueInfo]) -> list[Any]:
     return [values.get(name) for name in names]
 
 
-def inspect(source: Source, *, file: str | None = None) -> dict[str, Any]:
+def inspect(
+    source: Source, *, file: str | None = None, revision: str | None = None
+) -> dict[str, Any]:
     """What a file holds, and which of its nodes are unsupported."""
-    return dict(json.loads(_core.inspect_json(os.fsencode(find_model(source, file)))))
+    return dict(json.loads(_core.inspect_json(os.fsencode(find_model(source, file, revision)))))
 
 
 def devices() -> dict[str, Any]:

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import InvalidArgumentError, Model
-from .._sources import is_hub_id
+from .. import FileError, InvalidArgumentError, Model
+from .._sources import is_hub_id, repository_for
 from . import protocol
 from .cluster import connect
 from .responses import Limits
@@ -41,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     usual = Limits()
     add("model", help="a file or a folder that every node has, or a Hub id")
     add("--file", help="which file of the folder or the repository")
+    add("--revision", help="the repository's branch, tag or commit (default: main)")
     add("--name", help="the model's name in routes (default: that of its file or repository)")
     add("--address", help="of a Ray cluster to join (default: start one on this machine)")
     add("--host", default="127.0.0.1", help="where HTTP listens (default: %(default)s)")
@@ -62,6 +63,17 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def _commit(source: str, revision: str | None, address: str | None) -> str | None:
+    """Every replica loads this one, even if it starts after the repository has changed."""
+    try:
+        repository = repository_for(source, revision)
+    except (FileError, ModuleNotFoundError):
+        if address is None:
+            raise
+        return revision  # a cluster may reach a Hub that we cannot
+    return None if repository is None else repository.commit
+
+
 def run(arguments: argparse.Namespace) -> None:
     source = arguments.model if is_hub_id(arguments.model) else os.path.abspath(arguments.model)
     name = arguments.name or Path(source).name.removesuffix(".onnx")
@@ -70,9 +82,10 @@ def run(arguments: argparse.Namespace) -> None:
     options: dict[str, Any] = {}
     for key, value in arguments.option:
         options.setdefault(key, []).append(value)
+    commit = _commit(source, arguments.revision, arguments.address)
     # A mistake is told at once, and not by a replica. A cluster may have a file that we lack.
     if arguments.address is None or os.path.exists(source):
-        model = Model(source, "cpu", file=arguments.file, **options)
+        model = Model(source, "cpu", file=arguments.file, revision=commit, **options)
         for port in (*model.inputs, *model.outputs):
             protocol.describe(port)
         del model
@@ -83,7 +96,9 @@ def run(arguments: argparse.Namespace) -> None:
         from .deployment import Settings, application, deploy
 
         limits = Limits(arguments.max_batch_rows, arguments.max_queue, arguments.max_request_bytes)
-        settings = Settings(source, name, arguments.file, options, arguments.prepare, limits)
+        settings = Settings(
+            source, name, arguments.file, options, arguments.prepare, limits, commit
+        )
         replicas = application(settings, arguments.device, arguments.replicas)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         serve.start(

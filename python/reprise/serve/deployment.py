@@ -40,6 +40,7 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     prepare: Sequence[Mapping[str, Sequence[int]]] = ()
     limits: Limits = field(default_factory=Limits)
+    revision: str | None = None
 
 
 def _stay_on_loopback() -> None:
@@ -59,7 +60,13 @@ class Replica(Worker):
     def __init__(self, settings: Settings, device: str, threads: int) -> None:
         _stay_on_loopback()
         set_thread_count(threads)
-        model = Model(settings.source, device, file=settings.file, **settings.options)
+        model = Model(
+            settings.source,
+            device,
+            file=settings.file,
+            revision=settings.revision,
+            **settings.options,
+        )
         for shapes in settings.prepare:
             model.prepare({name: Shape(shape) for name, shape in shapes.items()})
         super().__init__(settings.name, model, settings.limits)
