@@ -64,9 +64,15 @@ class Generator:
     """
 
     def __init__(
-        self, source: Source, device: str = "auto", *, file: str | None = None, **options: Option
+        self,
+        source: Source,
+        device: str = "auto",
+        *,
+        file: str | None = None,
+        revision: str | None = None,
+        **options: Option,
     ) -> None:
-        self.path = find_decoder(source, file)
+        self.path = find_decoder(source, file, revision)
         settings = encode_options({"device": str(device)} | options)
         self._loaded = _core.LoadedGenerator(os.fsencode(self.path), settings)
         encoder = self._loaded.encoder()

@@ -59,11 +59,12 @@ class TextGenerator:
         device: str = "auto",
         *,
         file: str | None = None,
+        revision: str | None = None,
         tokenizer: Source | None = None,
         **options: Option,
     ) -> None:
         tokenizers = import_extra("tokenizers", "text")
-        self.generator = Generator(source, device, file=file, **options)
+        self.generator = Generator(source, device, file=file, revision=revision, **options)
         path = Path(tokenizer or self.generator.path)
         if tokenizer is None or path.is_dir():
             path = _find_tokenizer(path)
