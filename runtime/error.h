@@ -24,10 +24,18 @@ enum class Status {
 
 class Error : public std::runtime_error {
  public:
-  Error(Status status, const std::string& message) : runtime_error(message), status_(status) {}
+  Error(Status status, const std::string& message)
+      : runtime_error(with_zeros_escaped(message)), status_(status) {}
   Status status() const { return status_; }
 
  private:
+  /// what() would end at a zero byte in a name, and lose the cause.
+  static std::string with_zeros_escaped(std::string_view message) {
+    std::string whole;
+    for (const char& byte : message) whole += byte == 0 ? "\\x00" : std::string_view(&byte, 1);
+    return whole;
+  }
+
   Status status_;
 };
 

@@ -70,10 +70,12 @@ def test_names_and_paths_may_hold_equals_signs():
         (["a=a.npy", "bee=b.npy"], "there is no input 'bee'"),
         (["a.npy"], "--input NAME=a.npy"),
         (["other.npz"], "holds 'c', which is not an input"),
+        (["zero.json"], r"holds 'a\x00b', which is not an input"),
     ],
 )
 def test_input_mistakes_list_the_inputs(pair, inputs, cause):
     np.savez("other.npz", a=A, c=B)
+    Path("zero.json").write_text(json.dumps({"a\0b": 1}))
     message = refusal("run", pair, "--input", *inputs)
     assert cause in message
     assert "'a' float32 [n, m]\n  'b' float32 [n, m]" in message
