@@ -6,7 +6,7 @@
 #include "cli/console.h"
 #include "cli/generator.h"
 #include "cli/input_files.h"
-#include "loaders/tensor_file/tensor_file.h"
+#include "cli/result_files.h"
 #include "runtime/error.h"
 
 namespace reprise::cli {
@@ -136,7 +136,8 @@ class Generate : public Command {
     if (logits_file_) {
       std::vector<int32_t> tokens(rp_sequence_tokens(sequence.get(), nullptr, 0));
       rp_sequence_tokens(sequence.get(), tokens.data(), tokens.size());
-      write_npy(*logits_file_, logits_along(generator, tokens, tokens.size() - printer.count));
+      write_result(*logits_file_, logits_along(generator, tokens, tokens.size() - printer.count),
+                   Sources(path_, inputs_));
     }
     return Outcome::kSuccess;
   }

@@ -45,6 +45,24 @@ def test_ids_as_programs_print_them(llama, ids):
     LLAMA.assert_greedy([7, 8, 9, *ids_in(done)], 3)
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "config.json"])
+def test_logits_never_replace_the_model(llama, name):
+    before = (llama / name).read_bytes()
+    assert name in refusal(
+        "generate",
+        llama,
+        "--ids",
+        1,
+        "--max-new-tokens",
+        0,
+        "--logits",
+        llama / name,
+        "--device",
+        "cpu",
+    )
+    assert (llama / name).read_bytes() == before
+
+
 def generated_after(decoder, folder, *flags):
     np.savez(folder / "source.npz", **decoder.source())
     return ids_in(infer("generate", folder, "--input", folder / "source.npz", *flags))
