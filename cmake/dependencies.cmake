@@ -3,6 +3,10 @@ find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)
+# Each image format's own library. Those that read many formats get some valid files wrong.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(IMAGE_CODECS REQUIRED IMPORTED_TARGET libjpeg libopenjp2>=2.5 libpng>=1.6
+                  libtiff-4>=4.5 libwebp libwebpdemux)
 # These three are used header-only, so that a host program's own copies cannot clash with ours.
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)

@@ -17,3 +17,4 @@ add_custom_command(
 target_sources(reprise_loaders PRIVATE serialised_standard.cpp)
 target_link_libraries(reprise_loaders PRIVATE onnx_proto)
 target_link_libraries(reprise_loaders PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)  # tensor files
+target_link_libraries(reprise_loaders PRIVATE PkgConfig::IMAGE_CODECS)

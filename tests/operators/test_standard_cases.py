@@ -2,7 +2,6 @@
 
 import os
 import re
-from ctypes.util import find_library
 from pathlib import Path
 
 import onnx
@@ -27,12 +26,6 @@ def read_refusals():
 
 
 REFUSALS = read_refusals()
-HAS_LEPTONICA = any(map(find_library, ["lept", "leptonica"]))
-if not HAS_LEPTONICA:
-    REFUSALS |= {
-        f"node/{case.name}": "not supported without the Leptonica library"
-        for case in DATA.glob("node/test_image_decoder_*")
-    }
 # Their files expect 1.9e-7, the rounding noise of a float32 FFT, where the exact result is 0.
 NOISY = ["node/test_dft_inverse", "node/test_dft_inverse_opset19"]
 # Their files hold one draw from NumPy's global generator. test_random.py checks the distribution.

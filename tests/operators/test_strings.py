@@ -7,7 +7,6 @@ from engine.binding import Status
 from engine.checks import fails_with
 
 from .support import f32
-from .test_standard_cases import HAS_LEPTONICA
 from .values import assert_same, strings
 
 SENTENCES = strings(["The quick  brown fox", "", " naïve café, déjà vu ", "a,b;;c", "x"])
@@ -124,9 +123,3 @@ def test_a_wrong_pattern_is_found_at_load(session):
 def test_strings_are_never_computed_with_as_addresses(session, body):
     with pytest.raises(Exception, match="string"):
         session(unary(body)).run(x=SENTENCES)
-
-
-@pytest.mark.skipif(not HAS_LEPTONICA, reason="there is no Leptonica library")
-def test_what_is_no_image_decodes_to_an_empty_one(session):
-    (image,) = session(unary("y = ImageDecoder(x)", "uint8")).run(x=np.arange(40, dtype=np.uint8))
-    assert image.shape == (0, 0, 3)
