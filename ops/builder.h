@@ -71,6 +71,10 @@ class Builder {
   int region = 0, latest_region = 0;
   /// The number of the current iteration of each loop around what is being built, outermost first.
   std::vector<Value*> iterations;
+  /// How many iterations have been built inside others.
+  int64_t nested_iterations = 0;
+  /// How often each branch or loop inside the outermost region has failed to become a region.
+  std::map<const void*, int> failed_regions;
 
  private:
   bool is_empty(const Shape& shape);

@@ -45,6 +45,13 @@ void append_filled(std::vector<Value*>& inputs, std::span<Value* const> values) 
 
 }  // namespace
 
+Iteration::Iteration(Builder& b, Value* number) : b_(b) {
+  constexpr int64_t kMostNested = 1 << 16;
+  require(b.iterations.empty() || ++b.nested_iterations <= kMostNested, Status::kUnsupported,
+          "nested loops that unroll to over {} iterations are not supported", kMostNested);
+  b.iterations.push_back(number);
+}
+
 Value* capture(Builder& b, Value* value, int region) {
   return value->is_constant || is_empty(value) ? value : b.add(Enter{region}, {value})[0];
 }

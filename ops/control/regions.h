@@ -58,7 +58,8 @@ std::map<int, std::vector<const Op*>> ops_by_region(std::span<Value* const> outp
 /// While it lives, the builder is inside one more iteration of a loop.
 class Iteration {
  public:
-  Iteration(Builder& b, Value* number) : b_(b) { b.iterations.push_back(number); }
+  /// Fails with kUnsupported once a nest has been written out too often.
+  Iteration(Builder& b, Value* number);
   Iteration(const Iteration&) = delete;
   Iteration& operator=(const Iteration&) = delete;
   ~Iteration() { b_.iterations.pop_back(); }

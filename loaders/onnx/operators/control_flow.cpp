@@ -11,12 +11,27 @@ namespace {
 
 /// What `lower` gives, unless it fails. What it built is then simply never live, and a fault that
 /// is the model's own shows again when the subgraph is lowered for the host to decide.
+///
+/// Each failure lowers the subgraph twice, which would double at each level of a nest. So inside
+/// one outermost attempt a node may fail only a few times. It gets more than one try because it may
+/// succeed once a loop around it is unrolled.
 template <class Lower>
-auto attempt(const Lower& lower) -> std::optional<decltype(lower())> {
+auto attempt(Import& in, const Lower& lower) -> std::optional<decltype(lower())> {
+  constexpr int kMostFailures = 3;
+  constexpr size_t kMostForgotten = 8;  // a deep nest would otherwise fail anew from each level
+  auto& failures = in.b.failed_regions;
+  if (in.b.region == 0 && failures.size() <= kMostForgotten) failures.clear();
+  const auto own = failures.find(&in.node);
+  if (in.b.region != 0 && own != failures.end() && own->second >= kMostFailures)
+    return std::nullopt;
   try {
     return lower();
   } catch (const Error& error) {
-    if (error.status() == Status::kInternal || error.status() == Status::kOutOfMemory) throw;
+    const Status status = error.status();
+    if (status == Status::kInternal || status == Status::kOutOfMemory ||
+        status == Status::kCancelled)
+      throw;
+    ++failures[&in.node];
     return std::nullopt;
   }
 }
@@ -61,7 +76,7 @@ Results branch(Import& in) {
         [&] { return in.lower_subgraph(else_branch, {}); });
   };
   if (!is_settled_early(in, condition)) {
-    if (const auto results = attempt(on_device)) return *results;
+    if (const auto results = attempt(in, on_device)) return *results;
   }
   return in.lower_body(holds(in, condition) ? then_branch : else_branch, {});
 }
@@ -95,7 +110,7 @@ class LoopImport {
   }
 
   Results lower() {
-    const std::optional<Body> body = attempt([&] {
+    const std::optional<Body> body = attempt(in_, [&] {
       return add_body(b_, as_tensors(states_), [&](Value* number, const std::vector<Value*>& x) {
         return as_tensors(iterate(number, {x.begin(), x.end()}));
       });
@@ -224,7 +239,8 @@ std::vector<Value*> scan_rows(Import& in, std::vector<Value*> states, size_t sca
     for (Value* source : sources) arguments.push_back(row_of(in.b, source, step));
     return in.lower_subgraph(graph, arguments);
   };
-  std::optional<LoopResults> results = attempt([&] { return repeat(in.b, length, states, body); });
+  std::optional<LoopResults> results =
+      attempt(in, [&] { return repeat(in.b, length, states, body); });
   if (!results) results = unroll(in.b, in.unrolled_steps(length), states, body);
   results->states.insert(results->states.end(), results->stacks.begin(), results->stacks.end());
   return results->states;
