@@ -30,7 +30,8 @@ std::string describe(const View& a) {
 std::string describe(const Reduce& a) {
   static constexpr std::array kNames = {"sum", "mean",   "product", "min",
                                         "max", "argmin", "argmax",  "moments"};
-  return text("reduce {}{}", kNames.at(static_cast<size_t>(a.kind)), a.last_index ? " last" : "");
+  return text("reduce {}{}{}", kNames.at(static_cast<size_t>(a.kind)), a.last_index ? " last" : "",
+              a.source ? " of " + describe(*a.source) : "");
 }
 
 std::string describe(const Norm& a) {
@@ -144,6 +145,10 @@ void for_each_size(Attributes& attributes, const std::function<void(Size&)>& vis
           visit(a.appended);
           if (a.length) visit(*a.length);
           for (Formula* formula : {&a.queries, &a.keys, &a.values}) in_formula(*formula);
+        }
+        if constexpr (requires { a.source; }) {
+          if (a.source) in_shape(a.source->shape);
+          if (a.source) in_formula(a.source->formula);
         }
         if constexpr (requires { a.norm; }) {
           if (a.norm) in_formula(a.norm->prologue);

@@ -45,6 +45,8 @@ struct Reduce {
   using Kind = Folding;
   Kind kind;
   bool last_index = false;  // which of equal extremes an index names
+  /// Only in a program: a map that is folded as it is computed. The step's inputs are the map's.
+  std::optional<Map> source;
 };
 
 /// Along the last axis.

@@ -18,6 +18,9 @@ bool needs_wide_indices(const Problem& problem) {
     return problem.value(product(x.shape)) > kMost ||
            problem.value(product(problem.buffers[x.buffer].type.shape)) > kMost;
   };
+  const auto* reduce = std::get_if<Reduce>(&problem.step.attributes);
+  if (reduce != nullptr && reduce->source && problem.value(reduce->source->shape.back()) > kMost)
+    return true;
   return std::ranges::any_of(problem.step.inputs, is_large) ||
          std::ranges::any_of(problem.step.outputs, is_large);
 }

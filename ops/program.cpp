@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ops/control/regions.h"
 #include "ops/cpu.h"
@@ -50,6 +51,33 @@ bool can_lie_anywhere(const Layout& layout) {
          base->from<Input>() == nullptr && base->from<Enter>() == nullptr;
 }
 
+/// Whether the map only looks up or broadcasts what it reads, as one over the taps of windows or
+/// over all pairs of rows does. Its result can then be any number of times as large as its inputs.
+bool can_expand(const Op& op) {
+  const auto* map = op.as<Map>();
+  return map != nullptr && !op.inputs.empty() &&
+         std::ranges::all_of(map->formula.terms, [&](const Token& term) {
+           return term.fn != Fn::kInput || trace(op.inputs[term.integer]).has_broadcast();
+         });
+}
+
+/// The expanding maps that only a reduction reads. They need never be stored.
+std::unordered_set<const Op*> reduced_maps(std::span<Value* const> outputs) {
+  const std::vector<Op*> ops = ops_behind(outputs);
+  std::unordered_map<const Value*, int> uses;
+  for (const Value* output : outputs) ++uses[output];
+  for (const Op* op : ops) {
+    for (const Value* input : op->inputs) ++uses[input];
+  }
+  std::unordered_set<const Op*> maps;
+  for (const Op* op : ops) {
+    const auto* reduce = op->as<Reduce>();
+    if (reduce == nullptr || reduce->kind == Folding::kMoments) continue;
+    if (const Value* x = op->inputs[0]; uses[x] == 1 && can_expand(*x->op)) maps.insert(x->op);
+  }
+  return maps;
+}
+
 class ProgramWriter {
  public:
   explicit ProgramWriter(ConstantPool* pool) : pool_(pool) {}
@@ -63,6 +91,7 @@ class ProgramWriter {
         copied.push_back(port);
     }
     regions_ = ops_by_region(outputs);
+    reduced_maps_ = reduced_maps(outputs);
     for (const Op* op : regions_[0]) write_op(*op);
     // A base that is itself a view is copied only on demand, and no op may have asked for it.
     for (Value* output : outputs) {
@@ -106,13 +135,25 @@ class ProgramWriter {
       write_loop(op);
     } else if (op.as<Enter>() != nullptr) {
       if (!buffers_.contains(first)) buffers_[first] = whole(op.inputs[0]).buffer;
-    } else if (op.as<View>() == nullptr) {
-      Step step{op.attributes, {}, {}, op.nodes};
-      for (size_t slot = 0; slot < op.inputs.size(); ++slot)
-        step.inputs.push_back(operand(op, slot));
-      for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
-      add_step(std::move(step));
+    } else if (op.as<View>() == nullptr && !reduced_maps_.contains(&op)) {
+      write_step(op);
     }
+  }
+
+  void write_step(const Op& op) {
+    Step step{op.attributes, {}, {}, op.nodes};
+    const Op* reader = &op;
+    if (op.as<Reduce>() != nullptr && reduced_maps_.contains(op.inputs[0]->op)) {
+      reader = op.inputs[0]->op;
+      std::get<Reduce>(step.attributes).source = *reader->as<Map>();
+      std::set<int> nodes(op.nodes.begin(), op.nodes.end());
+      nodes.insert(reader->nodes.begin(), reader->nodes.end());
+      step.nodes.assign(nodes.begin(), nodes.end());
+    }
+    for (size_t slot = 0; slot < reader->inputs.size(); ++slot)
+      step.inputs.push_back(operand(*reader, slot));
+    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    add_step(std::move(step));
   }
 
   /// `finish` adds the region's last steps. The copies that a region makes are forgotten after it,
@@ -269,6 +310,7 @@ class ProgramWriter {
   std::unordered_map<const Value*, int> buffers_, ports_;
   std::unordered_map<int, int> calls_;  // for each folded buffer, the recipes that making it runs
   std::map<int, std::vector<const Op*>> regions_;
+  std::unordered_set<const Op*> reduced_maps_;
   int depth_ = 0;  // of the regions around what is being written
   std::vector<const Value*> copies_;
   std::set<int> rewritten_;  // buffers that several steps write

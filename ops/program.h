@@ -48,7 +48,8 @@ struct Program {
 };
 
 /// Copies are added where a kernel cannot read a view in place, and where an output is not an op's
-/// whole result. With a pool, steps that read only constants become constants themselves.
+/// whole result. A reduction takes over a map that may be far larger than its inputs. With a pool,
+/// steps that read only constants become constants themselves.
 Program make_program(std::span<Value* const> outputs, ConstantPool* pool);
 /// Whether make_program would copy this input of `op`.
 bool needs_copy(const Op& op, size_t slot);

@@ -13,7 +13,6 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kStretch = 512;
 constexpr int64_t kGrainElements = 8192;
 
 struct Job {
@@ -235,6 +234,22 @@ void run_formula(const Formula& formula, std::span<const Strided> inputs, const 
                       output.data + (row * columns + column) * size_of(output.dtype), count);
         }
       });
+}
+
+void for_each_row(const Formula& formula, std::span<const Strided> inputs, const Dims& shape,
+                  Symbols symbols, const std::function<void(int64_t, const RowReader&)>& work) {
+  const Job job{
+      formula, {inputs.begin(), inputs.end()}, Strided{nullptr, formula.dtype(), shape}, symbols};
+  parallel_for(job.output.rows(), kGrainElements / shape.back(), [&](int64_t begin, int64_t end) {
+    Interpreter interpreter(job, std::min(shape.back(), kStretch));
+    int64_t row = begin;
+    const RowReader read = [&](int64_t column, int64_t count) {
+      if (const Fault fault = interpreter.run(row, column, count))
+        fail(Status::kBadRequest, "{}", describe(fault));
+      return interpreter.lanes(formula.terms.size() - 1);
+    };
+    for (; row < end; ++row) work(row, read);
+  });
 }
 
 std::optional<Token> evaluate_literals(const Formula& formula) {

@@ -1,3 +1,5 @@
+#include "ops/map/cpu.h"
+
 #include "ops/map/lanes.h"
 #include "ops/primitives.h"
 #include "ops/reduce/device/moments.h"
@@ -20,13 +22,38 @@ Fold<T, kHow> fold(const T* row, int64_t begin, int64_t end, bool last_index) {
   return result;
 }
 
+template <class T, Folding kHow>
+Fold<T, kHow> fold(const RowReader& read, int64_t begin, int64_t end, bool last_index) {
+  if (const int64_t count = end - begin; count <= kStretch) {
+    auto result = fold<T, kHow>(static_cast<const T*>(read(begin, count)), 0, count, last_index);
+    result.index += begin;
+    return result;
+  }
+  auto result = fold<T, kHow>(read, begin, (begin + end) / 2, last_index);
+  result.merge(fold<T, kHow>(read, (begin + end) / 2, end, last_index), last_index);
+  return result;
+}
+
 template <class T>
 void store(const Strided& out, int64_t row, T value) {
   store_lanes(out.dtype, &value, out.dtype, out.data + row * size_of(out.dtype), 1);
 }
 
 template <Folding kHow>
+void reduce_map(const CpuCall& call, const Map& map) {
+  const Dims shape = evaluate(map.shape, call.symbols);
+  visit_lane(map.formula.dtype(), [&]<class T>(T) {
+    for_each_row(
+        map.formula, call.inputs, shape, call.symbols, [&](int64_t row, const RowReader& read) {
+          const auto whole = fold<T, kHow>(read, 0, shape.back(), call.as<Reduce>().last_index);
+          store(call.outputs[0], row, whole.result(shape.back()));
+        });
+  });
+}
+
+template <Folding kHow>
 void reduce_rows(const CpuCall& call) {
+  if (const std::optional<Map>& map = call.as<Reduce>().source) return reduce_map<kHow>(call, *map);
   const Strided& x = call.inputs[0];
   visit_lane(x.dtype, [&]<class T>(T) {
     for_each_row<T>(x, [&](int64_t row, std::span<T> values) {

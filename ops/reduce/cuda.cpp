@@ -8,7 +8,10 @@
 namespace reprise {
 namespace {
 
-Frame frame_of(const Operand& x) {
+Frame frame_of(const Problem& problem) {
+  if (const std::optional<Map>& map = problem.as<Reduce>().source)
+    return {map->shape, static_cast<int>(map->shape.size()) - 1, 1};
+  const Operand& x = problem.step.inputs[0];
   Frame frame = row_frame(x.shape, x.dtype);
   if (!x.is_contiguous_along(-1)) frame.width = 1;
   return frame;
@@ -22,10 +25,12 @@ KernelWriter start_kernel(const Problem& problem) {
 }
 
 KernelLaunch rows_kernel(const Problem& problem, int64_t team) {
-  const Operand& x = problem.step.inputs[0];
+  const std::optional<Map>& map = problem.as<Reduce>().source;
+  const Frame frame = frame_of(problem);
   KernelWriter writer = start_kernel(problem);
-  writer.formula("Element", Formula::of_input(x.dtype), frame_of(x));
-  return finish_row_kernel(writer, problem, frame_of(x), team, "ops/reduce/device/reduce.cu",
+  writer.formula("Element", map ? map->formula : Formula::of_input(problem.step.inputs[0].dtype),
+                 frame);
+  return finish_row_kernel(writer, problem, frame, team, "ops/reduce/device/reduce.cu",
                            "reduce_rows");
 }
 
@@ -77,10 +82,11 @@ std::vector<Candidate> column_candidates(const Problem& problem) {
 
 std::vector<Candidate> reduce_candidates(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
-  const bool goes_down_columns = x.rank() > 1 && x.stride(-2) == 1 && !x.is_contiguous_along(-1);
-  if (goes_down_columns || problem.as<Reduce>().kind == Folding::kMoments)
-    return column_candidates(problem);
-  return row_candidates(problem, frame_of(x), "reduce", rows_kernel);
+  const auto& reduce = problem.as<Reduce>();
+  const bool goes_down_columns =
+      !reduce.source && x.rank() > 1 && x.stride(-2) == 1 && !x.is_contiguous_along(-1);
+  if (goes_down_columns || reduce.kind == Folding::kMoments) return column_candidates(problem);
+  return row_candidates(problem, frame_of(problem), "reduce", rows_kernel);
 }
 
 }  // namespace reprise

@@ -101,7 +101,7 @@ class Pool {
     for (int axis = first; axis < first + std::ssize(tap); ++axis) {
       const Expr offset = tap[axis - first] * integer_literal(window_.dilations[axis]) -
                           size_expr(window_.before(axis));
-      const Expr here = at[axis + 1] = start(axis) + offset;
+      const Expr here = at[axis + 1] = offset + start(axis);  // so that taps are a ramp
       if (offset.as_literal().value_or(-1) < 0) inside = inside & (0.0 <= here);
       if (window_.after(axis) != 0 || rounds_up_) inside = inside & (here < size_expr(size(axis)));
     }
