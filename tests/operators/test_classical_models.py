@@ -116,3 +116,36 @@ def test_the_first_label_encoder_goes_both_ways(session):
     body = 'LabelEncoder<classes_strings = ["a", "b"], default_int64 = -1, default_string = "?">(x)'
     for x in (strings(["b", "c"]), np.int64([1, 0, 2])):
         session(parse(graph(body, x), '"": 17, "ai.onnx.ml": 1')).check(x=x)
+
+
+def timed_rows(count, features, seed):
+    """The first feature is a Unix time, the same in each row."""
+    rows = np.random.default_rng(seed).normal(0, features**-0.5, (count, features))
+    rows[:, 0] = 1.7e9
+    return rows.astype(np.float32)
+
+
+@pytest.mark.parametrize("features", [2, 40])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "SVMRegressor<n_supports = 3, {}>(x)",
+        "SVMClassifier<vectors_per_class = [1, 2], classlabels_ints = [0, 1], {}>(x)",
+    ],
+)
+def test_a_radial_kernel_with_a_large_feature(session, node, features):
+    attributes = f"""kernel_type = "RBF", kernel_params = [0.5, 0.0, 0.0], rho = [0.1],
+        coefficients = [1.0, -0.5, -0.5],
+        support_vectors = {timed_rows(3, features, 0).ravel().tolist()}"""
+    x = timed_rows(6, features, 1)
+    x[5, 1] = np.inf
+    session(graph(node.format(attributes))).check(x=x)
+
+
+@pytest.mark.parametrize("features", [2, 600])
+@pytest.mark.parametrize("dtype", ["float", "double"])
+def test_distances_with_a_large_feature(session, dtype, features):
+    model = session(f"""g ({dtype}[m, k] a, {dtype}[n, k] b) => (y) {{
+        y = com.microsoft.CDist<metric = "euclidean">(a, b) }}""")
+    a, b = (timed_rows(5 + n, features, n).astype(dtype.replace("float", "f4")) for n in (0, 1))
+    assert_close(model.run(a=a, b=b)[0], np.linalg.norm(a[:, None] - b, axis=2))

@@ -13,7 +13,7 @@ namespace reprise {
 namespace {
 
 constexpr DType kScore = DType::kFloat32;
-// A distance is a difference of products here, which float32 would lose.
+// A decision is a long sum of large terms of both signs, which float32 would lose.
 constexpr DType kWide = DType::kFloat64;
 
 /// A list as `count` vectors, each as long as a row of `x`.
@@ -29,12 +29,16 @@ Value* dot_products(Builder& b, Value* x, Value* vectors) {
   return b.matmul(x, b.transpose(vectors, {1, 0}));
 }
 
+/// Not as |x|² - 2 x·v + |v|², in which one large feature would swamp the others.
 Expr squared_distances(Builder& b, Value* x, Value* vectors) {
-  const auto squares = [&](Value* rows, bool keep_dims) {
-    return b.reduce({Folding::kSum}, b.map(Expr(rows) * rows), {1}, keep_dims);
-  };
-  return maximum(
-      Expr(dot_products(b, x, vectors)) * -2.0 + squares(vectors, false) + squares(x, true), 0.0);
+  require(b.guards.equal(x->dim(1), vectors->dim(1)), Status::kBadRequest,
+          "the rows of {} and {} differ in length", hints(x->shape), hints(vectors->shape));
+  return fold_taps(b, Folding::kSum, {x->dim(0), vectors->dim(0)}, b.guards.fix(x->dim(1)),
+                   [&](const Expr& feature) {
+                     const Expr difference = lookup(x, {position(0), feature}) -
+                                             lookup(vectors, {position(1), feature});
+                     return difference * difference;
+                   });
 }
 
 Value* linear_scores(Import& in, int64_t count) {
