@@ -85,12 +85,13 @@ struct Affine {
 
 std::optional<Affine> match_affine(Builder& b, const Expr& x) {
   if (x.fn() == Fn::kCore) return Affine{literal(1, x.dtype()), literal(0, x.dtype())};
-  if (x.fn() != Fn::kAdd && x.fn() != Fn::kMul) return std::nullopt;
-  const size_t side = x[0].fn() == Fn::kInput ? 0 : 1;
+  if (x.fn() != Fn::kAdd && x.fn() != Fn::kSub && x.fn() != Fn::kMul) return std::nullopt;
+  const size_t side = x[0].fn() == Fn::kInput && x.fn() != Fn::kSub ? 0 : 1;
   Value* vector = x[side].fn() == Fn::kInput ? as_constant_vector(b, x[side].value()) : nullptr;
   std::optional<Affine> inner = vector != nullptr ? match_affine(b, x[1 - side]) : std::nullopt;
   if (!inner) return std::nullopt;
-  if (x.fn() == Fn::kAdd) return Affine{inner->scale, inner->shift + vector, inner->is_scaled};
+  if (x.fn() != Fn::kMul)
+    return Affine{inner->scale, call(x.fn(), {inner->shift, vector}), inner->is_scaled};
   return Affine{inner->scale * vector, inner->shift * vector, true};
 }
 
