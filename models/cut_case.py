@@ -4,7 +4,8 @@
 
 A value on a quantiser's tie can go either way in two right runtimes, and each later quantiser
 multiplies the difference. In the copy, each float32 value at a cut is an output, and what follows
-reads ONNX Runtime's value for it from a new input. So every node is still checked.
+reads ONNX Runtime's value for it from a new input. So every node is still checked, but for those
+that only lead to a result named by --given, which is not compared.
 """
 
 import argparse
@@ -28,14 +29,14 @@ def read_request(data_set: Path) -> Tensors:
 
 
 def write_cut_case(
-    case: Path, folder: Path, before: Collection[str], after: Collection[str] = ()
+    case: Path, folder: Path, before: Collection[str], given: Collection[str] = ()
 ) -> None:
-    """`before` and `after` hold operators, or the names of nodes."""
+    """`before` and `given` hold operators, or the names of nodes."""
     model = onnx.load(case / "model.onnx")
     graph = model.graph
     wanted = {n.input[0] for n in graph.node if n.op_type in before or n.name in before}
-    wanted |= {n.output[0] for n in graph.node if n.op_type in after or n.name in after}
-    cuts = [name for node in graph.node for name in node.output if name in wanted]
+    unchecked = {n.output[0] for n in graph.node if n.op_type in given or n.name in given}
+    cuts = [name for node in graph.node for name in node.output if name in wanted | unchecked]
     if not cuts:
         raise SystemExit(f"{case} has no such nodes to cut at")
     listed = {value.name for value in graph.output}
@@ -50,6 +51,8 @@ def write_cut_case(
         values = whole(request)
         return {**request, **{fed_name(name): values[name] for name in cuts}}
 
+    for value in [value for value in graph.output if value.name in unchecked]:
+        graph.output.remove(value)
     for node in graph.node:
         node.input[:] = [fed_name(name) if name in cuts else name for name in node.input]
     graph.input.extend(
@@ -67,10 +70,10 @@ def main() -> None:
     )
     parser.add_argument("case_dir", type=Path)
     parser.add_argument("cut_dir", type=Path)
-    for flag in ("--before", "--after"):
+    for flag in ("--before", "--given"):
         parser.add_argument(flag, nargs="+", default=[], metavar="OPERATOR_OR_NODE")
     args = parser.parse_args()
-    write_cut_case(args.case_dir, args.cut_dir, args.before, args.after)
+    write_cut_case(args.case_dir, args.cut_dir, args.before, args.given)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class HubFile(NamedTuple):
     float32_source: str | None = None  # what to convert where the Hub does not serve this file
 
 
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 FILES = {
     "minilm": HubFile(MINILM, "onnx/model.onnx"),
@@ -29,7 +30,8 @@ FILES = {
     "minilm-quantised": HubFile(MINILM, "onnx/model_quantized.onnx"),
     "minilm-tokenizer": HubFile(MINILM, "tokenizer.json"),
     "piper": HubFile("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-    "kokoro": HubFile("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro": HubFile(KOKORO, "onnx/model.onnx"),
+    "kokoro-tokenizer": HubFile(KOKORO, "tokenizer.json"),
 }
 
 

@@ -6,12 +6,16 @@ Each is fetched from the Hugging Face Hub, and exported unless it is published a
 Check them with --rel-l2 1e-4.
 """
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 import timm
+import torch
 import transformers
+from onnx import TensorProto, helper
 
 from cut_case import write_cut_case
 from exporting import (
@@ -26,7 +30,7 @@ from exporting import (
 )
 from fetch import fetch
 from minilm_case import write_case as write_minilm_case
-from reference import Tensors
+from reference import Reference, Tensors, write_data_sets
 
 HIDDEN = ["last_hidden_state"]
 
@@ -62,12 +66,12 @@ def whisper() -> Subject:
     return Subject(model, signals("input_features", (2, 80, 3000), (1, 80, 3000)), HIDDEN)
 
 
-def write_published(name: str, requests: Sequence[Tensors], folder: Path) -> None:
+def link_published(name: str, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     link = folder / "model.onnx"
     link.unlink(missing_ok=True)
     link.symlink_to(fetch(name))
-    add_data_sets(folder, requests)
+    return folder
 
 
 def quantised_minilm(folder: Path) -> None:
@@ -85,22 +89,50 @@ def piper(folder: Path) -> None:
         }
         for length in (11, 30)
     ]
-    write_published("piper", requests, folder)
+    add_data_sets(link_published("piper", folder), requests)
+
+
+def with_pytorchs_angle(file: Path, angle: str) -> Callable[[Tensors], Tensors]:
+    """Kokoro in ONNX Runtime, but for the angle of its source's spectrum. The rounding errors of
+    that runtime's STFT alone can make the highest octave several decibels louder."""
+    model = onnx.load(file)
+    graph = model.graph
+    (source,) = (node.input[0] for node in graph.node if node.op_type == "STFT")
+    graph.output.append(helper.make_tensor_value_info(source, TensorProto.FLOAT, None))
+    up_to_source = Reference(model, {})
+    (last,) = (node for node in graph.node if node.name == angle)
+    graph.node.remove(last)
+    graph.input.append(helper.make_tensor_value_info(last.output[0], TensorProto.FLOAT, None))
+    from_angle = Reference(model, {})
+
+    def run(request: Tensors) -> Tensors:
+        signal = torch.from_numpy(up_to_source(request)[source]).reshape(1, -1)
+        window = torch.hann_window(20)
+        spectrum = torch.stft(signal, 20, 5, window=window, center=False, return_complex=True)
+        results = from_angle({**request, last.output[0]: spectrum.angle().numpy()})
+        return {"waveform": results["waveform"]}
+
+    return run
 
 
 def kokoro(folder: Path) -> None:
-    """It takes the sine of a phase in the thousands, and then the angle of values next to zero."""
+    """It takes the sine of a phase in the thousands, and then the angle of values next to zero.
+    check_speech.py judges the whole of it."""
+    vocabulary = json.loads(fetch("kokoro-tokenizer").read_text())["model"]["vocab"]
+    style = noise(1, 256) / 10  # in place of a voice
     requests: list[Tensors] = [
         {
-            "input_ids": np.pad(rng.integers(43, 130, (1, length)), ((0, 0), (1, 1))),
-            "style": noise(1, 256) / 10,
+            "input_ids": np.array([[0, *(vocabulary[sound] for sound in phonemes), 0]]),
+            "style": style,
             "speed": np.ones(1, np.float32),
         }
-        for length in (5, 12)
+        for phonemes in ("həlˈoʊ wˈɜːld.", "wˌʌt ɪz ðə wˈɛðɚ tədˈeɪ?")  # noqa: RUF001
     ]
-    write_published("kokoro", requests, folder / "whole")
-    source = "/decoder/decoder/generator/m_source/l_sin_gen/Sin"
-    write_cut_case(folder / "whole", folder, before=[source], after=["STFT"])
+    vocoder = "/decoder/decoder/generator"
+    sine, angle = f"{vocoder}/m_source/l_sin_gen/Sin", f"{vocoder}/Where_1"
+    reference = with_pytorchs_angle(fetch("kokoro"), angle)
+    write_data_sets(link_published("kokoro", folder / "whole"), reference, requests)
+    write_cut_case(folder / "whole", folder, before=[sine], given=[angle])
 
 
 EXPORTED: dict[str, Callable[[], Subject]] = {

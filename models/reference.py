@@ -1,7 +1,7 @@
 """Expected values for test cases: ONNX Runtime on the CPU, in float32, with its optimiser off."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,9 @@ class Reference:
         }
 
 
-def write_data_sets(folder: Path, reference: Reference, requests: Iterable[Tensors]) -> None:
+def write_data_sets(
+    folder: Path, reference: Callable[[Tensors], Tensors], requests: Iterable[Tensors]
+) -> None:
     """Replaces the folder's data sets with one for each request, in ONNX's test layout."""
     for stale in folder.glob("test_data_set_*"):
         shutil.rmtree(stale)

@@ -81,6 +81,7 @@ void prepare_patterns(Graph& graph, const PassOptions& options) {
 
 void run_passes(Graph& graph, const PassOptions& options) {
   PassRunner passes(graph, options);
+  passes.sweep(RP_NAMED(recognise_atan2));
   if (options.fuse) {
     prepare_patterns(graph, options);
     passes.sweep("recognise_attention",

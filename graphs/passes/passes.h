@@ -27,6 +27,9 @@ void prepare_patterns(Graph& graph, const PassOptions& options);
 
 // ---- Rules, in the order of their first use ----
 
+/// atan2, as PyTorch's exporters write it out. Theirs is wrong where an operand is zero, so this is
+/// no equality: it gives the angle that the model was trained with, even without fusion.
+void recognise_atan2(Rewriter& r, const Op& op);
 /// Maps that read no tensor, such as ranges and sizes, move into their readers.
 void inline_generators(Rewriter& r, const Op& op);
 /// A scatter to each row in turn, as exporters write an assignment to a whole slice, is its

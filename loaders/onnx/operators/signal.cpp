@@ -104,6 +104,17 @@ class Fourier {
   double sign_;
 };
 
+/// The spectrum of `signal`, as `dtype`. If the signal is real, then so are the first and the
+/// middle bin. They are made exactly so, since the sign of any noise would turn an angle of π into
+/// -π.
+Value* spectrum(Builder& b, Value* signal, int64_t length, int64_t bins, DType dtype) {
+  Value* y = Fourier(b, false).transform(signal, length, bins);
+  if (signal->dim(-1) == 2) return b.cast(y, dtype);
+  const Expr bin = position(y->rank() - 2);
+  const Expr is_real = equals(bin, 0.0) | equals(bin * 2.0, integer_literal(length));
+  return b.map(y->shape, cast(where(equals(position(y->rank() - 1), 0.0) | !is_real, y), dtype));
+}
+
 /// The first input, whose last axis holds a real number or a complex one.
 Value* signal(Import& in) {
   Value* x = in.float_input(0);
@@ -151,11 +162,13 @@ Results dft(Import& in) {
     element = where(index < integer_literal(half), select(is_single, element, element * 2.0));
   }
   const bool fits = !from_half && in.guards.equal(given, length);
-  Value* y = Fourier(b, inverse)
-                 .transform(fits ? b.reshape(x, shape) : b.map(shape, element), length,
-                            to_half ? half : length);
+  x = fits ? b.reshape(x, shape) : b.map(shape, element);
+  if (!inverse)
+    return b.move_axis(spectrum(b, x, length, to_half ? half : length, in[0].dtype()), last - 1,
+                       axis);
+  Value* y = Fourier(b, true).transform(x, length, length);
   if (from_half) y = b.slice(y, last, 0, 1);
-  const double scale = inverse ? 1 / static_cast<double>(length) : 1;
+  const double scale = 1 / static_cast<double>(length);
   return b.move_axis(b.map(cast(Expr(y) * scale, in[0].dtype())), last - 1, axis);
 }
 
@@ -178,7 +191,7 @@ Results stft(Import& in) {
   Value* frames =
       in.b.map({x->dim(0), floor_div(x->dim(1) - length, step) + 1, length, x->dim(2)}, element);
   const int64_t bins = in.flag("onesided", true) ? length / 2 + 1 : length;
-  return cast(Fourier(in.b, false).transform(frames, length, bins), in[0].dtype());
+  return spectrum(in.b, frames, length, bins, in[0].dtype());
 }
 
 }  // namespace

@@ -47,6 +47,7 @@
   X(kMod, floored_mod, 2, kNumber, false)         \
   X(kRem, truncated_mod, 2, kNumber, false)       \
   X(kPow, pow, 2, kNumber, false)                 \
+  X(kAtan2, atan2, 2, kFloat, false)              \
   X(kMin, min, 2, kAny, false)                    \
   X(kMax, max, 2, kAny, false)                    \
   X(kAnd, both, 2, kBits, false)                  \
@@ -202,6 +203,9 @@ RP_INLINE T floored_mod(T a, T b) {
   const T rest = truncated_mod(a, b);
   return rest != 0 && less(rest, T(0)) != less(b, T(0)) ? rest + b : rest;
 }
+
+RP_INLINE float atan2(float y, float x) { return ::atan2f(y, x); }
+RP_INLINE double atan2(double y, double x) { return ::atan2(y, x); }
 
 RP_INLINE float pow(float base, float power) { return ::powf(base, power); }
 RP_INLINE double pow(double base, double power) { return ::pow(base, power); }
