@@ -41,6 +41,7 @@ Tensor compute_constant(const Step& step, std::span<const ConstantPtr> sources, 
 }
 
 const char* describe(Fault fault) {
+  if (fault == kOverflow) return "a value is too large for the precision fp16";
   return fault == kBadIndex ? "an index is out of range" : "an integer is divided by zero";
 }
 

@@ -159,6 +159,12 @@ Expr cast(const Expr& x, DType dtype) {
   return folded({Fn::kCast, dtype}, {x});
 }
 
+Expr checked_cast(const Expr& x, DType dtype) {
+  const bool is_checked = (x.dtype() == DType::kFloat32 && dtype == DType::kFloat16) ||
+                          (x.dtype() == DType::kFloat16 && dtype == DType::kFloat32);
+  return is_checked ? folded({Fn::kCast, dtype, 1}, {x}) : cast(x, dtype);
+}
+
 Expr bit_cast(const Expr& x, DType dtype) {
   require(bit_width(x.dtype()) == bit_width(dtype) && x.dtype() != DType::kString &&
               dtype != DType::kString,

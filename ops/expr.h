@@ -51,6 +51,10 @@ Expr lookup(Value* table, std::vector<Expr> indices);
 /// Counts a negative index from the end, and fails the request if it is out of range.
 Expr checked_index(const Expr& index, const Size& size);
 Expr cast(const Expr& x, DType dtype);
+/// Between float32 and float16, a cast that fails the request with kOverflow rather than let a
+/// number become infinite. Towards float32 that guards a product's result, which a library may have
+/// stored as float16 on the way. The check does not hinder fusion, so a false alarm is possible.
+Expr checked_cast(const Expr& x, DType dtype);
 /// The same bits as another dtype of the same width.
 Expr bit_cast(const Expr& x, DType dtype);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);

@@ -29,19 +29,23 @@ class FormulaWriter {
                    is_uniform(index) ? lane : text("Vector<{}, kWidth>", lane), index,
                    definition(index));
     }
-    if (formula_.can_fault()) {
+    if (formula_.can_fault() || formula_.checks_range()) {
       const std::string status =
-          kernel_.pointer(name_ + "_status", "uint32_t", {Address::kStatusWord});
+          kernel_.pointer(name_ + "_status", "volatile uint32_t", {Address::kStatusWord});
       const std::string step =
           kernel_.number(name_ + "_step", int64_t{kernel_.problem_.number} * kFaultKinds);
-      body = text("    Fault fault = kNoFault;\n{}    if (fault) *{} = {} + fault;\n", body, status,
-                  step);
+      // An overflow may cause a bad index, which must not hide it. But to read the word takes a
+      // branch, which a GEMM's epilogue cannot afford.
+      const std::string is_first = formula_.can_fault() ? text(" && *{} == 0", status) : "";
+      body = text("    Fault fault = kNoFault;\n{}    if (fault{}) *{} = {} + fault;\n", body,
+                  is_first, status, step);
     }
     return text(R"(
 struct {0} {{
   using Result = {1};
   static constexpr int kWidth = {2};
   static constexpr bool kColumnsAreConstant = {3};
+  static constexpr bool kChecksRange = {10};
   struct Columns {{{4} }};
   struct Cells {{{5} }};
   static RP_INLINE Columns load_columns(const Args& args, Index column) {{ return {{{6}}}; }}
@@ -55,7 +59,7 @@ struct {0} {{
 )",
                 name_, type_name(formula_.dtype()), frame_.width, columns_are_constant_,
                 columns_.members, cells_.members, join(columns_.loads), join(cells_.loads), body,
-                read(formula_.terms.size() - 1));
+                read(formula_.terms.size() - 1), formula_.checks_range());
   }
 
  private:
@@ -111,7 +115,9 @@ struct {0} {{
                    ? "widen(column + i)"
                    : text("widen({})", coordinate(static_cast<int>(term.integer),
                                                   static_cast<int>(term.integer) + 1));
-      case Fn::kCast: return text("narrow<{}>({})", type, x[0]);
+      case Fn::kCast:
+        return formula_.checks_range(term) ? text("fn::checked_cast<{}>({}, fault)", type, x[0])
+                                           : text("narrow<{}>({})", type, x[0]);
       case Fn::kBitCast:
         return text("reinterpret<{}, {}>({})", type,
                     type_name(formula_.terms[term.arguments[0]].dtype), x[0]);

@@ -269,6 +269,10 @@ class ProgramWriter {
         std::holds_alternative<Unpack>(step.attributes))
       return false;
     if (rewritten_.contains(step.outputs[0].buffer)) return false;
+    // Only a request can report an overflow.
+    const auto* map = std::get_if<Map>(&step.attributes);
+    const Formula* formula = map != nullptr ? &map->formula : epilogue_of(step.attributes);
+    if (formula != nullptr && formula->checks_range()) return false;
     const Buffer& result = program_.buffers[step.outputs[0].buffer];
     bool constant = result.kind == Buffer::Kind::kTemporary && is_static(result.type.shape);
     for_each_size(step.attributes, [&](const Size& size) { constant &= size.is_constant(); });

@@ -40,13 +40,14 @@ bool narrow_at_source(Graph& graph) {
     for (Value* input : op->inputs)
       wanted[behind_views(input)].insert((only_narrows(*op) ? op->outputs[0] : input)->dtype);
   }
-  std::map<Value*, Value*> narrowed;
+  std::map<std::pair<Value*, std::string>, Value*> narrowed;
   return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
     if (!only_narrows(op) || op.inputs[0]->from<View>() == nullptr) return;
     Value* source = behind_views(op.inputs[0]);
     if (epilogue_of(source->op->attributes) == nullptr || wanted[source].size() != 1) return;
-    Value*& whole = narrowed[source];
-    if (whole == nullptr) whole = r.cast(source, op.outputs[0]->dtype);
+    const Token narrowing = expr_of(op).token();  // which may be a checked one
+    Value*& whole = narrowed[{source, to_string(narrowing)}];
+    if (whole == nullptr) whole = r.map(Expr(narrowing, {source}));
     r.replace(op, same_view_of(r, whole, op.inputs[0]));
   });
 }

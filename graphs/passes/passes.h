@@ -8,17 +8,23 @@
 
 namespace reprise {
 
+class Float16Range;
+
 struct PassOptions {
   bool fuse = true;
   bool verify = false;  // the op list, after each pass
   Precision precision = Precision::kFloat32;
   std::set<int> float32_nodes;  // that `precision` leaves alone
   LoweringLog* log = nullptr;
-  bool forms_gemvs = true;  // generation batches its steps first
+  Float16Range* range = nullptr;  // needed for the precision float16
+  bool forms_gemvs = true;        // generation batches its steps first
 
   /// What a product of `dtype` is computed in, if it covers these nodes.
   DType product_dtype(DType dtype, const std::vector<int>& nodes) const;
   bool keeps(const std::vector<int>& nodes) const;
+  /// Rounds a product's operands to `dtype`. Returns false if a constant among them is too large
+  /// for it. Any other operand is checked as it is rounded.
+  bool round_operands(Builder& b, std::span<Value*> operands, DType dtype) const;
 };
 
 void run_passes(Graph& graph, const PassOptions& options);

@@ -1,11 +1,25 @@
 #include <algorithm>
 
+#include "graphs/passes/float16_range.h"
+#include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 
 namespace reprise {
 
 bool PassOptions::keeps(const std::vector<int>& nodes) const {
-  return std::ranges::any_of(nodes, [&](int node) { return float32_nodes.contains(node); });
+  return std::ranges::any_of(nodes, [&](int node) {
+    return float32_nodes.contains(node) || (range != nullptr && range->has_overflowed(node));
+  });
+}
+
+bool PassOptions::round_operands(Builder& b, std::span<Value*> operands, DType dtype) const {
+  for (Value*& x : operands) {
+    const bool can_overflow = x->dtype == DType::kFloat32 && dtype == DType::kFloat16;
+    const std::optional<bool> fits = can_overflow ? range->holds(b, behind_views(x)) : true;
+    if (fits == false) return false;
+    x = b.map(fits ? cast(x, dtype) : checked_cast(x, dtype));
+  }
+  return true;
 }
 
 DType PassOptions::product_dtype(DType dtype, const std::vector<int>& nodes) const {
@@ -29,11 +43,12 @@ void lower_precision(Rewriter& r, const Op& op, const PassOptions& options) {
     return r.replace(op, r.add(attributes, op.inputs)[0]);
   }
   const DType dtype = options.product_dtype(DType::kFloat32, op.nodes);
+  std::vector operands{op.inputs[0], op.inputs[1]};
+  if (!options.round_operands(r, operands, dtype)) return;
   const Expr epilogue = transform(epilogue_expr(op), [&](const Expr& node) {
-    return node.fn() == Fn::kCore ? cast(core(dtype), DType::kFloat32) : node;
+    return node.fn() == Fn::kCore ? checked_cast(core(dtype), DType::kFloat32) : node;
   });
-  r.replace(op, with_epilogue(r, op, epilogue,
-                              {r.cast(op.inputs[0], dtype), r.cast(op.inputs[1], dtype)})[0]);
+  r.replace(op, with_epilogue(r, op, epilogue, operands)[0]);
 }
 
 }  // namespace reprise

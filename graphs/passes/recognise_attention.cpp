@@ -239,8 +239,8 @@ void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) 
   std::optional<AttentionMatch> match = match_attention(r, op);
   if (!match) return;
   const DType dtype = options.product_dtype(op.outputs[0]->dtype, match->nodes);
-  if (!is_half_width(dtype)) return;
-  for (Value*& input : std::span(match->inputs).first(3)) input = r.cast(input, dtype);
+  if (!is_half_width(dtype) || !options.round_operands(r, std::span(match->inputs).first(3), dtype))
+    return;
   AttentionMatch::replace(r, op, r.add(match->attention, match->inputs)[0]);
 }
 

@@ -8,6 +8,7 @@
 //   F::load_cells(args, row, column)                     the other operands
 //   F::apply(args, row, column, columns, cells, core)    a Vector of lanes
 //   F::kColumnsAreConstant                               load_columns may precede wait_for_inputs
+//   F::kChecksRange                                      apply may report a float16 overflow
 #pragma once
 
 #include "ops/map/device/functions.h"

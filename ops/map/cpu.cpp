@@ -115,6 +115,9 @@ class Interpreter {
         std::iota(integers, integers + count, coordinate(term.integer, row, column));
         return kNoFault;
       default: {
+        if (job_.formula.checks_range(term) &&
+            has_overflow(term.dtype, {lanes<float>(term.arguments[0]), static_cast<size_t>(count)}))
+          return kOverflow;
         std::array<const void*, 3> arguments{};
         std::ranges::transform(term.arguments, arguments.begin(),
                                [&](int argument) { return lanes(argument); });

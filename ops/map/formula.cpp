@@ -36,7 +36,7 @@ std::string to_string(const Token& token) {
                                    : text("{}:{}", token.integer, token.dtype);
     case Fn::kCore: return token.integer == 0 ? "core" : "partner";
     case Fn::kSize: return to_string(token.size);
-    case Fn::kCast: return to_string(token.dtype);
+    case Fn::kCast: return text("{}{}", token.integer != 0 ? "checked_" : "", token.dtype);
     case Fn::kBitCast: return text("bits_as_{}", token.dtype);
     default: return info(token.fn).name;
   }
@@ -53,6 +53,16 @@ bool Formula::is_paired() const {
 
 bool Formula::contains(Fn fn) const {
   return std::ranges::any_of(terms, [&](const Term& term) { return term.fn == fn; });
+}
+
+// A core that is float16 has not been rounded to it.
+bool Formula::checks_range(const Term& term) const {
+  return term.fn == Fn::kCast && term.integer != 0 &&
+         (term.dtype == DType::kFloat16 || terms[term.arguments[0]].fn != Fn::kCore);
+}
+
+bool Formula::checks_range() const {
+  return std::ranges::any_of(terms, [&](const Term& term) { return checks_range(term); });
 }
 
 bool Formula::uses_axis(int64_t axis) const {

@@ -15,7 +15,7 @@ enum class Fn {
   kLiteral,  // `real` or `integer`, by dtype
   kSize,     // `size`
   kIndex,    // this element's position along the axis `integer`
-  kCast,
+  kCast,     // with an `integer` of 1, it reports a float16 overflow: see checked_cast
   kBitCast,
   kSelect,
   kCheckedIndex,
@@ -67,6 +67,9 @@ struct Formula {
   bool is_paired() const;
   bool contains(Fn fn) const;
   bool can_fault() const { return contains(Fn::kCheckedIndex) || contains(Fn::kCheckedDivisor); }
+  /// Whether the term, or any term, looks for a float16 overflow.
+  bool checks_range(const Term& term) const;
+  bool checks_range() const;
   /// Whether it reads the position along `axis`.
   bool uses_axis(int64_t axis) const;
   /// For each term. `is_uniform` answers for elementwise inputs and the core.

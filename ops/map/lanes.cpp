@@ -90,6 +90,19 @@ Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const voi
   return fault;
 }
 
+bool has_overflow(DType to, std::span<const float> numbers) {
+  const auto search = [&]<class To>(To) {
+    constexpr size_t kBlock = 32;  // a fixed count lets the compiler use vectors
+    int found = 0;
+    size_t first = 0;
+    for (; first + kBlock <= numbers.size(); first += kBlock) {
+      for (size_t i = 0; i < kBlock; ++i) found |= int{fn::overflows<To>(numbers[first + i])};
+    }
+    return found != 0 || std::ranges::any_of(numbers.subspan(first), fn::overflows<To>);
+  };
+  return to == DType::kFloat16 ? search(Half{}) : search(float{});
+}
+
 void load_lanes(DType dtype, const std::byte* from, int64_t stride, void* lanes, int64_t count) {
   visit_dtype(dtype, [&]<class T>(T) {
     // A caller's booleans may be any byte.

@@ -18,6 +18,9 @@ decltype(auto) visit_lane(DType dtype, Visitor&& visitor) {
 Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const void* const> arguments,
                      void* out, int64_t count);
 
+/// Whether a checked cast to this dtype would fail for any of the numbers.
+bool has_overflow(DType to, std::span<const float> numbers);
+
 void load_lanes(DType dtype, const std::byte* from, int64_t stride, void* lanes, int64_t count);
 void store_lanes(DType lane_dtype, const void* lanes, DType dtype, std::byte* to, int64_t count);
 

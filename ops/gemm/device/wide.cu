@@ -212,6 +212,10 @@ RP_INLINE void multiply(const Args& args, Shared& shared, int group) {
       if (!has_column(args, column)) continue;
 #pragma unroll
       for (int r = 0; r < kOwnRows; ++r) {
+        // The compiler cannot move a check under the test below, and would spill.
+        if constexpr (Epilogue::kChecksRange) {
+          if (row_of(r) >= args.rows) continue;
+        }
         const auto core = core_of<kPaired>(
             [&](int part) { return band_of(d[r / 2], band + part * kResultBands, r % 2); });
         const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,

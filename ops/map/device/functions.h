@@ -88,7 +88,7 @@ RP_INLINE Lane<To> reinterpret(Lane<From> value) {
 
 /// What a kernel can find wrong with a request. A runner's status word holds one in its low bits,
 /// below the number of the step that found it.
-enum Fault : uint32_t { kNoFault, kBadIndex, kDivisionByZero, kFaultKinds = 4 };
+enum Fault : uint32_t { kNoFault, kBadIndex, kDivisionByZero, kOverflow, kFaultKinds };
 
 namespace fn {
 
@@ -252,6 +252,23 @@ RP_INLINE T checked_divisor(T divisor, Fault& fault) {
   if (divisor != 0) return divisor;
   fault = kDivisionByZero;
   return 1;
+}
+
+/// For a cast to float16, whether it makes a finite number infinite. For one from float16, whether
+/// that may have happened.
+template <class To>
+RP_INLINE bool overflows(float x) {
+  constexpr float kLeastRoundedUp = 65520;
+  constexpr float kLargestFloat = 0x1.fffffep127F;
+  const float size = fabs(x);
+  return kSame<To, Half> ? (size >= kLeastRoundedUp) & (size <= kLargestFloat)
+                         : size > kLargestFloat;
+}
+
+template <class To>
+RP_INLINE float checked_cast(float x, Fault& fault) {
+  if (overflows<To>(x)) fault = kOverflow;
+  return narrow<To>(x);
 }
 
 }  // namespace fn
