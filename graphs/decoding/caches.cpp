@@ -80,18 +80,20 @@ void attend(Rewriter& r, const Op& op, const std::vector<Cache>& caches, const P
   const Size length = length_of(*keys);
   const Attention& attention = match->attention;
   Value* queries = match->inputs[0];
+  if (!options.round_operands(r, {&queries, 1}, dtype)) return;
   CachedAttentionParts parts{
       CachedAttention{queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length,
                       attention.scale, attention.zero_rows, attention.causal_offset.has_value()},
       {keys->storage, values->storage, keys->places},
-      {r.cast(queries, dtype)}};
+      {queries}};
   if (attention.causal_offset &&
       (*attention.causal_offset != length || parts.attributes.appended != queries->dim(2)))
     return;
   if (match->inputs.size() > 3) parts.operands.push_back(match->inputs[3]);
   for (const Cache* cache : {keys, values}) {
     Value* fresh = appended_part(r, *cache);
-    parts.elements.push_back(fresh != nullptr ? r.cast(fresh, dtype) : literal(0, dtype));
+    if (fresh != nullptr && !options.round_operands(r, {&fresh, 1}, dtype)) return;
+    parts.elements.push_back(fresh != nullptr ? fresh : literal(0, dtype));
     attended.insert(cache);
   }
   AttentionMatch::replace(r, op, parts.build(r));
