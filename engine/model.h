@@ -6,6 +6,7 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "graphs/device.h"
+#include "graphs/passes/float16_range.h"
 #include "graphs/passes/passes.h"
 #include "graphs/tuning_store.h"
 #include "ops/stages.h"
@@ -62,6 +63,9 @@ class Model {
   bool allows(const Candidate& candidate) const;
   /// Fails as `error` does, and names the nodes of its step.
   [[noreturn]] void blame(const Plan& plan, const StepError& error) const;
+  /// From now on, the products that read what overflowed in `step` are lowered in float32; with no
+  /// step, all products are.
+  void widen(const Program& program, std::optional<int> step);
 
   const OnnxModel& file() const { return file_; }
   const Options& options() const { return options_; }
@@ -69,8 +73,8 @@ class Model {
   KernelCache& kernels() { return kernels_; }
   ConstantPool& constants() { return constants_; }
   PassOptions pass_options() const {
-    return {options_.fuse, options_.self_check, options_.precision, float32_nodes_,
-            options_.lowering_log};
+    return {options_.fuse,  options_.self_check,   options_.precision,
+            float32_nodes_, options_.lowering_log, &float16_range_};
   }
   TuningStore& tuning() { return *tuning_; }
 
@@ -89,6 +93,7 @@ class Model {
   KernelCache kernels_;
   OnnxModel file_;
   std::set<int> float32_nodes_;
+  mutable Float16Range float16_range_;
   ConstantPool constants_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<TuningStore> tuning_;

@@ -267,6 +267,7 @@ void Runner::begin_request() {
 
 void Runner::launch(const Entry& entry, void* stream, bool blocking) {
   if (watchdog_) watchdog_->resume();
+  can_repeat_ = blocking || stream == nullptr;
   executor_->begin(stream, blocking);
   for (const Copy& copy : copies_in_) executor_->copy(copy.to, copy.from, copy.bytes);
   executor_->launch(*entry.replay, ports_);
@@ -298,11 +299,13 @@ void Runner::fail_as_stopped() const {
 }
 
 // A request that ended in time is not failed for being waited for late.
-void Runner::finish(const Entry& entry) {
+void Runner::finish(const Entry& entry, int repeats) {
   try {
     executor_->wait();
   } catch (const StepError& error) {
-    model_->blame(*entry.plan, error);
+    const std::shared_ptr<const Plan> plan = entry.plan;
+    if (repeat_wider(entry, error, repeats)) return finish(entry, repeats + 1);
+    model_->blame(*plan, error);
   } catch (const Error& error) {
     if (error.status() != Status::kCancelled) throw;
     fail_as_stopped();

@@ -90,7 +90,10 @@ class Runner {
   void make_ready(Entry& entry);
   void begin_request();
   void launch(const Entry& entry, void* stream, bool blocking);
-  void finish(const Entry& entry);
+  void finish(const Entry& entry, int repeats = 0);
+  /// If `error` is a float16 overflow, gives the entry a graph that avoids it. Returns whether it
+  /// has launched that.
+  bool repeat_wider(const Entry& entry, const StepError& error, int repeats);
   [[noreturn]] void fail_as_stopped() const;
   void* staged(Staging& staging, int64_t bytes, bool on_device);
   void bind_inputs();
@@ -132,6 +135,7 @@ class Runner {
   // They own strings that outputs point to, and which a caller may pass back as well.
   std::vector<Tensor> host_results_, earlier_host_results_;
   const Entry* in_flight_ = nullptr;
+  bool can_repeat_ = false;  // nothing can have read the outputs before the wait
   std::atomic<bool> cancelled_ = false, timed_out_ = false;
   std::optional<Watchdog> watchdog_;
 };

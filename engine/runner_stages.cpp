@@ -57,8 +57,8 @@ Runner::Entry& Runner::pass_stages(Entry& first, void* stream, bool wait_for_bes
   Entry* entry = &first;
   Dims readings;
   for (int count = 1; entry->variant->end; ++count) {
+    const std::vector<Tensor> read = run_stage(*entry, stream);  // which may replace the variant
     const StageEnd* end = &*entry->variant->end;
-    const std::vector<Tensor> read = run_stage(*entry, stream);
     if (timed_out_) fail_as_stopped();
     // Lowering and compiling do not count as running, unless a loop keeps calling for more.
     if (watchdog_ && count < kUntimedStages) watchdog_->pause();
