@@ -149,3 +149,11 @@ def test_distances_with_a_large_feature(session, dtype, features):
         y = com.microsoft.CDist<metric = "euclidean">(a, b) }}""")
     a, b = (timed_rows(5 + n, features, n).astype(dtype.replace("float", "f4")) for n in (0, 1))
     assert_close(model.run(a=a, b=b)[0], np.linalg.norm(a[:, None] - b, axis=2))
+
+
+def test_batch_normalisation_of_a_large_feature(session):
+    model = session("""g (float[n, 1] x) => (y)
+        <float[1] one = {1}, float[1] mean = {1.7e9}, float[1] variance = {9e4}> {
+        y = BatchNormalization(x, one, one, mean, variance) }""")
+    offsets = f32(-256, 0, 128, 640)[:, None]
+    assert_close(model.run(x=offsets + np.float32(1.7e9))[0], offsets / 300 + 1)

@@ -65,8 +65,10 @@ Results batch_norm(Import& in) {
     variance = batch.variance;
   }
   Value* scale = in.b.map(parameter(1) / of(Fn::kSqrt, variance + in.real("epsilon", 1e-5F)));
-  Value* shift = in.b.map(parameter(2) - mean * scale);
-  outputs[0] = in.b.map(cast(cast(x, wide) * scale + shift, x->dtype));
+  // To scale a large mean first would cancel, unless the arithmetic has bits to spare.
+  const Expr y = x->dtype == wide ? (x - mean) * scale + parameter(2)
+                                  : cast(x, wide) * scale + in.b.map(parameter(2) - mean * scale);
+  outputs[0] = in.b.map(cast(y, x->dtype));
   if (shape.size() == 1) outputs[0] = in.b.reshape(outputs[0], shape);
   return outputs;
 }
