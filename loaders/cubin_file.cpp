@@ -52,7 +52,7 @@ std::vector<std::string> kernels_in(std::string_view image) {
 }  // namespace
 
 std::string read_cubin(const std::string& path, const std::string& entry) {
-  std::string image(map_file(path).view());
+  std::string image = parse_file(path, [](std::string_view bytes) { return std::string(bytes); });
   with_context(path, [&] {
     const std::vector<std::string> kernels = kernels_in(image);
     require(std::ranges::count(kernels, entry) > 0, kInvalid, "it has no kernel '{}', only {}",

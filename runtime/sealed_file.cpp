@@ -23,8 +23,8 @@ std::string content_hash(std::string_view bytes) {
 std::optional<std::string> read_sealed(const std::string& path, std::string_view format) {
   try {
     const MappedFile file = map_file(path);
-    const std::string_view payload = file.view().substr(file.view().find('\n') + 1);
-    if (file.view().starts_with(first_line(format, payload))) return std::string(payload);
+    std::string payload(file.view().substr(file.view().find('\n') + 1));
+    if (file.view().starts_with(first_line(format, payload))) return payload;
     return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;

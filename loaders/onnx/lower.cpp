@@ -250,7 +250,9 @@ std::vector<Value*> lower_with_inputs(const OnnxModel& model, Builder& builder,
   Evaluator evaluator(builder.graph, refuse, stages);
   Lowering lowering(model, builder, evaluator);
   lowering.bind_inputs({inputs.begin(), inputs.end()});
-  return as_tensors(lowering.add_nodes());
+  std::vector<Value*> outputs;
+  read_mapped(model.mapped_files, [&] { outputs = as_tensors(lowering.add_nodes()); });
+  return outputs;
 }
 
 }  // namespace reprise

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "runtime/files.h"
 #include "runtime/tensor.h"
 
 namespace reprise {
@@ -67,6 +68,8 @@ struct OnnxModel : OnnxGraph {
   /// The initializers that a request may replace.
   std::vector<Port> overridable;
   bool draws_random_numbers = false;
+  /// The external data that tensors point into. Whatever reads those does so in read_mapped().
+  std::vector<MappedFile> mapped_files;
 };
 
 /// These check the file's structure. What is merely unsupported is listed, not refused.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <filesystem>
 
 #include "loaders/onnx/function_call.h"
 #include "loaders/onnx/limits.h"
@@ -159,7 +158,8 @@ void check_attribute_names(const onnx::NodeProto& proto, const Node& node) {
 
 class Parser {
  public:
-  explicit Parser(const std::optional<std::string>& data_folder) : external_(data_folder) {}
+  explicit Parser(const std::optional<ModelFolder>& folder)
+      : external_(folder, ExternalData::Tensors::kInPlace) {}
 
   OnnxModel parse(onnx::ModelProto& proto) {
     OnnxModel model;
@@ -183,6 +183,7 @@ class Parser {
     read_graph(model, *proto.mutable_graph(), {model.opsets}, nullptr);
     model.overridable = overridable_initializers(model, proto.graph());
     model.draws_random_numbers = draws_random_numbers(model);
+    model.mapped_files = external_.files_in_use();
     return model;
   }
 
@@ -294,9 +295,7 @@ class Parser {
   int64_t node_count_ = 0;
 };
 
-}  // namespace
-
-OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& data_folder) {
+OnnxModel parse_in(const std::optional<ModelFolder>& folder, std::string_view bytes) {
   require(
       bytes.size() <= INT_MAX, kInvalid,
       "not an ONNX model: it is over protobuf's limit of 2 GB; larger models use external data");
@@ -306,14 +305,17 @@ OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& d
   const bool parsed =
       proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && proto.has_graph();
   require(parsed, kInvalid, "not an ONNX model: {}", guess_contents(bytes));
-  return Parser(data_folder).parse(proto);
+  return Parser(folder).parse(proto);
+}
+
+}  // namespace
+
+OnnxModel parse_onnx(std::string_view bytes, const std::optional<std::string>& data_folder) {
+  return parse_in(std::optional<ModelFolder>(data_folder), bytes);
 }
 
 OnnxModel read_onnx(const std::string& path) {
-  const MappedFile file = map_file(path);
-  return with_context(path, [&] {
-    return parse_onnx(file.view(), std::filesystem::path(path).parent_path().string());
-  });
+  return parse_file(path, std::bind_front(parse_in, ModelFolder::around(path)));
 }
 
 }  // namespace reprise

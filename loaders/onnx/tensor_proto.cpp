@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "loaders/onnx/limits.h"
 #include "runtime/error.h"
@@ -39,14 +38,14 @@ Tensor unpacked(DType dtype, const Dims& shape, const std::byte* packed) {
   return tensor;
 }
 
-Tensor from_bytes(DType dtype, const Dims& shape, std::shared_ptr<std::byte> data, size_t size) {
+Tensor from_bytes(DType dtype, const Dims& shape, std::shared_ptr<std::byte> data, size_t size,
+                  bool must_copy = false) {
   const size_t needed = bytes_in_file(dtype, shape);
   require(size == needed, kInvalid, "{} {} needs {} bytes of data, but there are {}", dtype, shape,
           needed, size);
   if (bit_width(dtype) < 8) return unpacked(dtype, shape, data.get());
-  if (dtype != DType::kBool && reinterpret_cast<uintptr_t>(data.get()) % size_of(dtype) == 0) {
-    return {dtype, shape, std::move(data)};
-  }
+  const bool is_aligned = reinterpret_cast<uintptr_t>(data.get()) % size_of(dtype) == 0;
+  if (dtype != DType::kBool && is_aligned && !must_copy) return {dtype, shape, std::move(data)};
   Tensor copy(dtype, shape);
   std::transform(data.get(), data.get() + size, copy.data(), [&](std::byte byte) {
     return dtype == DType::kBool ? std::min(byte, std::byte{1}) : byte;
@@ -68,7 +67,14 @@ Tensor from_external(const onnx::TensorProto& proto, DType dtype, const Dims& sh
   require(offset <= file.size && length <= file.size - offset, kInvalid,
           "it needs {} bytes at offset {} of {}, which has only {}", length, offset, location,
           file.size);
-  return from_bytes(dtype, shape, {file.data, file.data.get() + offset}, length);
+  // An index that lowering has found in range is not checked again, so it must not change.
+  const bool may_be_index = is_integer(dtype) && size_of(dtype) > 1;
+  const bool must_copy = may_be_index || external.tensors == ExternalData::Tensors::kCopied;
+  Tensor tensor;
+  read_mapped({&file, 1}, [&] {
+    tensor = from_bytes(dtype, shape, {file.data, file.data.get() + offset}, length, must_copy);
+  });
+  return tensor;
 }
 
 template <class Field>
@@ -94,12 +100,17 @@ Tensor from_field(DType dtype, const Dims& shape, const Field& field) {
 const MappedFile& ExternalData::open(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
   if (!folder_) fail(kInvalid, "its data is in the file '{}', but no folder was given", location);
-  // Checked by name only: in the Hugging Face cache the data is a link into another folder.
-  const std::filesystem::path path = std::filesystem::path(location).lexically_normal();
-  require(!path.empty() && path.is_relative() && *path.begin() != ".." &&
-              location.find('\0') == std::string::npos,
-          kInvalid, "its external data location '{}' is not inside the model's folder", location);
-  return files_.emplace(location, map_file(*folder_ / path)).first->second;
+  return files_.emplace(location, folder_->open(location)).first->second;
+}
+
+std::vector<MappedFile> ExternalData::files_in_use() const {
+  std::vector<MappedFile> used;
+  for (const auto& [location, file] : files_) {
+    read_mapped({&file, 1}, [&, &file = file] {
+      if (file.mapping != nullptr && file.data.use_count() > 1) used.push_back(file);
+    });
+  }
+  return used;
 }
 
 void ExternalData::reserve_for_sparse(int64_t bytes) {

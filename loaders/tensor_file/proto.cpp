@@ -14,7 +14,7 @@ NamedTensor parse_tensor_proto(std::string_view bytes, const std::string& extern
       bytes.size() <= INT_MAX && proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   require(parsed && proto.has_data_type(), Status::kInvalidArgument,
           "it is not a whole ONNX tensor, nor an .npy, .npz or JSON file");
-  ExternalData external(external_data_folder);
+  ExternalData external{ModelFolder(external_data_folder)};
   return {proto.name(), take_tensor(proto, external)};
 }
 
