@@ -173,10 +173,9 @@ Datum read_datum_file(const std::string& path, Kind kind, bool is_optional) {
   const bool is_message = path.ends_with(".pb") && (is_optional || kind != Kind::kTensor);
   if (!is_message && !(kind == Kind::kSequence && path.ends_with(".json")))
     return from_named_tensors(read_tensor_file(path), kind);
-  const MappedFile file = map_file(path);
-  return with_context(path, [&] {
-    return is_message ? parse_datum(file.view(), path, kind, is_optional)
-                      : Datum{kind, parse_json_sequence(file.view())};
+  return parse_file(path, [&](std::string_view bytes) {
+    return is_message ? parse_datum(bytes, path, kind, is_optional)
+                      : Datum{kind, parse_json_sequence(bytes)};
   });
 }
 

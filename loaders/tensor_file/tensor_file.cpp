@@ -26,8 +26,7 @@ std::vector<NamedTensor> parse(std::string_view bytes, const std::string& path) 
 }  // namespace
 
 std::vector<NamedTensor> read_tensor_file(const std::string& path) {
-  const MappedFile file = map_file(path);
-  return with_context(path, [&] { return parse(file.view(), path); });
+  return parse_file(path, [&](std::string_view bytes) { return parse(bytes, path); });
 }
 
 }  // namespace reprise
