@@ -7,8 +7,8 @@ set_target_properties(reprise PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(reprise PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(reprise PRIVATE reprise_toolkit)
 target_compile_definitions(reprise PRIVATE REPRISE_VERSION="${PROJECT_VERSION}")
-# nodelete: the worker threads outlive any dlclose.
+# nodelete: the worker threads outlive any dlclose. statics.cpp explains the wrap.
 target_link_options(reprise PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                    LINKER:--no-undefined LINKER:-z,nodelete)
+                    LINKER:--no-undefined LINKER:-z,nodelete LINKER:--wrap=__cxa_atexit)
 reprise_warnings(reprise)
 reprise_build_quickly(reprise)

@@ -16,6 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
                     NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
 target_link_libraries(_core PRIVATE reprise)
+target_link_options(_core PRIVATE LINKER:--wrap=__gxx_personality_v0)  # see daemon_threads.cpp
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 reprise_warnings(_core)
 

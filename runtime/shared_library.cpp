@@ -3,17 +3,28 @@
 #include <dlfcn.h>
 
 #include "runtime/error.h"
+#include "runtime/exit.h"
 
 namespace reprise {
+namespace {
+
+void* open_library(const char* file, const std::vector<std::string>& folders) {
+  void* handle = dlopen(file, RTLD_LAZY);
+  const std::string reason =
+      handle == nullptr ? dlerror() : "";  // NOLINT(concurrency-mt-unsafe): it is per thread
+  for (const std::string& folder : folders) {
+    if (handle == nullptr) handle = dlopen((folder + "/" + file).c_str(), RTLD_LAZY);
+  }
+  require(handle != nullptr, Status::kNoDevice, "cannot load {}", reason);
+  outrank_exit_handlers();
+  return handle;
+}
+
+}  // namespace
 
 SharedLibrary::SharedLibrary(const char* file, const std::vector<std::string>& folders)
-    : file_(file), handle_(dlopen(file, RTLD_LAZY)) {
-  const std::string reason =
-      handle_ == nullptr ? dlerror() : "";  // NOLINT(concurrency-mt-unsafe): it is per thread
-  for (const std::string& folder : folders) {
-    if (handle_ == nullptr) handle_ = dlopen((folder + "/" + file).c_str(), RTLD_LAZY);
-  }
-  require(handle_ != nullptr, Status::kNoDevice, "cannot load {}", reason);
+    : file_(file),
+      handle_(unless_exiting([&] { return open_library(file, folders); }, ExitGuard::Work::kHost)) {
 }
 
 void* SharedLibrary::symbol(const char* name) const {

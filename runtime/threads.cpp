@@ -1,6 +1,5 @@
 #include "runtime/threads.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -11,6 +10,8 @@
 #include <vector>
 
 #include "runtime/error.h"
+#include "runtime/interruption.h"
+#include "runtime/process.h"
 
 namespace reprise {
 namespace {
@@ -22,8 +23,10 @@ class SharedRange {
       : count_(count), piece_(piece), work_(work) {}
 
   void drain() noexcept {
+    const Interruptible interruptible(stop_test_);
     for (int64_t begin = 0; (begin = next_.fetch_add(piece_)) < count_;) {
       try {
+        check_interruption();
         work_(begin, std::min(begin + piece_, count_));
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
@@ -39,6 +42,7 @@ class SharedRange {
  private:
   int64_t count_, piece_;
   const std::function<void(int64_t, int64_t)>& work_;
+  const StopTest* stop_test_ = Interruptible::current();
   std::atomic<int64_t> next_ = 0;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
@@ -97,15 +101,6 @@ class Workers {
   std::vector<std::jthread> threads_;
 };
 
-// Never destroyed: the threads outlive static destructors. A child of fork() has none of them.
-Workers& workers() {
-  static Workers* own = [] {
-    pthread_atfork(nullptr, nullptr, [] { own = new Workers; });
-    return new Workers;
-  }();
-  return *own;
-}
-
 std::atomic<int> requested_threads = 0;
 
 int usable_cores() {
@@ -131,7 +126,8 @@ int thread_count() {
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
   const int threads = thread_count();
   SharedRange range(count, std::max<int64_t>({1, grain, count / (4 * int64_t{threads})}), work);
-  if (threads == 1 || count <= grain || !workers().try_run(range, threads - 1)) range.drain();
+  if (threads == 1 || count <= grain || !of_this_process<Workers>().try_run(range, threads - 1))
+    range.drain();
   range.rethrow();
 }
 

@@ -20,11 +20,13 @@ void check_lt(cublasStatus_t status, const char* call) {
           "{} failed: {}", call, RP_SYMBOL(library(), cublasLtGetStatusString)(status));
 }
 
-#define RP_LT(function, ...) check_lt(RP_SYMBOL(library(), function)(__VA_ARGS__), #function)
+#define RP_LT(function, ...) \
+  unless_exiting([&] { check_lt(RP_SYMBOL(library(), function)(__VA_ARGS__), #function); })
 
 cublasLtHandle_t create_handle() {
   cublasLtHandle_t created = nullptr;
   RP_LT(cublasLtCreate, &created);
+  outrank_exit_handlers();
   return created;
 }
 

@@ -16,13 +16,21 @@ const SharedLibrary& library() {
   return opened;
 }
 
-void check_cudnn(cudnnStatus_t status, const char* call) {
+Status status_of(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+    return Status::kOutOfMemory;
   const bool lacks_kernel = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
-  require(status == CUDNN_STATUS_SUCCESS, lacks_kernel ? Status::kUnsupported : Status::kInternal,
-          "{} failed: {}", call, RP_SYMBOL(library(), cudnnGetErrorString)(status));
+  return lacks_kernel ? Status::kUnsupported : Status::kInternal;
 }
 
-#define RP_CUDNN(function, ...) check_cudnn(RP_SYMBOL(library(), function)(__VA_ARGS__), #function)
+void check_cudnn(cudnnStatus_t status, const char* call) {
+  require(status == CUDNN_STATUS_SUCCESS, status_of(status), "{} failed: {}", call,
+          RP_SYMBOL(library(), cudnnGetErrorString)(status));
+}
+
+#define RP_CUDNN(function, ...) \
+  unless_exiting([&] { check_cudnn(RP_SYMBOL(library(), function)(__VA_ARGS__), #function); })
 #define RP_DESCRIPTOR(Kind)                                            \
   [] {                                                                 \
     cudnn##Kind##Descriptor_t created = nullptr;                       \
@@ -34,6 +42,7 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
 cudnnHandle_t create_handle() {
   cudnnHandle_t created = nullptr;
   in_new_green_context([&] { RP_CUDNN(cudnnCreate, &created); });
+  outrank_exit_handlers();
   return created;
 }
 
@@ -97,10 +106,12 @@ struct Call {
              ranked.data());
     for (const cudnnConvolutionFwdAlgoPerf_t& option : std::span(ranked).first(count)) {
       size_t workspace = 0;
-      const bool usable =
-          option.status == CUDNN_STATUS_SUCCESS && option.algo <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM &&
-          RP_SYMBOL(library(), cudnnGetConvolutionForwardWorkspaceSize)(
-              handle, x, w, conv, out, option.algo, &workspace) == CUDNN_STATUS_SUCCESS;
+      const bool usable = option.status == CUDNN_STATUS_SUCCESS &&
+                          option.algo <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM &&
+                          unless_exiting([&] {
+                            return RP_SYMBOL(library(), cudnnGetConvolutionForwardWorkspaceSize)(
+                                handle, x, w, conv, out, option.algo, &workspace);
+                          }) == CUDNN_STATUS_SUCCESS;
       if (!usable || workspace > kLibraryWorkspaceBytes) continue;
       algorithm = option.algo;
       return;

@@ -15,8 +15,10 @@ StreamWork Libraries::prepare(const CutlassGemm& gemm, const Locator& locate) {
     require(complaint == nullptr, Status::kInternal, "cutlass/{} failed on {} by {} by {}: {}",
             kernel->name, operands.m, operands.n, operands.k, complaint);
   };
-  check_cutlass(kernel->load(operands));
-  return [=](CUstream stream) { check_cutlass(kernel->launch(operands, stream)); };
+  check_cutlass(unless_exiting([&] { return kernel->load(operands); }));
+  return [=](CUstream stream) {
+    check_cutlass(unless_exiting([&] { return kernel->launch(operands, stream); }));
+  };
 }
 
 }  // namespace reprise::cuda

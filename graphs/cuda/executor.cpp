@@ -23,9 +23,11 @@ class CudaExecutor final : public Executor {
   explicit CudaExecutor(Gpu& gpu) : gpu_(gpu) {
     const Context::Scope scope(gpu.context());
     own_ = std::make_unique<Handles>(gpu.context(), gpu.pool);
+    if (!is_exiting()) at_exit_.emplace(exit_token(), [this] { flags().stop = kStopAsked; });
   }
 
   ~CudaExecutor() override {
+    at_exit_.reset();
     const Context::Scope scope(gpu_.context());
     gpu_.counters.arena_bytes -= own_->arena.size();
     own_.reset();
@@ -97,7 +99,9 @@ class CudaExecutor final : public Executor {
     gpu_.counters.arena_bytes -= own_->arena.size();
     own_->arena.clear();
   }
-  void set_stop(bool stop) override { flags().stop = stop ? kStopAsked : 0; }
+  void set_stop(bool stop) override {
+    if (const ExitGuard guard; guard) flags().stop = stop ? kStopAsked : 0;  // the driver's memory
+  }
 
  private:
   /// Made and destroyed while the context is current.
@@ -117,6 +121,8 @@ class CudaExecutor final : public Executor {
   Gpu& gpu_;
   std::unique_ptr<Handles> own_;
   CUstream stream_ = nullptr;
+  /// Ends a loop that exit() would wait for.
+  std::optional<std::stop_callback<std::function<void()>>> at_exit_;
 };
 
 }  // namespace

@@ -11,10 +11,10 @@ namespace {
 // A kernel that met a host pointer would take the whole context down.
 void require_reachable(void* pointer, const Buffer& port) {
   CUdeviceptr address = 0;
-  const bool reachable =
-      RP_DRIVER(cuPointerGetAttribute)(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-                                       as_address(pointer)) == CUDA_SUCCESS;
-  require(reachable, Status::kBadRequest,
+  const CUresult result = RP_DRIVER(cuPointerGetAttribute)(
+      &address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, as_address(pointer));
+  if (is_fatal(result)) check(result, "cuPointerGetAttribute");
+  require(result == CUDA_SUCCESS, Status::kBadRequest,
           "{} {} is marked as device memory, but this GPU cannot reach it",
           port.kind == Buffer::Kind::kInput ? "input" : "output", port.port);
 }

@@ -17,7 +17,19 @@ Status status_of(CUresult result) {
     case CUDA_ERROR_INVALID_DEVICE:
     case CUDA_ERROR_STUB_LIBRARY:
     case CUDA_ERROR_DEVICE_UNAVAILABLE:
-    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: return Status::kNoDevice;
+    case CUDA_ERROR_DEVICE_NOT_LICENSED:
+    case CUDA_ERROR_SYSTEM_NOT_READY:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
+    case CUDA_ERROR_MPS_CONNECTION_FAILED:
+    case CUDA_ERROR_MPS_SERVER_NOT_READY:
+    case CUDA_ERROR_MPS_MAX_CLIENTS_REACHED:
+    case CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED: return Status::kNoDevice;
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_ILLEGAL_INSTRUCTION:
     case CUDA_ERROR_MISALIGNED_ADDRESS:
@@ -33,6 +45,22 @@ Status status_of(CUresult result) {
     case CUDA_ERROR_UNKNOWN: return Status::kDeviceLost;
     default: return Status::kInternal;
   }
+}
+
+[[noreturn]] void fail_call(Status status, CUresult result, const char* call) {
+  const char* reason = nullptr;
+  RP_DRIVER(cuGetErrorString)(result, &reason);
+  require_not_exiting();
+  fail(status, "{} failed: {} (error {})", call, reason != nullptr ? reason : "unknown error",
+       static_cast<int>(result));
+}
+
+/// A driver that does not start is of no use, even if it cannot say why.
+void start_driver() {
+  const CUresult result = RP_DRIVER(cuInit)(0);
+  if (result == CUDA_SUCCESS) return;
+  const bool is_vague = result == CUDA_ERROR_UNKNOWN || status_of(result) == Status::kInternal;
+  fail_call(is_vague ? Status::kNoDevice : status_of(result), result, "cuInit");
 }
 
 }  // namespace
@@ -54,11 +82,10 @@ std::vector<std::string> toolkit_folders() {
 }
 
 void check(CUresult result, const char* call) {
-  if (result == CUDA_SUCCESS) return;
-  const char* reason = nullptr;
-  RP_DRIVER(cuGetErrorString)(result, &reason);
-  fail(status_of(result), "{} failed: {}", call, reason != nullptr ? reason : "unknown error");
+  if (result != CUDA_SUCCESS) fail_call(status_of(result), result, call);
 }
+
+bool is_fatal(CUresult result) { return status_of(result) == Status::kDeviceLost; }
 
 CUcontext current_context() {
   CUcontext context = nullptr;
@@ -85,7 +112,7 @@ Owned<void*> allocate_mapped(size_t bytes) {
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {
-  RP_CUDA(cuInit, 0);
+  start_driver();
   int version = 0;
   RP_CUDA(cuDriverGetVersion, &version);
   require(version >= 13000, Status::kNoDevice, "the driver supports CUDA {}.{}, but 13.0 is needed",
@@ -97,6 +124,7 @@ Context::Context(int ordinal) : ordinal_(ordinal) {
   RP_CUDA(cuDeviceGet, &device, ordinal);
   RP_CUDA(cuDevicePrimaryCtxRetain, &context_, device);
   device_ = RP_OWN(driver(), device, cuDevicePrimaryCtxRelease);
+  outrank_exit_handlers();
 }
 
 // A context that is lost cannot be made current. The calls that follow report that.

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "runtime/exit.h"
 #include "runtime/shared_library.h"
 
 namespace reprise::cuda {
@@ -13,8 +14,20 @@ const SharedLibrary& driver();
 /// Where to look for the toolkit's libraries if the system does not find them.
 std::vector<std::string> toolkit_folders();
 void check(CUresult result, const char* call);
+/// Whether the context is lost, so that only a new process can use the GPU.
+bool is_fatal(CUresult result);
 
-#define RP_DRIVER(function) RP_SYMBOL(::reprise::cuda::driver(), function)
+/// Once the process is exiting, the result is that of a driver which has shut down.
+template <class... Parameters>
+auto exit_guarded(CUresult (*function)(Parameters...)) {
+  return [function](Parameters... arguments) {
+    const ExitGuard guard;
+    return guard ? function(arguments...) : CUDA_ERROR_DEINITIALIZED;
+  };
+}
+
+#define RP_DRIVER(function) \
+  ::reprise::cuda::exit_guarded(RP_SYMBOL(::reprise::cuda::driver(), function))
 #define RP_CUDA(function, ...) ::reprise::cuda::check(RP_DRIVER(function)(__VA_ARGS__), #function)
 
 /// Owns a handle of any NVIDIA library.
@@ -33,7 +46,8 @@ class Owned {
     return *this;
   }
   ~Owned() {
-    if (release_ != nullptr) release_(handle_);
+    if (release_ == nullptr) return;
+    if (const ExitGuard guard; guard) release_(handle_);
   }
 
   operator Handle() const { return handle_; }  // NOLINT(google-explicit-constructor)

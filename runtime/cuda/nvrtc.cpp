@@ -5,6 +5,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/error.h"
+#include "runtime/interruption.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -36,7 +37,30 @@ void check_nvrtc(nvrtcResult result, const char* call) {
           "{} failed: {}", call, RP_SYMBOL(nvrtc(), nvrtcGetErrorString)(result));
 }
 
-#define RP_NVRTC(function, ...) check_nvrtc(RP_SYMBOL(nvrtc(), function)(__VA_ARGS__), #function)
+#define RP_NVRTC(function, ...)                                                              \
+  unless_exiting([&] { check_nvrtc(RP_SYMBOL(nvrtc(), function)(__VA_ARGS__), #function); }, \
+                 ExitGuard::Work::kHost)
+
+/// NVRTC calls this between the steps of a compilation, which it gives up if the answer is 1.
+int should_give_up(void* stop_test, void* /*reserved*/) {
+  constexpr int kStepsWithNewStatics = 256;  // it makes them all in its first compilation
+  static std::atomic<uint64_t> steps = 0;
+  if (steps++ < kStepsWithNewStatics) outrank_exit_handlers();
+  return (*static_cast<StopTest*>(stop_test))() ? 1 : 0;
+}
+
+/// False if the source is wrong.
+bool compile(nvrtcProgram program, const std::vector<const char*>& options) {
+  StopTest is_stopped = [test = Interruptible::current()] {
+    return is_exiting() || (test != nullptr && (*test)());
+  };
+  RP_NVRTC(nvrtcSetFlowCallback, program, should_give_up, &is_stopped);
+  const nvrtcResult result = RP_SYMBOL(nvrtc(), nvrtcCompileProgram)(
+      program, static_cast<int>(options.size()), options.data());
+  require(!is_stopped(), Status::kCancelled, "the compilation was cut short");
+  if (result == NVRTC_ERROR_OUT_OF_MEMORY) check_nvrtc(result, "nvrtcCompileProgram");
+  return result == NVRTC_SUCCESS;
+}
 
 std::string log_of(nvrtcProgram program) {
   size_t size = 0;
@@ -51,6 +75,7 @@ std::string log_of(nvrtcProgram program) {
 
 cuda::Compilation cuda::run_nvrtc(const SourceFile& main, std::span<const SourceFile> headers,
                                   int architecture, const std::vector<std::string>& flags) {
+  const ExitGuard until_done(ExitGuard::Work::kHost);
   std::vector<const char*> names;
   std::vector<const char*> contents;
   for (const SourceFile& file : headers) {
@@ -68,10 +93,9 @@ cuda::Compilation cuda::run_nvrtc(const SourceFile& main, std::span<const Source
   // NVRTC's own disk cache would start the driver, and ours comes first anyway.
   std::vector<const char*> options{target.c_str(), "--no-cache"};
   for (const std::string& flag : flags) options.push_back(flag.c_str());
-  const nvrtcResult result = RP_SYMBOL(nvrtc(), nvrtcCompileProgram)(
-      program, static_cast<int>(options.size()), options.data());
+  const bool has_compiled = compile(program, options);
   Compilation compilation{.log = log_of(program)};
-  if (result != NVRTC_SUCCESS) return compilation;
+  if (!has_compiled) return compilation;
   compilation.created_pch = RP_SYMBOL(nvrtc(), nvrtcGetPCHCreateStatus)(program) == NVRTC_SUCCESS;
   size_t size = 0;
   RP_NVRTC(nvrtcGetCUBINSize, program, &size);
@@ -85,6 +109,14 @@ std::string cuda::nvrtc_version() {
   int minor = 0;
   RP_NVRTC(nvrtcVersion, &major, &minor);
   return text("{}.{}", major, minor);
+}
+
+std::vector<int> cuda::nvrtc_architectures() {
+  int count = 0;
+  RP_NVRTC(nvrtcGetNumSupportedArchs, &count);
+  std::vector<int> architectures(count);
+  RP_NVRTC(nvrtcGetSupportedArchs, architectures.data());
+  return architectures;
 }
 
 std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,

@@ -16,5 +16,7 @@ struct Compilation {
 Compilation run_nvrtc(const SourceFile& main, std::span<const SourceFile> headers, int architecture,
                       const std::vector<std::string>& flags);
 std::string nvrtc_version();
+/// Those that it can compile for.
+std::vector<int> nvrtc_architectures();
 
 }  // namespace reprise::cuda
