@@ -7,6 +7,7 @@
 #include "ops/external/candidates.h"
 #include "ops/map/cuda.h"
 #include "ops/registry.h"
+#include "runtime/interruption.h"
 #include "runtime/text.h"
 
 namespace reprise {
@@ -59,6 +60,7 @@ class Planner {
 
   void run() {
     for (int number = 0; number < std::ssize(steps_); ++number) {
+      check_interruption();
       const auto first_scratch = static_cast<int>(plan_.buffers.size());
       std::vector<Launch> launches = launches_for(number);
       measure_new_buffers();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "runtime/interruption.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -29,6 +30,7 @@ double median_within(double budget_us, const std::function<double()>& measure) {
 }  // namespace
 
 void run_once(Executor& executor, Replay& replay, const Ports& ports) {
+  check_interruption();
   executor.begin(nullptr, true);
   executor.launch(replay, ports);
   executor.end();

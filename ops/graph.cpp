@@ -7,6 +7,7 @@
 
 #include "ops/registry.h"
 #include "runtime/error.h"
+#include "runtime/interruption.h"
 
 namespace reprise {
 namespace {
@@ -44,6 +45,7 @@ void Op::update_constness() {
 
 Op* Graph::add(Attributes attributes, std::vector<Value*> inputs,
                const std::vector<Type>& results) {
+  check_interruption();
   Op& op = ops_.emplace_back(Op{std::move(attributes), std::move(inputs)});
   for (const Type& type : results) {
     op.outputs.push_back(&values_.emplace_back(Value{type, &op, static_cast<int>(values_.size())}));

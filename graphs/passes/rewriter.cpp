@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/error.h"
+#include "runtime/interruption.h"
 
 namespace reprise {
 namespace {
@@ -38,6 +39,7 @@ bool Rewriter::sweep(Graph& graph, const Rule& rule, const Census& census) {
       refresh(op->inputs);
       op->update_constness();
     }
+    check_interruption();
     rewriter.nodes = op->nodes;
     rule(rewriter, *op);
   }
