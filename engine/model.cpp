@@ -7,6 +7,7 @@
 #include "graphs/passes/passes.h"
 #include "loaders/onnx/lower.h"
 #include "ops/device_files.h"
+#include "runtime/interruption.h"
 #include "runtime/log.h"
 #include "runtime/processor.h"
 
@@ -52,6 +53,14 @@ bool is_ready(const std::shared_future<void>& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
+/// Another request's lowering may hold it for long.
+std::unique_lock<std::timed_mutex> lock_interruptibly(std::timed_mutex& mutex) {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(10)))
+    check_interruption();
+  return lock;
+}
+
 }  // namespace
 
 Model::Model(const std::function<OnnxModel()>& read, Options options)
@@ -64,6 +73,7 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   require_supported(file_);
   float32_nodes_ = nodes_named(file_, options_.keep_float32);
   device_ = opening.get();
+  device_->mapped_files = file_.mapped_files;
   if (options_.pool) {
     require(options_.pool->processor.label == device_->label, Status::kInvalidArgument,
             "the model is on {}, but its pool is on {}", device_->label, options_.pool->processor);
@@ -116,7 +126,7 @@ std::shared_ptr<Variant> Model::variant_for(const Request& request, const Varian
                                             const Dims& readings) {
   const Dims symbols = request.symbols(readings);
   const Dims ranks = ranks_of(request);
-  const std::scoped_lock lock(lowering_mutex_);
+  const auto lock = lock_interruptibly(lowering_mutex_);
   const auto known = std::ranges::find_if(variants_, [&](const std::shared_ptr<Variant>& variant) {
     return variant->previous.get() == previous && variant->ranks == ranks &&
            variant->forms.inputs == request.forms && variant->guards.hold(symbols) &&
@@ -126,7 +136,8 @@ std::shared_ptr<Variant> Model::variant_for(const Request& request, const Varian
     variants_.splice(variants_.begin(), variants_, known);
     return *known;
   }
-  std::shared_ptr<Variant> lowered = lower_variant(request, previous, readings);
+  std::shared_ptr<Variant> lowered;
+  read_mapped(file_.mapped_files, [&] { lowered = lower_variant(request, previous, readings); });
   variants_.push_front(lowered);
   evict_while_locked(kMostIdleVariants);
   return lowered;
@@ -182,6 +193,7 @@ std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Vari
     if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
     fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
   }
+  check_interruption();  // an importer may have taken one for a subgraph's fault
   run_passes(graph, pass_options());
   variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
   variant->guards = std::move(graph.guards);
@@ -232,6 +244,9 @@ Plan Model::best_plan(const Variant& variant, const Dims& symbols, const Target&
 void Model::prepare(Variant& variant, const Plan& plan) {
   device_->prepare(plan);
   const std::scoped_lock lock(mutex_);
+  // A generator runs passes of its own, which read weights. On a GPU, nothing later would look.
+  const bool is_new = !variant.compiled.empty() && variant.compiled.front().empty();
+  if (is_new) read_mapped(file_.mapped_files, [] {});
   for (size_t step = 0; step < plan.choices.size(); ++step)
     variant.compiled[step].insert(plan.choices[step]);
 }

@@ -93,7 +93,8 @@ class Model {
   std::unique_ptr<Device> device_;
   std::unique_ptr<TuningStore> tuning_;
 
-  std::mutex lowering_mutex_, mutex_;
+  std::timed_mutex lowering_mutex_;
+  std::mutex mutex_;
   std::list<std::shared_ptr<Variant>> variants_;  // of all stages, most recently asked for first
   std::shared_future<void> improvement_;
 };

@@ -10,6 +10,7 @@
 #include "graphs/resident_constants.h"
 #include "ops/control/steps.h"
 #include "ops/cpu.h"
+#include "runtime/interruption.h"
 #include "runtime/processor.h"
 
 namespace reprise {
@@ -24,7 +25,12 @@ class CpuDevice final : public Device {
   }
 
   void prepare(const Plan& plan) override {
-    for (const ConstantPtr& constant : plan.constants()) address_of(constant);
+    read_mapped(mapped_files, [&] {
+      for (const ConstantPtr& constant : plan.constants()) {
+        check_interruption();
+        address_of(constant);
+      }
+    });
   }
   void release_constants() override { constants_.sweep(); }
 
@@ -134,7 +140,10 @@ class CpuExecutor final : public Executor {
     queue_.emplace_back([=] { std::memcpy(to, from, bytes); });
   }
   void launch(Replay& replay, const Ports& ports) override {
-    queue_.emplace_back([this, &replay, ports] { run(static_cast<CpuReplay&>(replay), ports); });
+    queue_.emplace_back([this, &replay, ports] {
+      const auto work = [&] { run(static_cast<CpuReplay&>(replay), ports); };
+      read_mapped(device_.mapped_files, std::cref(work));
+    });
   }
   void end() override {
     result_ = std::async(blocking_ ? std::launch::deferred : std::launch::async, [this] {

@@ -5,6 +5,7 @@
 
 #include "graphs/plan.h"
 #include "runtime/error.h"
+#include "runtime/files.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/pool.h"
 
@@ -61,6 +62,7 @@ class Executor {
   /// Throws what went wrong.
   virtual void wait() = 0;
 
+  /// A build may move it, but earlier replays still use the same memory.
   virtual std::byte* arena() = 0;
   /// Only when no replay is left. The next build takes memory again.
   virtual void release_arena() = 0;
@@ -94,12 +96,14 @@ class Device {
   DeviceCounters counters;
   /// All its memory comes from this, or is charged to it. Replace it only before any is taken.
   std::shared_ptr<Pool> pool;
+  /// What constants may point into. Work that reads one of these after it has changed fails.
+  std::span<const MappedFile> mapped_files;
 };
 
 /// With `self_check`, launches run in a random order that the plan's edges allow, and each buffer
 /// is poisoned after its last reader.
 std::unique_ptr<Device> open_cpu_device(bool self_check);
-/// Fails with kNoDevice.
+/// Fails with kNoDevice if there is no such GPU, or none that the driver and NVRTC can serve.
 std::unique_ptr<Device> open_cuda_device(int ordinal, bool portable, KernelCache& kernels);
 
 }  // namespace reprise

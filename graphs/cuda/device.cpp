@@ -5,6 +5,8 @@
 
 #include "graphs/cuda/libraries.h"
 #include "runtime/cuda/gpu_processor.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/interruption.h"
 #include "runtime/threads.h"
 
 namespace reprise {
@@ -38,6 +40,20 @@ class LoadedKernel {
   CUfunction function_ = nullptr;
 };
 
+/// A card that we have no kernels for must be refused at load, while the CPU can still be chosen.
+void require_usable(int ordinal) {
+  // NVRTC is slow to load, so that overlaps the making of the context.
+  std::future<std::vector<int>> known = std::async(
+      Processor::gpu_count() > 0 ? std::launch::async : std::launch::deferred, nvrtc_architectures);
+  const Processor& gpu = Processor::gpu(ordinal);
+  const int64_t architecture = gpu.property(Property::kArchitecture);
+  require(architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
+          gpu.name, architecture);
+  if (std::ranges::count(known.get(), architecture) > 0) return;
+  fail(Status::kNoDevice, "{} is sm_{}, which NVRTC {} cannot compile for; a newer NVRTC is needed",
+       gpu.name, architecture, nvrtc_version());
+}
+
 }  // namespace
 
 Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
@@ -49,8 +65,6 @@ Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
             static_cast<int>(gpu.property(Property::kMultiprocessors)), portable};
   label = gpu.label;
   name = gpu.name;
-  require(target.architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
-          name, target.architecture);
 }
 
 void Gpu::prepare(const Plan& plan) {
@@ -59,7 +73,8 @@ void Gpu::prepare(const Plan& plan) {
   std::future<void> uploaded;
   if (!std::ranges::all_of(constants, is_uploaded)) {
     // The lock is not held while kernels compile: a request must not wait for another plan's.
-    uploaded = std::async(std::launch::async, [&] {
+    uploaded = std::async(std::launch::async, [&, test = Interruptible::current()] {
+      const Interruptible interruptible(test);
       const std::scoped_lock lock(upload_mutex_);
       std::erase_if(constants, is_uploaded);
       upload(constants);
@@ -76,9 +91,11 @@ void Gpu::upload(const std::vector<ConstantPtr>& constants) {
   for (const ConstantPtr& constant : constants)
     offsets.push_back(offsets.back() + round_up(constant->bytes(), 256));
   const std::shared_ptr<std::byte> slab = allocate(offsets.back());
-  run_jobs(std::ssize(constants), [&](int64_t index) {
-    const Tensor tensor = constants[index]->make();
-    copy(slab.get() + offsets[index], tensor.data(), tensor.bytes());
+  read_mapped(mapped_files, [&] {
+    run_jobs(std::ssize(constants), [&](int64_t index) {
+      const Tensor tensor = constants[index]->make();
+      copy(slab.get() + offsets[index], tensor.data(), tensor.bytes());
+    });
   });
   for (size_t index = 0; index < constants.size(); ++index) {
     constants_.add(constants[index], {slab, slab.get() + offsets[index]},
@@ -127,6 +144,7 @@ uint64_t Gpu::memory_growth() {
 }  // namespace cuda
 
 std::unique_ptr<Device> open_cuda_device(int ordinal, bool portable, KernelCache& kernels) {
+  cuda::require_usable(ordinal);
   return std::make_unique<cuda::Gpu>(ordinal, portable, kernels);
 }
 
