@@ -149,6 +149,10 @@ void rp_runner_cancel(rp_runner* runner) {
   if (runner != nullptr) runner->runner.cancel();
 }
 
+void rp_runner_set_cancelled(rp_runner* runner, int is_cancelled) {
+  if (runner != nullptr) runner->runner.set_cancelled(is_cancelled != 0);
+}
+
 rp_status rp_runner_profile(rp_runner* runner, const rp_tensor* inputs, size_t input_count,
                             char** json) {
   return guarded([&] {

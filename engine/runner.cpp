@@ -31,18 +31,26 @@ auto blaming(const Request& request, const Work& work) {
 Runner::Runner(std::shared_ptr<Model> model)
     : model_(std::move(model)), executor_(model_->device().make_executor()) {
   request_.random_state[1] = model_->options().seed.value_or(0);
+  start_in_this_process();
+}
+
+// A child of fork() would draw its parent's numbers, and has no thread to keep its time.
+void Runner::start_in_this_process() {
   if (model_->file().draws_random_numbers && !model_->options().seed) {
     std::random_device entropy;
     request_.random_state[1] = uint64_t{entropy()} << 32 | entropy();
   }
   if (model_->options().timeout_ms == 0) return;
-  watchdog_.emplace(std::chrono::milliseconds(model_->options().timeout_ms), [this] {
-    timed_out_ = true;
-    executor_->set_stop(true);
-  });
+  std::ignore = watchdog_.release();  // the parent's cannot be joined
+  watchdog_ =
+      std::make_unique<Watchdog>(std::chrono::milliseconds(model_->options().timeout_ms), [this] {
+        timed_out_ = true;
+        executor_->set_stop(true);
+      });
 }
 
 Runner::~Runner() {
+  if (fork_.has_forked()) std::ignore = watchdog_.release();
   try {
     if (in_flight_ != nullptr) executor_->wait();
   } catch (const std::exception& error) {
@@ -54,8 +62,6 @@ Runner::~Runner() {
 }
 
 Runner::Entry& Runner::entry_for(std::span<const InputView> inputs, bool may_add) {
-  require(in_flight_ == nullptr, Status::kInvalidArgument,
-          "the runner's last request has not been waited for");
   request_.assign(model_->file(), inputs);
   Entry* known = find_entry(request_.key, nullptr);
   if (!may_add && (known == nullptr || !known->prepared))
@@ -103,14 +109,28 @@ void Runner::make_ready(Entry& entry) {
 }
 
 template <class Work>
+decltype(auto) Runner::stoppable(const Work& work) {
+  const Interruptible interruptible(&is_stopped_);
+  try {
+    check_interruption();
+    return work();
+  } catch (const Error& error) {
+    if (error.status() == Status::kCancelled) require_not_stopped();
+    throw;
+  }
+}
+
+template <class Work>
 const Runner::Entry& Runner::with_room(std::optional<std::span<OutputView>> outputs,
                                        const Work& work) {
+  begin_request();
   if (outputs) outputs_as_given_.assign(outputs->begin(), outputs->end());
   for (bool has_made_room = false;; has_made_room = true) {
     try {
-      return work();
+      return stoppable(work);
     } catch (const Error& error) {
       if (error.status() != Status::kOutOfMemory) throw;
+      if (watchdog_) watchdog_->pause();
       if (outputs) std::ranges::copy(outputs_as_given_, outputs->begin());
       make_room(outputs);  // after the second try too, so that other runners have the memory
       if (has_made_room) throw;
@@ -126,7 +146,6 @@ const Runner::Entry& Runner::prepare(std::span<const InputView> inputs,
     build_best(first);
     first.prepared = true;
     if (!first.variant->end || !request_.has_all_data()) return first;
-    begin_request();
     bind_inputs();
     return pass_stages(first, nullptr, true, passed);
   });
@@ -138,7 +157,6 @@ const Runner::Entry& Runner::describe(std::span<const InputView> inputs) {
     if (!first.variant->end) return first;
     require(request_.has_all_data(), Status::kBadRequest,
             "the outputs' shapes depend on the inputs' values, so those must be given");
-    begin_request();
     make_ready(first);
     bind_inputs();
     return pass_stages(first, nullptr, false);
@@ -259,13 +277,32 @@ void Runner::cancel() {
   executor_->set_stop(true);
 }
 
+void Runner::set_cancelled(bool is_cancelled) {
+  cancels_all_ = is_cancelled;
+  if (is_cancelled) cancel();
+}
+
 void Runner::begin_request() {
+  require(in_flight_ == nullptr, Status::kInvalidArgument,
+          "the runner's last request has not been waited for");
+  if (fork_.has_forked()) {
+    start_in_this_process();
+    fork_ = {};
+  }
+  cancelled_ = false;
+  restart_clock();
+}
+
+// In this order, no cancel from another thread is lost.
+void Runner::restart_clock() {
   if (watchdog_) watchdog_->reset();
+  timed_out_ = false;
   executor_->set_stop(false);
-  cancelled_ = timed_out_ = false;
+  if (cancelled_ || cancels_all_) cancel();
 }
 
 void Runner::launch(const Entry& entry, void* stream, bool blocking) {
+  require_not_stopped();
   if (watchdog_) watchdog_->resume();
   executor_->begin(stream, blocking);
   for (const Copy& copy : copies_in_) executor_->copy(copy.to, copy.from, copy.bytes);
@@ -279,7 +316,6 @@ const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
   ++request_.random_state[0];
   return with_room(outputs, [&]() -> const Entry& {
     Entry& first = entry_for(inputs, !model_->options().strict_shapes);
-    begin_request();
     make_ready(first);
     bind_inputs();
     const Entry& entry = pass_stages(first, stream, false);
@@ -292,9 +328,10 @@ const Runner::Entry& Runner::submit(std::span<const InputView> inputs,
   });
 }
 
-void Runner::fail_as_stopped() const {
-  if (cancelled_) fail(Status::kCancelled, "the request was cancelled");
-  fail(Status::kCancelled, "the request timed out after {} ms", model_->options().timeout_ms);
+void Runner::require_not_stopped() const {
+  require(!cancelled_, Status::kCancelled, "the request was cancelled");
+  require(!timed_out_, Status::kCancelled, "the request timed out after {} ms",
+          model_->options().timeout_ms);
 }
 
 // A request that ended in time is not failed for being waited for late.
@@ -304,10 +341,10 @@ void Runner::finish(const Entry& entry) {
   } catch (const StepError& error) {
     model_->blame(*entry.plan, error);
   } catch (const Error& error) {
-    if (error.status() != Status::kCancelled) throw;
-    fail_as_stopped();
+    if (error.status() == Status::kCancelled) require_not_stopped();
+    throw;
   }
-  if (cancelled_) fail_as_stopped();
+  if (cancelled_) require_not_stopped();
 }
 
 void Runner::wait() {
@@ -323,22 +360,21 @@ void Runner::experiment(
     const std::function<void(const std::shared_ptr<const Plan>&, Executor&, const Ports&)>& work) {
   std::vector<Stage> stages;
   const Entry& last = prepare(inputs, &stages);
-  if (stages.empty()) {
-    begin_request();
-    bind_inputs();
-  }
+  if (stages.empty()) bind_inputs();
   std::vector<OutputView> outputs(last.output_shapes.size(), {true, nullptr, 0});
   bind_outputs(last, outputs, true);
   launch(last, nullptr, true);
   finish(last);
   stages.push_back({last.variant, last.plan, ports_});
-  begin_request();  // which has no time limit until it is launched
-  for (const Stage& stage : stages) {
-    work(stage.plan, *executor_, stage.ports);
-    // The work may have spoilt what the next stages read.
-    if (stage.variant->end)
-      run_once(*executor_, *executor_->build(stage.plan, stage.plan->nodes.size()), stage.ports);
-  }
+  restart_clock();  // which only a launch sets going
+  stoppable([&] {
+    for (const Stage& stage : stages) {
+      work(stage.plan, *executor_, stage.ports);
+      // The work may have spoilt what the next stages read.
+      if (stage.variant->end)
+        run_once(*executor_, *executor_->build(stage.plan, stage.plan->nodes.size()), stage.ports);
+    }
+  });
 }
 
 }  // namespace reprise

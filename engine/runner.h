@@ -4,6 +4,8 @@
 
 #include "engine/sized_graph.h"
 #include "engine/watchdog.h"
+#include "runtime/interruption.h"
+#include "runtime/process.h"
 
 namespace reprise {
 
@@ -54,7 +56,10 @@ class Runner {
   bool is_done() { return in_flight_ == nullptr || executor_->is_done(); }
   /// Ends the request, and throws what went wrong with it.
   void wait();
+  /// These two may be called from any thread, and from a signal's handler.
   void cancel();
+  /// While it is set, later requests are cancelled too.
+  void set_cancelled(bool is_cancelled);
 
   /// For tools that replay plans themselves: prepares the inputs' shapes, runs them once, and lends
   /// `work` the plan, the executor and that request's ports, for each stage in turn.
@@ -88,10 +93,12 @@ class Runner {
   Entry& add_entry(const Dims& key, const Variant* previous, const Dims& readings);
   void build_best(Entry& entry);
   void make_ready(Entry& entry);
+  void start_in_this_process();
   void begin_request();
+  void restart_clock();
   void launch(const Entry& entry, void* stream, bool blocking);
   void finish(const Entry& entry);
-  [[noreturn]] void fail_as_stopped() const;
+  void require_not_stopped() const;
   void* staged(Staging& staging, int64_t bytes, bool on_device);
   void bind_inputs();
   void bind_outputs(const Entry& entry, std::span<OutputView> outputs, bool blocking);
@@ -99,8 +106,11 @@ class Runner {
   const std::string& output_name(const Entry& entry, size_t index) const;
   void check_apart(const Entry& entry);
 
-  /// Does `work`, and if memory runs out, makes room and does it once more. `outputs` are the
-  /// request's; without them, what the last request was lent stays valid.
+  /// Does `work`, which a cancel or the time limit may cut short.
+  template <class Work>
+  decltype(auto) stoppable(const Work& work);
+  /// Does `work` as a new request, and if memory runs out, makes room and does it once more.
+  /// `outputs` are the request's; without them, what the last request was lent stays valid.
   template <class Work>
   const Entry& with_room(std::optional<std::span<OutputView>> outputs, const Work& work);
   void make_room(std::optional<std::span<const OutputView>> outputs);
@@ -132,8 +142,10 @@ class Runner {
   // They own strings that outputs point to, and which a caller may pass back as well.
   std::vector<Tensor> host_results_, earlier_host_results_;
   const Entry* in_flight_ = nullptr;
-  std::atomic<bool> cancelled_ = false, timed_out_ = false;
-  std::optional<Watchdog> watchdog_;
+  std::atomic<bool> cancelled_ = false, cancels_all_ = false, timed_out_ = false;
+  const StopTest is_stopped_ = [this] { return cancelled_ || timed_out_; };
+  ForkNotice fork_;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
 }  // namespace reprise

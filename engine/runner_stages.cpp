@@ -59,14 +59,15 @@ Runner::Entry& Runner::pass_stages(Entry& first, void* stream, bool wait_for_bes
   for (int count = 1; entry->variant->end; ++count) {
     const StageEnd* end = &*entry->variant->end;
     const std::vector<Tensor> read = run_stage(*entry, stream);
-    if (timed_out_) fail_as_stopped();
+    require_not_stopped();
     // Lowering and compiling do not count as running, unless a loop keeps calling for more.
     if (watchdog_ && count < kUntimedStages) watchdog_->pause();
     if (passed != nullptr) passed->push_back({entry->variant, entry->plan, ports_});
     ports_.inputs.insert(ports_.inputs.end(), ports_.outputs.begin(), ports_.outputs.end());
     copies_in_.clear();
     if (end->host_function) {
-      add_host_results(end->host_function(read), readings);
+      read_mapped(model_->file().mapped_files,
+                  [&] { add_host_results(end->host_function(read), readings); });
     } else {
       for (const Tensor& tensor : read) append_elements(readings, tensor);
     }

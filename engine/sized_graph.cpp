@@ -1,7 +1,6 @@
 #include "engine/sized_graph.h"
 
-#include <utility>
-
+#include "runtime/interruption.h"
 #include "runtime/log.h"
 
 namespace reprise {
@@ -28,9 +27,11 @@ void SizedGraph::make_ready(Model& model, Executor& executor) {
   if (!better.valid() || better.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
     return;
   try {
-    std::exchange(better, {}).get();
+    better.get();
     build(*this, model, executor, false);
   } catch (const Error& error) {
+    check_interruption();  // the next request takes them up
+    better = {};
     log(LogLevel::kWarning, "faster kernels for the sizes {} could not be made: {}", symbols,
         error.what());
   }

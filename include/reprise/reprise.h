@@ -2,7 +2,7 @@
  *
  * Every call that can fail returns a status, and rp_last_error() then names the cause.
  * A model may be used from any number of threads. A runner is used by one thread at a time,
- * except for rp_runner_cancel. */
+ * except for rp_runner_cancel and rp_runner_set_cancelled. */
 #ifndef REPRISE_REPRISE_H
 #define REPRISE_REPRISE_H
 
@@ -263,9 +263,13 @@ RP_API rp_status rp_runner_submit(rp_runner* runner, const rp_tensor* inputs, si
 /* RP_PENDING, or the request's final status. */
 RP_API rp_status rp_runner_poll(rp_runner* runner);
 RP_API rp_status rp_runner_wait(rp_runner* runner);
-/* From any thread: the request in flight ends with RP_CANCELLED and undefined outputs. The CPU
- * device stops at its next launch; a GPU cuts its loops short, and finishes its other launches. */
+/* From any thread or signal handler: the call in progress, or the request in flight, ends with
+ * RP_CANCELLED and undefined outputs. Lowering and compiling stop soon. The CPU device stops at its
+ * next launch; a GPU cuts its loops short, and finishes its other launches. */
 RP_API void rp_runner_cancel(rp_runner* runner);
+/* Likewise, and so does every later request, until this is called with 0. It is for a thread that
+ * cannot know whether the request has begun. */
+RP_API void rp_runner_set_cancelled(rp_runner* runner, int is_cancelled);
 
 /* ---- Looking inside: each returns JSON, described in docs/c-api.md ---- */
 

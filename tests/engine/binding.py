@@ -102,6 +102,7 @@ SIGNATURES = {
     "rp_runner_poll": "S p",
     "rp_runner_wait": "S p",
     "rp_runner_cancel": "- p",
+    "rp_runner_set_cancelled": "- pi",
     "rp_inspect": "S tp",
     "rp_model_plan": "S ppntip",
     "rp_runner_profile": "S ppnp",
