@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import enum
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from . import _core
 from ._sources import Source
-from .errors import BadRequestError, InvalidArgumentError
+from .errors import BadRequestError, InvalidArgumentError, NoDeviceError
 from .model import Inputs, Model, ValueInfo
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -52,10 +54,38 @@ class SessionOptions:
 
 
 class RunOptions:
-    """Its settings are accepted, and change nothing."""
+    """Its settings but `terminate` are accepted, and change nothing."""
 
     def __init__(self) -> None:
         self.log_severity_level = -1
+        self._terminate = False
+        self._runners: set[_core.Runner] = set()
+        self._lock = threading.RLock()  # a signal's handler may set `terminate`
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, every run with these options raises CancelledError."""
+        return self._terminate
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        with self._lock:
+            self._terminate = bool(value)
+            for runner in self._runners if value else ():
+                runner.set_cancelled(True)
+
+    @contextmanager
+    def _controlling(self, runner: _core.Runner) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._runners.add(runner)
+                if self._terminate:
+                    runner.set_cancelled(True)
+            yield
+        finally:
+            with self._lock:
+                self._runners.discard(runner)
+                runner.set_cancelled(False)
 
 
 @dataclass(frozen=True)
@@ -88,8 +118,12 @@ def set_default_logger_severity(severity: int) -> None:
     _core.set_log_level({0: "debug", 1: "info"}.get(severity, "warning"))
 
 
-def _device_for(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]] | None) -> str:
-    """That of the first provider that is here, or else the CPU, as ONNX Runtime chooses."""
+def _load_with(
+    providers: Sequence[Provider],
+    options: Sequence[Mapping[str, Any]] | None,
+    load: Callable[[str], Model],
+) -> Model:
+    """On the device of the first provider that works, or else the CPU, as ONNX Runtime chooses."""
     if isinstance(providers, str) or (options is not None and len(options) != len(providers)):
         raise InvalidArgumentError(
             "providers is a list, and provider_options has an entry for each"
@@ -99,10 +133,17 @@ def _device_for(providers: Sequence[Provider], options: Sequence[Mapping[str, An
         name, settings = (provider, own) if isinstance(provider, str) else provider
         if name == _CPU:
             break
-        if name in _ON_A_GPU and _core.gpu_count() > 0:
-            return f"cuda:{int(settings.get('device_id', 0))}"
-        warnings.warn(f"{name} is not one of {get_available_providers()}", stacklevel=3)
-    return "cpu"
+        if name not in _ON_A_GPU:
+            warnings.warn(f"{name} is not one of {get_available_providers()}", stacklevel=3)
+            continue
+        device = f"cuda:{int(settings.get('device_id', 0))}"
+        try:
+            if _core.gpu_count() == 0:
+                _core.Stream(device)  # which says why, without reading the model
+            return load(device)
+        except NoDeviceError as error:
+            warnings.warn(f"{name} is passed over: {error}", stacklevel=3)
+    return load("cpu")
 
 
 def _type_name(dtype: Any) -> str:
@@ -133,8 +174,11 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         options.setdefault("fuse", int(self._options.graph_optimization_level) != 0)
-        device = _device_for(providers, provider_options) if providers else "auto"
-        self.model = Model(path_or_bytes, device, **options)
+
+        def load(device: str) -> Model:
+            return Model(path_or_bytes, device, **options)
+
+        self.model = _load_with(providers, provider_options, load) if providers else load("auto")
 
     def run(
         self,
@@ -147,7 +191,11 @@ class InferenceSession:
         for name in output_names or ():
             if name not in known:
                 raise BadRequestError(f"there is no output {name!r}; there are {', '.join(known)}")
-        results = self.model.run(input_feed, as_numpy=True)
+        if run_options is None:
+            results = self.model.run(input_feed, as_numpy=True)
+        else:
+            with self.model._runner() as runner, run_options._controlling(runner):
+                results = runner.run(input_feed, None, True)
         return [results[name] for name in output_names or known]
 
     def get_inputs(self) -> list[NodeArg]:

@@ -1,5 +1,7 @@
 #include "interrupt.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -27,16 +29,20 @@ void on_interrupt(int signal, siginfo_t* info, void* context) {
     previous.sa_handler(signal);
   }
   fired = true;
-  rp_runner_cancel(running);
+  rp_runner_set_cancelled(running, 1);
   --handlers_at_work;
 }
 
+thread_local std::optional<bool> is_main;
+// Whichever thread forks is the child's main one.
+const int forgets_after_fork = pthread_atfork(nullptr, nullptr, [] { is_main.reset(); });
+
 bool is_main_thread() {
-  thread_local const bool is_main = [] {
+  if (!is_main) {
     const nb::module_ threading = nb::module_::import_("threading");
-    return threading.attr("main_thread")().attr("ident").equal(threading.attr("get_ident")());
-  }();
-  return is_main;
+    is_main = threading.attr("main_thread")().attr("ident").equal(threading.attr("get_ident")());
+  }
+  return *is_main;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 namespace reprise::python {
 
-/// While one lives on the main thread, SIGINT cancels the runner's request, and then goes on to the
+/// While one lives on the main thread, SIGINT sets the runner cancelled, and also goes to the
 /// handler that it would have reached. On other threads it does nothing, as Python's handlers do.
 /// Make it with the GIL held.
 class CancelOnInterrupt {

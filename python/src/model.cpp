@@ -139,6 +139,7 @@ void bind_models(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<const Model&>(), "model"_a)
       .def("run", &Runner::run, "inputs"_a, "out"_a.none(), "as_numpy"_a)
+      .def("set_cancelled", &Runner::set_cancelled, "is_cancelled"_a)
       .def("prepare", &Runner::prepare, "inputs"_a)
       .def("profile_json", &Runner::profile_json, "inputs"_a)
       .def("tune_json", &Runner::tune_json, "inputs"_a, "most_candidates"_a);

@@ -89,15 +89,32 @@ class Runner::Turn {
 Runner::Runner(const Model& model)
     : model_(model), handle_(make(rp_runner_release, rp_runner_create, model.handle.get())) {}
 
+void Runner::set_cancelled(bool is_cancelled) {
+  is_cancelled_ = is_cancelled;
+  rp_runner_set_cancelled(handle_.get(), is_cancelled ? 1 : 0);
+}
+
+// If Python's handler raises nothing, the caller still wants the results.
+template <class Work>
+auto Runner::interruptibly(const Work& work) {
+  while (true) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    set_cancelled(is_cancelled_);  // which undoes an earlier SIGINT
+    const CancelOnInterrupt interrupt(handle_.get());
+    try {
+      return work();
+    } catch (const Failure& failure) {
+      if (failure.status != RP_CANCELLED || !interrupt.has_fired()) throw;
+    }
+  }
+}
+
 Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& out, bool as_numpy) {
   const Turn turn(*this);
   Request request(model_, inputs);
   std::vector<Place> places = places_in(request, out);
   rp_pool* pool = as_numpy ? pool_of(cpu()) : model_.pool.get();
-  // If Python's handler raises nothing, the caller still wants the results.
-  while (!try_run(request, places, pool)) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
+  interruptibly([&] { run_into(request, places, pool); });
 
   Results results;
   for (size_t index = 0; index < places.size(); ++index) {
@@ -132,8 +149,7 @@ std::vector<Runner::Place> Runner::places_in(Request& request,
   return places;
 }
 
-bool Runner::try_run(Request& request, std::vector<Place>& places, rp_pool* pool) {
-  const CancelOnInterrupt interrupt(handle_.get());
+void Runner::run_into(Request& request, std::vector<Place>& places, rp_pool* pool) {
   const WithoutGil unlocked;
   const bool knows_shapes = !values_decide_shapes_ && find_output_shapes(request);
   if (knows_shapes) allocate(request, places, pool);
@@ -146,13 +162,9 @@ bool Runner::try_run(Request& request, std::vector<Place>& places, rp_pool* pool
         tensor ? tensor->view() : rp_tensor{.memory = on_host ? RP_MEMORY_HOST : RP_MEMORY_DEVICE};
   }
   request.wait();
-  if (interrupt.has_fired()) return false;
-  const rp_status status = rp_runner_run(handle_.get(), request.tensors(), request.size(),
-                                         outputs_.data(), outputs_.size());
-  if (status == RP_CANCELLED && interrupt.has_fired()) return false;
-  check(status);
+  check(rp_runner_run(handle_.get(), request.tensors(), request.size(), outputs_.data(),
+                      outputs_.size()));
   values_decide_shapes_ = !knows_shapes;
-  return true;
 }
 
 // Given the values, the library might run most of the model to answer. Without them it refuses,
@@ -183,21 +195,24 @@ void Runner::allocate(Request& request, std::vector<Place>& places, rp_pool* poo
 void Runner::prepare(const Inputs& inputs) {
   const Turn turn(*this);
   const Request request(model_, inputs);
-  const WithoutGil unlocked;
-  request.wait();
-  check(rp_runner_prepare(handle_.get(), request.tensors(), request.size()));
+  interruptibly([&] {
+    const WithoutGil unlocked;
+    request.wait();
+    check(rp_runner_prepare(handle_.get(), request.tensors(), request.size()));
+  });
 }
 
 nb::str Runner::profile_json(const Inputs& inputs) {
   const Turn turn(*this);
   const Request request(model_, inputs);
-  return request.report(rp_runner_profile, handle_.get()).value();
+  return interruptibly([&] { return request.report(rp_runner_profile, handle_.get()).value(); });
 }
 
 nb::str Runner::tune_json(const Inputs& inputs, size_t most_candidates) {
   const Turn turn(*this);
   const Request request(model_, inputs);
-  return request.report(rp_runner_tune, handle_.get(), most_candidates).value();
+  return interruptibly(
+      [&] { return request.report(rp_runner_tune, handle_.get(), most_candidates).value(); });
 }
 
 }  // namespace reprise::python

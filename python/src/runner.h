@@ -16,6 +16,8 @@ class Runner {
   void prepare(const Inputs& inputs);
   nb::str profile_json(const Inputs& inputs);
   nb::str tune_json(const Inputs& inputs, size_t most_candidates);
+  /// From any thread. While it is set, every call is cancelled.
+  void set_cancelled(bool is_cancelled);
 
  private:
   /// Refuses a second thread, which would corrupt the runner.
@@ -27,8 +29,10 @@ class Runner {
   };
 
   std::vector<Place> places_in(Request& request, const std::optional<Inputs>& out) const;
-  /// False if SIGINT stopped it.
-  bool try_run(Request& request, std::vector<Place>& places, rp_pool* pool);
+  /// Does `work`, which SIGINT cancels.
+  template <class Work>
+  auto interruptibly(const Work& work);
+  void run_into(Request& request, std::vector<Place>& places, rp_pool* pool);
   bool find_output_shapes(const Request& request);
   void allocate(Request& request, std::vector<Place>& places, rp_pool* pool);
 
@@ -36,7 +40,7 @@ class Runner {
   Handle<rp_runner> handle_;
   std::vector<rp_tensor> shapes_only_, outputs_;
   bool values_decide_shapes_ = false;
-  bool is_busy_ = false;
+  bool is_busy_ = false, is_cancelled_ = false;
 };
 
 }  // namespace reprise::python

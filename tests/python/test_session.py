@@ -1,5 +1,7 @@
 """The same calls, made of ONNX Runtime and of Reprise."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +11,7 @@ from numpy.testing import assert_array_equal
 import reprise
 from cli.support import parse, save_model
 from engine.machine import HAS_GPU
+from safety.support import ENDLESS
 
 MIXED = """mixed (float[batch, 3, ?] x, int64[2] ids, double scale)
     => (float[batch, 2, ?] picked, bool[2] odd, float16 half) {
@@ -71,6 +74,25 @@ def test_the_first_provider_that_is_here_is_used(path):
     assert chosen("CPUExecutionProvider", "CUDAExecutionProvider") == "CPUExecutionProvider"
     with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
         assert chosen("CoreMLExecutionProvider", "CUDAExecutionProvider") == best
+
+
+@pytest.mark.parametrize("ort", [onnxruntime, reprise])
+def test_terminate_stops_the_runs_that_share_the_options_until_it_is_unset(ort, device):
+    provider = "CPU" if ort is onnxruntime else device.upper()
+    session = ort.InferenceSession(save_model(ENDLESS), providers=[f"{provider}ExecutionProvider"])
+    options, endless, brief = ort.RunOptions(), {"x": np.array(-1)}, {"x": np.array(3)}
+    assert not options.terminate
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(session.run, None, endless, options) for _ in range(2)]
+        assert not wait(runs, timeout=0.1).done
+        options.terminate = True
+        runs.append(pool.submit(session.run, None, brief, options))
+    for run in runs:
+        with pytest.raises(Exception, match=r"terminate flag|was cancelled"):
+            run.result()
+    assert session.run(None, brief) == [0]
+    options.terminate = False
+    assert session.run(None, brief, options) == [0]
 
 
 def test_an_unknown_output_is_refused(path):
