@@ -1,0 +1,155 @@
+/* Stands in for the CUDA driver, or for NVRTC, cuDNN or cuBLASLt. Its device's memory is the
+ * host's, and it runs no kernel. The functions that are not here are generated, and only call
+ * `enter`.
+ *
+ * FAKE_FAILURE  NAME=CODE makes the function whose name starts with NAME fail
+ * FAKE_SM       the card's architecture
+ * FAKE_VERSION  the driver's version of CUDA
+ * FAKE_CALL_US  how long each call takes */
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static const size_t kDeviceBytes = 80ULL << 30;
+static atomic_int has_shut_down;
+atomic_long fake_reserved_bytes, fake_mapped_bytes, fake_pieces, fake_unmappings;
+
+static int setting(const char* name, int usual) {
+  return getenv(name) != NULL ? atoi(getenv(name)) : usual;
+}
+
+int enter(const char* function) {
+  if (getenv("FAKE_CALL_US") != NULL) usleep(setting("FAKE_CALL_US", 0));
+  if (has_shut_down) {
+    fprintf(stderr, "%s ran after the driver had shut down\n", function);
+    abort();
+  }
+  const char* failure = getenv("FAKE_FAILURE");
+  const size_t length = failure != NULL ? strcspn(failure, "=") : 0;
+  return length > 0 && strncmp(function, failure, length) == 0 ? atoi(failure + length + 1) : 0;
+}
+
+#define ENTER                          \
+  const int failure = enter(__func__); \
+  if (failure != 0) return failure
+
+static void shut_down(void) { has_shut_down = 1; }
+__attribute__((constructor)) static void start(void) { atexit(shut_down); }
+
+const char* nvrtcGetErrorString(int code) { return "a fake error"; }
+const char* cudnnGetErrorString(int code) { return "a fake error"; }
+const char* cublasLtGetStatusString(int code) { return "a fake error"; }
+CUresult cuGetErrorString(CUresult code, const char** text) {
+  *text = "a fake error";
+  return 0;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = setting("FAKE_VERSION", 13000);
+  return enter(__func__);
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = 1;
+  return enter(__func__);
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  snprintf(name, size, "Fake GPU");
+  return enter(__func__);
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
+  const int architecture = setting("FAKE_SM", 80);
+  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? architecture / 10
+           : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? architecture % 10
+                                                                   : 100;
+  return enter(__func__);
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  *bytes = kDeviceBytes;
+  return enter(__func__);
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  *free = *total = kDeviceBytes;
+  return enter(__func__);
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  ENTER;
+  return posix_memalign((void**)address, 256, bytes) == 0 ? 0 : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  free((void*)address);
+  return enter(__func__);
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
+  return cuMemAlloc((CUdeviceptr*)address, bytes);
+}
+
+CUresult cuMemFreeHost(void* address) { return cuMemFree((CUdeviceptr)address); }
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  memcpy((void*)to, (const void*)from, bytes);
+  return enter(__func__);
+}
+
+CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp* properties,
+                                       CUmemAllocationGranularity_flags flags) {
+  *bytes = 2 << 20;
+  return enter(__func__);
+}
+
+/* As with the real driver, these are addresses of the process, and so can run out. */
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags) {
+  ENTER;
+  void* range = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (range == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = (CUdeviceptr)range;
+  fake_reserved_bytes += bytes;
+  return 0;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
+  munmap((void*)address, bytes);
+  fake_reserved_bytes -= bytes;
+  return enter(__func__);
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* piece, size_t bytes,
+                     const CUmemAllocationProp* properties, unsigned long long flags) {
+  ENTER;
+  *piece = bytes;
+  ++fake_pieces;
+  return 0;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle piece) {
+  --fake_pieces;
+  return enter(__func__);
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle piece, unsigned long long flags) {
+  ENTER;
+  if (bytes != piece || mprotect((void*)address, bytes, PROT_READ) != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  fake_mapped_bytes += bytes;
+  return 0;
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  fake_mapped_bytes -= bytes;
+  ++fake_unmappings;
+  return enter(__func__);
+}
