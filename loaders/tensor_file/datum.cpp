@@ -157,17 +157,22 @@ const char* to_string(Kind kind) {
 StoredNames read_stored_names(const std::string& path) {
   constexpr int kTensorName = 8;
   constexpr int kContainerName = 1;
-  const MappedFile file = map_file(path);
-  const WireMessage message(file.view());
-  return {std::string(message.string(kTensorName)), std::string(message.string(kContainerName))};
+  return parse_file(path, [](std::string_view bytes) {
+    const WireMessage message(bytes);
+    return StoredNames{std::string(message.string(kTensorName)),
+                       std::string(message.string(kContainerName))};
+  });
 }
 
 Datum read_datum_file(const std::string& path, Kind kind, bool is_optional) {
-  const MappedFile file = map_file(path);
-  if (has_extension(path, ".pb") && (is_optional || kind != Kind::kTensor))
-    return with_context(path, [&] { return parse_datum(file.view(), path, kind, is_optional); });
-  if (kind == Kind::kSequence && file.size > 0 && format_of(file.view(), path) == Format::kJson)
-    return {kind, with_context(path, [&] { return parse_json_sequence(file.view()); })};
+  std::optional<Datum> whole = parse_file(path, [&](std::string_view bytes) -> std::optional<Datum> {
+    if (has_extension(path, ".pb") && (is_optional || kind != Kind::kTensor))
+      return parse_datum(bytes, path, kind, is_optional);
+    if (kind == Kind::kSequence && !bytes.empty() && format_of(bytes, path) == Format::kJson)
+      return Datum{kind, parse_json_sequence(bytes)};
+    return std::nullopt;
+  });
+  if (whole) return *std::move(whole);
   const std::vector<NamedTensor> tensors = read_tensor_file(path);
   return with_context(path, [&] { return from_named_tensors(tensors, kind); });
 }

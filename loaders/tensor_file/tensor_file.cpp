@@ -45,8 +45,7 @@ Format format_of(std::string_view bytes, const std::string& path) {
 }
 
 std::vector<NamedTensor> read_tensor_file(const std::string& path) {
-  const MappedFile file = map_file(path);
-  return with_context(path, [&] { return parse(file.view(), path); });
+  return parse_file(path, [&](std::string_view bytes) { return parse(bytes, path); });
 }
 
 std::vector<std::string> files_read_for(const std::string& path) {
