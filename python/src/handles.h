@@ -3,7 +3,6 @@
 
 #include <nanobind/nanobind.h>
 #include <reprise/reprise.h>
-#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -48,11 +47,7 @@ class WithoutGil {
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
     if (!is_outermost_) return;
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {  // Python is ending, and would unwind this daemon thread through a destructor
-      while (true) pause();
-    }
+    PyEval_RestoreThread(state_);
     is_released = false;
   }
 
@@ -71,15 +66,16 @@ void check_without_gil(const Call& call) {
   check(call());
 }
 
-/// From any thread. Once Python is ending, it does nothing.
+/// From any thread. Once Python is ending, it does nothing. With noexcept this is a frame at which
+/// daemon_threads.cpp stops the thread; nanobind's own way to take the GIL is not.
 template <class Work>
-void with_gil(const Work& work) {
+void with_gil(const Work& work) noexcept {
   if (Py_IsInitialized() == 0) return;
-  const nb::gil_scoped_acquire gil;
-  if (!gil) return;
+  const PyGILState_STATE gil = PyGILState_Ensure();
   const bool was_released = std::exchange(WithoutGil::is_released, false);
   work();
   WithoutGil::is_released = was_released;
+  PyGILState_Release(gil);
 }
 
 template <class T>

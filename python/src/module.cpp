@@ -33,12 +33,8 @@ const char* c_text(const nb::bytes& text) {
 }
 
 void Callback::call(void* function) {
-  with_gil([callable = nb::handle(static_cast<PyObject*>(function))] {
-    try {
-      callable();
-    } catch (nb::python_error& error) {
-      error.discard_as_unraisable(callable);
-    }
+  with_gil([callable = static_cast<PyObject*>(function)] {
+    if (!nb::steal(PyObject_CallNoArgs(callable)).is_valid()) PyErr_WriteUnraisable(callable);
   });
 }
 

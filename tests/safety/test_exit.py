@@ -107,6 +107,10 @@ WORK = {
         "stream = reprise.Stream(device)",
         "stream.add_callback(int); stream.synchronize()",
     ),
+    "slow callbacks": (
+        "stream = reprise.Stream(device)",
+        "stream.add_callback(pause); stream.synchronize()",
+    ),
 }
 
 
