@@ -61,12 +61,16 @@ ModelFolder ModelFolder::around(const std::string& model_file) {
   return folder;
 }
 
-std::string ModelFolder::path_of(const std::string& name) const {
+std::string path_within_folder(const std::string& name) {
   const fs::path relative = fs::path(name).lexically_normal();
   require(!relative.empty() && relative.is_relative() && *relative.begin() != ".." &&
               name.find('\0') == std::string::npos,
           Status::kInvalidModel, "the file '{}' is not inside the model's folder", name);
-  const fs::path path = folder_ / relative;
+  return relative;
+}
+
+std::string ModelFolder::path_of(const std::string& name) const {
+  const fs::path path = fs::path(folder_) / path_within_folder(name);
   const fs::path file = without_links(path);
   const fs::path folder = without_links(folder_);
   if (is_within(file, folder)) return path;

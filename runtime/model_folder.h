@@ -6,6 +6,9 @@
 
 namespace reprise {
 
+/// `name` in its plainest spelling. Fails with kInvalidModel if it is absolute or climbs out.
+std::string path_within_folder(const std::string& name);
+
 /// Where the files that a model names must lie. A stranger may have chosen both the names and the
 /// links that they pass through. SECURITY.md has the rules.
 class ModelFolder {

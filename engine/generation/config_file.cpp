@@ -32,8 +32,7 @@ Json read_config_file(const std::string& path) {
   // A link to nothing, as in a copy of the Hub's cache, is an error and not an absence.
   std::error_code unreadable;
   if (!std::filesystem::exists(std::filesystem::symlink_status(path, unreadable))) return nullptr;
-  const MappedFile contents = map_file(path);
-  return with_context(path, [&] { return parse_object(contents.view()); });
+  return parse_file(path, parse_object);
 }
 
 const Json& member(const Json& object, const char* key) {

@@ -4,6 +4,7 @@
 
 #include "engine/generation/config_file.h"
 #include "runtime/error.h"
+#include "runtime/model_folder.h"
 
 namespace reprise {
 namespace {
@@ -36,7 +37,7 @@ void read_transformers(const Json& root, DecoderConfig& config) {
 
 std::string file_name(const Json& part) {
   const Json& name = member(part, "filename");
-  return name.is_string() ? name.get<std::string>() : "";
+  return name.is_string() && name != "" ? path_within_folder(name.get<std::string>()) : "";
 }
 
 /// For providers with no If, LongRoPE's two tables are joined, and only an option says where.

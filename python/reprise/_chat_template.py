@@ -22,8 +22,19 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise InvalidModelError(f"{path} is not a JSON object: {error}") from None
 
 
+def _require_own(file: Path) -> None:
+    """Any text is a template, and a model can repeat its prompt, so a link could leak any file."""
+    real, folder = file.resolve(), file.parent.resolve()
+    # The Hugging Face cache keeps blobs for each repository, and some for all of them.
+    repositories = [above.parent for above in folder.parents if above.name == "snapshots"]
+    homes = [folder, *(home / "blobs" for own in repositories for home in (own, own.parent))]
+    if real.name != file.name and not any(map(real.is_relative_to, homes)):
+        raise InvalidModelError(f"{file} is not inside the model's folder: a link leads to {real}")
+
+
 def _source_in(folder: Path, settings: Mapping[str, Any]) -> str:
     if (file := folder / "chat_template.jinja").exists():
+        _require_own(file)
         return file.read_text(encoding="utf-8-sig")
     source = (_read_json(folder / "chat_template.json") | dict(settings)).get("chat_template")
     if isinstance(source, list):

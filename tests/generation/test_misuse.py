@@ -1,6 +1,7 @@
 """Files that are no decoders, and calls that are wrong."""
 
 import ctypes as c
+import json
 
 import numpy as np
 import pytest
@@ -96,6 +97,16 @@ def test_wrong_inputs_for_the_encoder(open_path, tmp_path):
     generator = open_path(ENCODER_DECODER.write(tmp_path))
     with fails_with(Status.BAD_REQUEST, "the encoder.*input_features"):
         generator.sequence()
+
+
+@pytest.mark.parametrize("part", ["decoder", "encoder"])
+def test_a_configuration_names_only_files_in_its_folder(open_path, tmp_path, part):
+    LLAMA.write(tmp_path / "other")
+    folder = LLAMA.write(tmp_path / "own")
+    named = {"model": {part: {"filename": "../other/model.onnx"}}}
+    (folder / "genai_config.json").write_text(json.dumps(named))
+    with fails_with(Status.INVALID_MODEL, "not inside the model's folder"):
+        open_path(folder)
 
 
 def test_no_prompt_and_no_start_token(open_path, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -170,6 +171,23 @@ def test_chat_follows_the_template_over_turns(text):
 
     del chat.messages[:]
     assert chat.send("w7 w8", max_new_tokens=4) == first
+
+
+def test_a_template_is_not_read_through_a_link_out_of_the_folder(text):
+    Path("private.txt").write_text("w5")
+    Path("llama/chat_template.jinja").symlink_to("../private.txt")
+    with pytest.raises(reprise.InvalidModelError, match="not inside the model's folder"):
+        text.chat()
+
+
+def test_a_template_in_the_hub_s_cache(text, device):
+    snapshot, blob = Path("models--a--b/snapshots/1"), Path("models--a--b/blobs/2")
+    shutil.copytree("llama", snapshot)
+    blob.parent.mkdir()
+    blob.write_text("w7 w8")
+    (snapshot / "chat_template.jinja").symlink_to("../../blobs/2")
+    reply = reprise.TextGenerator(snapshot, device, max_length=64).chat().send("", max_new_tokens=3)
+    assert reply == text.generate("w7 w8", max_new_tokens=3)
 
 
 def test_a_template_cannot_reach_python(text):
