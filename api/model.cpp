@@ -156,9 +156,7 @@ rp_status rp_inspect(const char* path, char** json) {
 rp_status rp_external_files(const char* path, char** json) {
   return guarded([&] {
     given(json, "json") = nullptr;
-    const MappedFile file = map_file(&given(path, "path"));
-    const nlohmann::json files =
-        with_context(path, [&] { return external_files_of_model(file.view()); });
+    const nlohmann::json files = parse_file(&given(path, "path"), external_files_of_model);
     *json = api::copy_text(files.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   });
 }

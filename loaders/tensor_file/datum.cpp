@@ -165,13 +165,14 @@ StoredNames read_stored_names(const std::string& path) {
 }
 
 Datum read_datum_file(const std::string& path, Kind kind, bool is_optional) {
-  std::optional<Datum> whole = parse_file(path, [&](std::string_view bytes) -> std::optional<Datum> {
-    if (has_extension(path, ".pb") && (is_optional || kind != Kind::kTensor))
-      return parse_datum(bytes, path, kind, is_optional);
-    if (kind == Kind::kSequence && !bytes.empty() && format_of(bytes, path) == Format::kJson)
-      return Datum{kind, parse_json_sequence(bytes)};
-    return std::nullopt;
-  });
+  std::optional<Datum> whole =
+      parse_file(path, [&](std::string_view bytes) -> std::optional<Datum> {
+        if (has_extension(path, ".pb") && (is_optional || kind != Kind::kTensor))
+          return parse_datum(bytes, path, kind, is_optional);
+        if (kind == Kind::kSequence && !bytes.empty() && format_of(bytes, path) == Format::kJson)
+          return Datum{kind, parse_json_sequence(bytes)};
+        return std::nullopt;
+      });
   if (whole) return *std::move(whole);
   const std::vector<NamedTensor> tensors = read_tensor_file(path);
   return with_context(path, [&] { return from_named_tensors(tensors, kind); });

@@ -49,16 +49,18 @@ std::vector<NamedTensor> read_tensor_file(const std::string& path) {
 }
 
 std::vector<std::string> files_read_for(const std::string& path) {
-  const MappedFile file = map_file(path);
-  std::vector<std::string> paths{path};
-  if (format_of(file.view(), path) != Format::kProto) return paths;
-  for (const std::string& location : external_files_of_tensor(file.view()))
-    paths.push_back(folder_of(path) + location);
-  return paths;
+  return parse_file(path, [&](std::string_view bytes) {
+    std::vector<std::string> paths{path};
+    if (format_of(bytes, path) != Format::kProto) return paths;
+    for (const std::string& location : external_files_of_tensor(bytes))
+      paths.push_back(folder_of(path) + location);
+    return paths;
+  });
 }
 
 bool is_npy_file(const std::string& path) {
-  return format_of(map_file(path).view(), path) == Format::kNpy;
+  return parse_file(path, [&](std::string_view bytes) { return format_of(bytes, path); }) ==
+         Format::kNpy;
 }
 
 }  // namespace reprise

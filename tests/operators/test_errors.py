@@ -32,7 +32,10 @@ TENSORS = {
         ("y = com.microsoft.MatMulNBits<bits=3>(x, x, x)", "not 3"),
         ("y = com.microsoft.Attention<past_present_share_buffer=1>(x, x)", "share_buffer"),
         ("y = com.microsoft.QOrderedGelu<order_X=2>(x, x, x)", "order_X"),
-        ("y = com.microsoft.GroupQueryAttention<causal=0>(x, x, x, x, x, x, x)", "causal"),
+        (
+            "y = com.microsoft.GroupQueryAttention<kv_cache_bit_width=8>(x, x, x, x, x, x, x)",
+            "bit_width",
+        ),
         ("z, y = com.microsoft.SkipLayerNormalization(x, x, row)", "mean"),
     ],
 )
