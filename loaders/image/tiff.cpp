@@ -70,6 +70,19 @@ bool declare_premultiplied(TIFF* tiff) {
   return was;
 }
 
+/// The library misplaces the rows of a grey tile that the image's edge cuts, so it is told that
+/// none is cut. Returns that width.
+uint32_t widen_to_whole_tiles(TIFF* tiff, uint32_t width, uint32_t height) {
+  if (TIFFIsTiled(tiff) == 0) return width;
+  constexpr uint64_t kMostPixels = 1 << 29;
+  const uint64_t tile = field<uint32_t>(tiff, TIFFTAG_TILEWIDTH);
+  need(tile > 0, "its tiles are empty");
+  const uint64_t whole = (width + tile - 1) / tile * tile;
+  need(whole * height <= kMostPixels, "its tiles are too large");
+  TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, static_cast<uint32_t>(whole));
+  return static_cast<uint32_t>(whole);
+}
+
 Rgb colour_of(uint32_t pixel, bool is_premultiplied) {
   const uint32_t alpha = is_premultiplied ? TIFFGetA(pixel) : 255;
   const auto whole = [&](uint32_t part) {
@@ -95,17 +108,24 @@ Image decode_tiff(std::string_view file) {
   const bool flips_y = (orientation - 1) % 4 >= 2;
   TIFFSetField(tiff, TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
   const bool is_premultiplied = declare_premultiplied(tiff);
+  // The library forgets to invert grey that lies in a plane of its own.
+  const bool is_negative = field<uint16_t>(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_MINISWHITE &&
+                           field<uint16_t>(tiff, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE &&
+                           field<uint16_t>(tiff, TIFFTAG_SAMPLESPERPIXEL) > 1;
+  if (is_negative) TIFFSetField(tiff, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
 
   Image image(transposes ? width : height, transposes ? height : width);
-  std::vector<uint32_t> stored(image.height * image.width);
-  need(TIFFReadRGBAImageOriented(tiff, width, height, stored.data(), ORIENTATION_TOPLEFT, 1) != 0,
+  const uint32_t pitch = widen_to_whole_tiles(tiff, width, height);
+  std::vector<uint32_t> stored(size_t{pitch} * height);
+  need(TIFFReadRGBAImageOriented(tiff, pitch, height, stored.data(), ORIENTATION_TOPLEFT, 1) != 0,
        "its data is damaged, or of a kind that libtiff cannot turn into RGB");
+  for (size_t at = 0; is_negative && at < stored.size(); ++at) stored[at] ^= 0xffffffU;
   for (int64_t y = 0; y < image.height; ++y) {
     const int64_t down = flips_y ? image.height - 1 - y : y;
     for (int64_t x = 0; x < image.width; ++x) {
       const int64_t across = flips_x ? image.width - 1 - x : x;
       image.row(y)[x] = colour_of(
-          stored[transposes ? across * width + down : down * width + across], is_premultiplied);
+          stored[transposes ? across * pitch + down : down * pitch + across], is_premultiplied);
     }
   }
   return image;

@@ -100,12 +100,16 @@ def grey_png(width, height, rows, *more, interlaced=0):
 
 def tiff(width, samples, data, more):
     tags = {256: width, 257: 1, 258: 8, 259: 1, 262: 2, 273: 8, 277: samples, 279: len(data)} | more
-    table = b"".join(struct.pack("<HHII", tag, 3, 1, tags[tag]) for tag in sorted(tags))
+    lists = {
+        tag: np.uint16(value).ravel() for tag, value in sorted(tags.items()) if value is not None
+    }
+    table = b"".join(struct.pack("<HHI4s", tag, 3, len(x), x.tobytes()) for tag, x in lists.items())
     start = b"II*\0" + struct.pack("<I", 8 + len(data))
-    return start + bytes(data) + struct.pack("<H", len(tags)) + table + bytes(4)
+    return start + bytes(data) + struct.pack("<H", len(table) // 12) + table + bytes(4)
 
 
 PALETTE = bytes([*ORANGE[::-1], 0, *BLUE[::-1], 0])
+ONE_TILE = {273: None, 279: None, 322: 16, 323: 16, 324: 8, 325: 512}
 OS2_HEADER = b"BM" + struct.pack("<8xIIHHHH", 32, 12, 2, 1, 1, 1)
 MADE_BY_HAND = {
     "BMP, 32 bits": (bmp(1, 1, 32, [*ORANGE[::-1], 0]), [[ORANGE]]),
@@ -131,6 +135,25 @@ MADE_BY_HAND = {
     "PPM, 10 bits": (b"P6 1 1 1023\n" + struct.pack(">3H", 800, 400, 200), [[ORANGE]]),
     "TIFF, premultiplied": (tiff(1, 4, [40, 20, 10, 51], {338: 1}), [[ORANGE]]),
     "TIFF, an extra sample": (tiff(1, 4, [*ORANGE, 0], {338: 0}), [[ORANGE]]),
+    "TIFF, a tile of deep grey that the edge cuts": (
+        tiff(
+            1, 1, [0, 10] * 16 + [0, 20] * 16 + [0, 30] * 224, {257: 2, 258: 16, 262: 1} | ONE_TILE
+        ),
+        [[[10] * 3], [[20] * 3]],
+    ),
+    "TIFF, a tile of grey and alpha that the edge cuts": (
+        tiff(
+            1,
+            2,
+            [10, 99] * 16 + [20, 99] * 16 + [30, 99] * 224,
+            {257: 2, 262: 1, 338: 2} | ONE_TILE,
+        ),
+        [[[10] * 3], [[20] * 3]],
+    ),
+    "TIFF, white at zero in a plane of its own": (
+        tiff(1, 2, [55, 99], {262: 0, 273: (8, 9), 279: (1, 1), 284: 2, 338: 2}),
+        [[[200] * 3]],
+    ),
     "TIFF, white at zero": (tiff(2, 1, [0x0F, 0], {258: 4, 262: 0}), [[WHITE, BLACK]]),
 }
 
