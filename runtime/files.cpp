@@ -67,7 +67,7 @@ class Mapping {
  public:
   explicit Mapping(std::unique_ptr<OpenFile> file)
       : file_(std::move(file)), pages_(map_pages(*file_)), shield_({data(), file_->size()}) {
-    file_->let_times_settle();
+    file_->watch();
   }
 
   std::byte* data() const { return pages_.get(); }

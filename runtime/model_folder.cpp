@@ -70,16 +70,18 @@ std::string path_within_folder(const std::string& name) {
 }
 
 std::string ModelFolder::path_of(const std::string& name) const {
-  const fs::path path = fs::path(folder_) / path_within_folder(name);
+  const fs::path relative = path_within_folder(name);
+  const fs::path path = folder_ / relative;
   const fs::path file = without_links(path);
   const fs::path folder = without_links(folder_);
   if (is_within(file, folder)) return path;
 
-  // A link to a model of the same name, as `cp -s` makes, reaches no more than that model could.
+  // `cp -s` links a model and its data, each to a file of the same name in another folder.
   const fs::path model_file = model_file_.empty() ? fs::path() : without_links(model_file_);
+  const fs::path original = model_file.parent_path();
   const bool is_beside_original = !model_file.empty() &&
                                   model_file.filename() == fs::path(model_file_).filename() &&
-                                  is_within(file, model_file.parent_path());
+                                  file == original / relative && !is_within(folder, original);
   require(
       is_beside_original || is_blob_of_snapshot(file, folder, model_file), Status::kInvalidModel,
       "the file '{}' is not inside the model's folder: a link leads to {}", name, file.string());

@@ -1,12 +1,11 @@
 #include "runtime/open_file.h"
 
 #include <fcntl.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 #include <chrono>
-#include <filesystem>
 #include <thread>
-#include <utility>
 
 #include "runtime/error.h"
 
@@ -27,6 +26,15 @@ int open_regular(const std::string& path) {
   return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+/// The number of an inotify watch that the file's next write removes, so the same number later
+/// means that there was none. No event is ever read, so threads and children of fork() can all ask.
+/// -1 if the system has no watch to spare.
+int write_watch(int descriptor) {
+  static const int watches = inotify_init1(IN_CLOEXEC);
+  return inotify_add_watch(watches, text("/proc/self/fd/{}", descriptor).c_str(),
+                           IN_MODIFY | IN_ONESHOT | IN_MASK_ADD);
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() {
@@ -39,20 +47,11 @@ void fail_io(std::string_view action, const std::string& path, int code) {
 
 OpenFile::OpenFile(const std::string& path) : path(path), descriptor_(open_regular(path)) {
   if (descriptor() < 0 || fstat(descriptor(), &opened_) != 0) fail_io("open", path);
-  known_ctime_ = nanoseconds(opened_.st_ctim);
-  known_attributes_ = attributes(opened_);
 }
 
-/// What moves a file's ctime, apart from writing.
-std::string OpenFile::attributes(const struct stat& status) const {
-  std::error_code unknown;
-  const std::string name =
-      std::filesystem::read_symlink(text("/proc/self/fd/{}", descriptor()), unknown);
-  return text("{} {} {} {} {}", status.st_nlink, status.st_mode, status.st_uid, status.st_gid,
-              name);
-}
-
-void OpenFile::let_times_settle() const {
+void OpenFile::watch() {
+  watch_ = write_watch(descriptor());
+  // A write within one tick of the last would leave the times as they are.
   const bool counts_whole_seconds = opened_.st_ctim.tv_nsec == 0;
   const std::chrono::nanoseconds tick = counts_whole_seconds ? 2s : kTick;
   const auto age = std::chrono::system_clock::now().time_since_epoch() -
@@ -63,23 +62,12 @@ void OpenFile::let_times_settle() const {
 // The system moves the times before it writes, so a reader that asks afterwards misses nothing.
 bool OpenFile::has_changed() {
   struct stat now = {};
-  const auto looks_written = [&] {
-    return fstat(descriptor(), &now) != 0 || now.st_size != opened_.st_size ||
-           nanoseconds(now.st_mtim) != nanoseconds(opened_.st_mtim);
-  };
-  if (has_changed_ || looks_written()) return has_changed_ = true;
-  if (nanoseconds(now.st_ctim) == known_ctime_) return false;
-
-  // A writer can set the mtime back, as `cp -p` may, but not the ctime. So a new ctime needs
-  // another cause, which may show a moment later.
-  const std::scoped_lock lock(mutex_);
-  if (nanoseconds(now.st_ctim) == known_ctime_) return has_changed_;
-  std::this_thread::sleep_for(kTick);
-  if (looks_written()) return has_changed_ = true;
-  if (nanoseconds(now.st_ctim) == known_ctime_) return has_changed_;
-  const std::string before = std::exchange(known_attributes_, attributes(now));
-  if (before == known_attributes_) return has_changed_ = true;
-  known_ctime_ = nanoseconds(now.st_ctim);
+  if (has_changed_ || fstat(descriptor(), &now) != 0 || now.st_size != opened_.st_size ||
+      nanoseconds(now.st_mtim) != nanoseconds(opened_.st_mtim))
+    return has_changed_ = true;
+  if (nanoseconds(now.st_ctim) == nanoseconds(opened_.st_ctim)) return false;
+  // A writer can set the mtime back, as `cp -p` does. But much else moves the ctime too.
+  if (watch_ < 0 || write_watch(descriptor()) != watch_) has_changed_ = true;
   return has_changed_;
 }
 

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <cerrno>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -33,23 +32,19 @@ class OpenFile {
   int descriptor() const { return descriptor_.get(); }
   size_t size() const { return opened_.st_size; }
 
-  /// A write within one tick of the last leaves a file's times as they are. This waits out the
-  /// tick.
-  void let_times_settle() const;
-  /// Once it has, it stays so. To rename, replace, link or delete it is no change.
+  /// For a file that is kept open. From now on no write goes unseen, and to rename, replace, link,
+  /// chmod or delete it is no change.
+  void watch();
+  /// Once it has, it stays so.
   bool has_changed();
 
   const std::string path;
 
  private:
-  std::string attributes(const struct stat& status) const;
-
   Descriptor descriptor_;
   struct stat opened_ = {};
   std::atomic<bool> has_changed_ = false;
-  std::atomic<int64_t> known_ctime_;
-  std::mutex mutex_;
-  std::string known_attributes_;
+  int watch_ = -1;
 };
 
 }  // namespace reprise

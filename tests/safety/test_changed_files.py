@@ -60,6 +60,11 @@ def patch_and_restore_the_date():
     os.utime("weights", ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+def copy_with_its_date_and_mode():
+    patch_and_restore_the_date()
+    os.chmod("weights", 0o660)
+
+
 def patch_under_another_name():
     os.rename("weights", "other")
     patch("other")
@@ -82,6 +87,7 @@ WRITES = [
     rewrite,
     patch,
     patch_and_restore_the_date,
+    copy_with_its_date_and_mode,
     patch_under_another_name,
     patch_through_memory,
     truncate,
@@ -91,6 +97,8 @@ HARMLESS = {
     "delete": lambda: os.remove("weights"),
     "rename": lambda: os.rename("weights", "other"),
     "link": lambda: os.link("weights", "other"),
+    "link and unlink": lambda: (os.link("weights", "other"), os.remove("other")),
+    "chown to its owner": lambda: os.chown("weights", os.getuid(), os.getgid()),
     "chmod": lambda: os.chmod("weights", 0o400),
     "write over the model's file": lambda: Path("model.onnx").write_bytes(b""),
 }

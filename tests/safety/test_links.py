@@ -81,6 +81,16 @@ REFUSED = {
     "a link to the folder above": (beside(".."), "a", "w/private/dummy"),
     "a chain of links": (beside("next", {"a/next": "../private/dummy"}), "a", "w"),
     "a folder with a longer name": (beside("../ab/w", {"ab/w": DATA}), "a", "w"),
+    "a file beside a model above": (
+        {"m.onnx": MODEL, "a/m.onnx": "../m.onnx", "a/private": "../private"},
+        "a",
+        "private/dummy",
+    ),
+    "another name beside the original": (
+        {"private/m.onnx": MODEL, "a/m.onnx": "../private/m.onnx", "a/w": "../private/dummy"},
+        "a",
+        "w",
+    ),
     "a device": (beside("/dev/zero"), "a", "w"),
     "a blob that is a link": (cache(blob="{top}/private/dummy"), SNAPSHOT, "w"),
     "blobs that are a link": (
