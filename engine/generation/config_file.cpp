@@ -1,5 +1,6 @@
 #include "engine/generation/config_file.h"
 
+#include <cmath>
 #include <filesystem>
 
 #include "runtime/error.h"
@@ -42,9 +43,16 @@ const Json& member(const Json& object, const char* key) {
 }
 
 int32_t whole_number(const Json& value, const char* key) {
-  require(value.is_number_unsigned() && value <= INT32_MAX, Status::kInvalidModel,
-          "'{}' must be a whole number from 0 to 2147483647", key);
-  return value.get<int32_t>();
+  const double number = value.is_number() ? value.get<double>() : -1;
+  require(number >= 0 && number == std::floor(number), Status::kInvalidModel,
+          "'{}' must be a whole number, 0 or more", key);
+  return static_cast<int32_t>(std::min<double>(number, INT32_MAX));
+}
+
+void read_token(const Json& object, const char* key, std::optional<int32_t>& token) {
+  const Json& value = member(object, key);
+  if (value.empty() || value == -1) return;
+  token = whole_number(value.is_array() && value.size() == 1 ? value[0] : value, key);
 }
 
 }  // namespace reprise

@@ -14,7 +14,8 @@ Json read_config_file(const std::string& path);
 /// Null where the key is missing.
 const Json& member(const Json& object, const char* key);
 
-/// From 0 to INT32_MAX. `key` is for the message.
+/// From 0 to INT32_MAX, which also stands for any more, as files write "no limit". It may be
+/// written as a float. `key` is for the message.
 int32_t whole_number(const Json& value, const char* key);
 
 /// From the first of the keys that has a value: architectures spell the same setting differently.
@@ -29,5 +30,8 @@ void read_number(const Json& object, std::initializer_list<const char*> keys,
     return;
   }
 }
+
+/// transformers also takes a list of one.
+void read_token(const Json& object, const char* key, std::optional<int32_t>& token);
 
 }  // namespace reprise

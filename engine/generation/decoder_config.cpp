@@ -10,12 +10,24 @@ namespace reprise {
 namespace {
 
 void read_special_tokens(const Json& object, GenerationConfig& config) {
-  read_number(object, {"decoder_start_token_id"}, config.start_token);
+  read_token(object, "decoder_start_token_id", config.start_token);
   const Json& ends = member(object, "eos_token_id");
   if (ends.is_null() || ends == -1) return;
   config.eos_tokens.clear();
   // A number iterates as a list of itself.
   for (const Json& end : ends) config.eos_tokens.push_back(whole_number(end, "eos_token_id"));
+}
+
+/// A model of several parts keeps its decoder's settings one level down.
+Json with_decoder_settings(const Json& root) {
+  Json all = Json::object();
+  for (const char* part : {"text_config", "generator", "decoder"}) {
+    if (member(root, part).is_object()) all = member(root, part);
+  }
+  for (const auto& [key, value] : root.items()) {
+    if (!value.is_null()) all[key] = value;
+  }
+  return all;
 }
 
 void read_transformers(const Json& root, DecoderConfig& config) {
@@ -36,8 +48,9 @@ void read_transformers(const Json& root, DecoderConfig& config) {
 }
 
 std::string file_name(const Json& part) {
-  const Json& name = member(part, "filename");
-  return name.is_string() && name != "" ? path_within_folder(name.get<std::string>()) : "";
+  const Json& value = member(part, "filename");
+  const std::string name = value.is_string() ? value.get<std::string>() : "";
+  return name.empty() ? name : path_within_folder(name);
 }
 
 /// For providers with no If, LongRoPE's two tables are joined, and only an option says where.
@@ -83,11 +96,18 @@ DecoderConfig read_decoder_config(const std::string& folder) {
   const bool has_own_file =
       std::filesystem::exists(std::filesystem::path(folder) / "generation_config.json", unreadable);
 
-  read("config.json", [&](const Json& root) {
+  read("config.json", [&](const Json& file) {
+    const Json root = with_decoder_settings(file);
     read_transformers(root, config);
     read_number(root, {"bos_token_id"}, bos_token);
-    // Older models keep these here. Newer ones may have left stale copies.
-    if (!has_own_file) read_generation_settings(root, generation);
+    // Older models keep these here. Of a newer one's stale copies, transformers heeds only
+    // Whisper's.
+    if (!has_own_file) {
+      read_generation_settings(root, generation);
+    } else if (root.contains("num_mel_bins")) {
+      read_generation_settings({{"forced_decoder_ids", member(root, "forced_decoder_ids")}},
+                               generation);
+    }
   });
   read("genai_config.json", [&](const Json& root) { read_genai(root, config); });
   read("generation_config.json", [&](const Json& root) {

@@ -45,7 +45,8 @@ void read_pairs(const Json& settings, const char* key, Items& items, const Read&
   items.clear();
   for (const Json& pair : member(settings, key)) {
     expect_form(pair.is_array() && pair.size() == 2, key, "a list of pairs");
-    items.insert(items.end(), read(pair[0], pair[1], key));
+    const auto [first, second] = read(pair[0], pair[1], key);
+    items[first] = second;
   }
 }
 
@@ -57,9 +58,9 @@ void read_sampling(const Json& settings, Sampling& sampling) {
   read_real("repetition_penalty", sampling.repetition_penalty);
   const Json& samples = member(settings, "do_sample");
   if (samples.is_null()) return;
-  expect_form(samples.is_boolean(), "do_sample", "true or false");
+  expect_form(samples.is_boolean() || samples.is_number(), "do_sample", "true or false");
   sampling = {.repetition_penalty = sampling.repetition_penalty};
-  if (samples == false) return;
+  if (samples == false || samples == 0) return;
 
   constexpr int32_t kUsualTopK = 50;  // transformers' own default
   std::optional<int32_t> top_k;
@@ -84,7 +85,7 @@ void read_bans(const Json& settings, GenerationConfig& config) {
   });
   read_pairs(settings, "sequence_bias", config.sequence_bias,
              [](const Json& tokens, const Json& bias, const char* key) {
-               return SequenceBias{token_list(tokens, key), real_number(bias, key)};
+               return std::pair(token_list(tokens, key), real_number(bias, key));
              });
   read_number(settings, {"min_length"}, config.min_length);
   read_number(settings, {"min_new_tokens"}, config.min_new_tokens);
@@ -93,7 +94,7 @@ void read_bans(const Json& settings, GenerationConfig& config) {
 }
 
 void read_forced_tokens(const Json& settings, GenerationConfig& config) {
-  read_number(settings, {"forced_bos_token_id"}, config.forced_bos_token);
+  read_token(settings, "forced_bos_token_id", config.forced_bos_token);
   if_set(settings, "forced_eos_token_id", [&](const Json& list, const char* key) {
     // Several tie, and the lowest id wins a tie.
     if (const std::vector<int32_t> tokens = token_list(list, key); !tokens.empty())
@@ -119,18 +120,20 @@ void read_speech(const Json& settings, GenerationConfig& config) {
   if (config.languages.empty()) return;
   for (const auto& [key, choice] :
        {std::pair("language", &config.language), std::pair("task", &config.task)}) {
-    const Json& name = member(settings, key);
+    const Json& value = member(settings, key);
+    const Json& name = value.is_array() && value.size() == 1 ? value[0] : value;
     expect_form(name.is_null() || name.is_string(), key, "a string");
     if (name.is_string()) *choice = name.get<std::string>();
   }
 }
 
 void log_unapplied(const Json& settings) {
+  using Neutral = std::pair<const char*, Json>;
   for (const auto& [key, neutral] :
-       {std::pair("min_p", 0), std::pair("typical_p", 1), std::pair("top_h", 0),
-        std::pair("epsilon_cutoff", 0), std::pair("eta_cutoff", 0), std::pair("guidance_scale", 1),
-        std::pair("encoder_repetition_penalty", 1),
-        std::pair("exponential_decay_length_penalty", 0)}) {
+       {Neutral("return_timestamps", false), Neutral("min_p", 0), Neutral("typical_p", 1),
+        Neutral("top_h", 0), Neutral("epsilon_cutoff", 0), Neutral("eta_cutoff", 0),
+        Neutral("guidance_scale", 1), Neutral("encoder_repetition_penalty", 1),
+        Neutral("exponential_decay_length_penalty", 0)}) {
     if (const Json& value = member(settings, key); !value.is_null() && value != neutral)
       log(LogLevel::kWarning, "the model's setting '{}' is not applied", key);
   }

@@ -10,19 +10,14 @@
 
 namespace reprise {
 
-/// The last of the tokens gains the bias where it would follow the others.
-struct SequenceBias {
-  std::vector<int32_t> tokens;
-  float bias;
-};
-
 /// What a model's files say about which tokens may come, under the names that transformers gives.
 struct GenerationConfig {
   /// Greedy, unless they say do_sample.
   Sampling sampling;
   std::vector<int32_t> eos_tokens, suppress_tokens, begin_suppress_tokens;
   std::vector<std::vector<int32_t>> bad_words;
-  std::vector<SequenceBias> sequence_bias;
+  /// The last of the tokens gains the bias where it would follow the others.
+  std::map<std::vector<int32_t>, float> sequence_bias;
   std::optional<int32_t> forced_bos_token, forced_eos_token;
   std::optional<int32_t> min_length, min_new_tokens, max_length, max_new_tokens;
   std::optional<int32_t> no_repeat_ngram_size, encoder_no_repeat_ngram_size;

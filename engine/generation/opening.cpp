@@ -67,10 +67,9 @@ void add_forced_ids(const GenerationConfig& config, Opening& opening) {
       (language == config.forced_decoder_ids.end() || !language->second))
     opening.push_back(any_language(config));
   for (const auto& [position, token] : config.forced_decoder_ids) {
-    if (!token) continue;
+    if (!token || position == 0) continue;
     // An English-only Whisper may list an open language, which it then goes without.
-    require(position == std::ssize(opening) || config.forced_decoder_ids.contains(position - 1),
-            Status::kUnsupported, "'forced_decoder_ids' leaves a gap before position {}", position);
+    if (position != std::ssize(opening) && !config.forced_decoder_ids.contains(position - 1)) break;
     opening.push_back({*token});
   }
 }

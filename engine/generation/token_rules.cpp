@@ -92,7 +92,7 @@ class RuleWriter {
   }
 
   void bias_sequences() {
-    for (const SequenceBias& entry : config_.sequence_bias) bias(entry.tokens, entry.bias);
+    for (const auto& [tokens, amount] : config_.sequence_bias) bias(tokens, amount);
     for (const std::vector<int32_t>& word : config_.bad_words) {
       const bool is_eos = word.size() == 1 && std::ranges::count(config_.eos_tokens, word[0]) > 0;
       if (!is_eos) bias(word, minus_infinity());

@@ -113,7 +113,7 @@ class TextGenerator:
         prompts = list(prompt)
         for one in prompts:
             _require_text(one, "prompt")
-        sampling["stop_tokens"] = list(sampling.get("stop_tokens", ()))
+        sampling["stop_tokens"] = list(sampling.get("stop_tokens") or ())
         abandoned = Event()
 
         def reply(one: str) -> str:

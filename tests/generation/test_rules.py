@@ -170,8 +170,27 @@ def test_which_file_s_rules_hold(open_path, counter):
 
 
 @pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"no_repeat_ngram_size": 1.0, "max_length": 10**30, "do_sample": 0}, [0, 1, 2]),
+        ({"forced_bos_token_id": [4]}, [4, 0, 0]),
+        ({"sequence_bias": [[[3], -9], [[3], 9]]}, [3, 3, 3]),
+        ({"decoder": {"suppress_tokens": [0], "eos_token_id": 1}, "eos_token_id": None}, [1]),
+        ({"text_config": {"suppress_tokens": [0]}, "suppress_tokens": [1]}, [0, 0, 0]),
+    ],
+    ids=str,
+)
+def test_settings_as_files_have_them(open_path, counter, config, expected):
+    assert (
+        open_path(with_rules(counter, "config.json", **config)).sequence([5]).generate(3)
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
     "rules",
     [
+        {"forced_bos_token_id": [1, 2]},
         {"suppress_tokens": ["a"]},
         {"sequence_bias": [[1]]},
         {"forced_decoder_ids": 3},
@@ -237,6 +256,14 @@ def test_whisper_s_opening_is_its_prompt(load, config, asked, opening):
 
     sequence.truncate(0)
     assert sequence.generate(1, temperature=1000)[:-1] == prompt
+
+
+@pytest.mark.parametrize(("own", "opening"), [(None, [22, TRANSLATE]), ([[0, 5], [1, 21]], [21])])
+def test_whisper_falls_back_on_the_forced_ids_of_its_config(open_path, tmp_path, own, opening):
+    ENCODER_DECODER.write(tmp_path, num_mel_bins=8, forced_decoder_ids=[[1, 22], [2, TRANSLATE]])
+    generator = open_path(with_rules(tmp_path, **WHISPER | {"forced_decoder_ids": own}))
+    tokens = generator.sequence([], ENCODER_DECODER.source()).generate(1)
+    assert tokens[:-1] == [START_TOKEN, *opening, NO_TIMESTAMPS]
 
 
 def test_a_caller_s_prompt_replaces_the_opening(load):
