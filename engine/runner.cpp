@@ -341,7 +341,8 @@ void Runner::finish(const Entry& entry, int repeats) {
     executor_->wait();
   } catch (const StepError& error) {
     const std::shared_ptr<const Plan> plan = entry.plan;
-    if (repeat_wider(entry, error, repeats)) return finish(entry, repeats + 1);
+    if (stoppable([&] { return repeat_wider(entry, error, repeats); }))
+      return finish(entry, repeats + 1);
     model_->blame(*plan, error);
   } catch (const Error& error) {
     if (error.status() == Status::kCancelled) require_not_stopped();

@@ -10,29 +10,29 @@
 namespace reprise {
 namespace {
 
-enum class Type { kModel, kFunction, kGraph, kNode, kAttribute, kSparseTensor, kTensor };
+enum class Message { kModel, kFunction, kGraph, kNode, kAttribute, kSparseTensor, kTensor };
 
 struct Route {
-  Type from;
+  Message from;
   int field;
-  Type to;
+  Message to;
 };
 
 /// Every way to a tensor that the parser takes.
 constexpr auto kRoutes = std::to_array<Route>({
-    {Type::kModel, onnx::ModelProto::kGraphFieldNumber, Type::kGraph},
-    {Type::kModel, onnx::ModelProto::kFunctionsFieldNumber, Type::kFunction},
-    {Type::kFunction, onnx::FunctionProto::kNodeFieldNumber, Type::kNode},
-    {Type::kFunction, onnx::FunctionProto::kAttributeProtoFieldNumber, Type::kAttribute},
-    {Type::kGraph, onnx::GraphProto::kNodeFieldNumber, Type::kNode},
-    {Type::kGraph, onnx::GraphProto::kInitializerFieldNumber, Type::kTensor},
-    {Type::kGraph, onnx::GraphProto::kSparseInitializerFieldNumber, Type::kSparseTensor},
-    {Type::kNode, onnx::NodeProto::kAttributeFieldNumber, Type::kAttribute},
-    {Type::kAttribute, onnx::AttributeProto::kGFieldNumber, Type::kGraph},
-    {Type::kAttribute, onnx::AttributeProto::kTFieldNumber, Type::kTensor},
-    {Type::kAttribute, onnx::AttributeProto::kSparseTensorFieldNumber, Type::kSparseTensor},
-    {Type::kSparseTensor, onnx::SparseTensorProto::kValuesFieldNumber, Type::kTensor},
-    {Type::kSparseTensor, onnx::SparseTensorProto::kIndicesFieldNumber, Type::kTensor},
+    {Message::kModel, onnx::ModelProto::kGraphFieldNumber, Message::kGraph},
+    {Message::kModel, onnx::ModelProto::kFunctionsFieldNumber, Message::kFunction},
+    {Message::kFunction, onnx::FunctionProto::kNodeFieldNumber, Message::kNode},
+    {Message::kFunction, onnx::FunctionProto::kAttributeProtoFieldNumber, Message::kAttribute},
+    {Message::kGraph, onnx::GraphProto::kNodeFieldNumber, Message::kNode},
+    {Message::kGraph, onnx::GraphProto::kInitializerFieldNumber, Message::kTensor},
+    {Message::kGraph, onnx::GraphProto::kSparseInitializerFieldNumber, Message::kSparseTensor},
+    {Message::kNode, onnx::NodeProto::kAttributeFieldNumber, Message::kAttribute},
+    {Message::kAttribute, onnx::AttributeProto::kGFieldNumber, Message::kGraph},
+    {Message::kAttribute, onnx::AttributeProto::kTFieldNumber, Message::kTensor},
+    {Message::kAttribute, onnx::AttributeProto::kSparseTensorFieldNumber, Message::kSparseTensor},
+    {Message::kSparseTensor, onnx::SparseTensorProto::kValuesFieldNumber, Message::kTensor},
+    {Message::kSparseTensor, onnx::SparseTensorProto::kIndicesFieldNumber, Message::kTensor},
 });
 
 }  // namespace
@@ -53,11 +53,11 @@ std::set<std::string> external_files_of_tensor(std::string_view bytes) {
 std::set<std::string> external_files_of_model(std::string_view bytes) {
   check_size_of_file(bytes);
   std::set<std::string> files;
-  std::vector<std::pair<Type, std::string_view>> unread{{Type::kModel, bytes}};
+  std::vector<std::pair<Message, std::string_view>> unread{{Message::kModel, bytes}};
   while (!unread.empty()) {
     const auto [type, contents] = unread.back();
     unread.pop_back();
-    if (type == Type::kTensor) {
+    if (type == Message::kTensor) {
       files.merge(external_files_of_tensor(contents));
       continue;
     }

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _core
 from ._sources import Source
-from .errors import BadRequestError, InvalidArgumentError, NoDeviceError
+from .errors import BadRequestError, CancelledError, InvalidArgumentError, NoDeviceError
 from .model import Inputs, Model, ValueInfo
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -61,6 +61,11 @@ class RunOptions:
         self._terminate = False
         self._runners: set[_core.Runner] = set()
         self._lock = threading.RLock()  # a signal's handler may set `terminate`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the settings, but not the runs."""
+        own = {key: value for key, value in vars(self).items() if key not in ("_runners", "_lock")}
+        return type(self), (), own
 
     @property
     def terminate(self) -> bool:
@@ -191,7 +196,9 @@ class InferenceSession:
         for name in output_names or ():
             if name not in known:
                 raise BadRequestError(f"there is no output {name!r}; there are {', '.join(known)}")
-        if run_options is None:
+        if not isinstance(run_options, RunOptions):
+            if getattr(run_options, "terminate", False):  # ONNX Runtime's own cannot tell us later
+                raise CancelledError("the request was cancelled")
             results = self.model.run(input_feed, as_numpy=True)
         else:
             with self.model._runner() as runner, run_options._controlling(runner):

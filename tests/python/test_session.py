@@ -1,5 +1,6 @@
 """The same calls, made of ONNX Runtime and of Reprise."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -93,6 +94,18 @@ def test_terminate_stops_the_runs_that_share_the_options_until_it_is_unset(ort, 
     assert session.run(None, brief) == [0]
     options.terminate = False
     assert session.run(None, brief, options) == [0]
+
+
+def test_run_options_can_be_copied_and_may_be_onnx_runtime_s(path):
+    session = reprise.InferenceSession(path)
+    for make in (reprise.RunOptions, onnxruntime.RunOptions):
+        options = make()
+        np.testing.assert_equal(session.run(None, FEED, options), session.run(None, FEED))
+        options.terminate = True
+        with pytest.raises(reprise.CancelledError):
+            session.run(
+                None, FEED, copy.deepcopy(options) if make is reprise.RunOptions else options
+            )
 
 
 def test_an_unknown_output_is_refused(path):
