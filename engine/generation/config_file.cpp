@@ -37,9 +37,9 @@ Json read_config_file(const std::string& path) {
 }
 
 const Json& member(const Json& object, const char* key) {
-  static const Json& null = *new Json();
+  static const Json kNull;
   const auto found = object.find(key);
-  return found == object.end() ? null : *found;
+  return found == object.end() ? kNull : *found;
 }
 
 int32_t whole_number(const Json& value, const char* key) {

@@ -32,13 +32,7 @@ const std::map<std::string, std::map<std::string, Attribute>>& microsoft_default
         {"state_update_capacity", kZero},
         {"state_window", kZero}}},
       {"GroupQueryAttention",
-       {{"causal", kOne},
-        {"k_quant_type", "NONE"s},
-        {"kv_cache_bit_width", kZero},
-        {"qk_norm_epsilon", double{1e-6F}},
-        {"qk_output", kZero},
-        {"sliding_window_cache", kZero},
-        {"v_quant_type", "NONE"s}}},
+       {{"k_quant_type", "NONE"s}, {"kv_cache_bit_width", kZero}, {"v_quant_type", "NONE"s}}},
       {"LinearAttention", {{"state_window", kZero}}},
   };
   return all;
