@@ -3,8 +3,8 @@
 
 #include "api/boundary.h"
 #include "reprise/tensor.h"
-#include "runtime/array.h"
-#include "runtime/processor.h"
+#include "runtime/devices/array.h"
+#include "runtime/devices/processor.h"
 
 struct rp_stream {
   std::shared_ptr<reprise::Stream> stream;

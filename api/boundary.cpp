@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "runtime/escape.h"
+#include "runtime/support/escape.h"
 
 namespace reprise::api {
 namespace {

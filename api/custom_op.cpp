@@ -2,7 +2,7 @@
 
 #include "api/arrays.h"
 #include "loaders/onnx/operator_table.h"
-#include "ops/custom/operator.h"
+#include "ops/primitives/custom/operator.h"
 
 using namespace reprise;
 using api::given;

@@ -1,5 +1,5 @@
 #include "api/arrays.h"
-#include "runtime/log.h"
+#include "runtime/support/log.h"
 #include "toolkit/devices_report.h"
 
 using namespace reprise;

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "api/arrays.h"
-#include "runtime/processor.h"
+#include "runtime/devices/processor.h"
 
 using namespace reprise;
 using api::given;

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "api/boundary.h"
-#include "runtime/log.h"
-#include "runtime/threads.h"
+#include "runtime/support/log.h"
+#include "runtime/support/threads.h"
 
 using namespace reprise;
 using api::given;

@@ -4,7 +4,7 @@
 #include "api/boundary.h"
 #include "engine/reports.h"
 #include "loaders/onnx/external_files.h"
-#include "runtime/files.h"
+#include "runtime/files/files.h"
 
 using namespace reprise;
 using api::given;

@@ -1,5 +1,5 @@
 #include "api/boundary.h"
-#include "runtime/escape.h"
+#include "runtime/support/escape.h"
 
 namespace reprise::api {
 namespace {

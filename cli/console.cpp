@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

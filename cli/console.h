@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "reprise/reprise.h"
-#include "runtime/escape.h"
-#include "runtime/text.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/text.h"
 
 namespace reprise::cli {
 

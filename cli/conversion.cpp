@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "cli/console.h"
-#include "runtime/elements.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/elements.h"
 
 namespace reprise::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "cli/console.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cli/console.h"
 #include "cli/input_files.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 

@@ -7,7 +7,7 @@
 
 #include "cli/conversion.h"
 #include "loaders/tensor_file/tensor_file.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

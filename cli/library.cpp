@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "cli/console.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/common_flags.h"
 #include "cli/console.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "cli/console.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cli/name_list.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

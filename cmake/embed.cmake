@@ -4,7 +4,7 @@ foreach(name ${FILES})
   file(READ ${ROOT}/${name} contents)
   string(APPEND entries "      {\"${name}\", R\"embedded(${contents})embedded\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"ops/device_files.h\"
+file(WRITE ${OUTPUT} "#include \"ops/codegen/device_files.h\"
 
 std::span<const reprise::SourceFile> reprise::device_files() {
   static constexpr SourceFile kFiles[] = {\n${entries}  };

@@ -37,9 +37,9 @@ function(reprise_adjust_targets)
   # So is parsing a layer's common headers. GCC's builds must leave them out: ccache would look at
   # the last precompiled header to find the next, and could miss an edit.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-    reprise_precompile_own(reprise_ops ops/registry.h)
+    reprise_precompile_own(reprise_ops ops/ir/registry.h)
     reprise_precompile_own(reprise_loaders loaders/onnx/import.h)
-    reprise_precompile_own(reprise_graphs ops/builder.h)
+    reprise_precompile_own(reprise_graphs ops/ir/builder.h)
     reprise_precompile_own(reprise_engine engine/model.h)
     reprise_precompile_own(reprise engine/runner.h)
     reprise_precompile_own(infer cli/library.h)
@@ -47,7 +47,7 @@ function(reprise_adjust_targets)
   # A C caller may put any int in an enum, and the API reads it in order to refuse it.
   target_compile_options(reprise PRIVATE -fno-sanitize=enum)
   # Nearly every test spends its time in these.
-  set_source_files_properties(ops/map/lanes.cpp ops/map/cpu.cpp TARGET_DIRECTORY reprise_ops
+  set_source_files_properties(ops/primitives/map/lanes.cpp ops/primitives/map/cpu.cpp TARGET_DIRECTORY reprise_ops
                               PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O1)
 endfunction()
 cmake_language(DEFER CALL reprise_adjust_targets)

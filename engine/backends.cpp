@@ -7,8 +7,8 @@
 #include <set>
 
 #include "loaders/kernel_manifest.h"
-#include "runtime/error.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/error.h"
+#include "runtime/support/shared_library.h"
 
 namespace reprise {
 namespace {

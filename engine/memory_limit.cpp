@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -6,10 +6,10 @@
 #include "engine/backends.h"
 #include "graphs/passes/passes.h"
 #include "loaders/onnx/lower.h"
-#include "ops/device_files.h"
-#include "runtime/interruption.h"
-#include "runtime/log.h"
-#include "runtime/processor.h"
+#include "ops/codegen/device_files.h"
+#include "runtime/devices/processor.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

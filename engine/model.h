@@ -9,7 +9,7 @@
 #include "graphs/passes/float16_range.h"
 #include "graphs/passes/passes.h"
 #include "graphs/tuning_store.h"
-#include "ops/stages.h"
+#include "ops/ir/stages.h"
 
 namespace reprise {
 

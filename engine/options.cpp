@@ -6,7 +6,7 @@
 #include <map>
 
 #include "engine/memory_limit.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/runner.h"
-#include "ops/cpu.h"
-#include "runtime/log.h"
+#include "ops/primitives/cpu.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include "graphs/timing.h"
 #include "graphs/tuner.h"
 #include "loaders/onnx/host_nodes.h"
-#include "ops/registry.h"
+#include "ops/ir/registry.h"
 
 namespace reprise {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "graphs/timing.h"
-#include "runtime/log.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "engine/sized_graph.h"
 #include "engine/watchdog.h"
-#include "runtime/interruption.h"
-#include "runtime/process.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/process.h"
 
 namespace reprise {
 

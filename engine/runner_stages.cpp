@@ -1,4 +1,4 @@
-// The stages of a request whose sizes depend on data. ops/stages.h says how they are lowered.
+// The stages of a request whose sizes depend on data. ops/ir/stages.h says how they are lowered.
 #include <utility>
 
 #include "engine/runner.h"

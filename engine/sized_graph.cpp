@@ -1,7 +1,7 @@
 #include "engine/sized_graph.h"
 
-#include "runtime/interruption.h"
-#include "runtime/log.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "engine/one_run.h"
 #include "loaders/onnx/variations.h"
-#include "ops/lowering_log.h"
-#include "runtime/log.h"
+#include "ops/ir/lowering_log.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

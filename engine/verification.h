@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/model.h"
-#include "runtime/comparison.h"
+#include "runtime/tensors/comparison.h"
 
 namespace reprise {
 

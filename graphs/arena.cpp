@@ -1,6 +1,6 @@
 #include "graphs/arena.h"
 
-#include "ops/size.h"
+#include "ops/ir/size.h"
 
 namespace reprise {
 

@@ -8,10 +8,10 @@
 
 #include "graphs/device.h"
 #include "graphs/resident_constants.h"
-#include "ops/control/steps.h"
-#include "ops/cpu.h"
-#include "runtime/interruption.h"
-#include "runtime/processor.h"
+#include "ops/primitives/control/steps.h"
+#include "ops/primitives/cpu.h"
+#include "runtime/devices/processor.h"
+#include "runtime/support/interruption.h"
 
 namespace reprise {
 namespace {

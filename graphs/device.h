@@ -4,10 +4,10 @@
 #include <atomic>
 
 #include "graphs/plan.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/pool.h"
+#include "runtime/devices/pool.h"
+#include "runtime/files/files.h"
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 

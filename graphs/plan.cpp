@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "graphs/arena.h"
-#include "ops/control/steps.h"
 #include "ops/external/candidates.h"
-#include "ops/map/cuda.h"
-#include "ops/registry.h"
-#include "runtime/interruption.h"
-#include "runtime/text.h"
+#include "ops/ir/registry.h"
+#include "ops/primitives/control/steps.h"
+#include "ops/primitives/map/cuda.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/text.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "runtime/text.h"
+#include "runtime/support/text.h"
 
 namespace reprise {
 namespace {

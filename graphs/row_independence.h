@@ -1,7 +1,7 @@
 // Whether requests may be stacked along their first axis and run as one.
 #pragma once
 
-#include "ops/graph.h"
+#include "ops/ir/graph.h"
 
 namespace reprise {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/interruption.h"
-#include "runtime/log.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graphs/device.h"
-#include "ops/sample/device/draw.h"
+#include "ops/primitives/sample/device/draw.h"
 
 namespace reprise {
 

@@ -5,7 +5,7 @@
 
 #include "graphs/timing.h"
 #include "ops/external/candidates.h"
-#include "runtime/log.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "runtime/error.h"
-#include "runtime/log.h"
-#include "runtime/sealed_file.h"
+#include "runtime/files/sealed_file.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "runtime/files/files.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

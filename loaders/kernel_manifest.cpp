@@ -7,9 +7,9 @@
 
 #include "loaders/cubin_file.h"
 #include "ops/external/convention.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
-#include "runtime/sealed_file.h"
+#include "runtime/files/files.h"
+#include "runtime/files/sealed_file.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

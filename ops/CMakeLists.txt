@@ -1,11 +1,11 @@
 reprise_layer(ops reprise_runtime)
 target_link_libraries(reprise_ops PRIVATE Eigen3::Eigen)
-set_source_files_properties(map/lanes.cpp map/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3
+set_source_files_properties(primitives/map/lanes.cpp primitives/map/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3
                                                                  SKIP_PRECOMPILE_HEADERS ON)
 
 function(add_float_product instruction_set)
   set(target product_${instruction_set})
-  add_library(${target} OBJECT gemm/product_eigen.cpp)
+  add_library(${target} OBJECT primitives/gemm/product_eigen.cpp)
   target_compile_options(${target} PRIVATE ${ARGN})
   target_compile_definitions(${target} PRIVATE RP_INSTRUCTION_SET=${instruction_set})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen reprise_runtime)
@@ -18,7 +18,7 @@ endif()
 
 # Kernels are compiled at run time, so their source goes into the library.
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-     *.h *.cuh *.cu ${PROJECT_SOURCE_DIR}/runtime/device/*)
+     *.h *.cuh *.cu ${PROJECT_SOURCE_DIR}/runtime/tensors/device/*)
 list(FILTER device_files INCLUDE REGEX "/device/")
 list(TRANSFORM device_files PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_paths)
 add_custom_command(

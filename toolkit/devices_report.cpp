@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/error.h"
-#include "runtime/processor.h"
+#include "runtime/devices/processor.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/model.h"
-#include "runtime/array.h"
+#include "runtime/devices/array.h"
 
 namespace reprise {
 

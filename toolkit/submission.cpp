@@ -1,7 +1,7 @@
 #include "toolkit/submission.h"
 
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 

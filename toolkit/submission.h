@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/array.h"
-#include "runtime/processor.h"
+#include "runtime/devices/array.h"
+#include "runtime/devices/processor.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/processor.h"
-#include "runtime/tensor_map.h"
+#include "runtime/devices/processor.h"
+#include "runtime/tensors/tensor_map.h"
 
 namespace reprise {
 

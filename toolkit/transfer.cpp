@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "ops/map/cpu.h"
-#include "runtime/elements.h"
-#include "runtime/error.h"
+#include "ops/primitives/map/cpu.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/elements.h"
 #include "toolkit/submission.h"
 
 namespace reprise {

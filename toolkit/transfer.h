@@ -1,7 +1,7 @@
 // Filling arrays, and copying between any devices, dtypes and strides. A null stream blocks.
 #pragma once
 
-#include "runtime/array.h"
+#include "runtime/devices/array.h"
 
 namespace reprise {
 

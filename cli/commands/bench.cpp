@@ -7,7 +7,7 @@
 #include "cli/reports.h"
 #include "cli/shapes.h"
 #include "cli/timing.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/generator.h"
 #include "cli/input_files.h"
 #include "cli/result_files.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

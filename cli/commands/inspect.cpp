@@ -4,7 +4,7 @@
 #include "cli/console.h"
 #include "cli/reports.h"
 #include "cli/shapes.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cli {
 namespace {

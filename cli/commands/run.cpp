@@ -5,8 +5,8 @@
 #include "cli/input_files.h"
 #include "cli/name_list.h"
 #include "cli/result_files.h"
-#include "runtime/elements.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/elements.h"
 
 namespace reprise::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/data_set.h"
-#include "runtime/comparison.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/comparison.h"
 
 namespace reprise::cli {
 namespace {

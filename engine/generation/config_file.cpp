@@ -3,8 +3,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "runtime/files/files.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

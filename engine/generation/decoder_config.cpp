@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "engine/generation/config_file.h"
-#include "runtime/error.h"
-#include "runtime/model_folder.h"
+#include "runtime/files/model_folder.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -1,8 +1,8 @@
 #include "engine/generation/generation_config.h"
 
 #include "engine/generation/config_file.h"
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/sample/device/sampling.h"
+#include "ops/primitives/sample/device/sampling.h"
 
 namespace reprise {
 

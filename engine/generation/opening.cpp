@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

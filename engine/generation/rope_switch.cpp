@@ -5,7 +5,7 @@
 
 #include "engine/generation/decoder_runner.h"
 #include "loaders/onnx/lower.h"
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 namespace {

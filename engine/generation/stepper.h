@@ -3,7 +3,7 @@
 
 #include "engine/generation/decoder_ports.h"
 #include "engine/model.h"
-#include "ops/sample/sample.h"
+#include "ops/primitives/sample/sample.h"
 
 namespace reprise {
 

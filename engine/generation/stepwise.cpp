@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/generation/decoder_runner.h"
-#include "runtime/log.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/generation/opening.h"
-#include "ops/sample/sample.h"
+#include "ops/primitives/sample/sample.h"
 
 namespace reprise {
 

@@ -4,7 +4,7 @@
 
 #include "graphs/cuda/libraries.h"
 #include "runtime/cuda/borrowed_handle.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include "graphs/cuda/libraries.h"
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/cuda/green_context.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

@@ -1,5 +1,5 @@
 #include "graphs/cuda/libraries.h"
-#include "ops/custom/operator.h"
+#include "ops/primitives/custom/operator.h"
 
 namespace reprise::cuda {
 

@@ -1,5 +1,5 @@
 #include "graphs/cuda/libraries.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 

@@ -6,8 +6,8 @@
 #include "graphs/cuda/libraries.h"
 #include "runtime/cuda/gpu_processor.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/interruption.h"
-#include "runtime/threads.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/threads.h"
 
 namespace reprise {
 namespace cuda {

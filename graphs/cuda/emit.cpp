@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/control/device/handles.h"
-#include "ops/control/steps.h"
+#include "ops/primitives/control/device/handles.h"
+#include "ops/primitives/control/steps.h"
 #include "runtime/cuda/capture.h"
 
 namespace reprise::cuda {

@@ -1,6 +1,6 @@
 #include "graphs/cuda/graph.h"
-#include "ops/control/device/stop.h"
-#include "ops/cpu.h"
+#include "ops/primitives/control/device/stop.h"
+#include "ops/primitives/cpu.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/growing_memory.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ops/launch.h"
+#include "ops/codegen/launch.h"
 #include "runtime/cuda/explicit_graph.h"
-#include "runtime/tensor_map.h"
+#include "runtime/tensors/tensor_map.h"
 
 namespace reprise::cuda {
 

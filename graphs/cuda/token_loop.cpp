@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "graphs/cuda/graph.h"
-#include "ops/sample/cuda.h"
+#include "ops/primitives/sample/cuda.h"
 #include "runtime/cuda/capture.h"
 
 namespace reprise {

@@ -3,8 +3,8 @@
 #include "graphs/decoding/rewrites.h"
 #include "graphs/passes/cached_attention.h"
 #include "graphs/passes/inlining.h"
-#include "ops/registry.h"
-#include "runtime/error.h"
+#include "ops/ir/registry.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

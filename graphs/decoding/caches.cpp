@@ -4,8 +4,8 @@
 #include "graphs/passes/attention_match.h"
 #include "graphs/passes/cached_attention.h"
 #include "graphs/passes/inlining.h"
-#include "ops/view/layout.h"
-#include "runtime/error.h"
+#include "ops/primitives/view/layout.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
-#include "ops/map/lanes.h"
-#include "ops/program.h"
-#include "runtime/threads.h"
+#include "ops/ir/program.h"
+#include "ops/primitives/map/lanes.h"
+#include "runtime/support/threads.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 

@@ -3,7 +3,7 @@
 
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
-#include "ops/view/layout.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 namespace {

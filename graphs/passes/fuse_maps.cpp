@@ -4,8 +4,8 @@
 #include "graphs/passes/index_checks.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
-#include "ops/program.h"
-#include "ops/view/layout.h"
+#include "ops/ir/program.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 namespace {

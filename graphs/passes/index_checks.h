@@ -1,7 +1,7 @@
 // When a rewrite may leave out the check of an index.
 #pragma once
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 

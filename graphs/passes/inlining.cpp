@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/view/layout.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "graphs/passes/precision.h"
 #include "graphs/passes/rewriter.h"
-#include "ops/lowering_log.h"
+#include "ops/ir/lowering_log.h"
 
 namespace reprise {
 

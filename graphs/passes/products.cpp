@@ -4,7 +4,7 @@
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "graphs/passes/weights.h"
-#include "runtime/text.h"
+#include "runtime/support/text.h"
 
 namespace reprise {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/error.h"
-#include "runtime/interruption.h"
+#include "runtime/support/error.h"
+#include "runtime/support/interruption.h"
 
 namespace reprise {
 namespace {

@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
-#include "ops/cpu.h"
-#include "ops/view/layout.h"
+#include "ops/primitives/cpu.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 

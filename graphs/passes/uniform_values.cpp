@@ -5,9 +5,9 @@
 #include "graphs/passes/index_checks.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
-#include "ops/evaluator.h"
-#include "ops/stages.h"
-#include "ops/view/layout.h"
+#include "ops/ir/evaluator.h"
+#include "ops/ir/stages.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 namespace {

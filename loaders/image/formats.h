@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "runtime/tensor.h"
+#include "runtime/tensors/tensor.h"
 
 namespace reprise::image {
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "loaders/image/formats.h"
-#include "runtime/log.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace image {

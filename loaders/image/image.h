@@ -1,7 +1,7 @@
 // Image files, as the pixels that they store: alpha, gamma, colour profiles and EXIF are ignored.
 #pragma once
 
-#include "runtime/tensor.h"
+#include "runtime/tensors/tensor.h"
 
 namespace reprise {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "ops/stages.h"
+#include "ops/ir/stages.h"
 
 namespace reprise {
 

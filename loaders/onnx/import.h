@@ -2,8 +2,8 @@
 #pragma once
 
 #include "loaders/onnx/node_reader.h"
-#include "ops/builder.h"
-#include "ops/evaluator.h"
+#include "ops/ir/builder.h"
+#include "ops/ir/evaluator.h"
 
 namespace reprise {
 

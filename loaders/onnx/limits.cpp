@@ -8,7 +8,7 @@
 #include <map>
 #include <optional>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

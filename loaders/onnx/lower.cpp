@@ -6,7 +6,7 @@
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/ports.h"
 #include "loaders/onnx/standard.h"
-#include "ops/control/regions.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

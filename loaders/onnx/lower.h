@@ -2,9 +2,9 @@
 
 #include "loaders/onnx/forms.h"
 #include "loaders/onnx/model.h"
-#include "ops/evaluator.h"
-#include "ops/lowering_log.h"
-#include "ops/stages.h"
+#include "ops/ir/evaluator.h"
+#include "ops/ir/lowering_log.h"
+#include "ops/ir/stages.h"
 
 namespace reprise {
 

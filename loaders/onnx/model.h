@@ -6,8 +6,8 @@
 #include <string>
 #include <variant>
 
-#include "runtime/files.h"
-#include "runtime/tensor.h"
+#include "runtime/files/files.h"
+#include "runtime/tensors/tensor.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "loaders/onnx/model.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 

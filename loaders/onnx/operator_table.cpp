@@ -1,7 +1,7 @@
 #include "loaders/onnx/operator_table.h"
 
 #include "loaders/onnx/standard.h"
-#include "ops/custom/operator.h"
+#include "ops/primitives/custom/operator.h"
 
 namespace reprise {
 

@@ -13,7 +13,7 @@
 #include "loaders/onnx/respelling.h"
 #include "loaders/onnx/standard.h"
 #include "loaders/onnx/tensor_proto.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

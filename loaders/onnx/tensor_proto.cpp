@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "loaders/onnx/limits.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

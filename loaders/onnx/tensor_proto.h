@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "runtime/model_folder.h"
-#include "runtime/tensor.h"
+#include "runtime/files/model_folder.h"
+#include "runtime/tensors/tensor.h"
 
 namespace onnx {
 class SparseTensorProto;

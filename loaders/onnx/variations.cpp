@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "ops/cpu.h"
+#include "ops/primitives/cpu.h"
 
 namespace reprise {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 

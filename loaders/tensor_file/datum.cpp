@@ -5,9 +5,9 @@
 
 #include "loaders/onnx/wire_message.h"
 #include "loaders/tensor_file/formats.h"
-#include "runtime/elements.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "runtime/files/files.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/elements.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "loaders/tensor_file/formats.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "loaders/tensor_file/byte_reader.h"
 #include "loaders/tensor_file/formats.h"
-#include "runtime/files.h"
-#include "runtime/unicode.h"
+#include "runtime/files/files.h"
+#include "runtime/support/unicode.h"
 
 namespace reprise {
 namespace {

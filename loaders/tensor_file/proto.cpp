@@ -4,7 +4,7 @@
 
 #include "loaders/onnx/tensor_proto.h"
 #include "loaders/tensor_file/formats.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 

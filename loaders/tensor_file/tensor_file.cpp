@@ -4,8 +4,8 @@
 
 #include "loaders/onnx/external_files.h"
 #include "loaders/tensor_file/formats.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "runtime/files/files.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

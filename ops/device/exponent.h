@@ -1,7 +1,7 @@
 // What every softmax needs. The host compiler can read this file too.
 #pragma once
 
-#include "runtime/device/numbers.h"
+#include "runtime/tensors/device/numbers.h"
 
 namespace reprise {
 

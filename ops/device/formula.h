@@ -11,7 +11,7 @@
 //   F::kChecksRange                                      apply may report a float16 overflow
 #pragma once
 
-#include "ops/map/device/functions.h"
+#include "ops/primitives/map/device/functions.h"
 
 #ifdef __CUDACC_RTC__
 #define RP_UNROLL _Pragma("unroll")

@@ -5,7 +5,7 @@
 // through it does this kernel's end imply the end of all before it.
 #pragma once
 
-#include "runtime/device/numbers.h"
+#include "runtime/tensors/device/numbers.h"
 
 namespace reprise {
 

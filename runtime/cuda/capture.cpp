@@ -4,8 +4,8 @@
 
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/cuda/green_context.h"
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

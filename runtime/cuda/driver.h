@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "runtime/exit.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/exit.h"
+#include "runtime/support/shared_library.h"
 
 namespace reprise::cuda {
 

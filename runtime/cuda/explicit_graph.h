@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "runtime/cuda/driver.h"
-#include "runtime/node_kind.h"
+#include "runtime/devices/node_kind.h"
 
 namespace reprise::cuda {
 

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "runtime/cuda/gpu_stream.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

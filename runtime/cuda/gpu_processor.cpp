@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace cuda {

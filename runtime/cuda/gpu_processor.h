@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/driver.h"
-#include "runtime/processor.h"
+#include "runtime/devices/processor.h"
 
 namespace reprise::cuda {
 

@@ -1,9 +1,9 @@
 #include "runtime/cuda/gpu_stream.h"
 
 #include "runtime/cuda/capture.h"
-#include "runtime/error.h"
-#include "runtime/lease.h"
-#include "runtime/log.h"
+#include "runtime/devices/lease.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/gpu_processor.h"
-#include "runtime/node_kind.h"
+#include "runtime/devices/node_kind.h"
 
 namespace reprise::cuda {
 

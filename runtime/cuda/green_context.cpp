@@ -5,8 +5,8 @@
 #include <set>
 
 #include "runtime/cuda/explicit_graph.h"
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise::cuda {
 namespace {

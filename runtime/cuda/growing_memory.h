@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/driver.h"
-#include "runtime/pool.h"
+#include "runtime/devices/pool.h"
 
 namespace reprise::cuda {
 

@@ -4,9 +4,9 @@
 #include <nvrtc.h>
 
 #include "runtime/cuda/driver.h"
-#include "runtime/error.h"
-#include "runtime/interruption.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/interruption.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

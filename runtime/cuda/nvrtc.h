@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/kernel_source.h"
+#include "runtime/jit/kernel_source.h"
 
 namespace reprise::cuda {
 

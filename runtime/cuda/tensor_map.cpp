@@ -1,4 +1,4 @@
-#include "runtime/tensor_map.h"
+#include "runtime/tensors/tensor_map.h"
 
 #include <algorithm>
 #include <array>

@@ -8,12 +8,12 @@ from .support import script
 @pytest.mark.parametrize(
     ("source", "header", "allowed"),
     [
-        ("graphs/a.cpp", '"runtime/error.h"', True),
+        ("graphs/a.cpp", '"runtime/support/error.h"', True),
         ("cli/a.cpp", '"reprise/reprise.h"', True),
         ("loaders/a.cpp", "<onnx-ml.pb.h>", True),
         ("runtime/a.h", '"ops/op.h"', False),
         ("graphs/a.cpp", '"loaders/model.h"', False),
-        ("ops/gemm/a.cuh", '"../../graphs/plan.h"', False),
+        ("ops/primitives/gemm/a.cuh", '"../../graphs/plan.h"', False),
         ("engine/a.cpp", "<reprise/reprise.h>", False),
         ("graphs/a.cpp", "<onnx-ml.pb.h>", False),
     ],

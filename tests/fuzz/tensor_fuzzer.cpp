@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "loaders/tensor_file/formats.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "ops/size.h"
+#include "ops/ir/size.h"
 #include "tests/unit/dice.h"
 
 namespace reprise {

@@ -3,10 +3,10 @@
 #include <filesystem>
 
 #include "graphs/tuning_store.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/sealed_file.h"
+#include "runtime/files/files.h"
+#include "runtime/files/sealed_file.h"
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

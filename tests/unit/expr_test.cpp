@@ -1,4 +1,4 @@
-#include "ops/expr.h"
+#include "ops/ir/expr.h"
 
 #include <gtest/gtest.h>
 

@@ -1,12 +1,12 @@
 // Tracing chains of views, against moving the elements by brute force.
-#include "ops/view/layout.h"
+#include "ops/primitives/view/layout.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 #include "tests/unit/dice.h"
 
 namespace reprise {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "ops/norm/device/norm.h"
+#include "ops/primitives/norm/device/norm.h"
 #include "tests/unit/dice.h"
 #include "tests/unit/host_vendor.h"
 

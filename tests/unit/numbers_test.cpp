@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "ops/map/device/functions.h"
+#include "ops/primitives/map/device/functions.h"
 
 namespace reprise {
 namespace {

@@ -1,9 +1,9 @@
-#include "ops/registry.h"
+#include "ops/ir/registry.h"
 
 #include <gtest/gtest.h>
 
-#include "ops/builder.h"
-#include "runtime/error.h"
+#include "ops/ir/builder.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/guards.h"
-#include "runtime/error.h"
+#include "ops/ir/guards.h"
+#include "runtime/support/error.h"
 #include "tests/unit/dice.h"
 
 namespace reprise {

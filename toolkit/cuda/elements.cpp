@@ -1,14 +1,14 @@
-// The host's side of runtime/device/elements.cu.
+// The host's side of runtime/tensors/device/elements.cu.
 #include "toolkit/cuda/elements.h"
 
 #include <cstring>
 #include <map>
 
 #include "engine/options.h"
-#include "ops/device_files.h"
-#include "ops/size.h"
-#include "runtime/error.h"
-#include "runtime/kernel_cache.h"
+#include "ops/codegen/device_files.h"
+#include "ops/ir/size.h"
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/support/error.h"
 #include "toolkit/cuda/kernel.h"
 #include "toolkit/transfer.h"
 
@@ -56,7 +56,7 @@ void launch(const char* entry, const Array& to, const Array& from, double first,
   constexpr int64_t kMostBlocks = 1 << 16;
   const Walk walk(to, from);
   const std::string generated = text(
-      "#include \"runtime/device/numbers.h\"\n"
+      "#include \"runtime/tensors/device/numbers.h\"\n"
       "namespace reprise {{\nconstexpr int kRank = {};\nusing To = {};\nusing From = {};\n}}\n",
       walk.shape.size(), type_name(to.dtype), type_name(from.dtype));
   Dims args{bits_as<int64_t>(to.data), bits_as<int64_t>(from.data), bits_as<int64_t>(first),
@@ -64,9 +64,10 @@ void launch(const char* entry, const Array& to, const Array& from, double first,
   for (const Dims* list : {&walk.shape, &walk.to_strides, &walk.from_strides})
     args.insert(args.end(), list->begin(), list->end());
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(to.count(), kThreads), kMostBlocks));
-  cuda::KernelCall(kernel_for(stream.processor, {"runtime/device/elements.cu", entry, generated}),
-                   {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}},
-                   {{.value = std::as_bytes(std::span(args))}})
+  cuda::KernelCall(
+      kernel_for(stream.processor, {"runtime/tensors/device/elements.cu", entry, generated}),
+      {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}},
+      {{.value = std::as_bytes(std::span(args))}})
       .launch(&stream);
 }
 

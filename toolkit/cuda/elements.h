@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/array.h"
 #include "runtime/cuda/explicit_graph.h"
+#include "runtime/devices/array.h"
 
 namespace reprise::cuda {
 

@@ -4,8 +4,8 @@
 #include <cudaGL.h>
 #endif
 
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 #include "toolkit/submission.h"
 
 namespace reprise::cuda {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/array.h"
 #include "runtime/cuda/gpu_stream.h"
+#include "runtime/devices/array.h"
 
 namespace reprise::cuda {
 

@@ -1,6 +1,6 @@
 #include "toolkit/cuda/kernel.h"
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 #include "toolkit/submission.h"
 
 namespace reprise::cuda {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/array.h"
 #include "runtime/cuda/explicit_graph.h"
 #include "runtime/cuda/gpu_stream.h"
+#include "runtime/devices/array.h"
 
 namespace reprise::cuda {
 

@@ -1,7 +1,7 @@
 #include "toolkit/cuda/user_capture.h"
 
-#include "runtime/error.h"
-#include "runtime/log.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
 
 namespace reprise::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

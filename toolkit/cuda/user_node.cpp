@@ -1,6 +1,6 @@
 #include "toolkit/cuda/user_node.h"
 
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 #include "toolkit/cuda/elements.h"
 #include "toolkit/transfer.h"
 

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/cubin_folder.h"
-#include "runtime/error.h"
-#include "runtime/sealed_file.h"
+#include "runtime/files/sealed_file.h"
+#include "runtime/jit/cubin_folder.h"
+#include "runtime/support/error.h"
 
 namespace reprise::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "graphs/cuda/libraries.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/error.h"
+#include "runtime/support/error.h"
 #include "toolkit/devices_report.h"
 
 namespace reprise {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/generation/in_place/in_place_stepper.h"
-#include "ops/cpu.h"
-#include "runtime/log.h"
+#include "ops/primitives/cpu.h"
+#include "runtime/support/log.h"
 
 namespace reprise {
 namespace {

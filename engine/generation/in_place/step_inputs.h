@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/generation/stepper.h"
-#include "ops/sample/device/draw.h"
+#include "ops/primitives/sample/device/draw.h"
 
 namespace reprise {
 

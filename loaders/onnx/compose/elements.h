@@ -1,8 +1,8 @@
 // Small expressions that several operator families use.
 #pragma once
 
-#include "ops/builder.h"
-#include "ops/cpu.h"
+#include "ops/ir/builder.h"
+#include "ops/primitives/cpu.h"
 
 namespace reprise {
 

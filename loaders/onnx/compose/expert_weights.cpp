@@ -4,7 +4,7 @@
 
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/quantisation.h"
-#include "ops/control/regions.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

@@ -1,7 +1,7 @@
 #include "loaders/onnx/compose/experts.h"
 
 #include "loaders/onnx/compose/elements.h"
-#include "ops/control/regions.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

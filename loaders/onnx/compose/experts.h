@@ -1,7 +1,7 @@
 // A mixture of experts, as GEMMs over the tokens that each expert is sent.
 #pragma once
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 

@@ -6,7 +6,7 @@
 
 #include "loaders/onnx/compose/tables.h"
 #include "loaders/onnx/limits.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace reprise {
 namespace {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "loaders/onnx/import.h"
-#include "ops/stages.h"
+#include "ops/ir/stages.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 // The parts of a normalisation around the norm primitive.
 #pragma once
 
-#include "ops/builder.h"
+#include "ops/ir/builder.h"
 
 namespace reprise {
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "runtime/error.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/error.h"
+#include "runtime/support/shared_library.h"
 
 namespace reprise {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "loaders/onnx/operator_table.h"
-#include "ops/control/regions.h"
-#include "ops/stages.h"
+#include "ops/ir/stages.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

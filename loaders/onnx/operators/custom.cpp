@@ -1,6 +1,6 @@
 // Operators that the host program has registered.
 #include "loaders/onnx/operator_table.h"
-#include "ops/custom/operator.h"
+#include "ops/primitives/custom/operator.h"
 
 namespace reprise {
 namespace {

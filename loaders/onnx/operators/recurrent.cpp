@@ -4,7 +4,7 @@
 
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/operator_table.h"
-#include "ops/control/regions.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "loaders/onnx/operator_table.h"
-#include "ops/control/regions.h"
-#include "ops/stages.h"
+#include "ops/ir/stages.h"
+#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {

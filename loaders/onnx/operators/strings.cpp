@@ -6,7 +6,7 @@
 #include "loaders/onnx/compose/pattern.h"
 #include "loaders/onnx/compose/strings.h"
 #include "loaders/onnx/operator_table.h"
-#include "runtime/unicode.h"
+#include "runtime/support/unicode.h"
 
 namespace reprise {
 namespace {

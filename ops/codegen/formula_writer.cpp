@@ -1,0 +1,239 @@
+// Spells a formula as device code.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/codegen/kernel_writer.h"
+#include "runtime/support/text.h"
+
+namespace reprise {
+
+class FormulaWriter {
+ public:
+  FormulaWriter(KernelWriter& kernel, std::string_view name, const Formula& formula,
+                const Frame& frame)
+      : kernel_(kernel),
+        name_(name),
+        formula_(formula),
+        frame_(frame),
+        motions_(formula.motions(frame.split, [&](const Token& term) {
+          return term.fn == Fn::kInput && column_stride(operand(term)) == 0;
+        })) {}
+
+  std::string write() {
+    std::string body;
+    for (size_t index = 0; index < formula_.terms.size(); ++index) {
+      // Assigned, not initialised: for each variable that a lambda captures, NVRTC walks the
+      // initialisers behind it, in time that doubles with each link of a chain.
+      const std::string lane = text("Lane<{}>", type_name(formula_.terms[index].dtype));
+      body += text("    {0} t{1}; t{1} = {2};\n",
+                   is_uniform(index) ? lane : text("Vector<{}, kWidth>", lane), index,
+                   definition(index));
+    }
+    if (formula_.can_fault() || formula_.checks_range()) {
+      const std::string status =
+          kernel_.pointer(name_ + "_status", "volatile uint32_t", {Address::kStatusWord});
+      const std::string step =
+          kernel_.number(name_ + "_step", int64_t{kernel_.problem_.number} * kFaultKinds);
+      // An overflow may cause a bad index, which must not hide it. But to read the word takes a
+      // branch, which a GEMM's epilogue cannot afford.
+      const std::string is_first = formula_.can_fault() ? text(" && *{} == 0", status) : "";
+      body = text("    Fault fault = kNoFault;\n{}    if (fault{}) *{} = {} + fault;\n", body,
+                  is_first, status, step);
+    }
+    return text(R"(
+struct {0} {{
+  using Result = {1};
+  static constexpr int kWidth = {2};
+  static constexpr bool kColumnsAreConstant = {3};
+  static constexpr bool kChecksRange = {10};
+  struct Columns {{{4} }};
+  struct Cells {{{5} }};
+  static RP_INLINE Columns load_columns(const Args& args, Index column) {{ return {{{6}}}; }}
+  static RP_INLINE Cells load_cells(const Args& args, Index row, Index column) {{ return {{{7}}}; }}
+  template <class Core = int>
+  static RP_INLINE auto apply(const Args& args, Index row, Index column, const Columns& columns,
+                              const Cells& cells, const Core& core = 0) {{
+{8}    return lanes<kWidth>([&](int i) {{ return {9}; }});
+  }}
+}};
+)",
+                name_, type_name(formula_.dtype()), frame_.width, columns_are_constant_,
+                columns_.members, cells_.members, join(columns_.loads), join(cells_.loads), body,
+                read(formula_.terms.size() - 1), formula_.checks_range());
+  }
+
+ private:
+  struct Group {
+    std::string members;
+    std::vector<std::string> loads;
+  };
+
+  const Operand& operand(const Token& term) const {
+    return kernel_.problem_.step.inputs[term.integer];
+  }
+  Size column_stride(const Operand& x) const {
+    return x.merged_stride(frame_.split, x.rank()).value();
+  }
+  bool is_uniform(size_t term) const { return motions_[term] == Motion::kUniform; }
+  std::string read(size_t term) const { return text(is_uniform(term) ? "t{}" : "t{}[i]", term); }
+
+  const std::string& pointer(const Token& term) {
+    std::string& known = pointers_[term.integer];
+    if (known.empty()) known = kernel_.input(text("{}_in{}", name_, term.integer), operand(term));
+    return known;
+  }
+
+  std::string definition(size_t index) {
+    const Formula::Term& term = formula_.terms[index];
+    if (term.fn == Fn::kCore) return formula_.is_paired() ? text("core[{}]", term.integer) : "core";
+    if (term.fn == Fn::kLookup && !is_uniform(index)) {
+      if (const auto vector = vector_lookup(term)) return *vector;
+    }
+    const std::string element = element_of(term, is_uniform(index));
+    return is_uniform(index) ? element
+                             : text("lanes<kWidth>([&](int i) -> Lane<{}> {{ return {}; }})",
+                                    type_name(term.dtype), element);
+  }
+
+  std::string element_of(const Formula::Term& term, bool uniform) {
+    const char* type = type_name(term.dtype);
+    std::vector<std::string> x;
+    x.reserve(term.arguments.size());
+    for (const int argument : term.arguments) x.push_back(read(argument));
+    switch (term.fn) {
+      case Fn::kInput: return text("narrow<{}>({}[{}])", type, preload(term), uniform ? "0" : "i");
+      case Fn::kLookup: {
+        const auto [inside, address] = locate(term, x);
+        return text("({} ? narrow<{}>(*({})) : 0)", inside, type, address);
+      }
+      case Fn::kLiteral: return literal(term);
+      case Fn::kSize:
+        return kernel_.field("int64_t", text("{}_size{}", name_, sizes_++),
+                             kernel_.problem_.value(term.size));
+      case Fn::kIndex:
+        return term.integer == frame_.split
+                   ? "widen(column + i)"
+                   : text("widen({})", coordinate(static_cast<int>(term.integer),
+                                                  static_cast<int>(term.integer) + 1));
+      case Fn::kCast:
+        return formula_.checks_range(term) ? text("fn::checked_cast<{}>({}, fault)", type, x[0])
+                                           : text("narrow<{}>({})", type, x[0]);
+      case Fn::kBitCast:
+        return text("reinterpret<{}, {}>({})", type,
+                    type_name(formula_.terms[term.arguments[0]].dtype), x[0]);
+      case Fn::kSelect: return text("({} ? {} : {})", x[0], x[1], x[2]);
+      case Fn::kCheckedIndex:
+      case Fn::kCheckedDivisor: x.emplace_back("fault"); break;
+      default: break;
+    }
+    const bool is_quick =
+        (term.fn == Fn::kGelu || term.fn == Fn::kSigmoid) && is_half_width(term.dtype);
+    const std::string call =
+        text("fn::{}{}({})", info(term.fn).name, is_quick ? "_half" : "", join(x));
+    return is_float(term.dtype) ? call : text("narrow<{}>({})", type, call);
+  }
+
+  static std::string literal(const Token& term) {
+    if (!is_float(term.dtype))
+      return text("Lane<{}>({:#x}ULL)", type_name(term.dtype), static_cast<uint64_t>(term.integer));
+    const std::string number =
+        std::isfinite(term.real) ? text("{:a}", term.real)
+                                 : text("bits_as<double>({:#x}ULL)", bits_as<uint64_t>(term.real));
+    return text("Lane<{}>({})", type_name(term.dtype), number);
+  }
+
+  /// The row's position within the axes [begin, end).
+  std::string coordinate(int begin, int end) {
+    const std::span<const Size> shape = frame_.shape;
+    std::string result =
+        text("quotient(row, {})", kernel_.spell(product(shape.subspan(end, frame_.split - end))));
+    if (product(shape.first(begin)) == 1) return result;
+    return text("remainder_of({}, {})", result,
+                kernel_.spell(product(shape.subspan(begin, end - begin))));
+  }
+
+  /// Adds an elementwise input to Columns or Cells, and returns its name there.
+  std::string preload(const Token& term) {
+    const Operand& x = operand(term);
+    const Size step = column_stride(x);
+    std::string address = pointer(term);
+    std::string offset = text("column * {}", kernel_.spell(step));
+    bool varies_by_row = false;
+    bool aligned = step == 1 && x.offset.is_multiple_of(frame_.width);
+    for (int end = frame_.split, begin = end; end > 0; end = begin) {
+      while (begin > 0 && x.merged_stride(begin - 1, end)) --begin;
+      const Size stride = x.merged_stride(begin, end).value();
+      if (stride == 0) continue;
+      offset += text(" + {} * {}", coordinate(begin, end), kernel_.spell(stride));
+      varies_by_row = true;
+      aligned &= stride.is_multiple_of(frame_.width);
+    }
+    address += text(" + ({})", offset);
+    const int64_t width = step == 0 ? 1 : frame_.width;
+    Group& group = varies_by_row ? cells_ : columns_;
+    if (!varies_by_row) columns_are_constant_ &= kernel_.problem_.is_constant(x);
+    group.members +=
+        text(" Vector<{}, {}> in{};", type_name(x.dtype == DType::kBool ? DType::kUInt8 : x.dtype),
+             width, term.integer);
+    group.loads.push_back(
+        aligned ? text("{}_vector<{}>({})", varies_by_row ? "stream" : "load", width, address)
+                : text("load_strided<{}>({}, {})", width, address, kernel_.spell(step)));
+    return text("{}.in{}", varies_by_row ? "cells" : "columns", term.integer);
+  }
+
+  /// Whether the indices are inside the table, and their address.
+  std::pair<std::string, std::string> locate(const Token& term,
+                                             const std::vector<std::string>& indices) {
+    const Operand& table = operand(term);
+    std::string inside = "true";
+    std::string offset = "0";
+    for (int axis = 0; axis < table.rank(); ++axis) {
+      inside += text(" & is_within({}, {})", indices[axis], kernel_.spell(table.shape[axis]));
+      offset += text(" + Index({}) * {}", indices[axis], kernel_.spell(table.strides[axis]));
+    }
+    return {inside, text("{} + ({})", pointer(term), offset)};
+  }
+
+  /// One load, where a single index runs along an aligned, contiguous axis of the table.
+  std::optional<std::string> vector_lookup(const Formula::Term& term) {
+    const Operand& table = operand(term);
+    std::vector<std::string> first;
+    int running = 0;
+    for (int axis = 0; axis < table.rank(); ++axis) {
+      const int argument = term.arguments[axis];
+      first.push_back(text(is_uniform(argument) ? "t{}" : "t{}[0]", argument));
+      if (is_uniform(argument)) continue;
+      const bool whole = table.is_aligned_along(axis, frame_.width) &&
+                         table.dim(axis).is_multiple_of(frame_.width);
+      if (++running > 1 || !whole || !starts_aligned(argument)) return std::nullopt;
+    }
+    const auto [inside, address] = locate(term, first);
+    return text("load_lanes_if<{}, kWidth>({}, {})", type_name(term.dtype), inside, address);
+  }
+
+  bool starts_aligned(int index) const {
+    const Formula::Term& term = formula_.terms[index];
+    if (motions_[index] != Motion::kRamp) return false;
+    if (term.fn == Fn::kIndex) return true;
+    const Formula::Term& shift = formula_.terms[term.arguments[1]];
+    const bool whole = (shift.fn == Fn::kLiteral && shift.integer % frame_.width == 0) ||
+                       (shift.fn == Fn::kSize && shift.size.is_multiple_of(frame_.width));
+    return whole && starts_aligned(term.arguments[0]);
+  }
+
+  KernelWriter& kernel_;
+  std::string name_;
+  const Formula& formula_;
+  const Frame& frame_;
+  std::vector<Motion> motions_;
+  std::map<int64_t, std::string> pointers_;
+  Group columns_, cells_;
+  bool columns_are_constant_ = true;
+  int sizes_ = 0;
+};
+
+void KernelWriter::formula(std::string_view name, const Formula& formula, const Frame& frame) {
+  formulas_ += FormulaWriter(*this, name, formula, frame).write();
+}
+
+}  // namespace reprise

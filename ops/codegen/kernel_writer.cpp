@@ -1,0 +1,111 @@
+#include "ops/codegen/kernel_writer.h"
+
+#include <algorithm>
+
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+// A caller's booleans may be any byte.
+const char* stored_type(DType dtype) {
+  return dtype == DType::kBool ? "uint8_t" : type_name(dtype);
+}
+
+bool needs_wide_indices(const Problem& problem) {
+  constexpr int64_t kMost = INT32_MAX - (1 << 24);  // leaves room for a last, partial tile
+  const auto is_large = [&](const Operand& x) {
+    return problem.value(product(x.shape)) > kMost ||
+           problem.value(product(problem.buffers[x.buffer].type.shape)) > kMost;
+  };
+  const auto* reduce = std::get_if<Reduce>(&problem.step.attributes);
+  if (reduce != nullptr && reduce->source && problem.value(reduce->source->shape.back()) > kMost)
+    return true;
+  return std::ranges::any_of(problem.step.inputs, is_large) ||
+         std::ranges::any_of(problem.step.outputs, is_large);
+}
+
+}  // namespace
+
+int64_t vector_width(const Size& columns, int64_t most) {
+  int64_t width = 8;
+  while (width > 1 && (width > most || !columns.is_multiple_of(width))) width /= 2;
+  return width;
+}
+
+KernelWriter::KernelWriter(const Problem& problem) : problem_(problem) {
+  include("ops/device/formula.h");
+  alias("Index", needs_wide_indices(problem) ? DType::kInt64 : DType::kInt32);
+}
+
+void KernelWriter::include(std::string_view file) { includes_ += text("#include \"{}\"\n", file); }
+
+void KernelWriter::constant(std::string_view name, int64_t value) {
+  declare(text("constexpr int {} = {};\n", name, value));
+}
+
+void KernelWriter::alias(std::string_view name, DType dtype) {
+  declare(text("using {} = {};\n", name, type_name(dtype)));
+}
+
+std::string KernelWriter::field(std::string_view type, std::string_view name, Word word) {
+  members_ += text("  alignas(8) {} {};\n", type, name);
+  words_.push_back(word);
+  return text("args.{}", name);
+}
+
+std::string KernelWriter::size(std::string_view name, const Size& size) {
+  if (!size.is_constant()) return number(name, problem_.value(size));
+  members_ += text("  static constexpr Index {} = {};\n", name, size.hint());
+  return text("args.{}", name);
+}
+
+std::string KernelWriter::number(std::string_view name, int64_t value) {
+  return field("Index", name, value);
+}
+
+std::string KernelWriter::real(std::string_view name, double value, DType dtype) {
+  if (dtype == DType::kFloat64) return field("double", name, bits_as<int64_t>(value));
+  return field("float", name, int64_t{bits_as<uint32_t>(static_cast<float>(value))});
+}
+
+std::string KernelWriter::pointer(std::string_view name, std::string_view element_type,
+                                  Address address) {
+  return field(text("{}*", element_type), name, address);
+}
+
+std::string KernelWriter::input(std::string_view name, const Operand& operand) {
+  return pointer(name, text("const {}", stored_type(operand.dtype)), problem_.address(operand));
+}
+
+std::string KernelWriter::output(std::string_view name, const Operand& operand) {
+  return pointer(name, type_name(operand.dtype), problem_.address(operand));
+}
+
+void KernelWriter::next_weights(int64_t most_bytes) {
+  const int buffer = problem_.next_weights;
+  const int64_t bytes =
+      buffer == Address::kNowhere ? 0 : problem_.value(problem_.buffers[buffer].bytes());
+  pointer("next_weights", "const char", {buffer});
+  number("next_bytes", std::min(bytes, most_bytes));
+}
+
+std::string KernelWriter::spell(const Size& size) {
+  if (size.is_constant()) return text("Index({})", size.hint());
+  const auto index = std::ranges::find(spelt_, size) - spelt_.begin();
+  if (index < std::ssize(spelt_)) return text("args.size{}", index);
+  spelt_.push_back(size);
+  return number(text("size{}", index), problem_.value(size));
+}
+
+KernelLaunch KernelWriter::finish(std::string_view file, std::string_view entry) {
+  KernelLaunch launch;
+  launch.source = {
+      std::string(file), std::string(entry),
+      text("#pragma once\n{}\nnamespace reprise {{\n\n{}\nstruct Args {{\n{}}};\n{}\n}}\n",
+           includes_, declarations_, members_, formulas_)};
+  launch.words = std::move(words_);
+  return launch;
+}
+
+}  // namespace reprise

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "ops/codegen/launch.h"
+
+namespace reprise {
+
+/// How a kernel sees the shape of a formula: the axes before `split` make its rows, and the others
+/// its columns. A thread works on `width` neighbouring columns at once.
+struct Frame {
+  Shape shape;
+  int split;
+  int64_t width;
+
+  Size rows() const { return product(std::span(shape).first(split)); }
+  Size columns() const { return product(std::span(shape).subspan(split)); }
+};
+
+/// The widest of 8, 4, 2 and 1 that is at most `most` and always divides `columns`.
+int64_t vector_width(const Size& columns, int64_t most = 8);
+
+/// Writes the header that specialises a kernel file, and collects the launch's arguments.
+///
+/// A size that the model fixes becomes a constant member of Args and any other a field, so a kernel
+/// reads `args.rows` either way, and new sizes need no new kernel. No text from a model gets in.
+class KernelWriter {
+ public:
+  explicit KernelWriter(const Problem& problem);
+
+  /// Declarations at namespace scope.
+  void constant(std::string_view name, int64_t value);
+  void alias(std::string_view name, DType dtype);
+  void declare(std::string_view code) { declarations_.append(code); }
+  void include(std::string_view file);
+
+  /// Members of Args. Each returns the expression that reads it.
+  std::string size(std::string_view name, const Size& size);
+  std::string number(std::string_view name, int64_t value);
+  std::string real(std::string_view name, double value, DType dtype = DType::kFloat32);
+  std::string input(std::string_view name, const Operand& operand);
+  std::string output(std::string_view name, const Operand& operand);
+  std::string pointer(std::string_view name, std::string_view element_type, Address address);
+
+  /// What prefetch_next_weights() reads: the start of the next product's weights.
+  void next_weights(int64_t most_bytes);
+
+  /// A struct that evaluates `formula` over the step's inputs. ops/device/formula.h has its
+  /// interface.
+  void formula(std::string_view name, const Formula& formula, const Frame& frame);
+
+  /// `file` holds the kernel `entry`.
+  KernelLaunch finish(std::string_view file, std::string_view entry);
+
+ private:
+  friend class FormulaWriter;
+  std::string field(std::string_view type, std::string_view name, Word word);
+  /// A literal, or a field made for the purpose.
+  std::string spell(const Size& size);
+
+  const Problem& problem_;
+  std::string includes_, declarations_, members_, formulas_;
+  std::vector<Word> words_;
+  std::vector<Size> spelt_;
+};
+
+}  // namespace reprise

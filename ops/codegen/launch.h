@@ -1,0 +1,182 @@
+// How a step runs on a GPU, as plain data. Nothing here needs CUDA, so plans are made and tested
+// without it.
+#pragma once
+
+#include <array>
+
+#include "ops/external/kernel.h"
+#include "ops/ir/program.h"
+#include "runtime/jit/kernel_source.h"
+
+namespace reprise {
+
+/// What a plan needs to know of a device.
+struct Target {
+  int architecture = 0;  // 90 for sm_90; 0 for the CPU device
+  int multiprocessors = 0;
+  bool portable = false;  // keep to what cards before Hopper can run
+  std::shared_ptr<const ExternalKernels> external;
+
+  bool is_cpu() const { return architecture == 0; }
+  bool has_hopper_kernels() const { return architecture == 90 && !portable; }
+  bool has_programmatic_edges() const { return architecture >= 90 && !portable; }
+};
+
+struct Address {
+  static constexpr int kNowhere = -1;
+  static constexpr int kStatusWord = -2;
+  static constexpr int kCancelFlag = -3;
+  /// Not memory: the handle of the conditional node that a Control step decides.
+  static constexpr int kCondition = -4;
+
+  int buffer = kNowhere;
+  int64_t offset = 0;  // in bytes
+};
+
+/// One eight-byte field of a kernel's Args.
+using Word = std::variant<int64_t, Address>;
+
+/// A TMA descriptor for 16-bit elements, with the 128-byte swizzle. Axes are innermost first.
+struct TensorMap {
+  /// A box is then `pixels` window positions of box[0] channels, for a tensor [C, W, H, N].
+  struct Im2col {
+    std::array<int, 2> lower, upper, steps;
+    int64_t pixels;
+  };
+  Address address;
+  Dims sizes;
+  Dims strides;  // in elements, from the second axis on
+  Dims box;
+  std::optional<Im2col> im2col;
+};
+
+/// One of our kernels. It takes Args, then each tensor map, and waits for its predecessors itself.
+struct KernelLaunch {
+  KernelSource source;
+  std::array<int64_t, 3> grid{1, 1, 1};
+  int64_t threads = 0;
+  int64_t cluster = 1;  // blocks along x
+  int64_t shared_bytes = 0;
+  std::vector<Word> words;
+  std::vector<TensorMap> tensor_maps;
+};
+
+/// What the libraries can fuse: relu(result + bias + residual), each part optional.
+struct LibraryEpilogue {
+  Address bias, residual;
+  bool relu = false;
+};
+
+constexpr int64_t kLibraryWorkspaceBytes = 32 << 20;
+
+/// out = A Bᵀ through cuBLASLt.
+struct LtMatmul {
+  struct Matrix {
+    Address address;
+    bool depth_is_contiguous;
+    int64_t pitch, batch_stride;
+  };
+  DType dtype;
+  bool tf32;
+  int64_t batch, rows, columns, depth;
+  Matrix a, b;
+  Address out, workspace;
+  LibraryEpilogue epilogue;
+};
+
+/// A channels-last convolution through cuDNN.
+struct CudnnConv {
+  DType dtype;
+  Conv geometry;
+  Dims x_shape, w_shape, out_shape;
+  Address x, w, out, workspace;
+  LibraryEpilogue epilogue;
+};
+
+/// out = A Bᵀ through CUTLASS.
+struct CutlassGemm {
+  const CutlassKernel* kernel;
+  CutlassOperands sizes;  // without their pointers
+  Address a, b, out;
+  LibraryEpilogue epilogue;
+};
+
+/// A kernel from a manifest.
+struct CubinLaunch {
+  std::shared_ptr<const CubinKernel> kernel;
+  std::array<int64_t, 3> grid;
+  bool starts_early;        // on a programmatic edge
+  std::vector<Word> words;  // one for each parameter
+};
+
+/// What a custom operator puts on a stream.
+struct CustomLaunch {
+  struct Argument {
+    DType dtype;
+    Dims shape;
+    Address address;
+  };
+  std::shared_ptr<const CustomNode> node;
+  std::vector<Argument> inputs, outputs;
+};
+
+/// The CPU device runs the step itself.
+struct CpuLaunch {};
+
+struct Launch {
+  std::string backend, kernel;
+  std::variant<CpuLaunch, KernelLaunch, LtMatmul, CudnnConv, CutlassGemm, CubinLaunch, CustomLaunch>
+      work;
+};
+
+/// A step at the sizes of one request.
+struct Problem {
+  const Step& step;
+  int number;  // of the step, for the status word
+  Symbols symbols;
+  const Target& target;
+  std::vector<Buffer>& buffers;
+  /// The weights that the next product will read, which a kernel may pull into the L2 cache.
+  int next_weights = Address::kNowhere;
+
+  template <class T>
+  const T& as() const {
+    return std::get<T>(step.attributes);
+  }
+  int64_t value(const Size& size) const { return size.evaluate(symbols); }
+  Address address(const Operand& x) const { return {x.buffer, value(x.offset) * size_of(x.dtype)}; }
+  bool is_constant(const Operand& x) const { return buffers[x.buffer].constant != nullptr; }
+
+  /// Memory that lasts for this step.
+  Operand scratch(const Type& type) const {
+    buffers.push_back({Buffer::Kind::kTemporary, type});
+    return Operand::dense(type, static_cast<int>(buffers.size()) - 1);
+  }
+  Problem with_step(const Step& other) const {
+    return {other, number, symbols, target, buffers, next_weights};
+  }
+};
+
+/// One way to run a step. Whatever the dynamic sizes, one name stands for the same kernel source.
+struct Candidate {
+  std::string backend, kernel;
+  std::function<std::vector<Launch>(const Problem&)> build;
+  /// A library call cannot be patched for each request, so it must not touch a caller's memory.
+  bool calls_library = false;
+  /// It runs only where the tuner has checked it, or where the user names it.
+  bool is_external = false;
+
+  std::string name() const { return backend + "/" + kernel; }
+};
+
+constexpr const char* kOwnBackend = "reprise";
+
+/// A candidate that is one launch of one of our kernels.
+inline Candidate own_kernel(const std::string& kernel,
+                            std::function<KernelLaunch(const Problem&)> make) {
+  return {kOwnBackend, kernel, [kernel, make = std::move(make)](const Problem& problem) {
+            return std::vector<Launch>{{kOwnBackend, kernel, make(problem)}};
+          }};
+}
+
+}  // namespace reprise

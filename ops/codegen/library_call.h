@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/codegen/launch.h"
+
+namespace reprise {
+
+/// Makes a library's launch: it writes to `out`, in the dtype of the step's first input.
+using LibraryCall =
+    std::function<Launch(const Address& out, const Address& workspace, const LibraryEpilogue&)>;
+/// Whether the library can fuse this.
+using LibraryFuses = std::function<bool(const LibraryEpilogue&)>;
+
+/// The launches for a step with an epilogue: the library call with as much of the epilogue as it
+/// can fuse, then a map for any rest.
+std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
+                                 const LibraryCall& call);
+
+inline bool is_given(const Address& address) { return address.buffer != Address::kNowhere; }
+
+}  // namespace reprise

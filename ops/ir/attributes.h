@@ -1,0 +1,242 @@
+// What each primitive computes. Its rules are in its folder's schema.cpp.
+//
+// An op's own operands come first among its inputs, and those that only its formulas read follow.
+// A formula's elementwise inputs have the shape of the result. Every result is dense.
+#pragma once
+
+#include <variant>
+
+#include "ops/ir/constant.h"
+#include "ops/primitives/map/formula.h"
+#include "ops/primitives/reduce/device/fold.h"
+
+namespace reprise {
+
+/// The model's input number `port`.
+struct Input {
+  int port;
+  DType dtype;
+  Shape shape;
+};
+
+/// A constant tensor.
+struct Weight {
+  ConstantPtr constant;
+};
+
+/// The same elements under other indices. It ends up as strides in its users, or else as a copy.
+struct View {
+  enum class Kind { kReshape, kTranspose, kSlice, kBroadcast };
+  Kind kind;
+  Shape shape;            // of the result
+  std::vector<int> axes;  // transpose: the input's axis for each of the result's
+  Shape starts;           // slice: for each axis
+  Dims steps;
+};
+
+/// A formula for each element: elementwise arithmetic, copies, gathers, concatenation and windows.
+struct Map {
+  Shape shape;
+  Formula formula;
+};
+
+/// Folds the last axis away. Sums and means of 16-bit floats accumulate in float32.
+struct Reduce {
+  using Kind = Folding;
+  Kind kind;
+  bool last_index = false;  // which of equal extremes an index names
+  /// Only in a program: a map that is folded as it is computed. The step's inputs are the map's.
+  std::optional<Map> source;
+};
+
+/// Along the last axis.
+struct Softmax {
+  bool log = false;
+  bool zero_masked_rows = false;  // a row that is minus infinity throughout gives zeros, not NaN
+};
+
+/// Along the last axis: epilogue((x - mean) / sqrt(variance + epsilon)), where x is the prologue's
+/// value. RmsNorm is the form that is not centred. With `keeps_input`, x is a second result.
+struct Norm {
+  Shape shape;
+  bool centred;
+  double epsilon;
+  Formula prologue, epilogue;
+  bool keeps_input = false;
+};
+
+/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K]. A *paired* epilogue, such as a
+/// gate, makes N / 2 columns: each from its own and from its partner, which is N / 2 further on.
+struct Gemm {
+  Formula epilogue;
+  bool tf32 = false;
+};
+
+/// Weights (code - zero) × scale, from rows of 4-bit or 8-bit codes, low bits first. Each *piece*
+/// of a row has a scale and a zero, which is by default half the range. It is never folded, so the
+/// weights stay packed on the device.
+struct Unpack {
+  static constexpr int64_t kPieceBytes = 16;
+  int bits;
+  bool has_zeros;
+
+  /// The length of a row of scales or zeros, which is padded to whole vectors.
+  static int64_t factors_for(int64_t row_bytes) { return round_up(row_bytes / kPieceBytes, 8); }
+};
+
+/// A Gemm of a few rows with constant weights. It can normalise the rows first, and can take
+/// Unpack's operands in place of the weights.
+struct Gemv {
+  std::optional<Norm> norm;
+  std::optional<Unpack> packing;
+  Formula epilogue;
+
+  int operand_count() const { return !packing ? 2 : packing->has_zeros ? 4 : 3; }
+  static bool supports(DType dtype, int64_t depth, bool packed) {
+    constexpr int64_t kMostDepth = 28672;  // a row must fit in shared memory
+    return (packed ? dtype == DType::kFloat16 : is_half_width(dtype)) && depth % 8 == 0 &&
+           depth <= kMostDepth;
+  }
+};
+
+/// Channels last: epilogue(X ⋆ W), for X [N, spatial..., C] and W [O, window..., C / groups], with
+/// two or three spatial axes. Each is padded alike at both ends.
+struct Conv {
+  Dims strides, dilations, pads;
+  int64_t groups = 1;
+  Formula epilogue;
+  bool tf32 = false;
+
+  /// One small two-dimensional filter for each channel. Such weights may also lie filters
+  /// innermost.
+  bool is_depthwise(const Shape& weights) const {
+    return weights.size() == 4 && weights[0] == groups && weights[3] == 1 &&
+           weights[1].hint() * weights[2].hint() <= 128;
+  }
+};
+
+/// Which of an attention's rows give zeros rather than NaN: those with no visible key, or all.
+enum class ZeroRows { kNone, kMasked, kAllNan };
+
+/// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where
+/// G divides H, and an optional bias [B, H, M, N] of any float type. The result is [B, M, H, D].
+struct Attention {
+  double scale;
+  ZeroRows zero_rows = ZeroRows::kNone;
+  std::optional<Size> causal_offset;  // query i sees the keys up to i + offset
+
+  static bool supports_head_size(const Size& size) {
+    return size.is_constant() && size.is_multiple_of(8) && size.hint() <= 256;
+  }
+};
+
+/// Attention to caches [slots, G, capacity, D], to which it first appends new keys and values. It
+/// is the one primitive that writes to its inputs. Each row of the places [B, 2] gives a sequence's
+/// slot and how many keys that holds; a row whose slot is negative only pads the batch.
+struct CachedAttention {
+  enum Slot { kKeys, kValues, kPlaces, kBias };
+
+  Shape shape;  // of the queries
+  Size appended;
+  std::optional<Size> length;  // what the places say, if there is one sequence and one slot
+  double scale;
+  ZeroRows zero_rows;
+  bool causal, has_bias = false;
+  Formula queries, keys, values;
+
+  Shape appended_shape(const Shape& cache) const {
+    return {shape[0], cache[1], appended == 0 ? 1 : appended, cache[3]};
+  }
+  /// What is left to do once a cache of `past` keys has the new ones.
+  Attention after(const Size& past) const {
+    return {scale, zero_rows, causal ? std::optional(past) : std::nullopt};
+  }
+};
+
+/// Running sums or products along the last axis. 16-bit floats accumulate in float32.
+struct Scan {
+  Folding kind;
+  bool exclusive = false;  // an element's own value is left out
+};
+
+/// For booleans [N]: the positions [N] of the true ones, and their count. The positions past that
+/// count are unspecified.
+struct Compact {};
+
+/// The positions of the `count` least elements along the last axis, in order. Equal elements keep
+/// their order, and NaN is greater than any number.
+struct Sort {
+  Size count;
+  bool descending = false;
+};
+
+/// Data [B, R, W], with updates [B, C, W] written to the rows that targets [B, C] name. A target
+/// out of range is passed over. Updates of one row are merged in a fixed order, or else the last
+/// stays.
+struct Scatter {
+  std::optional<Fn> merge;  // add, mul, min or max
+};
+
+/// Greedy non-maximum suppression, for boxes [B, N, 4] as their low and high corners, an order
+/// [B, C, N] to try them in, and whether each place in that order is eligible; then two scalars:
+/// the greatest overlap allowed and the most boxes to keep. Gives whether each place is kept.
+struct Suppress {};
+
+/// A value as a region sees it. A region is a branch or a loop's body: the ops that depend on its
+/// Enter ops and lead to its If or Loop. Regions are numbered outer before inner, from 1.
+struct Enter {
+  enum class Kind {
+    kCapture,    // the input itself
+    kState,      // the input at first, and then what the last iteration left
+    kIteration,  // the number of iterations so far; it has no input
+  };
+  int region;
+  Kind kind = Kind::kCapture;
+  int state = 0;
+};
+
+/// Its inputs are a condition and the results of each branch. Only the chosen branch runs.
+struct If {
+  int outer, then_region, else_region;
+};
+
+/// Its inputs are the iteration, a limit to that, the states, their next values, and then rows. It
+/// gives the number of iterations, the last states, and for each row a stack of `count` of them.
+struct Loop {
+  int outer, region;
+  int states;
+  bool has_condition;  // the first state; the loop ends once it is false
+  Size count;
+};
+
+/// What If and Loop become in a program: steps that bracket those of their regions.
+struct Control {
+  enum class Kind { kIf, kElse, kEndIf, kLoop, kEndLoop };
+  Kind kind;
+  int states = 0;
+  bool has_condition = false;
+};
+
+struct CustomNode;
+
+/// An operator that the host program has registered. It is never folded.
+struct Custom {
+  std::shared_ptr<const CustomNode> node;
+  std::string description;  // its name and attributes
+};
+
+using Attributes = std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv,
+                                Conv, Attention, CachedAttention, Scan, Compact, Sort, Scatter,
+                                Suppress, Enter, If, Loop, Control, Custom>;
+
+/// The epilogue of a primitive that has one, else null.
+const Formula* epilogue_of(const Attributes& attributes);
+Formula* epilogue_of(Attributes& attributes);
+/// How many of the op's inputs are its own operands, for a primitive with an epilogue.
+int own_operand_count(const Attributes& attributes);
+/// Calls `visit` on each Size in the attributes.
+void for_each_size(Attributes& attributes, const std::function<void(Size&)>& visit);
+/// Spells out every field, so that equal text means equal attributes.
+std::string to_string(const Attributes& attributes);
+
+}  // namespace reprise

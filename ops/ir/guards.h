@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "ops/ir/size.h"
+
+namespace reprise {
+
+/// Answers questions about sizes from their hints, and records each answer. What was lowered under
+/// these answers serves any request that gives the same ones.
+class Guards {
+ public:
+  bool equal(const Size& a, const Size& b);
+  bool equal(const Shape& a, const Shape& b);
+  bool less(const Size& a, const Size& b);
+  /// The hint, which every request must then share.
+  int64_t fix(const Size& size);
+  Dims fix(const Shape& sizes);
+
+  Size min(const Size& a, const Size& b) { return less(b, a) ? b : a; }
+  Size max(const Size& a, const Size& b) { return less(a, b) ? b : a; }
+
+  /// Replaces symbols that are known to equal something simpler.
+  Size simplified(const Size& size) const;
+  bool hold(Symbols symbols) const;
+
+ private:
+  struct Guard {
+    Size a, b;
+    bool is_less;
+    bool answer;
+  };
+  bool ask(const Size& a, const Size& b, bool is_less);
+  void learn_equal(const Size& a, const Size& b);
+
+  std::vector<Guard> guards_;
+  std::set<std::string> asked_;
+  std::map<int, Size> known_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,185 @@
+#include "ops/primitives/attention/cuda.h"
+
+#include <algorithm>
+#include "ops/codegen/wgmma.h"
+#include "ops/primitives/primitives.h"
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kQueries = 64;
+constexpr int64_t kLongQueries = 3 * kQueries;
+constexpr int64_t kThreads = 128;
+
+int64_t head_size(const Problem& problem) { return problem.step.inputs[0].dim(3).hint(); }
+
+int64_t count_pieces(const Problem& problem, int64_t queries = kQueries) {
+  const Dims q = evaluate(problem.step.inputs[0].shape, problem.symbols);
+  return q[0] * q[1] * ceil_div(q[2], queries);
+}
+
+/// What online_softmax.cuh needs.
+KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
+                          int64_t shared_bytes) {
+  const auto& attention = problem.as<Attention>();
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  const Operand& q = inputs[0];
+  const bool has_bias = inputs.size() > 3;
+  KernelWriter writer(problem);
+  writer.alias("Element", q.dtype);
+  writer.constant("kHeadSize", head_size(problem));
+  writer.constant("kQueries", queries);
+  writer.constant("kKeys", keys);
+  writer.constant("kSharedBytes", shared_bytes);
+  writer.constant("kCausal", attention.causal_offset ? 1 : 0);
+  write_zero_rows(writer, attention.zero_rows);
+  writer.constant("kBiasByKey", has_bias && inputs[3].stride(2) == 0 ? 1 : 0);
+  writer.constant("kBiasByCell", has_bias && inputs[3].stride(2) != 0 ? 1 : 0);
+  // The greatest weight is then 1 only to the last bit of its score, which bfloat16's could make
+  // large.
+  const bool scales_late = !has_bias && attention.scale > 0 && q.dtype == DType::kFloat16;
+  writer.constant("kScalesLate", scales_late ? 1 : 0);
+  writer.size("heads", q.dim(1));
+  writer.size("heads_per_key", floor_div(q.dim(1), inputs[1].dim(1)));
+  writer.size("queries", q.dim(2));
+  writer.size("keys", inputs[1].dim(2));
+  writer.size("causal_offset", attention.causal_offset.value_or(0));
+  writer.number("pieces", count_pieces(problem, queries));
+  writer.real("scale", attention.scale);
+  writer.output("out", problem.step.outputs[0]);
+  write_bias(writer, has_bias ? &inputs[3] : nullptr);
+  return writer;
+}
+
+KernelLaunch finish_kernel(KernelWriter& writer, const Problem& problem, const std::string& name,
+                           int64_t shared_bytes) {
+  KernelLaunch launch = writer.finish(text("ops/primitives/attention/device/{}.cu", name), name);
+  launch.grid[0] = count_pieces(problem);
+  launch.threads = kThreads;
+  launch.shared_bytes = shared_bytes;
+  return launch;
+}
+
+KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
+  const int64_t shared_bytes =
+      (kQueries + 2 * keys) * (round_up(head_size(problem), 16) + 8) * 2 + keys * 4;
+  KernelWriter writer = start_kernel(problem, kQueries, keys, shared_bytes);
+  for (const int slot : {0, 1, 2}) {
+    const Operand& x = problem.step.inputs[slot];
+    const std::string name(1, "qkv"[slot]);
+    writer.input(name, x);
+    writer.size(name + "_batch", x.stride(0));
+    writer.size(name + "_head", x.stride(1));
+    writer.size(name + "_row", x.stride(2));
+  }
+  return finish_kernel(writer, problem, "flash_mma", shared_bytes);
+}
+
+TensorMap head_map(const Problem& problem, const Operand& x, int64_t rows) {
+  TensorMap map{problem.address(x), {}, {}, {64, rows, 1, 1}};
+  for (int axis = 3; axis >= 0; --axis) {
+    map.sizes.push_back(problem.value(x.dim(axis)));
+    if (axis < 3) map.strides.push_back(x.dim(axis) == 1 ? 8 : problem.value(x.stride(axis)));
+  }
+  return map;
+}
+
+int64_t panel_columns(const Problem& problem) { return head_size(problem) <= 32 ? 32 : 64; }
+
+/// What wgmma_products.cuh needs, for a kernel with `resident` blocks on each multiprocessor.
+KernelLaunch finish_hopper_kernel(KernelWriter& writer, const Problem& problem,
+                                  const std::string& name, int64_t queries, int64_t keys,
+                                  int64_t shared_bytes, int64_t resident) {
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  const int64_t pieces = count_pieces(problem, queries);
+  writer.constant("kPanelColumns", panel_columns(problem));
+
+  writer.declare(wgmma_from_shared("multiply_keys", inputs[0].dtype, keys));
+  writer.declare(wgmma_from_registers("multiply_values", inputs[0].dtype, panel_columns(problem)));
+  KernelLaunch launch = finish_kernel(writer, problem, name, shared_bytes);
+  launch.grid[0] = std::min(pieces, resident * problem.target.multiprocessors);
+  launch.tensor_maps = {head_map(problem, inputs[0], queries), head_map(problem, inputs[1], keys),
+                        head_map(problem, inputs[2], keys)};
+  return launch;
+}
+
+KernelLaunch wgmma_kernel(const Problem& problem, int64_t keys) {
+  const int64_t panels = ceil_div(head_size(problem), 64);
+  const int64_t shared_bytes = (kQueries + 2 * keys) * panels * 128 + 2 * keys * 4 + 16;
+  const int64_t registers = keys / 2 + panels * panel_columns(problem) / 2 + 48;
+  const int64_t resident =
+      std::max<int64_t>(1, std::min(512 / registers, (227 << 10) / (shared_bytes + 1024)));
+  KernelWriter writer = start_kernel(problem, kQueries, keys, shared_bytes);
+  writer.constant("kBlocksPerMultiprocessor", resident);
+  return finish_hopper_kernel(writer, problem, "flash_wgmma", kQueries, keys, shared_bytes,
+                              resident);
+}
+
+KernelLaunch long_kernel(const Problem& problem) {
+  constexpr int64_t kKeys = 128;
+  constexpr int64_t kStages = 4;
+  constexpr int64_t kSharedBytes =
+      2 * (kLongQueries + kStages * kKeys) * 128 + kStages * (kKeys * 4 + 16) + 16;
+  KernelWriter writer = start_kernel(problem, kLongQueries, kKeys, kSharedBytes);
+  writer.constant("kStages", kStages);
+  KernelLaunch launch =
+      finish_hopper_kernel(writer, problem, "flash_long", kLongQueries, kKeys, kSharedBytes, 1);
+  launch.threads = 4 * kThreads;
+  return launch;
+}
+
+/// Whether small pieces would share multiprocessors, and the large ones take few more rounds.
+bool favours_long_kernel(const Problem& problem) {
+  constexpr int64_t kLeastKeys = 1024;
+  const int64_t blocks = problem.target.multiprocessors;
+  const int64_t pieces = count_pieces(problem, kLongQueries);
+  return !problem.as<Attention>().causal_offset && count_pieces(problem) > blocks &&
+         problem.value(problem.step.inputs[1].dim(2)) >= kLeastKeys &&
+         9 * ceil_div(pieces, blocks) <= 10 * ceil_div(count_pieces(problem), 3 * blocks);
+}
+
+/// Keys in a tile, best guess first: the fewest padded keys, counting a fixed cost for each tile.
+Dims rank_tile_keys(const Problem& problem) {
+  constexpr int64_t kTileCost = 40;
+  const int64_t keys = problem.value(problem.step.inputs[1].dim(2));
+  Dims tiles = head_size(problem) > 128 ? Dims{64} : Dims{128, 112, 96, 80, 64};
+  std::ranges::stable_sort(tiles, {},
+                           [&](int64_t tile) { return ceil_div(keys, tile) * (tile + kTileCost); });
+  return tiles;
+}
+
+}  // namespace
+
+void write_zero_rows(KernelWriter& writer, ZeroRows rows) {
+  writer.constant("kZeroMaskedRows", rows != ZeroRows::kNone ? 1 : 0);
+  writer.constant("kZeroNanRows", rows == ZeroRows::kAllNan ? 1 : 0);
+}
+
+void write_bias(KernelWriter& writer, const Operand* bias) {
+  bias != nullptr ? writer.input("bias", *bias) : writer.pointer("bias", "const float", {});
+  int axis = 0;
+  for (const char* name : {"bias_batch", "bias_head", "bias_query", "bias_key"})
+    writer.size(name, bias != nullptr ? bias->stride(axis++) : 0);
+}
+
+std::vector<Candidate> attention_candidates(const Problem& problem) {
+  std::vector<Candidate> candidates;
+  if (problem.target.has_hopper_kernels()) {
+    for (const int64_t keys : rank_tile_keys(problem)) {
+      candidates.push_back(own_kernel(text("flash_wgmma/{}", keys),
+                                      [=](const Problem& p) { return wgmma_kernel(p, keys); }));
+    }
+    if (head_size(problem) <= 64) {
+      candidates.insert(candidates.begin() + (favours_long_kernel(problem) ? 0 : 1),
+                        own_kernel("flash_long", long_kernel));
+    }
+  }
+  for (const int64_t keys : head_size(problem) > 128 ? Dims{32} : Dims{64, 128}) {
+    candidates.push_back(own_kernel(text("flash_mma/{}", keys),
+                                    [=](const Problem& p) { return mma_kernel(p, keys); }));
+  }
+  return candidates;
+}
+
+}  // namespace reprise

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ops/codegen/kernel_writer.h"
+#include "ops/ir/attributes.h"
+
+namespace reprise {
+
+/// The pointer `bias` and its four strides. `bias` may be null.
+void write_bias(KernelWriter& writer, const Operand* bias);
+
+/// The constants `kZeroMaskedRows` and `kZeroNanRows`.
+void write_zero_rows(KernelWriter& writer, ZeroRows rows);
+
+}  // namespace reprise

@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <bit>
+
+#include "ops/codegen/kernel_writer.h"
+#include "ops/primitives/attention/cuda.h"
+#include "ops/primitives/primitives.h"
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kThreads = 256;
+
+/// What cache.cuh needs, and the operands that the kernels share.
+KernelWriter start_kernel(const Problem& problem) {
+  const auto& cached = problem.as<CachedAttention>();
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  const Operand& keys = inputs[CachedAttention::kKeys];
+  KernelWriter writer(problem);
+  writer.alias("Element", keys.dtype);
+  writer.constant("kThreads", kThreads);
+  writer.constant("kHeads", cached.shape[1].hint());
+  writer.constant("kGroups", keys.dim(1).hint());
+  writer.constant("kHeadSize", keys.dim(3).hint());
+  writer.constant("kCausal", cached.causal ? 1 : 0);
+  write_zero_rows(writer, cached.zero_rows);
+  writer.constant("kHasBias", cached.has_bias ? 1 : 0);
+  writer.size("sequences", cached.shape[0]);
+  writer.size("queries", cached.shape[2]);
+  writer.size("appended", cached.appended);
+  writer.size("capacity", keys.dim(2));
+  writer.real("scale", cached.scale);
+  writer.input("places", inputs[CachedAttention::kPlaces]);
+  writer.output("k", keys);
+  writer.output("v", inputs[CachedAttention::kValues]);
+  return writer;
+}
+
+void write_formulas(KernelWriter& writer, const Problem& problem) {
+  const auto& cached = problem.as<CachedAttention>();
+  const Frame fresh{cached.appended_shape(problem.step.inputs[0].shape), 3, 8};
+  writer.formula("Queries", cached.queries, {cached.shape, 3, 8});
+  writer.formula("Keys", cached.keys, fresh);
+  writer.formula("Values", cached.values, fresh);
+}
+
+void write_result(KernelWriter& writer, const Problem& problem) {
+  const bool has_bias = problem.as<CachedAttention>().has_bias;
+  write_bias(writer, has_bias ? &problem.step.inputs[CachedAttention::kBias] : nullptr);
+  writer.output("out", problem.step.outputs[0]);
+}
+
+KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
+  constexpr int64_t kWarps = kThreads / 32;
+  const auto& cached = problem.as<CachedAttention>();
+  const Operand& keys = problem.step.inputs[CachedAttention::kKeys];
+  const int64_t group_heads = cached.shape[1].hint() / keys.dim(1).hint();
+  const int64_t row_bytes = (round_up(keys.dim(3).hint(), 16) + 8) * 2;
+  const int64_t rest =
+      10 * row_bytes + (std::min<int64_t>(group_heads, 8) * keys.dim(3).hint() + 16) * 4;
+  const int64_t stage_bytes = kWarps * 32 * row_bytes;
+  const int64_t budget = (problem.target.architecture == 90 ? 113 : 99) << 10;
+  const int64_t stages = std::clamp<int64_t>((budget - rest) / stage_bytes, 1, 3);
+  const int64_t shared_bytes = stages * stage_bytes + rest;
+
+  KernelWriter writer = start_kernel(problem);
+  writer.constant("kSplit", split);
+  writer.constant("kStages", stages);
+  writer.constant("kSharedBytes", shared_bytes);
+  write_result(writer, problem);
+  write_formulas(writer, problem);
+  KernelLaunch launch =
+      writer.finish("ops/primitives/cached_attention/device/decode.cu", "attend_once");
+  launch.grid = {keys.dim(1).hint() * ceil_div(group_heads, 8) * split,
+                 problem.value(cached.shape[0]), 1};
+  launch.threads = kThreads;
+  launch.cluster = split;
+  launch.shared_bytes = shared_bytes;
+  return launch;
+}
+
+Launch append_launch(const Problem& problem, const Operand& queries) {
+  const auto& cached = problem.as<CachedAttention>();
+  KernelWriter writer = start_kernel(problem);
+  writer.output("q", queries);
+  write_formulas(writer, problem);
+  KernelLaunch launch =
+      writer.finish("ops/primitives/cached_attention/device/append.cu", "append_to_cache");
+  const Size fresh = product(cached.appended_shape(problem.step.inputs[0].shape));
+  launch.grid[0] = ceil_div(problem.value(product(cached.shape) + fresh * 2), 8 * kThreads);
+  launch.threads = kThreads;
+  return {kOwnBackend, "append", std::move(launch)};
+}
+
+std::vector<Launch> plain_launches(const Problem& problem) {
+  const auto& cached = problem.as<CachedAttention>();
+  const Operand queries = problem.scratch({cached.queries.dtype(), cached.shape});
+  KernelWriter writer = start_kernel(problem);
+  writer.input("q", queries);
+  write_result(writer, problem);
+  KernelLaunch launch =
+      writer.finish("ops/primitives/cached_attention/device/plain.cu", "attend_plainly");
+  launch.grid[0] = problem.value(product(std::span(cached.shape).first(3)));
+  launch.threads = kThreads;
+  return {append_launch(problem, queries), {kOwnBackend, "plain", std::move(launch)}};
+}
+
+/// The ordinary attention that follows the append, where the length is known on the host.
+Step attention_step(const Problem& problem, const Operand& queries) {
+  const auto& cached = problem.as<CachedAttention>();
+  const Size length = cached.length.value();
+  Step step{cached.after(length), {queries}, problem.step.outputs};
+  for (const int side : {CachedAttention::kKeys, CachedAttention::kValues})
+    step.inputs.emplace_back(problem.step.inputs[side]).shape[2] = length + cached.appended;
+  if (cached.has_bias) step.inputs.push_back(problem.step.inputs[CachedAttention::kBias]);
+  return step;
+}
+
+/// The widest cluster that leaves all blocks resident at once.
+int64_t best_split(const Problem& problem) {
+  if (!problem.target.has_hopper_kernels()) return 1;
+  const Size groups = problem.as<CachedAttention>().shape[0] * problem.step.inputs[0].dim(1);
+  const int64_t room = problem.target.multiprocessors / problem.value(groups);
+  return std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(room, 1, 8)));
+}
+
+}  // namespace
+
+std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
+  constexpr int64_t kMostDecodeHeadSize = 128;  // a tile for each warp must fit in shared memory
+  const auto& cached = problem.as<CachedAttention>();
+  const Type queries{cached.queries.dtype(), cached.shape};
+  const bool decodes = cached.shape[2] == 1 && (cached.appended == 0 || cached.appended == 1) &&
+                       queries.dim(3).hint() <= kMostDecodeHeadSize;
+  std::vector<Candidate> candidates;
+  if (is_half_width(queries.dtype) && decodes) {
+    const int64_t split = best_split(problem);
+    candidates.push_back(own_kernel(text("decode/split{}", split),
+                                    [=](const Problem& p) { return decode_kernel(p, split); }));
+  } else if (is_half_width(queries.dtype) && cached.length) {
+    const Step stand_in = attention_step(problem, Operand::dense(queries, Address::kNowhere));
+    candidates = attention_candidates(problem.with_step(stand_in));
+    for (Candidate& candidate : candidates) {
+      candidate.build = [queries, attend = std::move(candidate.build)](const Problem& p) {
+        const Operand scratch = p.scratch(queries);
+        return std::vector{append_launch(p, scratch),
+                           attend(p.with_step(attention_step(p, scratch))).at(0)};
+      };
+    }
+  }
+  candidates.push_back({kOwnBackend, "plain", plain_launches});
+  return candidates;
+}
+
+}  // namespace reprise

@@ -1,0 +1,160 @@
+#include <algorithm>
+
+#include "ops/codegen/kernel_writer.h"
+#include "ops/codegen/library_call.h"
+#include "ops/primitives/gemm/hopper.h"
+#include "ops/primitives/gemm/tiling.h"
+#include "ops/primitives/map/cuda.h"
+#include "ops/primitives/primitives.h"
+
+namespace reprise {
+namespace {
+
+Window window_of(const Problem& problem) {
+  const auto& conv = problem.as<Conv>();
+  const Operand& w = problem.step.inputs[1];
+  const auto small = [](int64_t value) {
+    return static_cast<int>(std::min<int64_t>(value, INT32_MAX));
+  };
+  return {small(w.dim(2).hint()), small(w.dim(1).hint()),   small(conv.strides[1]),
+          small(conv.strides[0]), small(conv.dilations[1]), small(conv.dilations[0]),
+          small(conv.pads[1]),    small(conv.pads[0])};
+}
+
+RowSource window_rows(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const Dims shape = evaluate(x.shape, problem.symbols);
+  const Dims strides = dense_strides(shape);
+  Window w = window_of(problem);
+  int64_t channels = shape[3];
+  int64_t width = shape[2];
+  if (channels % kSliceDepth != 0 && w.pad_x == 0 && w.dilation_x == 1) {
+    // A line of the window is contiguous, so it can count as one wide pixel that overlaps the next.
+    channels *= w.width;
+    width -= w.width - 1;
+    w.width = 1;
+  }
+  const TensorMap::Im2col reach{
+      {-w.pad_x, -w.pad_y},
+      {w.pad_x - (w.width - 1) * w.dilation_x, w.pad_y - (w.height - 1) * w.dilation_y},
+      {w.stride_x, w.stride_y}};
+  return {TensorMap{problem.address(x),
+                    {channels, width, shape[1], shape[0]},
+                    {strides[2], strides[1], strides[0]},
+                    {},
+                    reach},
+          channels, w};
+}
+
+/// For groups in one dimension. The groups stand in for the image's lines, so TMA gives zeros past
+/// a group's last channel.
+RowSource group_rows(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const Dims shape = evaluate(x.shape, problem.symbols);
+  const int64_t groups = problem.as<Conv>().groups;
+  const int64_t channels = shape[3] / groups;
+  const Window w = window_of(problem);
+  const TensorMap::Im2col reach{
+      {-w.pad_x, 0},
+      {w.pad_x - (w.width - 1) * w.dilation_x, static_cast<int>(1 - groups)},
+      {w.stride_x, 1}};
+  return {TensorMap{problem.address(x),
+                    {channels, shape[2], groups, shape[0]},
+                    {shape[3], channels, shape[2] * shape[3]},
+                    {},
+                    reach},
+          channels, w, problem.step.inputs[1].dim(0).hint() / groups};
+}
+
+/// The limits are those of an im2col tensor map.
+bool suits_tensor_map(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const int64_t groups = problem.as<Conv>().groups;
+  if (x.rank() != 4 || !problem.step.inputs[1].dim(3).is_multiple_of(8)) return false;
+  const Window w = window_of(problem);
+  if (groups > 1 && (x.dim(1) != 1 || w.pad_y != 0)) return false;
+  return std::max(w.stride_x, w.stride_y) <= 8 &&
+         std::max<int64_t>({groups, w.pad_x, w.pad_y, int64_t{w.width - 1} * w.dilation_x,
+                            int64_t{w.height - 1} * w.dilation_y}) <= 127;
+}
+
+std::vector<Launch> through_cudnn(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const Operand& w = problem.step.inputs[1];
+  if (!w.is_dense()) {  // packed for the depthwise kernel
+    Step unpacked = problem.step;
+    unpacked.inputs[1] = problem.scratch(w);
+    std::vector<Launch> launches = through_cudnn(problem.with_step(unpacked));
+    launches.insert(launches.begin(), copy_launch(problem, w, unpacked.inputs[1]));
+    return launches;
+  }
+  const LibraryFuses with_bias_and_relu = [](const LibraryEpilogue& e) {
+    return e.relu && is_given(e.bias);
+  };
+  const LibraryFuses nothing = [](const LibraryEpilogue&) { return false; };
+  return call_library(
+      problem,
+      x.rank() == 4 && problem.as<Conv>().groups == 1 && x.dtype != DType::kFloat64
+          ? with_bias_and_relu
+          : nothing,
+      [&](const Address& out, const Address& workspace, const LibraryEpilogue& epilogue) {
+        return Launch{"cudnn", "conv",
+                      CudnnConv{x.dtype, problem.as<Conv>(), evaluate(x.shape, problem.symbols),
+                                evaluate(w.shape, problem.symbols),
+                                evaluate(problem.step.outputs[0].shape, problem.symbols),
+                                problem.address(x), problem.address(w), out, workspace, epilogue}};
+      });
+}
+
+KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
+  constexpr int64_t kThreads = 128;
+  const Operand& x = problem.step.inputs[0];
+  const Operand& out = problem.step.outputs[0];
+  const Frame frame{out.shape, 3, vector_width(out.dim(3), 8 / size_of(x.dtype))};
+  KernelWriter writer(problem);
+  declare_window(writer, window_of(problem));
+  writer.constant("kThreads", kThreads);
+  writer.constant("kRun", run);
+  writer.alias("Element", x.dtype);
+  writer.input("x", x);
+  writer.input("weights", problem.step.inputs[1]);
+  writer.size("filter_stride", problem.step.inputs[1].stride(0));
+  writer.size("tap_stride", problem.step.inputs[1].merged_stride(1, 3).value());
+  writer.output("out", out);
+  writer.size("images", x.dim(0));
+  writer.size("height", x.dim(1));
+  writer.size("width", x.dim(2));
+  writer.size("out_height", out.dim(1));
+  writer.size("out_width", out.dim(2));
+  writer.size("channels", out.dim(3));
+  writer.formula("Epilogue", problem.as<Conv>().epilogue, frame);
+  KernelLaunch launch = writer.finish("ops/primitives/conv/device/depthwise.cu", "conv_depthwise");
+  const Dims shape = evaluate(out.shape, problem.symbols);
+  launch.threads = kThreads;
+  launch.grid[0] =
+      ceil_div(shape[0] * shape[1] * ceil_div(shape[2], run) * shape[3] / frame.width, kThreads);
+  return launch;
+}
+
+}  // namespace
+
+std::vector<Candidate> conv_candidates(const Problem& problem) {
+  std::vector<Candidate> candidates;
+  if (suits_tensor_map(problem) && suits_hopper_product(problem)) {
+    candidates = hopper_product_candidates(
+        problem, problem.as<Conv>().groups > 1 ? group_rows : window_rows);
+  }
+  if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
+    constexpr int64_t kElementsToFillCard = 1 << 19;
+    const bool large = problem.value(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;
+    for (const int64_t run : large ? Dims{4, 7, 1} : Dims{1, 4, 7}) {
+      candidates.push_back(own_kernel("depthwise/" + std::to_string(run), [run](const Problem& p) {
+        return depthwise_kernel(p, run);
+      }));
+    }
+  }
+  candidates.push_back({"cudnn", "conv", through_cudnn, true});
+  return candidates;
+}
+
+}  // namespace reprise

@@ -1,0 +1,54 @@
+#include "ops/primitives/unpack/cpu.h"
+#include "ops/primitives/gemm/pairs.h"
+#include "ops/primitives/primitives.h"
+#include "ops/primitives/rows.h"
+
+namespace reprise {
+namespace {
+
+float dot(std::span<const float> a, const float* b) {
+  constexpr size_t kLanes = 8;  // sums that the compiler can keep in one vector
+  std::array<float, kLanes> sums{};
+  for (size_t start = 0; start < a.size(); start += kLanes) {
+    for (size_t lane = 0; lane < kLanes; ++lane) sums[lane] += a[start + lane] * b[start + lane];
+  }
+  float sum = 0;
+  for (const float part : sums) sum += part;
+  return sum;
+}
+
+}  // namespace
+
+void gemv_cpu(const CpuCall& call) {
+  constexpr int64_t kGrainWeights = 1 << 16;
+  const auto& gemv = call.as<Gemv>();
+  Strided given = call.inputs[0];
+  Tensor normalised;
+  if (gemv.norm) {
+    normalised = Tensor(gemv.norm->epilogue.dtype(), given.shape);
+    given = Strided::of(normalised);
+    norm_cpu({*gemv.norm, call.inputs, {given}, call.symbols});
+  }
+  Tensor copy;
+  const Strided a = as_dense(given, DType::kFloat32, copy);
+  const Strided& weights = call.inputs[1];
+  const int64_t rows = a.rows();
+  const int64_t depth = a.columns();
+  with_product_epilogue(call, gemv.epilogue, DType::kFloat32, [&](const Strided& out) {
+    parallel_for(out.columns(), kGrainWeights / depth, [&](int64_t begin, int64_t end) {
+      std::vector<float> column(depth);
+      for (int64_t index = begin; index < end; ++index) {
+        if (gemv.packing) {
+          unpack_row(*gemv.packing, std::span(call.inputs).subspan(1), index, column.data());
+        } else {
+          load_lanes(weights.dtype, weights.data + index * depth * size_of(weights.dtype), 1,
+                     column.data(), depth);
+        }
+        for (int64_t row = 0; row < rows; ++row)
+          out.as<float>()[row * out.columns() + index] = dot(column, a.as<float>() + row * depth);
+      }
+    });
+  });
+}
+
+}  // namespace reprise

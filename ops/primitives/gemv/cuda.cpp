@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <bit>
+
+#include "ops/codegen/kernel_writer.h"
+#include "ops/primitives/primitives.h"
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kHalfShared = 112 << 10;  // the next kernel's block fits beside it
+
+int64_t most_shared_bytes(const Target& target) {
+  return (target.architecture == 90 ? 226 : 98) << 10;
+}
+
+int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
+
+/// The sizes that gemv.cu derives its own from.
+struct Work {
+  int64_t rows, depth, bits, tiles, chunk_bytes;
+
+  explicit Work(const Problem& problem) {
+    const auto& gemv = problem.as<Gemv>();
+    const Operand& a = problem.step.inputs[0];
+    depth = a.dim(-1).hint();
+    rows = product(a.shape).hint() / depth;
+    bits = gemv.packing ? gemv.packing->bits : 16;
+    tiles = ceil_div(problem.step.outputs[0].dim(-1).hint(), gemv.epilogue.is_paired() ? 8 : 16);
+    chunk_bytes = 2048 + 256 * (gemv.operand_count() - 2);
+  }
+  int64_t chunks() const { return ceil_div(depth * bits, 1024); }
+  /// Whether reading the weights takes longer than a launch's latencies.
+  bool is_large() const { return tiles * chunks() * 2048 > 4 << 20; }
+  int64_t input_row_bytes() const { return (chunks() * 8 + 1) * 256 / bits; }
+};
+
+struct Blocking {
+  int64_t warps, split, rows, items, stages, shared_bytes;
+  std::array<int64_t, 3> grid;
+};
+
+Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t split) {
+  const int64_t all_shared = most_shared_bytes(target);
+  Blocking b{warps, split, std::min<int64_t>(power_of_two_above(work.rows), 8)};
+  const auto fixed_bytes = [&] {
+    return b.rows * work.input_row_bytes() + 256 * (split > 1 ? warps : 1) * ceil_div(b.rows, 2);
+  };
+  const int64_t stage_bytes = warps * work.chunk_bytes;
+  while (b.rows > 1 && fixed_bytes() + 2 * stage_bytes > all_shared) b.rows /= 2;
+  const bool shares = fixed_bytes() + 2 * stage_bytes <= kHalfShared;
+  const int64_t budget = shares ? std::min(kHalfShared, all_shared) : all_shared;
+
+  b.grid = {std::min<int64_t>(work.tiles, target.multiprocessors), ceil_div(work.rows, b.rows), 1};
+  b.items = ceil_div(work.tiles, b.grid[0] * warps / split) * ceil_div(work.chunks(), split);
+  b.stages = std::clamp<int64_t>((budget - fixed_bytes()) / stage_bytes, 1, b.items);
+  b.shared_bytes = fixed_bytes() + b.stages * stage_bytes;
+  return b;
+}
+
+// Blocks that start early go where there is room, and may end up two to a multiprocessor, which
+// reads no faster for it. The next kernel's then crowd onto those left free, and so on. Taking just
+// over half of the shared memory prevents that. Two such kernels cannot overlap, so only those that
+// add a residual do it: in a decoder, every other one.
+int64_t least_shared_bytes(const Problem& problem, const Work& work) {
+  constexpr int64_t kOverHalfShared = (113 << 10) + 256;
+  const auto& gemv = problem.as<Gemv>();
+  const bool adds_residual =
+      !gemv.norm &&
+      std::ranges::any_of(std::span(problem.step.inputs).subspan(gemv.operand_count()),
+                          [&](const Operand& x) { return !problem.is_constant(x); });
+  return problem.target.has_hopper_kernels() && work.is_large() && adds_residual ? kOverHalfShared
+                                                                                 : 0;
+}
+
+void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {
+  constexpr int64_t kMostHeld = 8;
+  const std::optional<Norm>& norm = problem.as<Gemv>().norm;
+  const Operand& a = problem.step.inputs[0];
+  const Frame frame{a.shape, a.rank() - 1, 8};
+  const int64_t held = ceil_div(a.dim(-1).hint(), threads_on_row * frame.width);
+  writer.constant("kNormalises", norm ? 1 : 0);
+  writer.constant("kCentred", norm && norm->centred ? 1 : 0);
+  writer.constant("kHeld", held <= kMostHeld ? held : 0);
+  writer.real("epsilon", norm ? norm->epsilon : 0);
+  writer.formula("Prologue", norm ? norm->prologue : Formula::of_input(a.dtype), frame);
+  writer.formula("Affine", norm ? norm->epilogue : Formula::of_core(a.dtype), frame);
+}
+
+KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
+  const auto& gemv = problem.as<Gemv>();
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  const Operand& out = problem.step.outputs[0];
+  const Work work(problem);
+  const Blocking blocking = block_up(work, problem.target, warps, split);
+  const int64_t shared_bytes = std::max(blocking.shared_bytes, least_shared_bytes(problem, work));
+  const bool has_zeros = gemv.packing && gemv.packing->has_zeros;
+
+  KernelWriter writer(problem);
+  writer.alias("Element", inputs[gemv.packing ? 2 : 1].dtype);
+  writer.constant("kWarps", warps);
+  writer.constant("kSplit", split);
+  writer.constant("kStages", blocking.stages);
+  writer.constant("kMostItems", blocking.items);
+  writer.constant("kIsLarge", work.is_large() ? 1 : 0);
+  writer.constant("kRows", blocking.rows);
+  writer.constant("kSharedBytes", shared_bytes);
+  writer.constant("kDepth", work.depth);
+  writer.constant("kBits", work.bits);
+  writer.constant("kHasZeros", has_zeros ? 1 : 0);
+  writer.constant("kPaired", gemv.epilogue.is_paired() ? 1 : 0);
+
+  writer.size("rows", work.rows);
+  writer.size("columns", out.dim(-1));
+  writer.pointer("weights", "const char", problem.address(inputs[1]));
+  writer.pointer("scales", "const Element", gemv.packing ? problem.address(inputs[2]) : Address{});
+  writer.pointer("zeros", "const Element", has_zeros ? problem.address(inputs[3]) : Address{});
+  writer.output("out", out);
+
+  write_input(writer, problem, 32 * warps / blocking.rows);
+  writer.formula("Epilogue", gemv.epilogue, {out.shape, out.rank() - 1, 1});
+
+  KernelLaunch launch = writer.finish("ops/primitives/gemv/device/gemv.cu", "gemv");
+  launch.grid = blocking.grid;
+  launch.threads = 32 * warps;
+  launch.shared_bytes = shared_bytes;
+  return launch;
+}
+
+}  // namespace
+
+// A block takes its tiles in as few rounds as it can.
+std::vector<Candidate> gemv_candidates(const Problem& problem) {
+  const Work work(problem);
+  const int64_t teams = power_of_two_above(ceil_div(work.tiles, problem.target.multiprocessors));
+  std::vector<Candidate> candidates;
+  for (const int64_t warps : {8, 16}) {
+    const int64_t least = std::max<int64_t>(warps / teams, 1);
+    for (int64_t split = least; split <= warps; split *= 2) {
+      if (block_up(work, problem.target, warps, split).shared_bytes >
+          most_shared_bytes(problem.target))
+        continue;
+      candidates.push_back(own_kernel(text("gemv/{}-split{}", warps, split), [=](const Problem& p) {
+        return gemv_kernel(p, warps, split);
+      }));
+    }
+  }
+  return candidates;
+}
+
+}  // namespace reprise

@@ -1,0 +1,251 @@
+// The product of up to eight rows with weights, which is bound by reading the weights once.
+// fragments.cuh has the layout of a chunk.
+//
+// A *tile* is 16 weight rows: 16 columns of the result or, with kPaired, 8 and their partners. In
+// each round a team of kSplit warps takes one tile, and its warps share out the chunks. Each warp
+// streams its chunks through a ring of its own, so it waits for no other warp while it does.
+//
+// The rings are filled before the wait for the input. After it, every block puts the whole input in
+// shared memory, normalised if a norm is fused.
+//
+// With kIsLarge the aim is that the memory never idles between two kernels, and three things serve
+// it. The next kernel starts only as this one's last fetches go out, so that its first ones fill
+// the gap. Few fetches are in flight at once, because the input and the results queue behind them.
+// And the last stages of a ring are fetched after the input, to arrive while that is being staged.
+#include "ops/device/nvidia.cuh"
+#include "ops/primitives/gemv/device/fragments.cuh"
+#include "ops/primitives/norm/device/norm.h"
+
+namespace reprise {
+
+constexpr int kThreads = 32 * kWarps;
+constexpr int kTeams = kWarps / kSplit;
+constexpr int kRowBytes = kDepth * kBits / 8;
+constexpr int kChunks = (kDepth + kChunkDepth - 1) / kChunkDepth;
+constexpr int kTurns = (kChunks + kSplit - 1) / kSplit;  // of a warp, in one round
+constexpr int kTileColumns = kPaired ? 8 : 16;
+constexpr int kTiles = (Args::columns + kTileColumns - 1) / kTileColumns;
+constexpr int kPitch = kChunks * kChunkDepth + kPieceDepth;  // the rest keeps rows on other banks
+constexpr int kRowPairs = (kRows + 1) / 2;
+
+constexpr bool kFitsRing = kMostItems <= kStages;
+constexpr int kEarlyStages = !kIsLarge || kFitsRing || kStages < 4 ? kStages
+                             : kStages == 4                        ? 3
+                                                                   : kStages - 2;
+constexpr int kEarlyInFlight = kIsLarge ? 2 : kStages;
+constexpr int kInFlight = kIsLarge ? 4 : kStages;
+
+using Sums = Vector<float, 4>;
+
+struct Shared {
+  Chunk rings[kWarps][kStages];
+  Element x[kRows][kPitch];
+  // Two sets, so that a round needs one barrier.
+  Sums partial[2][kSplit > 1 ? kWarps : 1][8][kRowPairs];
+};
+static_assert(sizeof(Shared) <= kSharedBytes);
+
+/// One warp's share of the work.
+struct Warp {
+  const Args& args;
+  int lane, number, team, part;
+
+  RP_INLINE explicit Warp(const Args& args)
+      : args(args),
+        lane(threadIdx.x % 32),
+        number(__shfl_sync(~0U, threadIdx.x / 32, 0)),
+        team(number / kSplit),
+        part(number % kSplit) {}
+
+  /// Neighbouring tiles go to different blocks, so that all blocks read the start of the weights
+  /// first.
+  RP_INLINE int tile(int round) const { return (round * kTeams + team) * gridDim.x + blockIdx.x; }
+  RP_INLINE int chunk(int turn) const { return turn * kSplit + part; }
+  RP_INLINE bool has_work(int round, int turn) const {
+    return tile(round) < kTiles && (kChunks % kSplit == 0 || chunk(turn) < kChunks);
+  }
+  RP_INLINE int64_t weight_row(int round, int row) const {
+    const int column = tile(round) * kTileColumns + row % kTileColumns;
+    return (args.columns % kTileColumns == 0 ? column : min(column, int(args.columns) - 1)) +
+           row / kTileColumns * args.columns;
+  }
+
+  /// Starts to fetch the warp's chunk number `item`, counted over all rounds.
+  RP_INLINE void fetch(Chunk& to, uint32_t item) const {
+    const int round = item / kTurns;
+    const int turn = item % kTurns;
+    if (has_work(round, turn)) {
+      const int at = chunk(turn) * 128 + lane % 8 * 16;
+      const bool inside = kRowBytes % 128 == 0 || at < kRowBytes;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int row = lane / 8 + 4 * i;
+        copy_piece(&to.weights(row, lane % 8),
+                   args.weights + weight_row(round, row) * kRowBytes + (inside ? at : 0), inside);
+      }
+      if (lane < kFactorRows) {
+        const Element* factors = lane < 16 ? args.scales : args.zeros;
+        copy_piece(&to.factors(lane),
+                   factors + (weight_row(round, lane % 16) * kChunks + chunk(turn)) * 8);
+      }
+    }
+    commit_copies();
+  }
+};
+
+/// The elements of a tile that one lane finishes: sums[2 h + e] is its column h and its row e.
+class Results {
+ public:
+  RP_INLINE void load_operands(const Warp& warp, int round) {
+    if (warp.part != 0) return;
+    column_ = warp.tile(round) * kTileColumns + warp.lane / 4;
+    for_each(warp.args, [&](int h, int e, Index row, Index column) {
+      column = min(column, warp.args.columns - 1);
+      columns_[h] = Epilogue::load_columns(warp.args, column);
+      cells_[h][e] = Epilogue::load_cells(warp.args, min(row, warp.args.rows - 1), column);
+    });
+  }
+
+  RP_INLINE void store(const Args& args, const float (&sums)[4]) const {
+    for_each(args, [&](int h, int e, Index row, Index column) {
+      if (threadIdx.x % 4 >= kRowPairs || row >= args.rows || column >= args.columns) return;
+      const auto core = core_of<kPaired>(
+          [&](int partner) { return Vector<float, 1>{sums[2 * (h + partner) + e]}; });
+      store_vector(args.out + row * args.columns + column,
+                   Epilogue::apply(args, row, column, columns_[h], cells_[h][e], core));
+    });
+  }
+
+ private:
+  template <class Visit>
+  RP_INLINE void for_each(const Args& args, const Visit& visit) const {
+#pragma unroll
+    for (int h = 0; h < kTileColumns / 8; ++h) {
+#pragma unroll
+      for (int e = 0; e < min(kRows, 2); ++e)
+        visit(h, e, blockIdx.y * kRows + threadIdx.x % 4 * 2 + e, column_ + 8 * h);
+    }
+  }
+
+  Index column_;
+  Epilogue::Columns columns_[2];
+  Epilogue::Cells cells_[2][2];
+};
+
+/// Puts the block's rows of the input in shared memory. `wait` precedes the reads, and
+/// `meanwhile` follows those of a row that fits in registers, or else the wait.
+template <class Wait, class Meanwhile>
+RP_INLINE void stage_input(const Args& args, Shared& shared, const Wait& wait,
+                           const Meanwhile& meanwhile) {
+  constexpr int kTeam = kThreads / kRows;
+  Element* x = shared.x[threadIdx.x / kTeam];
+  const Index row = min(Index(blockIdx.y * kRows + threadIdx.x / kTeam), args.rows - 1);
+  const int first = threadIdx.x % kTeam * 8;
+  const auto store = [&](Index column, const Vector<float, 8>& values) {
+    store_vector(x + column, in_fragment_order(values));
+  };
+  for (int column = kDepth + first; column < kChunks * kChunkDepth; column += 8 * kTeam)
+    store(column, {});
+  if constexpr (kNormalises) {
+    constexpr NormLayout kLayout{kThreads, kTeam, kHeld, kCentred != 0};
+    normalise_row<Nvidia, kLayout, Prologue, Affine>(
+        args, row, Index(kDepth), wait, meanwhile,
+        [&](Index column, const auto&, const auto& values) { store(column, values); });
+  } else if constexpr (kHeld > 0) {
+    wait();
+    Prologue::Columns columns[kHeld + 1];
+    Prologue::Cells cells[kHeld + 1];
+#pragma unroll
+    for (int v = 0; v < kHeld; ++v) {
+      const Index column = min(first + v * 8 * kTeam, kDepth - 8);
+      columns[v] = Prologue::load_columns(args, column);
+      cells[v] = Prologue::load_cells(args, row, column);
+    }
+    meanwhile();
+#pragma unroll
+    for (int v = 0; v < kHeld; ++v) {
+      const Index column = first + v * 8 * kTeam;
+      if (column < kDepth)
+        store(column, Prologue::apply(args, row, column, columns[v], cells[v], 0));
+    }
+  } else {
+    wait();
+    meanwhile();
+#pragma unroll 8
+    for (int column = first; column < kDepth; column += 8 * kTeam)
+      store(column, evaluate<Prologue>(args, row, Index(column)));
+  }
+  __syncthreads();
+}
+
+/// Leaves the team's sums with its first warp.
+RP_INLINE void add_up(const Warp& warp, Shared& shared, int round, float (&sums)[4]) {
+  if constexpr (kSplit > 1) {
+    const auto partial = [&](int part) -> Sums& {
+      return shared.partial[round % 2][warp.team * kSplit + part][warp.lane / 4][warp.lane % 4];
+    };
+    const bool has_rows = warp.lane % 4 < kRowPairs;
+    if (has_rows) partial(warp.part) = {sums[0], sums[1], sums[2], sums[3]};
+    __syncthreads();
+    if (warp.part != 0 || !has_rows) return;
+#pragma unroll
+    for (int part = 1; part < kSplit; ++part) {
+      const Sums more = partial(part);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] += more[i];
+    }
+  }
+}
+
+extern "C" __global__ __launch_bounds__(kThreads, 2) void gemv(const __grid_constant__ Args args) {
+  extern __shared__ __align__(128) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const Warp warp(args);
+  Chunk* ring = shared.rings[warp.number];
+#pragma unroll
+  for (int item = 0; item < kEarlyStages; ++item) {
+    if (item >= kEarlyInFlight) wait_for_copies<kEarlyInFlight - 1>();
+    warp.fetch(ring[item], item);
+  }
+  if (kIsLarge && kFitsRing) let_next_kernel_start();
+
+  const int rounds = (kTiles - 1 - blockIdx.x) / (kTeams * gridDim.x) + 1;
+  const int refills = rounds * kTurns - kStages;
+  Results results;
+  const auto wait = [&] {
+    wait_for_inputs();
+    if (!kIsLarge || refills < 2) let_next_kernel_start();
+    results.load_operands(warp, 0);
+  };
+  // The barrier and the rolled loop keep the compiler from moving these among the input's loads.
+  const auto fill_ring = [&] {
+    if constexpr (kEarlyStages < kStages) {
+      __syncthreads();
+#pragma unroll 1
+      for (int item = kEarlyStages; item < kStages; ++item) warp.fetch(ring[item], item);
+    }
+  };
+  stage_input(args, shared, wait, fill_ring);
+
+  for (int round = 0, item = 0, stage = 0; round < rounds; ++round) {
+    if (round > 0) results.load_operands(warp, round);
+    float sums[4] = {};
+#pragma unroll 2
+    for (int turn = 0; turn < kTurns; ++turn, ++item) {
+      wait_for_copies<kStages - 1>();
+      const Fragments fragments(ring[stage]);
+      if (kInFlight < kStages && item < refills) wait_for_copies<kInFlight - 1>();
+      __syncwarp();
+      warp.fetch(ring[stage], item + kStages);
+      if (kIsLarge && item + 2 == refills) let_next_kernel_start();
+
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+      if (warp.has_work(round, turn))
+        fragments.multiply<kPitch>(shared.x[0] + warp.chunk(turn) * kChunkDepth, sums);
+    }
+    add_up(warp, shared, round, sums);
+    if (warp.part == 0) results.store(args, sums);
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,17 @@
+#include "ops/primitives/primitives.h"
+
+namespace reprise {
+namespace {
+
+std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> inputs,
+                        Guards& guards) {
+  const auto& map = std::get<Map>(attributes);
+  check_formula(map.formula, inputs, map.shape, guards);
+  return {{map.formula.dtype(), map.shape}};
+}
+
+}  // namespace
+
+Schema map_schema() { return {"map", infer}; }
+
+}  // namespace reprise

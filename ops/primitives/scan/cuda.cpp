@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <bit>
+
+#include "ops/codegen/kernel_writer.h"
+#include "ops/primitives/primitives.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kThreads = 256;
+constexpr int64_t kRun = 4;
+
+/// It depends only on what the model fixes, so that a new length finds its kernel compiled.
+int64_t team_for(const Operand& x) {
+  if (!x.dim(-1).is_constant()) return kThreads;
+  const auto runs = static_cast<uint64_t>(ceil_div(x.dim(-1).hint(), kRun));
+  return std::min(static_cast<int64_t>(std::bit_ceil(runs)), kThreads);
+}
+
+/// Few long rows are cut up, so that they fill the card.
+int64_t segment_length(const Problem& problem, int64_t rows, int64_t columns) {
+  constexpr int64_t kTile = kThreads * kRun;
+  constexpr int64_t kLongestUncut = 4 * kTile;
+  if (columns <= kLongestUncut) return columns;
+  const int64_t segments = ceil_div(int64_t{4} * problem.target.multiprocessors, rows);
+  return round_up(ceil_div(columns, segments), kTile);
+}
+
+std::vector<Launch> launches(const Problem& problem, const Scan& scan, bool compacts) {
+  const Operand& x = problem.step.inputs[0];
+  const Frame frame{x.shape, x.rank() - 1, 1};
+  const int64_t rows = problem.value(frame.rows());
+  const int64_t columns = problem.value(frame.columns());
+  const int64_t length = segment_length(problem, rows, columns);
+  const int64_t segments = ceil_div(columns, length);
+  const int64_t team = team_for(x);
+  const Address totals = segments > 1
+                             ? problem.address(problem.scratch({DType::kInt64, {rows, segments}}))
+                             : Address{};
+
+  const auto pass = [&](bool totals_only) {
+    KernelWriter writer(problem);
+    writer.constant("kThreads", kThreads);
+    writer.constant("kTeam", team);
+    writer.constant("kRun", kRun);
+    writer.constant("kMultiplies", scan.kind == Folding::kProduct ? 1 : 0);
+    writer.constant("kExclusive", scan.exclusive ? 1 : 0);
+    writer.constant("kCompacts", compacts ? 1 : 0);
+    writer.size("rows", frame.rows());
+    writer.size("columns", frame.columns());
+    writer.number("segments", segments);
+    writer.number("segment_length", length);
+    writer.number("totals_only", totals_only ? 1 : 0);
+    writer.pointer("totals", "void", totals);
+    writer.output("out", problem.step.outputs[0]);
+    writer.pointer("count", "int64_t",
+                   compacts ? problem.address(problem.step.outputs[1]) : Address{});
+    writer.formula("Element", Formula::of_input(x.dtype), frame);
+    KernelLaunch launch = writer.finish("ops/primitives/scan/device/scan.cu", "scan");
+    launch.threads = kThreads;
+    launch.grid[0] = ceil_div(rows * segments, kThreads / team);
+    return Launch{kOwnBackend, totals_only ? "scan/totals" : compacts ? "compact" : "scan", launch};
+  };
+  return segments > 1 ? std::vector{pass(true), pass(false)} : std::vector{pass(false)};
+}
+
+}  // namespace
+
+std::vector<Candidate> scan_candidates(const Problem& /*problem*/) {
+  return {{kOwnBackend, "scan", [](const Problem& p) { return launches(p, p.as<Scan>(), false); }}};
+}
+
+std::vector<Candidate> compact_candidates(const Problem& /*problem*/) {
+  return {{kOwnBackend, "compact",
+           [](const Problem& p) { return launches(p, {Folding::kSum, true}, true); }}};
+}
+
+}  // namespace reprise

@@ -1,0 +1,22 @@
+#include "runtime/devices/processor.h"
+#include "runtime/jit/kernel_source.h"
+#include "runtime/support/error.h"
+#include "runtime/tensors/tensor_map.h"
+
+namespace reprise {
+namespace {
+
+[[noreturn]] void refuse() { fail(Status::kNoDevice, "this build of Reprise has no CUDA support"); }
+
+}  // namespace
+
+std::string compile_cubin(const KernelSource& /*source*/, std::span<const SourceFile> /*files*/,
+                          int /*architecture*/) {
+  refuse();
+}
+
+Processor& Processor::gpu(int /*ordinal*/) { refuse(); }
+int Processor::gpu_count() { return 0; }
+void encode_tensor_map(const TensorMapLayout& /*layout*/, void* /*map*/) { refuse(); }
+
+}  // namespace reprise
