@@ -42,11 +42,11 @@ Target parse_target(const std::string& name, Model& model) {
   const bool numbered =
       name.starts_with("sm_") &&
       *std::from_chars(name.c_str() + 3, name.c_str() + name.size(), architecture).ptr == 0;
-  require(numbered && architecture >= 80, Status::kInvalidArgument,
+  require(numbered && architecture >= kOldestArchitecture, Status::kInvalidArgument,
           "the target must be cpu, or sm_80 or later, not '{}'", name);
   if (architecture == model.device().target.architecture) return model.device().target;
-  const int multiprocessors = architecture == 80 ? 108 : 132;  // an A100, or an H100
-  return {architecture, multiprocessors, model.options().portable, model.device().target.external};
+  const ArchSpec spec = arch_spec(architecture);
+  return {model.options().portable ? spec.portable() : spec, model.device().target.external};
 }
 
 /// The plans of a request's stages, as one.

@@ -47,8 +47,8 @@ void require_usable(int ordinal) {
       Processor::gpu_count() > 0 ? std::launch::async : std::launch::deferred, nvrtc_architectures);
   const Processor& gpu = Processor::gpu(ordinal);
   const int64_t architecture = gpu.property(Property::kArchitecture);
-  require(architecture >= 80, Status::kNoDevice, "{} is sm_{}, but sm_80 or later is needed",
-          gpu.name, architecture);
+  require(architecture >= kOldestArchitecture, Status::kNoDevice,
+          "{} is sm_{}, but sm_80 or later is needed", gpu.name, architecture);
   if (std::ranges::count(known.get(), architecture) > 0) return;
   fail(Status::kNoDevice, "{} is sm_{}, which NVRTC {} cannot compile for; a newer NVRTC is needed",
        gpu.name, architecture, nvrtc_version());
@@ -61,8 +61,9 @@ Gpu::Gpu(int ordinal, bool portable, KernelCache& kernels)
   Processor& gpu = Processor::gpu(ordinal);
   used_at_start_ = gpu.property(Property::kUsedBytes);
   pool = gpu.make_pool({.keeps_memory = false});
-  target = {static_cast<int>(gpu.property(Property::kArchitecture)),
-            static_cast<int>(gpu.property(Property::kMultiprocessors)), portable};
+  ArchSpec spec = arch_spec(static_cast<int>(gpu.property(Property::kArchitecture)));
+  spec.multiprocessors = static_cast<int>(gpu.property(Property::kMultiprocessors));
+  target = {portable ? spec.portable() : spec};
   label = gpu.label;
   name = gpu.name;
 }

@@ -72,9 +72,8 @@ KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& param
   const bool is_small = launch.grid[0] * launch.threads <= int64_t{target.multiprocessors} * 1024;
   return {.launch = *parameters.get(),
           .cluster = {static_cast<unsigned>(launch.cluster), 1, 1},
-          .starts_early = target.has_programmatic_edges(),
-          .prefers_shared_memory =
-              target.has_programmatic_edges() && (launch.shared_bytes > 0 || is_small)};
+          .starts_early = target.has_pdl,
+          .prefers_shared_memory = target.has_pdl && (launch.shared_bytes > 0 || is_small)};
 }
 
 std::vector<int> buffers_of(const KernelLaunch& launch) {

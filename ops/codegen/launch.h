@@ -6,20 +6,16 @@
 
 #include "ops/external/kernel.h"
 #include "ops/ir/program.h"
+#include "runtime/jit/arch.h"
 #include "runtime/jit/kernel_source.h"
 
 namespace reprise {
 
 /// What a plan needs to know of a device.
-struct Target {
-  int architecture = 0;  // 90 for sm_90; 0 for the CPU device
-  int multiprocessors = 0;
-  bool portable = false;  // keep to what cards before Hopper can run
+struct Target : ArchSpec {
   std::shared_ptr<const ExternalKernels> external;
 
   bool is_cpu() const { return architecture == 0; }
-  bool has_hopper_kernels() const { return architecture == 90 && !portable; }
-  bool has_programmatic_edges() const { return architecture >= 90 && !portable; }
 };
 
 struct Address {

@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include "runtime/cuda/driver.h"
+#include "runtime/jit/arch.h"
 #include "runtime/support/error.h"
 #include "runtime/support/interruption.h"
 #include "runtime/support/log.h"
@@ -88,8 +89,8 @@ cuda::Compilation cuda::run_nvrtc(const SourceFile& main, std::span<const Source
   const Owned<nvrtcProgram> program(
       created, [](nvrtcProgram owned) { RP_SYMBOL(nvrtc(), nvrtcDestroyProgram)(&owned); });
 
-  const std::string target =
-      text("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  const std::string target = text("--gpu-architecture=sm_{}{}", architecture,
+                                  arch_spec(architecture).has_wgmma ? "a" : "");
   // NVRTC's own disk cache would start the driver, and ours comes first anyway.
   std::vector<const char*> options{target.c_str(), "--no-cache"};
   for (const std::string& flag : flags) options.push_back(flag.c_str());

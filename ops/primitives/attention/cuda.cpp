@@ -165,7 +165,7 @@ void write_bias(KernelWriter& writer, const Operand* bias) {
 
 std::vector<Candidate> attention_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
-  if (problem.target.has_hopper_kernels()) {
+  if (problem.target.has_wgmma) {
     for (const int64_t keys : rank_tile_keys(problem)) {
       candidates.push_back(own_kernel(text("flash_wgmma/{}", keys),
                                       [=](const Problem& p) { return wgmma_kernel(p, keys); }));

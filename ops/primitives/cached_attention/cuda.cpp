@@ -59,7 +59,7 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   const int64_t rest =
       10 * row_bytes + (std::min<int64_t>(group_heads, 8) * keys.dim(3).hint() + 16) * 4;
   const int64_t stage_bytes = kWarps * 32 * row_bytes;
-  const int64_t budget = (problem.target.architecture == 90 ? 113 : 99) << 10;
+  const int64_t budget = std::min<int64_t>(problem.target.shared_bytes, 113 << 10);
   const int64_t stages = std::clamp<int64_t>((budget - rest) / stage_bytes, 1, 3);
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
@@ -118,7 +118,7 @@ Step attention_step(const Problem& problem, const Operand& queries) {
 
 /// The widest cluster that leaves all blocks resident at once.
 int64_t best_split(const Problem& problem) {
-  if (!problem.target.has_hopper_kernels()) return 1;
+  if (!problem.target.has_clusters) return 1;
   const Size groups = problem.as<CachedAttention>().shape[0] * problem.step.inputs[0].dim(1);
   const int64_t room = problem.target.multiprocessors / problem.value(groups);
   return std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(room, 1, 8)));

@@ -137,7 +137,7 @@ bool suits_hopper_product(const Problem& problem) {
   constexpr int64_t kMostRows = 1 << 30;
   const Operand& b = problem.step.inputs[1];
   const Operand& out = problem.step.outputs[0];
-  return problem.target.has_hopper_kernels() && is_half_width(b.dtype) && is_static(b.shape) &&
+  return problem.target.has_wgmma && is_half_width(b.dtype) && is_static(b.shape) &&
          b.is_aligned_along(-1, 8) && b.dim(0).is_multiple_of(8) &&
          b.dim(0).hint() <= kMostColumns &&
          problem.value(product(out.shape)) / b.dim(0).hint() <= kMostRows;

@@ -10,9 +10,7 @@ namespace {
 
 constexpr int64_t kHalfShared = 112 << 10;  // the next kernel's block fits beside it
 
-int64_t most_shared_bytes(const Target& target) {
-  return (target.architecture == 90 ? 226 : 98) << 10;
-}
+int64_t most_shared_bytes(const Target& target) { return target.shared_bytes - 1024; }
 
 int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -71,8 +69,7 @@ int64_t least_shared_bytes(const Problem& problem, const Work& work) {
       !gemv.norm &&
       std::ranges::any_of(std::span(problem.step.inputs).subspan(gemv.operand_count()),
                           [&](const Operand& x) { return !problem.is_constant(x); });
-  return problem.target.has_hopper_kernels() && work.is_large() && adds_residual ? kOverHalfShared
-                                                                                 : 0;
+  return problem.target.has_wgmma && work.is_large() && adds_residual ? kOverHalfShared : 0;
 }
 
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {

@@ -7,7 +7,7 @@ namespace reprise {
 KernelLaunch draw_launch(const Type& logits, const Target& target, const DrawArgs& args) {
   KernelLaunch launch;
   launch.threads = 512;
-  launch.cluster = target.has_hopper_kernels() ? 8 : 1;
+  launch.cluster = target.has_clusters ? 8 : 1;
   launch.grid = {launch.cluster, logits.dim(0).hint(), 1};
   launch.source = {"ops/primitives/sample/device/draw.cu", "draw_tokens",
                    text("#pragma once\n#include \"runtime/tensors/device/numbers.h\"\n"

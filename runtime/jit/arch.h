@@ -1,0 +1,31 @@
+// What each generation of NVIDIA's cards offers. No other code compares architecture numbers.
+#pragma once
+
+#include <cstdint>
+
+namespace reprise {
+
+struct ArchSpec {
+  int architecture = 0;      // 90 for sm_90; 0 for the CPU device
+  int multiprocessors = 0;   // of a typical card, unless a real one has been asked
+  int64_t shared_bytes = 0;  // the most for one block
+  bool has_pdl = false;      // programmatic dependent launch
+  bool has_clusters = false;
+  /// With TMA. Every card has mma.sync.
+  bool has_wgmma = false;
+
+  /// Each block on a multiprocessor also costs 1 KiB.
+  int64_t shared_bytes_for(int blocks) const { return (shared_bytes + 1024) / blocks - 1024; }
+  /// This card, kept to what `other` can do as well.
+  ArchSpec within(const ArchSpec& other) const;
+  /// This card, kept to the instructions of the oldest one.
+  ArchSpec portable() const;
+};
+
+constexpr int kOldestArchitecture = 80;
+
+/// A card with no row of its own gets the least that its generation offers. One before
+/// kOldestArchitecture gets nothing.
+ArchSpec arch_spec(int architecture);
+
+}  // namespace reprise
