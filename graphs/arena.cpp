@@ -4,10 +4,10 @@
 
 namespace reprise {
 
-ArenaLayout::Place ArenaLayout::place(int buffer, int64_t bytes) {
+ArenaLayout::Allocation ArenaLayout::place(int buffer, int64_t bytes) {
   constexpr int64_t kAlignment = 256;
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  Place place{take(bytes)};
+  Allocation place{take(bytes)};
   const int64_t end = place.offset + bytes;
   size_ = std::max(size_, end);
 

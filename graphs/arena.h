@@ -10,12 +10,12 @@ namespace reprise {
 /// Places buffers in one range of bytes, lowest address first, and remembers who lay where.
 class ArenaLayout {
  public:
-  struct Place {
+  struct Allocation {
     int64_t offset;
     std::vector<int> evicted;  // the buffers that last held any of these bytes
   };
 
-  Place place(int buffer, int64_t bytes);
+  Allocation place(int buffer, int64_t bytes);
   void free(int64_t offset);
   int64_t size() const { return size_; }
 

@@ -49,10 +49,10 @@ class Planner {
         expiring_(steps_.size()) {
     for (size_t number = steps_.size(); number-- > 1;) {
       const Step& step = steps_[number];
-      const bool is_product = std::holds_alternative<Gemm>(step.attributes) ||
-                              std::holds_alternative<Gemv>(step.attributes) ||
-                              std::holds_alternative<Conv>(step.attributes);
-      const bool has_weights = is_product && plan.buffers[step.inputs[1].buffer].constant;
+      const bool is_gemm = std::holds_alternative<Gemm>(step.attributes) ||
+                           std::holds_alternative<Gemv>(step.attributes) ||
+                           std::holds_alternative<Conv>(step.attributes);
+      const bool has_weights = is_gemm && plan.buffers[step.inputs[1].buffer].constant;
       next_weights_[number - 1] = has_weights ? step.inputs[1].buffer : next_weights_[number];
     }
     measure_new_buffers();
@@ -114,7 +114,7 @@ class Planner {
         continue;
       if (last_use_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
       expiring_[std::max(last_use_[buffer], number)].push_back(buffer);
-      const ArenaLayout::Place place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
+      const auto place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
       plan_.offsets[buffer] = place.offset;
       for (const int evicted : place.evicted) {
         const std::vector<int>& users = users_[evicted];  // its readers already follow its writer

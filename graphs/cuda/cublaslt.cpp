@@ -58,8 +58,8 @@ Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, int64_t contiguo
 
 Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, const LtMatmul::Matrix& m,
                                         int64_t rows) {
-  return layout_of(matmul, m.depth_is_contiguous ? matmul.depth : rows,
-                   m.depth_is_contiguous ? rows : matmul.depth, m.pitch, m.batch_stride);
+  return layout_of(matmul, m.is_k_major ? matmul.k : rows, m.is_k_major ? rows : matmul.k, m.pitch,
+                   m.batch_stride);
 }
 
 Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
@@ -74,8 +74,8 @@ Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     RP_LT(cublasLtMatmulDescSetAttribute, description, attribute, &value, sizeof value);
   };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.b.depth_is_contiguous ? CUBLAS_OP_T : CUBLAS_OP_N);
-  set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.a.depth_is_contiguous ? CUBLAS_OP_N : CUBLAS_OP_T);
+  set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.b.is_k_major ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.a.is_k_major ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (bias != 0) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
@@ -101,8 +101,8 @@ Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
       alignment(matmul.b.address.offset, matmul.b.pitch, matmul.b.batch_stride));
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
       alignment(matmul.a.address.offset, matmul.a.pitch, matmul.a.batch_stride));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(0, matmul.columns, 0));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(0, matmul.columns, 0));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(0, matmul.n, 0));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(0, matmul.n, 0));
   return preference;
 }
 
@@ -114,16 +114,15 @@ StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
   if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
   cublasLtHandle_t handle = cublaslt_.get();
   const auto call = std::make_shared<Call>(
-      Call{describe(matmul, locate(matmul.epilogue.bias)),
-           layout_of(matmul, matmul.b, matmul.columns), layout_of(matmul, matmul.a, matmul.rows),
-           layout_of(matmul, matmul.columns, matmul.rows, matmul.columns,
-                     matmul.rows * matmul.columns)});
+      Call{describe(matmul, locate(matmul.epilogue.bias)), layout_of(matmul, matmul.b, matmul.n),
+           layout_of(matmul, matmul.a, matmul.m),
+           layout_of(matmul, matmul.n, matmul.m, matmul.n, matmul.m * matmul.n)});
   int found = 0;
   RP_LT(cublasLtMatmulAlgoGetHeuristic, handle, call->description, call->b, call->a, call->out,
         call->out, preferences(matmul), 1, &call->choice, &found);
   require(found > 0, Status::kUnsupported,
-          "cuBLASLt has no kernel for {} products of {} by {} by {}", matmul.batch, matmul.rows,
-          matmul.columns, matmul.depth);
+          "cuBLASLt has no kernel for {} products of {} by {} by {}", matmul.batch, matmul.m,
+          matmul.n, matmul.k);
   return [=](CUstream stream) {
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(matmul.epilogue.residual);

@@ -74,8 +74,7 @@ void attend(Rewriter& r, const Op& op, const std::vector<Cache>& caches, const P
 
   // The cache's dtype is also that of the attention's weights and result.
   const DType dtype = keys->storage->dtype;
-  if (dtype != DType::kFloat32 &&
-      dtype != options.product_dtype(op.outputs[0]->dtype, match->nodes))
+  if (dtype != DType::kFloat32 && dtype != options.gemm_dtype(op.outputs[0]->dtype, match->nodes))
     return;
   const Size length = length_of(*keys);
   const Attention& attention = match->attention;

@@ -4,17 +4,17 @@
 
 namespace reprise {
 
-/// Two products round a softmax, taken apart.
+/// Two GEMMs round a softmax, taken apart.
 struct AttentionMatch {
   Attention attention;
   std::vector<Value*> inputs;  // as Attention takes them, but in the file's dtype
   std::vector<int> nodes;
 
-  /// Replaces the second product with `result`, which is laid out as Attention's.
-  static void replace(Rewriter& r, const Op& product, Value* result);
+  /// Replaces the second GEMM with `result`, which is laid out as Attention's.
+  static void replace(Rewriter& r, const Op& gemm, Value* result);
 };
 
-/// `product` is the second of the two.
-std::optional<AttentionMatch> match_attention(Builder& b, const Op& product);
+/// `gemm` is the second of the two.
+std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm);
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-// Rules for the casts that a lower precision puts around products and attention.
+// Rules for the casts that a lower precision puts around GEMMs and attention.
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"

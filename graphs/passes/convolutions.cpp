@@ -56,7 +56,7 @@ Value* thickened(Builder& b, const Op& op) {
   return b.add(Conv{{1, 1}, {1, 1}, {0, 0}, 1, conv.epilogue}, inputs)[0];
 }
 
-Value* as_product(Builder& b, const Op& op) {
+Value* as_gemm(Builder& b, const Op& op) {
   const Conv& conv = *op.as<Conv>();
   Value* w = op.inputs[1];
   const bool pointwise = w->dim(0) * w->dim(-1) == product(w->shape) && all_are(conv.strides, 1) &&
@@ -106,7 +106,7 @@ void reshape_conv(Rewriter& r, const Op& op) {
   const bool thin = is_half_width(w->dtype) && w->rank() == 4 && is_static(w->shape) &&
                     !w->dim(3).is_multiple_of(8) && all_are(conv->dilations, 1) &&
                     std::ranges::max(conv->strides) <= kLargestStride;
-  r.replace(op, as_product(r, thin ? *thickened(r, op)->op : op));
+  r.replace(op, as_gemm(r, thin ? *thickened(r, op)->op : op));
 }
 
 // 16-bit weights would be rounded a second time, so their scale stays in the epilogue.

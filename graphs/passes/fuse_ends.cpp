@@ -10,7 +10,7 @@ namespace {
 
 bool has_epilogue(const Value* value) { return epilogue_of(value->op->attributes) != nullptr; }
 
-/// The input whose layout a map should follow: a product's or a norm's result if there is one, else
+/// The input whose layout a map should follow: a GEMM's or a norm's result if there is one, else
 /// the first that is neither constant nor broadcast.
 Value* leading_input(const Op& map) {
   Value* leader = nullptr;

@@ -102,12 +102,12 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
   passes.sweep(RP_NAMED(fold_conv_scale));
-  passes.sweep(RP_NAMED(pair_products));
+  passes.sweep(RP_NAMED(fuse_gated_gemms));
   passes.run(RP_NAMED(bias_like_siblings));
-  passes.run(RP_NAMED(merge_sibling_products));
+  passes.run(RP_NAMED(merge_sibling_gemms));
   passes.sweep(RP_NAMED(fuse_heads));
   passes.sweep(RP_NAMED(reshape_conv));
-  passes.sweep(RP_NAMED(pad_product));
+  passes.sweep(RP_NAMED(pad_gemm));
   passes.sweep(RP_NAMED(fuse_prologue));
   passes.run(RP_NAMED(fuse_copies));
   if (options.forms_gemvs) passes.sweep(RP_NAMED(form_gemv));

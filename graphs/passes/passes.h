@@ -19,10 +19,10 @@ struct PassOptions {
   Float16Range* range = nullptr;  // needed for the precision float16
   bool forms_gemvs = true;        // generation batches its steps first
 
-  /// What a product of `dtype` is computed in, if it covers these nodes.
-  DType product_dtype(DType dtype, const std::vector<int>& nodes) const;
+  /// What a GEMM of `dtype` is computed in, if it covers these nodes.
+  DType gemm_dtype(DType dtype, const std::vector<int>& nodes) const;
   bool keeps(const std::vector<int>& nodes) const;
-  /// Rounds a product's operands to `dtype`. Returns false if a constant among them is too large
+  /// Rounds a GEMM's operands to `dtype`. Returns false if a constant among them is too large
   /// for it. Any other operand is checked as it is rounded.
   bool round_operands(Builder& b, std::span<Value*> operands, DType dtype) const;
 };
@@ -43,17 +43,17 @@ void inline_generators(Rewriter& r, const Op& op);
 void drop_whole_scatter(Rewriter& r, const Op& op);
 /// LayerNorm and RmsNorm, as exporters write them out.
 void recognise_norm(Rewriter& r, const Op& op);
-/// Two products round a softmax, in a 16-bit float.
+/// Two GEMMs round a softmax, in a 16-bit float.
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
 /// A cached attention loses a bias that hides nothing, or only the keys after each query.
 void recognise_causal_mask(Rewriter& r, const Op& op);
-/// A product of depth 1, such as a rotary embedding's angles, is a map.
+/// A GEMM with a K of 1, such as RoPE's angles, is a map.
 void spread_outer_product(Rewriter& r, const Op& op);
-/// Rounds the operands of float32 products, as the user asked.
+/// Rounds the operands of float32 GEMMs, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.
 void sink_views(Rewriter& r, const Op& op);
-/// A map moves into the product or norm whose result only it reads.
+/// A map moves into the GEMM or norm whose result only it reads.
 void fuse_epilogue(Rewriter& r, const Op& op);
 /// A table is read at one place along each axis on which it does not vary.
 void narrow_lookups(Rewriter& r, const Op& op);
@@ -74,24 +74,25 @@ void drop_zero_bias(Rewriter& r, const Op& op);
 void recognise_gelu(Rewriter& r, const Op& op);
 /// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.
 void fold_conv_scale(Rewriter& r, const Op& op);
-/// Two products of one input, of which one's epilogue reads the other, become one paired product.
-void pair_products(Rewriter& r, const Op& op);
-/// A product with no bias gets one of zeros if a sibling has a bias, so that the two can merge.
+/// Two GEMMs of one input, of which one's epilogue reads the other, as in SwiGLU, become one gated
+/// GEMM.
+void fuse_gated_gemms(Rewriter& r, const Op& op);
+/// A GEMM with no bias gets one of zeros if a sibling has a bias, so that the two can merge.
 bool bias_like_siblings(Graph& graph);
-/// Products of one input with several weights, such as Q, K and V, become one.
-bool merge_sibling_products(Graph& graph);
+/// GEMMs of one input with several weights, such as Q, K and V, become one.
+bool merge_sibling_gemms(Graph& graph);
 /// The maps that make a cached attention's queries, keys and values move into it.
 void fuse_heads(Rewriter& r, const Op& op);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its
 /// weights turned.
 void reshape_conv(Rewriter& r, const Op& op);
 /// A 16-bit GEMM's weights get zeros up to multiples of eight, which tensor maps need.
-void pad_product(Rewriter& r, const Op& op);
+void pad_gemm(Rewriter& r, const Op& op);
 /// A map, such as a residual sum, moves into the norm that reads it.
 void fuse_prologue(Rewriter& r, const Op& op);
 /// A map writes the layout that its reader needs, in place of a copy after it.
 bool fuse_copies(Graph& graph);
-/// A product of a few rows with weights is a GEMV, which also takes over the norm before it.
+/// A GEMM of a few rows with weights is a GEMV, which also takes over the norm before it.
 void form_gemv(Rewriter& r, const Op& op);
 
 }  // namespace reprise

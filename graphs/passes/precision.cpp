@@ -22,7 +22,7 @@ bool PassOptions::round_operands(Builder& b, std::span<Value*> operands, DType d
   return true;
 }
 
-DType PassOptions::product_dtype(DType dtype, const std::vector<int>& nodes) const {
+DType PassOptions::gemm_dtype(DType dtype, const std::vector<int>& nodes) const {
   if (dtype != DType::kFloat32 || keeps(nodes)) return dtype;
   if (precision == Precision::kFloat16) return DType::kFloat16;
   return precision == Precision::kBFloat16 ? DType::kBFloat16 : dtype;
@@ -30,8 +30,8 @@ DType PassOptions::product_dtype(DType dtype, const std::vector<int>& nodes) con
 
 // Only operands are rounded. Masks, epsilons and the residual stream keep float32's range.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options) {
-  const bool is_product = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
-  if (!is_product || op.inputs[0]->dtype != DType::kFloat32 || op.outputs[0]->is_constant) return;
+  const bool is_gemm = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
+  if (!is_gemm || op.inputs[0]->dtype != DType::kFloat32 || op.outputs[0]->is_constant) return;
   if (options.precision == Precision::kFloat32 || options.keeps(op.nodes)) return;
   if (options.precision == Precision::kTensorFloat32) {
     Attributes attributes = op.attributes;
@@ -42,7 +42,7 @@ void lower_precision(Rewriter& r, const Op& op, const PassOptions& options) {
         attributes);
     return r.replace(op, r.add(attributes, op.inputs)[0]);
   }
-  const DType dtype = options.product_dtype(DType::kFloat32, op.nodes);
+  const DType dtype = options.gemm_dtype(DType::kFloat32, op.nodes);
   std::vector operands{op.inputs[0], op.inputs[1]};
   if (!options.round_operands(r, operands, dtype)) return;
   const Expr epilogue = transform(epilogue_expr(op), [&](const Expr& node) {

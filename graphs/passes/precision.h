@@ -2,7 +2,7 @@
 
 namespace reprise {
 
-/// How the products of a float32 model are computed.
+/// How the GEMMs of a float32 model are computed.
 enum class Precision { kFloat32, kTensorFloat32, kFloat16, kBFloat16 };
 
 }  // namespace reprise

@@ -12,7 +12,7 @@ namespace {
 
 /// scale Q Kᵀ + bias, with keys beyond the causal offset hidden.
 struct Scores {
-  const Op* product;
+  const Op* gemm;
   std::vector<Shape> shapes;  // that the file gives them, in turn
   double scale = 1;
   std::optional<Expr> bias;
@@ -20,7 +20,7 @@ struct Scores {
   std::vector<int> nodes;
 };
 
-const Op* plain_product(const Value* value) {
+const Op* plain_gemm(const Value* value) {
   const auto* gemm = value->from<Gemm>();
   return gemm != nullptr && gemm->epilogue.is_identity() ? value->op : nullptr;
 }
@@ -78,7 +78,7 @@ std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
       if (value->uses != 1) return std::nullopt;
       std::optional<Scores> scores =
           value->from<Map>() != nullptr ? inner(opened(x)) : std::nullopt;
-      if (const Op* product = plain_product(value)) scores = Scores{product, {value->shape}};
+      if (const Op* gemm = plain_gemm(value)) scores = Scores{gemm, {value->shape}};
       if (only_regroups(value)) scores = inner(value->op->inputs[0]);
       if (!scores) return std::nullopt;
       if (only_regroups(value)) {
@@ -169,22 +169,22 @@ Value* unscaled(Value* x, double& scale) {
   return element[1 - factor].value();
 }
 
-/// The batch and the heads. Many files merge them for the products, and parting them again lets the
+/// The batch and the heads. Many files merge them for the GEMMs, and parting them again lets the
 /// kernels read Q, K, V and the mask where they lie.
 Shape batch_and_heads(const Scores& scores) {
   const auto four_axes = std::ranges::find(scores.shapes, 4U, &Shape::size);
   if (four_axes != scores.shapes.end()) return {(*four_axes)[0], (*four_axes)[1]};
-  Value* q = scores.product->inputs[0];
+  Value* q = scores.gemm->inputs[0];
   if (q->rank() == 2) return {1, 1};
   if (q->rank() > 4) return {product(std::span(q->shape).first(q->rank() - 3)), q->dim(-3)};
   const Layout::Axis runs = trace(q).axes[0];
   return runs.size() == 2 ? Shape{runs[0].size, runs[1].size} : Shape{1, q->dim(0)};
 }
 
-/// A product's second operand, which has only two axes if all heads share it, with all of them.
-Value* for_each_head(Builder& b, const Op& product) {
-  Value* operand = product.inputs[1];
-  Shape shape = product.inputs[0]->shape;
+/// A GEMM's second operand, which has only two axes if all heads share it, with all of them.
+Value* for_each_head(Builder& b, const Op& gemm) {
+  Value* operand = gemm.inputs[1];
+  Shape shape = gemm.inputs[0]->shape;
   shape.end()[-2] = operand->dim(-2);
   return b.broadcast(operand, shape);
 }
@@ -199,17 +199,17 @@ Value* unwidened(Value* x) {
 
 }  // namespace
 
-std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
-  const Value& result = *product.outputs[0];
-  if (plain_product(&result) == nullptr) return std::nullopt;
+std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm) {
+  const Value& result = *gemm.outputs[0];
+  if (plain_gemm(&result) == nullptr) return std::nullopt;
   Attention attention{};
-  const Op* softmax = match_softmax(product.inputs[0], attention.zero_rows);
+  const Op* softmax = match_softmax(gemm.inputs[0], attention.zero_rows);
   std::optional<Scores> scores =
       softmax != nullptr ? match_scores(b, softmax->inputs[0]) : std::nullopt;
   if (!scores) return std::nullopt;
-  for (const Op* part : {softmax, &product})
+  for (const Op* part : {softmax, &gemm})
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
-  Value* q = scores->product->inputs[0];
+  Value* q = scores->gemm->inputs[0];
   const bool widens = is_half_width(q->dtype) && result.dtype == DType::kFloat32;
   if ((q->dtype != result.dtype && !widens) || q->dim(-1) != result.dim(-1) ||
       !Attention::supports_head_size(q->dim(-1)))
@@ -220,8 +220,8 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
   const auto take_scale = [&](Value* x) { return unscaled(x, attention.scale); };
   std::vector<Value*> inputs{
       beneath_views(b, q, take_scale),
-      beneath_views(b, for_each_head(b, *scores->product), take_scale),
-      b.move_axis(for_each_head(b, product), result.rank() - 2, result.rank() - 1)};
+      beneath_views(b, for_each_head(b, *scores->gemm), take_scale),
+      b.move_axis(for_each_head(b, gemm), result.rank() - 2, result.rank() - 1)};
   if (widens) inputs[2] = beneath_views(b, inputs[2], unwidened);
   if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
   const Shape leading = batch_and_heads(*scores);
@@ -230,15 +230,15 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& product) {
   return AttentionMatch{attention, std::move(inputs), std::move(scores->nodes)};
 }
 
-void AttentionMatch::replace(Rewriter& r, const Op& product, Value* result) {
-  const Type& type = *product.outputs[0];
-  r.replace(product, r.reshape(r.transpose(r.cast(result, type.dtype), {0, 2, 1, 3}), type.shape));
+void AttentionMatch::replace(Rewriter& r, const Op& gemm, Value* result) {
+  const Type& type = *gemm.outputs[0];
+  r.replace(gemm, r.reshape(r.transpose(r.cast(result, type.dtype), {0, 2, 1, 3}), type.shape));
 }
 
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
   std::optional<AttentionMatch> match = match_attention(r, op);
   if (!match) return;
-  const DType dtype = options.product_dtype(op.outputs[0]->dtype, match->nodes);
+  const DType dtype = options.gemm_dtype(op.outputs[0]->dtype, match->nodes);
   if (!is_half_width(dtype) || !options.round_operands(r, std::span(match->inputs).first(3), dtype))
     return;
   AttentionMatch::replace(r, op, r.add(match->attention, match->inputs)[0]);

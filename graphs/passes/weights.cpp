@@ -4,7 +4,7 @@ namespace reprise {
 
 bool has_weights(const Op& op) {
   const auto* gemm = op.as<Gemm>();
-  return gemm != nullptr && !gemm->epilogue.is_paired() && op.inputs[1]->rank() == 2 &&
+  return gemm != nullptr && !gemm->epilogue.is_gated() && op.inputs[1]->rank() == 2 &&
          op.inputs[1]->is_constant && !op.outputs[0]->is_constant;
 }
 

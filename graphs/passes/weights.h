@@ -1,11 +1,11 @@
-// The constant weights of products, plain or packed.
+// The constant weights of GEMMs, plain or packed.
 #pragma once
 
 #include "graphs/passes/rewriter.h"
 
 namespace reprise {
 
-/// Whether it is a GEMM of a request's rows with one constant matrix, and is not paired.
+/// Whether it is a GEMM of a request's rows with one constant matrix, and is not gated.
 bool has_weights(const Op& op);
 /// Equal for weights that can be stacked.
 std::string packing_of(const Value* weights);

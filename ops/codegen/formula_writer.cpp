@@ -85,7 +85,7 @@ struct {0} {{
 
   std::string definition(size_t index) {
     const Formula::Term& term = formula_.terms[index];
-    if (term.fn == Fn::kCore) return formula_.is_paired() ? text("core[{}]", term.integer) : "core";
+    if (term.fn == Fn::kCore) return formula_.is_gated() ? text("core[{}]", term.integer) : "core";
     if (term.fn == Fn::kLookup && !is_uniform(index)) {
       if (const auto vector = vector_lookup(term)) return *vector;
     }

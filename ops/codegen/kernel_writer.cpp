@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/codegen/mma.h"
 #include "runtime/support/text.h"
 
 namespace reprise {
@@ -34,29 +35,18 @@ int64_t vector_width(const Size& columns, int64_t most) {
 }
 
 KernelWriter::KernelWriter(const Problem& problem) : problem_(problem) {
-  include("ops/device/formula.h");
   alias("Index", needs_wide_indices(problem) ? DType::kInt64 : DType::kInt32);
 }
 
-void KernelWriter::include(std::string_view file) { includes_ += text("#include \"{}\"\n", file); }
-
-void KernelWriter::constant(std::string_view name, int64_t value) {
-  declare(text("constexpr int {} = {};\n", name, value));
-}
-
-void KernelWriter::alias(std::string_view name, DType dtype) {
-  declare(text("using {} = {};\n", name, type_name(dtype)));
-}
-
 std::string KernelWriter::field(std::string_view type, std::string_view name, Word word) {
-  members_ += text("  alignas(8) {} {};\n", type, name);
+  args_ += text("  alignas(8) {} {};\n", type, name);
   words_.push_back(word);
   return text("args.{}", name);
 }
 
 std::string KernelWriter::size(std::string_view name, const Size& size) {
   if (!size.is_constant()) return number(name, problem_.value(size));
-  members_ += text("  static constexpr Index {} = {};\n", name, size.hint());
+  args_ += text("  static constexpr Index {} = {};\n", name, size.hint());
   return text("args.{}", name);
 }
 
@@ -98,14 +88,15 @@ std::string KernelWriter::spell(const Size& size) {
   return number(text("size{}", index), problem_.value(size));
 }
 
-KernelLaunch KernelWriter::finish(std::string_view file, std::string_view entry) {
-  KernelLaunch launch;
-  launch.source = {
-      std::string(file), std::string(entry),
-      text("#pragma once\n{}\nnamespace reprise {{\n\n{}\nstruct Args {{\n{}}};\n{}\n}}\n",
-           includes_, declarations_, members_, formulas_)};
-  launch.words = std::move(words_);
-  return launch;
+void KernelWriter::mma(std::string_view name, DType dtype, int64_t wgmma_n) {
+  declare(mma_source(name, *find_mma(dtype), wgmma_n));
+}
+
+KernelLaunch KernelWriter::finish(std::string_view file, std::string_view kernel) {
+  declare(text("\nstruct Args {{\n{}}};\n{}", args_, formulas_));
+  return {.source = source(text("ops/primitives/{}", file), kernel, tensor_maps_.size()),
+          .words = std::move(words_),
+          .tensor_maps = std::move(tensor_maps_)};
 }
 
 }  // namespace reprise

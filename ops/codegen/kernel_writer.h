@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/codegen/config_writer.h"
 #include "ops/codegen/launch.h"
 
 namespace reprise {
@@ -18,19 +19,11 @@ struct Frame {
 /// The widest of 8, 4, 2 and 1 that is at most `most` and always divides `columns`.
 int64_t vector_width(const Size& columns, int64_t most = 8);
 
-/// Writes the header that specialises a kernel file, and collects the launch's arguments.
-///
-/// A size that the model fixes becomes a constant member of Args and any other a field, so a kernel
-/// reads `args.rows` either way, and new sizes need no new kernel. No text from a model gets in.
-class KernelWriter {
+/// Writes the Config of a step's kernel, with its Args and formulas, and collects the launch's
+/// arguments. Sizes that the model leaves open are arguments, so new ones need no new kernel.
+class KernelWriter : public ConfigWriter {
  public:
   explicit KernelWriter(const Problem& problem);
-
-  /// Declarations at namespace scope.
-  void constant(std::string_view name, int64_t value);
-  void alias(std::string_view name, DType dtype);
-  void declare(std::string_view code) { declarations_.append(code); }
-  void include(std::string_view file);
 
   /// Members of Args. Each returns the expression that reads it.
   std::string size(std::string_view name, const Size& size);
@@ -40,15 +33,20 @@ class KernelWriter {
   std::string output(std::string_view name, const Operand& operand);
   std::string pointer(std::string_view name, std::string_view element_type, Address address);
 
-  /// What prefetch_next_weights() reads: the start of the next product's weights.
+  /// What prefetch_next_weights() reads: the start of the next GEMM's weights.
   void next_weights(int64_t most_bytes);
 
   /// A struct that evaluates `formula` over the step's inputs. ops/device/formula.h has its
   /// interface.
   void formula(std::string_view name, const Formula& formula, const Frame& frame);
 
-  /// `file` holds the kernel `entry`.
-  KernelLaunch finish(std::string_view file, std::string_view entry);
+  /// The MMA for `dtype`, as mma_source() describes it.
+  void mma(std::string_view name, DType dtype, int64_t wgmma_n = 0);
+  /// The kernel's next parameter after Args.
+  void tensor_map(TensorMap map) { tensor_maps_.push_back(std::move(map)); }
+
+  /// `file`, under ops/primitives/, holds the template `kernel`.
+  KernelLaunch finish(std::string_view file, std::string_view kernel);
 
  private:
   friend class FormulaWriter;
@@ -57,8 +55,9 @@ class KernelWriter {
   std::string spell(const Size& size);
 
   const Problem& problem_;
-  std::string includes_, declarations_, members_, formulas_;
+  std::string args_, formulas_;
   std::vector<Word> words_;
+  std::vector<TensorMap> tensor_maps_;
   std::vector<Size> spelt_;
 };
 

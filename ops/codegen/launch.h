@@ -69,12 +69,12 @@ constexpr int64_t kLibraryWorkspaceBytes = 32 << 20;
 struct LtMatmul {
   struct Matrix {
     Address address;
-    bool depth_is_contiguous;
+    bool is_k_major;
     int64_t pitch, batch_stride;
   };
   DType dtype;
   bool tf32;
-  int64_t batch, rows, columns, depth;
+  int64_t batch, m, n, k;
   Matrix a, b;
   Address out, workspace;
   LibraryEpilogue epilogue;
@@ -101,7 +101,7 @@ struct CutlassGemm {
 struct CubinLaunch {
   std::shared_ptr<const CubinKernel> kernel;
   std::array<int64_t, 3> grid;
-  bool starts_early;        // on a programmatic edge
+  bool starts_early;        // by PDL
   std::vector<Word> words;  // one for each parameter
 };
 
@@ -132,7 +132,7 @@ struct Problem {
   Symbols symbols;
   const Target& target;
   std::vector<Buffer>& buffers;
-  /// The weights that the next product will read, which a kernel may pull into the L2 cache.
+  /// The weights that the next GEMM will read, which a kernel may pull into the L2 cache.
   int next_weights = Address::kNowhere;
 
   template <class T>

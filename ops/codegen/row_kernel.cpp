@@ -13,14 +13,14 @@ Frame row_frame(const Shape& shape, DType dtype) {
 }
 
 KernelLaunch finish_row_kernel(KernelWriter& writer, const Problem& problem, const Frame& frame,
-                               int64_t team, std::string_view file, std::string_view entry) {
+                               int64_t team, std::string_view file, std::string_view kernel) {
   const int64_t threads = std::max<int64_t>(team, 128);
   writer.constant("kThreads", threads);
   writer.constant("kTeam", team);
   writer.size("rows", frame.rows());
   writer.size("columns", frame.columns());
   writer.output("out", problem.step.outputs[0]);
-  KernelLaunch launch = writer.finish(file, entry);
+  KernelLaunch launch = writer.finish(file, kernel);
   launch.threads = threads;
   launch.grid[0] = ceil_div(problem.value(frame.rows()), threads / team);
   return launch;

@@ -9,7 +9,7 @@ namespace reprise {
 Frame row_frame(const Shape& shape, DType dtype);
 /// Declares kThreads, kTeam, rows, columns and out, and sizes the grid.
 KernelLaunch finish_row_kernel(KernelWriter& writer, const Problem& problem, const Frame& frame,
-                               int64_t team, std::string_view file, std::string_view entry);
+                               int64_t team, std::string_view file, std::string_view kernel);
 
 /// Candidates named "KERNEL/TEAM": the best guess, then the other team sizes that are worth trying.
 std::vector<Candidate> row_candidates(const Problem& problem, const Frame& frame,

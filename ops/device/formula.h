@@ -112,10 +112,10 @@ RP_INLINE void store_vector(T* to, const Vector<From, kCount>& values) {
   }
 }
 
-/// The core that an epilogue takes: part(0), and if it is paired also the partner, part(1).
-template <bool kPaired, class Part>
+/// The core that an epilogue takes: part(0), and if it is gated also the partner, part(1).
+template <bool kGated, class Part>
 RP_INLINE auto core_of(const Part& part) {
-  if constexpr (kPaired) {
+  if constexpr (kGated) {
     return lanes<2>(part);
   } else {
     return part(0);

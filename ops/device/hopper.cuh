@@ -1,17 +1,16 @@
 // Hopper's asynchronous machinery: mbarriers, the tensor copy engine (TMA), clusters and wgmma.
 // Shared memory is named by 32-bit addresses throughout.
 //
-// Every tile in shared memory is rows of 64 16-bit elements, 128 bytes each, in the 128-byte
-// swizzle that TMA writes and wgmma reads. A tile starts on a multiple of 1024 bytes.
+// Every tile in shared memory has rows of 128 bytes, in the swizzle that TMA writes and wgmma
+// reads. A tile starts on a multiple of 1024 bytes.
 #pragma once
 
 #include "ops/device/warp.cuh"
 
 namespace reprise {
 
-constexpr int kTileDepth = 64;
-constexpr int kTileRowBytes = 128;
-constexpr int kGroupThreads = 128;  // a warpgroup
+constexpr int kSwizzleBytes = 128;
+constexpr int kWarpgroupThreads = 128;
 
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
@@ -58,10 +57,19 @@ struct Barrier {
   }
 };
 
-/// Taking it from lane 0 tells the compiler that a warp agrees on it.
-RP_INLINE int warpgroup() { return __shfl_sync(~0U, threadIdx.x / kGroupThreads, 0); }
+/// Writes floats into the shared memory of the block `rank`, and counts them on its barrier.
+RP_INLINE void st_async(uint32_t to, Barrier done, int rank, const Vector<float, 4>& x) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(in_block(to, rank)),
+      "r"(in_block(done.address, rank)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
+      : "memory");
+}
 
-/// A turn passes from one warpgroup to another.
+/// Taking it from lane 0 tells the compiler that a warp agrees on it.
+RP_INLINE int warpgroup() { return __shfl_sync(~0U, threadIdx.x / kWarpgroupThreads, 0); }
+
+/// Ping-pong: the turn at the tensor cores passes from one warpgroup to another.
 RP_INLINE void wait_for_turn(int group) {
   asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
 }
@@ -76,36 +84,37 @@ RP_INLINE void prefetch(const TensorMap& map) {
 #define RP_TMA(shape) "cp.async.bulk.tensor." shape ".shared::cluster.global"
 #define RP_SIGNALLED ".mbarrier::complete_tx::bytes"
 
-RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y) {
+RP_INLINE void tma_load(uint32_t to, const TensorMap& map, Barrier done, int x, int y) {
   asm volatile(RP_TMA("2d") RP_SIGNALLED " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map),
                "r"(done.address), "r"(x), "r"(y)
                : "memory");
 }
 
-RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z, int w) {
+RP_INLINE void tma_load(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
+                        int w) {
   asm volatile(RP_TMA("4d") RP_SIGNALLED " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w)
                : "memory");
 }
 
-RP_INLINE void fetch(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z, int w,
-                     int v) {
+RP_INLINE void tma_load(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z, int w,
+                        int v) {
   asm volatile(RP_TMA("5d") RP_SIGNALLED " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
                : "memory");
 }
 
-/// Writes, and signals, at the same addresses in both blocks of a pair.
-RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
-                              int w) {
+/// Writes, and signals, at the same addresses in both blocks of a cluster of two.
+RP_INLINE void tma_multicast(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
+                             int w) {
   asm volatile(RP_TMA("4d") RP_SIGNALLED
                ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "h"(uint16_t{3})
                : "memory");
 }
 
-RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
-                              int w, int v) {
+RP_INLINE void tma_multicast(uint32_t to, const TensorMap& map, Barrier done, int x, int y, int z,
+                             int w, int v) {
   asm volatile(RP_TMA("5d") RP_SIGNALLED
                ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v),
@@ -114,8 +123,8 @@ RP_INLINE void fetch_for_pair(uint32_t to, const TensorMap& map, Barrier done, i
 }
 
 /// One tap of consecutive windows, starting with the window whose corner is (x, y) in `image`.
-RP_INLINE void fetch_tap(uint32_t to, const TensorMap& map, Barrier done, int channel, int x, int y,
-                         int image, uint16_t tap_x, uint16_t tap_y) {
+RP_INLINE void tma_load_im2col(uint32_t to, const TensorMap& map, Barrier done, int channel, int x,
+                               int y, int image, uint16_t tap_x, uint16_t tap_y) {
   asm volatile(RP_TMA("4d") ".im2col" RP_SIGNALLED
                             " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
                "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x),
@@ -133,7 +142,7 @@ RP_INLINE uint64_t tile_descriptor(uint32_t address) {
 /// What to add to a descriptor to move it on by `bytes`.
 constexpr uint64_t descriptor_step(int bytes) { return bytes >> 4; }
 
-RP_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+RP_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 RP_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kInFlight>
 RP_INLINE void wgmma_wait() {

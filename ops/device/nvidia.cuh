@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/device/formula.h"
-#include "ops/device/launch_order.cuh"
+#include "ops/device/pdl.cuh"
 
 namespace reprise {
 

@@ -1,16 +1,16 @@
-// What one warp can do on any card from Ampere on: asynchronous copies, and mma.sync.
+// What one warp can do on any card from Ampere on: cp.async, ldmatrix and mma.sync.
 //
-// In the fragments of a 16 by 16 by 8 product, lane 4 g + t holds
+// In the fragments of an m16n8k16 MMA, lane 4 g + t holds
 //
-//     a[0], a[2]   row g, depths 2 t and 2 t + 8 (each with the next)
-//     b0, b1       column g, the same depths
+//     a[0], a[2]   row g, at k = 2 t and 2 t + 8 (each with the next)
+//     b0, b1       column g, at the same k
 //     d[0], d[1]   row g, columns 2 t and 2 t + 1
 //
 // and a[1], a[3], d[2] and d[3] likewise for row g + 8.
 #pragma once
 
 #include "ops/device/formula.h"
-#include "ops/device/launch_order.cuh"
+#include "ops/device/pdl.cuh"
 
 namespace reprise {
 
@@ -18,18 +18,18 @@ RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_t
 
 /// Starts to copy 16 bytes into shared memory, or zeros if not `inside`. It takes no cache policy:
 /// with one, ptxas 13.0 can emit an illegal instruction.
-RP_INLINE void copy_piece(void* to, const void* from, bool inside = true) {
+RP_INLINE void cp_async(void* to, const void* from, bool inside = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(inside ? 16 : 0)
                : "memory");
 }
 
 /// Closes a group of copies.
-RP_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+RP_INLINE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until all but the warp's latest kInFlight groups have arrived.
 template <int kInFlight>
-RP_INLINE void wait_for_copies() {
+RP_INLINE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kInFlight) : "memory");
   __syncwarp();
 }
@@ -41,7 +41,7 @@ RP_INLINE void prefetch_to_l2(const void* from, uint32_t bytes) {
 #endif
 }
 
-/// One warp of each block pulls the block's share of the next product's weights into the L2 cache.
+/// One warp of each block pulls the block's share of the next GEMM's weights into the L2 cache.
 template <class Args>
 RP_INLINE void prefetch_next_weights(const Args& args) {
   constexpr int kPiece = 4096;
@@ -56,7 +56,7 @@ RP_INLINE void prefetch_next_weights(const Args& args) {
 
 /// Four 8 by 8 matrices; each eight lanes give the rows of one.
 template <bool kTransposed = false>
-RP_INLINE void load_matrices(uint32_t (&m)[4], const void* row) {
+RP_INLINE void ldmatrix(uint32_t (&m)[4], const void* row) {
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
@@ -70,27 +70,11 @@ RP_INLINE void load_matrices(uint32_t (&m)[4], const void* row) {
   }
 }
 
-/// d += A B for 16 rows, 8 columns and a depth of 16.
-template <class Element>
-RP_INLINE void mma(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define RP_MMA(type)                                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (kSame<Element, Half>) {
-    RP_MMA("f16");
-  } else {
-    RP_MMA("bf16");
-  }
-#undef RP_MMA
-}
-
-/// The same for 16 columns.
-template <class Element>
-RP_INLINE void mma(float* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
-  mma<Element>(d, a, b[0], b[1]);
-  mma<Element>(d + 4, a, b[2], b[3]);
+/// d += A B for an M, N and K of 16.
+template <class Mma>
+RP_INLINE void mma_16x16(float* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+  Mma::mma_sync(d, a, b[0], b[1]);
+  Mma::mma_sync(d + 4, a, b[2], b[3]);
 }
 
 }  // namespace reprise

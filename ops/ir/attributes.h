@@ -65,8 +65,8 @@ struct Norm {
   bool keeps_input = false;
 };
 
-/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K]. A *paired* epilogue, such as a
-/// gate, makes N / 2 columns: each from its own and from its partner, which is N / 2 further on.
+/// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K]. A *gated* epilogue, such as
+/// SwiGLU, makes N / 2 columns: each from its own and from its partner, which is N / 2 further on.
 struct Gemm {
   Formula epilogue;
   bool tf32 = false;
@@ -92,10 +92,9 @@ struct Gemv {
   Formula epilogue;
 
   int operand_count() const { return !packing ? 2 : packing->has_zeros ? 4 : 3; }
-  static bool supports(DType dtype, int64_t depth, bool packed) {
-    constexpr int64_t kMostDepth = 28672;  // a row must fit in shared memory
-    return (packed ? dtype == DType::kFloat16 : is_half_width(dtype)) && depth % 8 == 0 &&
-           depth <= kMostDepth;
+  static bool supports(DType dtype, int64_t k, bool packed) {
+    constexpr int64_t kMostK = 28672;  // a row must fit in shared memory
+    return (packed ? dtype == DType::kFloat16 : is_half_width(dtype)) && k % 8 == 0 && k <= kMostK;
   }
 };
 
@@ -119,7 +118,8 @@ struct Conv {
 enum class ZeroRows { kNone, kMasked, kAllNan };
 
 /// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where
-/// G divides H, and an optional bias [B, H, M, N] of any float type. The result is [B, M, H, D].
+/// G divides H (GQA), and an optional bias [B, H, M, N] of any float type. The result is [B, M, H,
+/// D].
 struct Attention {
   double scale;
   ZeroRows zero_rows = ZeroRows::kNone;
@@ -130,9 +130,9 @@ struct Attention {
   }
 };
 
-/// Attention to caches [slots, G, capacity, D], to which it first appends new keys and values. It
-/// is the one primitive that writes to its inputs. Each row of the places [B, 2] gives a sequence's
-/// slot and how many keys that holds; a row whose slot is negative only pads the batch.
+/// Attention to a KV cache, two of [slots, G, capacity, D], to which it first appends new keys and
+/// values. It is the one primitive that writes to its inputs. Each row of the places [B, 2] gives a
+/// sequence's slot and how many keys that holds; a row whose slot is negative only pads the batch.
 struct CachedAttention {
   enum Slot { kKeys, kValues, kPlaces, kBias };
 

@@ -1,4 +1,4 @@
-// The builder's reductions, products and orderings.
+// The builder's reductions, GEMMs and orderings.
 #include <algorithm>
 #include <limits>
 

@@ -52,7 +52,7 @@ Expr lookup(Value* table, std::vector<Expr> indices);
 Expr checked_index(const Expr& index, const Size& size);
 Expr cast(const Expr& x, DType dtype);
 /// Between float32 and float16, a cast that fails the request with kOverflow rather than let a
-/// number become infinite. Towards float32 that guards a product's result, which a library may have
+/// number become infinite. Towards float32 that guards a GEMM's result, which a library may have
 /// stored as float16 on the way. The check does not hinder fusion, so a false alarm is possible.
 Expr checked_cast(const Expr& x, DType dtype);
 /// The same bits as another dtype of the same width.

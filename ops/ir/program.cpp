@@ -21,7 +21,7 @@ std::optional<Operand> if_accepted(const Op& op, size_t slot, const Type& type,
   return accepts == nullptr || accepts(op, slot, operand) ? std::optional(operand) : std::nullopt;
 }
 
-/// Key or value heads that the file repeats, as the kernels' grouped heads.
+/// Key or value heads that the file repeats, as the kernels' GQA.
 std::optional<Operand> grouped_heads(const Op& attention, size_t slot) {
   Layout layout = trace(attention.inputs[slot]);
   Layout::Axis& heads = layout.axes[1];

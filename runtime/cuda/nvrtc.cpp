@@ -122,15 +122,12 @@ std::vector<int> cuda::nvrtc_architectures() {
 
 std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
                           int architecture) {
-  std::vector<SourceFile> headers{{"generated.h", source.generated.c_str()}};
-  headers.insert(headers.end(), files.begin(), files.end());
-  const std::string main = text("#include \"{}\"\n", source.file);
+  const std::string main = text("#include \"{}\"\n{}", source.file, source.generated);
   cuda::Compilation made =
-      cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, headers, architecture,
+      cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, files, architecture,
                       {"--std=c++20", "--device-as-default-execution-space", "--minimal"});
-  require(!made.cubin.empty(), Status::kInternal,
-          "NVRTC could not compile {}:\n{}\ngenerated.h was:\n{}", source.file, made.log,
-          source.generated);
+  require(!made.cubin.empty(), Status::kInternal, "NVRTC could not compile {}:\n{}\nwith:\n{}",
+          source.file, made.log, source.generated);
   if (!made.log.empty()) log(LogLevel::kDebug, "NVRTC on {}:\n{}", source.file, made.log);
   return std::move(made.cubin);
 }

@@ -10,7 +10,7 @@ struct SourceFile {
   const char* contents;
 };
 
-/// A kernel is a file with one entry point, and the header "generated.h" that specialises it.
+/// A file that holds a kernel's template, and the code after it that defines the entry point.
 struct KernelSource {
   std::string file, entry, generated;
 };

@@ -104,7 +104,7 @@ rule.expect("depth_1", "map")
 rule.expect("depth_2", "gemm", a=Input(F32, ("n", 5, 2)), b=Input(F32, ("n", 2, 7)))
 
 rule = Rule(
-    "pair_products",
+    "fuse_gated_gemms",
     "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) y = Mul(s, u)",
     x=Input(F16, ("n", 16)),
     z=Input(F16, ("n", 16)),
@@ -446,7 +446,7 @@ rule.expect("thin", "map conv", ("[1, 1]", "[2, 2]"), has="filters 8x2x2x16", **
 rule.expect("thin_and_dilated", "conv", ("strides = [1, 1]", "dilations = [2, 2]"), **THIN)
 
 rule = Rule(
-    "pad_product",
+    "pad_gemm",
     "p = MatMul(x, w) q = Add(p, b) y = Softmax(q)",
     x=Input(F16, ("n", 128)),
     w=matrix(F16, 128, 131),

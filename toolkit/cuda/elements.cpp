@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/options.h"
+#include "ops/codegen/config_writer.h"
 #include "ops/codegen/device_files.h"
 #include "ops/ir/size.h"
 #include "runtime/jit/kernel_cache.h"
@@ -50,24 +51,26 @@ struct Walk {
   Dims shape{1}, to_strides{0}, from_strides{0};
 };
 
-void launch(const char* entry, const Array& to, const Array& from, double first, double step,
+void launch(bool fills, const Array& to, const Array& from, double first, double step,
             Stream& stream) {
   constexpr int64_t kThreads = 256;
   constexpr int64_t kMostBlocks = 1 << 16;
   const Walk walk(to, from);
-  const std::string generated = text(
-      "#include \"runtime/tensors/device/numbers.h\"\n"
-      "namespace reprise {{\nconstexpr int kRank = {};\nusing To = {};\nusing From = {};\n}}\n",
-      walk.shape.size(), type_name(to.dtype), type_name(from.dtype));
+  ConfigWriter config;
+  config.alias("To", to.dtype);
+  config.alias("From", from.dtype);
+  config.constant("kThreads", kThreads);
+  config.constant("kRank", std::ssize(walk.shape));
+  config.flag("kFills", fills);
   Dims args{bits_as<int64_t>(to.data), bits_as<int64_t>(from.data), bits_as<int64_t>(first),
             bits_as<int64_t>(step), to.count()};
   for (const Dims* list : {&walk.shape, &walk.to_strides, &walk.from_strides})
     args.insert(args.end(), list->begin(), list->end());
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(to.count(), kThreads), kMostBlocks));
-  cuda::KernelCall(
-      kernel_for(stream.processor, {"runtime/tensors/device/elements.cu", entry, generated}),
-      {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}},
-      {{.value = std::as_bytes(std::span(args))}})
+  cuda::KernelCall(kernel_for(stream.processor,
+                              config.source("runtime/tensors/device/elements.cu", "WriteElements")),
+                   {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}},
+                   {{.value = std::as_bytes(std::span(args))}})
       .launch(&stream);
 }
 
@@ -84,7 +87,7 @@ std::optional<cuda::MemsetNode> cuda::as_memset(const Array& to, double value) {
 
 void fill_on_gpu(const Array& to, double first, double step, Stream& stream) {
   const std::optional<cuda::MemsetNode> memset = cuda::as_memset(to, first);
-  if (step != 0 || !memset) return launch("fill_elements", to, to, first, step, stream);
+  if (step != 0 || !memset) return launch(true, to, to, first, step, stream);
   const cuda::OnGpu current(stream.processor);
   const auto& [address, value, element_bytes, count] = *memset;
   if (element_bytes == 1) RP_CUDA(cuMemsetD8Async, address, value, count, cuda::handle_of(stream));
@@ -93,7 +96,7 @@ void fill_on_gpu(const Array& to, double first, double step, Stream& stream) {
 }
 
 void copy_on_gpu(const Array& to, const Array& from, Stream& stream) {
-  launch("copy_elements", to, from, 0, 0, stream);
+  launch(false, to, from, 0, 0, stream);
 }
 
 }  // namespace reprise

@@ -17,7 +17,7 @@ std::vector<CacheLayout> cache_layouts(const Decoder& decoder) {
             "the cache '{}' is not [batch, heads, length, width]", cache.name);
     const bool may_round = options.float32_nodes.empty();
     layouts.push_back({cache.name, cache.is_cross,
-                       may_round ? options.product_dtype(cache.dtype, {}) : cache.dtype, shape[1],
+                       may_round ? options.gemm_dtype(cache.dtype, {}) : cache.dtype, shape[1],
                        shape[3]});
   }
   return layouts;

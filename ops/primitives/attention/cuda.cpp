@@ -1,7 +1,7 @@
 #include "ops/primitives/attention/cuda.h"
 
 #include <algorithm>
-#include "ops/codegen/wgmma.h"
+
 #include "ops/primitives/primitives.h"
 #include "runtime/support/text.h"
 
@@ -28,20 +28,20 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   const bool has_bias = inputs.size() > 3;
   KernelWriter writer(problem);
   writer.alias("Element", q.dtype);
-  writer.constant("kHeadSize", head_size(problem));
-  writer.constant("kQueries", queries);
-  writer.constant("kKeys", keys);
+  writer.constant("kHeadDim", head_size(problem));
+  writer.constant("kBlockM", queries);
+  writer.constant("kBlockN", keys);
   writer.constant("kSharedBytes", shared_bytes);
-  writer.constant("kCausal", attention.causal_offset ? 1 : 0);
+  writer.flag("kCausal", attention.causal_offset.has_value());
   write_zero_rows(writer, attention.zero_rows);
-  writer.constant("kBiasByKey", has_bias && inputs[3].stride(2) == 0 ? 1 : 0);
-  writer.constant("kBiasByCell", has_bias && inputs[3].stride(2) != 0 ? 1 : 0);
+  writer.flag("kBiasByKey", has_bias && inputs[3].stride(2) == 0);
+  writer.flag("kBiasByCell", has_bias && inputs[3].stride(2) != 0);
   // The greatest weight is then 1 only to the last bit of its score, which bfloat16's could make
   // large.
   const bool scales_late = !has_bias && attention.scale > 0 && q.dtype == DType::kFloat16;
-  writer.constant("kScalesLate", scales_late ? 1 : 0);
+  writer.flag("kScalesLate", scales_late);
   writer.size("heads", q.dim(1));
-  writer.size("heads_per_key", floor_div(q.dim(1), inputs[1].dim(1)));
+  writer.size("gqa_group", floor_div(q.dim(1), inputs[1].dim(1)));
   writer.size("queries", q.dim(2));
   writer.size("keys", inputs[1].dim(2));
   writer.size("causal_offset", attention.causal_offset.value_or(0));
@@ -50,15 +50,6 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.output("out", problem.step.outputs[0]);
   write_bias(writer, has_bias ? &inputs[3] : nullptr);
   return writer;
-}
-
-KernelLaunch finish_kernel(KernelWriter& writer, const Problem& problem, const std::string& name,
-                           int64_t shared_bytes) {
-  KernelLaunch launch = writer.finish(text("ops/primitives/attention/device/{}.cu", name), name);
-  launch.grid[0] = count_pieces(problem);
-  launch.threads = kThreads;
-  launch.shared_bytes = shared_bytes;
-  return launch;
 }
 
 KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
@@ -73,7 +64,12 @@ KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
     writer.size(name + "_head", x.stride(1));
     writer.size(name + "_row", x.stride(2));
   }
-  return finish_kernel(writer, problem, "flash_mma", shared_bytes);
+  writer.mma("Mma", problem.step.inputs[0].dtype);
+  KernelLaunch launch = writer.finish("attention/device/flash_mma.cu", "FlashMma");
+  launch.grid[0] = count_pieces(problem);
+  launch.threads = kThreads;
+  launch.shared_bytes = shared_bytes;
+  return launch;
 }
 
 TensorMap head_map(const Problem& problem, const Operand& x, int64_t rows) {
@@ -87,33 +83,30 @@ TensorMap head_map(const Problem& problem, const Operand& x, int64_t rows) {
 
 int64_t panel_columns(const Problem& problem) { return head_size(problem) <= 32 ? 32 : 64; }
 
-/// What wgmma_products.cuh needs, for a kernel with `resident` blocks on each multiprocessor.
-KernelLaunch finish_hopper_kernel(KernelWriter& writer, const Problem& problem,
-                                  const std::string& name, int64_t queries, int64_t keys,
-                                  int64_t shared_bytes, int64_t resident) {
+/// What wgmma_gemms.cuh needs.
+void write_gemms(KernelWriter& writer, const Problem& problem, int64_t queries, int64_t keys) {
   const std::vector<Operand>& inputs = problem.step.inputs;
-  const int64_t pieces = count_pieces(problem, queries);
   writer.constant("kPanelColumns", panel_columns(problem));
-
-  writer.declare(wgmma_from_shared("multiply_keys", inputs[0].dtype, keys));
-  writer.declare(wgmma_from_registers("multiply_values", inputs[0].dtype, panel_columns(problem)));
-  KernelLaunch launch = finish_kernel(writer, problem, name, shared_bytes);
-  launch.grid[0] = std::min(pieces, resident * problem.target.multiprocessors);
-  launch.tensor_maps = {head_map(problem, inputs[0], queries), head_map(problem, inputs[1], keys),
-                        head_map(problem, inputs[2], keys)};
-  return launch;
+  writer.mma("QkMma", inputs[0].dtype, keys);
+  writer.mma("PvMma", inputs[0].dtype, panel_columns(problem));
+  for (const int slot : {0, 1, 2})
+    writer.tensor_map(head_map(problem, inputs[slot], slot == 0 ? queries : keys));
 }
 
 KernelLaunch wgmma_kernel(const Problem& problem, int64_t keys) {
   const int64_t panels = ceil_div(head_size(problem), 64);
   const int64_t shared_bytes = (kQueries + 2 * keys) * panels * 128 + 2 * keys * 4 + 16;
   const int64_t registers = keys / 2 + panels * panel_columns(problem) / 2 + 48;
-  const int64_t resident =
-      std::max<int64_t>(1, std::min(512 / registers, (227 << 10) / (shared_bytes + 1024)));
+  const int64_t resident = std::max<int64_t>(
+      1, std::min(512 / registers, problem.target.shared_bytes / (shared_bytes + 1024)));
   KernelWriter writer = start_kernel(problem, kQueries, keys, shared_bytes);
-  writer.constant("kBlocksPerMultiprocessor", resident);
-  return finish_hopper_kernel(writer, problem, "flash_wgmma", kQueries, keys, shared_bytes,
-                              resident);
+  writer.constant("kMinBlocks", resident);
+  write_gemms(writer, problem, kQueries, keys);
+  KernelLaunch launch = writer.finish("attention/device/flash_wgmma.cu", "FlashWgmma");
+  launch.grid[0] = std::min(count_pieces(problem), resident * problem.target.multiprocessors);
+  launch.threads = kThreads;
+  launch.shared_bytes = shared_bytes;
+  return launch;
 }
 
 KernelLaunch long_kernel(const Problem& problem) {
@@ -123,8 +116,11 @@ KernelLaunch long_kernel(const Problem& problem) {
       2 * (kLongQueries + kStages * kKeys) * 128 + kStages * (kKeys * 4 + 16) + 16;
   KernelWriter writer = start_kernel(problem, kLongQueries, kKeys, kSharedBytes);
   writer.constant("kStages", kStages);
-  KernelLaunch launch =
-      finish_hopper_kernel(writer, problem, "flash_long", kLongQueries, kKeys, kSharedBytes, 1);
+  write_gemms(writer, problem, kLongQueries, kKeys);
+  KernelLaunch launch = writer.finish("attention/device/flash_long.cu", "FlashLong");
+  launch.grid[0] =
+      std::min<int64_t>(count_pieces(problem, kLongQueries), problem.target.multiprocessors);
+  launch.shared_bytes = kSharedBytes;
   launch.threads = 4 * kThreads;
   return launch;
 }
@@ -152,8 +148,8 @@ Dims rank_tile_keys(const Problem& problem) {
 }  // namespace
 
 void write_zero_rows(KernelWriter& writer, ZeroRows rows) {
-  writer.constant("kZeroMaskedRows", rows != ZeroRows::kNone ? 1 : 0);
-  writer.constant("kZeroNanRows", rows == ZeroRows::kAllNan ? 1 : 0);
+  writer.flag("kZeroMaskedRows", rows != ZeroRows::kNone);
+  writer.flag("kZeroNanRows", rows == ZeroRows::kAllNan);
 }
 
 void write_bias(KernelWriter& writer, const Operand* bias) {

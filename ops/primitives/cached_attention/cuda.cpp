@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kThreads = 256;
 
-/// What cache.cuh needs, and the operands that the kernels share.
+/// What kv_cache.cuh needs, and the operands that the kernels share.
 KernelWriter start_kernel(const Problem& problem) {
   const auto& cached = problem.as<CachedAttention>();
   const std::vector<Operand>& inputs = problem.step.inputs;
@@ -20,11 +20,11 @@ KernelWriter start_kernel(const Problem& problem) {
   writer.alias("Element", keys.dtype);
   writer.constant("kThreads", kThreads);
   writer.constant("kHeads", cached.shape[1].hint());
-  writer.constant("kGroups", keys.dim(1).hint());
-  writer.constant("kHeadSize", keys.dim(3).hint());
-  writer.constant("kCausal", cached.causal ? 1 : 0);
+  writer.constant("kKvHeads", keys.dim(1).hint());
+  writer.constant("kHeadDim", keys.dim(3).hint());
+  writer.flag("kCausal", cached.causal);
   write_zero_rows(writer, cached.zero_rows);
-  writer.constant("kHasBias", cached.has_bias ? 1 : 0);
+  writer.flag("kHasBias", cached.has_bias);
   writer.size("sequences", cached.shape[0]);
   writer.size("queries", cached.shape[2]);
   writer.size("appended", cached.appended);
@@ -64,13 +64,13 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
   KernelWriter writer = start_kernel(problem);
-  writer.constant("kSplit", split);
+  writer.mma("Mma", keys.dtype);
+  writer.constant("kSplitKv", split);
   writer.constant("kStages", stages);
   writer.constant("kSharedBytes", shared_bytes);
   write_result(writer, problem);
   write_formulas(writer, problem);
-  KernelLaunch launch =
-      writer.finish("ops/primitives/cached_attention/device/decode.cu", "attend_once");
+  KernelLaunch launch = writer.finish("cached_attention/device/decode.cu", "DecodeAttention");
   launch.grid = {keys.dim(1).hint() * ceil_div(group_heads, 8) * split,
                  problem.value(cached.shape[0]), 1};
   launch.threads = kThreads;
@@ -84,8 +84,7 @@ Launch append_launch(const Problem& problem, const Operand& queries) {
   KernelWriter writer = start_kernel(problem);
   writer.output("q", queries);
   write_formulas(writer, problem);
-  KernelLaunch launch =
-      writer.finish("ops/primitives/cached_attention/device/append.cu", "append_to_cache");
+  KernelLaunch launch = writer.finish("cached_attention/device/append.cu", "AppendKv");
   const Size fresh = product(cached.appended_shape(problem.step.inputs[0].shape));
   launch.grid[0] = ceil_div(problem.value(product(cached.shape) + fresh * 2), 8 * kThreads);
   launch.threads = kThreads;
@@ -98,14 +97,13 @@ std::vector<Launch> plain_launches(const Problem& problem) {
   KernelWriter writer = start_kernel(problem);
   writer.input("q", queries);
   write_result(writer, problem);
-  KernelLaunch launch =
-      writer.finish("ops/primitives/cached_attention/device/plain.cu", "attend_plainly");
+  KernelLaunch launch = writer.finish("cached_attention/device/plain.cu", "PlainAttention");
   launch.grid[0] = problem.value(product(std::span(cached.shape).first(3)));
   launch.threads = kThreads;
   return {append_launch(problem, queries), {kOwnBackend, "plain", std::move(launch)}};
 }
 
-/// The ordinary attention that follows the append, where the length is known on the host.
+/// Prefill: the ordinary attention that follows the append, where the length is known on the host.
 Step attention_step(const Problem& problem, const Operand& queries) {
   const auto& cached = problem.as<CachedAttention>();
   const Size length = cached.length.value();

@@ -11,7 +11,7 @@ KernelLaunch branch_kernel(const Problem& problem) {
   KernelWriter writer(problem);
   writer.pointer("handle", "void", {Address::kCondition});
   writer.input("condition", problem.step.inputs[0]);
-  KernelLaunch launch = writer.finish("ops/primitives/control/device/branch.cu", "branch");
+  KernelLaunch launch = writer.finish("control/device/branch.cu", "Branch");
   launch.threads = 1;
   return launch;
 }
@@ -23,7 +23,7 @@ KernelLaunch repeat_kernel(const Problem& problem) {
   const Step& step = problem.step;
   KernelWriter writer(problem);
   writer.constant("kThreads", kThreads);
-  writer.constant("kStarts", control.kind == Control::Kind::kLoop ? 1 : 0);
+  writer.flag("kStarts", control.kind == Control::Kind::kLoop);
   writer.pointer("handle", "void", {Address::kCondition});
   writer.pointer("stop", "volatile uint32_t", {Address::kCancelFlag});
   writer.pointer("status", "const volatile uint32_t", {Address::kStatusWord});
@@ -45,9 +45,9 @@ KernelLaunch repeat_kernel(const Problem& problem) {
   }
   writer.declare(
       text("template <class Args, class Move>\n"
-           "RP_INLINE void for_each_move(const Args& args, const Move& move) {{{} }}\n",
+           "static RP_INLINE void for_each_move(const Args& args, const Move& move) {{{} }}\n",
            moves));
-  KernelLaunch launch = writer.finish("ops/primitives/control/device/repeat.cu", "repeat");
+  KernelLaunch launch = writer.finish("control/device/repeat.cu", "Repeat");
   launch.threads = kThreads;
   launch.grid[0] =
       std::min(ceil_div(most_bytes, kBytesPerBlock), int64_t{4} * problem.target.multiprocessors);

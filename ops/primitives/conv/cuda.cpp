@@ -3,7 +3,6 @@
 #include "ops/codegen/kernel_writer.h"
 #include "ops/codegen/library_call.h"
 #include "ops/primitives/gemm/hopper.h"
-#include "ops/primitives/gemm/tiling.h"
 #include "ops/primitives/map/cuda.h"
 #include "ops/primitives/primitives.h"
 
@@ -21,14 +20,14 @@ Window window_of(const Problem& problem) {
           small(conv.pads[1]),    small(conv.pads[0])};
 }
 
-RowSource window_rows(const Problem& problem) {
+SourceOfA im2col_a(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const Dims shape = evaluate(x.shape, problem.symbols);
   const Dims strides = dense_strides(shape);
   Window w = window_of(problem);
   int64_t channels = shape[3];
   int64_t width = shape[2];
-  if (channels % kSliceDepth != 0 && w.pad_x == 0 && w.dilation_x == 1) {
+  if (channels % block_k(problem) != 0 && w.pad_x == 0 && w.dilation_x == 1) {
     // A line of the window is contiguous, so it can count as one wide pixel that overlaps the next.
     channels *= w.width;
     width -= w.width - 1;
@@ -48,7 +47,7 @@ RowSource window_rows(const Problem& problem) {
 
 /// For groups in one dimension. The groups stand in for the image's lines, so TMA gives zeros past
 /// a group's last channel.
-RowSource group_rows(const Problem& problem) {
+SourceOfA grouped_a(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const Dims shape = evaluate(x.shape, problem.symbols);
   const int64_t groups = problem.as<Conv>().groups;
@@ -128,7 +127,7 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
   writer.size("out_width", out.dim(2));
   writer.size("channels", out.dim(3));
   writer.formula("Epilogue", problem.as<Conv>().epilogue, frame);
-  KernelLaunch launch = writer.finish("ops/primitives/conv/device/depthwise.cu", "conv_depthwise");
+  KernelLaunch launch = writer.finish("conv/device/depthwise.cu", "DepthwiseConv");
   const Dims shape = evaluate(out.shape, problem.symbols);
   launch.threads = kThreads;
   launch.grid[0] =
@@ -140,9 +139,9 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
 
 std::vector<Candidate> conv_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
-  if (suits_tensor_map(problem) && suits_hopper_product(problem)) {
-    candidates = hopper_product_candidates(
-        problem, problem.as<Conv>().groups > 1 ? group_rows : window_rows);
+  if (suits_tensor_map(problem) && suits_hopper_gemm(problem)) {
+    candidates =
+        hopper_gemm_candidates(problem, problem.as<Conv>().groups > 1 ? grouped_a : im2col_a);
   }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;

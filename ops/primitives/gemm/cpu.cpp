@@ -1,6 +1,6 @@
 #include "ops/primitives/cpu.h"
 
-#include "ops/primitives/gemm/pairs.h"
+#include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/product.h"
 #include "ops/primitives/map/lanes.h"
 #include "ops/primitives/primitives.h"
@@ -60,7 +60,7 @@ void gemm_cpu(const CpuCall& call) {
   const Strided b = as_dtype(call.inputs[1], dtype, b_copy);
   const Strided a =
       as_dtype(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], dtype, a_copy);
-  with_product_epilogue(call, call.as<Gemm>().epilogue, dtype, [&](const Strided& out) {
+  with_gemm_epilogue(call, call.as<Gemm>().epilogue, dtype, [&](const Strided& out) {
     visit_lane(dtype, [&]<class T>(T) { multiply_all(a, b, out.as<T>()); });
   });
 }

@@ -1,7 +1,7 @@
 #include "ops/codegen/kernel_writer.h"
 #include "ops/codegen/library_call.h"
+#include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/hopper.h"
-#include "ops/primitives/gemm/pairs.h"
 #include "ops/primitives/primitives.h"
 
 namespace reprise {
@@ -9,8 +9,8 @@ namespace {
 
 /// An operand as a batch of matrices. With one B for all, A's leading axes are only more rows.
 struct Matrices {
-  Size batch, rows, depth;
-  Size batch_stride, row_stride, depth_stride;
+  Size batch, rows, k;
+  Size batch_stride, row_stride, k_stride;
 };
 
 Matrices matrices(const Step& step, int slot) {
@@ -25,22 +25,20 @@ Matrices matrices(const Step& step, int slot) {
           x.stride(-1)};
 }
 
-RowSource plain_rows(const Problem& problem) {
+SourceOfA plain_a(const Problem& problem) {
   const Matrices a = matrices(problem.step, 0);
-  const int64_t depth = problem.value(a.depth);
-  const int64_t pitch = a.rows == 1 ? round_up(depth, 8) : problem.value(a.row_stride);
-  return {
-      TensorMap{problem.address(problem.step.inputs[0]), {depth, problem.value(a.rows)}, {pitch}},
-      depth};
+  const int64_t k = problem.value(a.k);
+  const int64_t pitch = a.rows == 1 ? round_up(k, 8) : problem.value(a.row_stride);
+  return {TensorMap{problem.address(problem.step.inputs[0]), {k, problem.value(a.rows)}, {pitch}},
+          k};
 }
 
 LtMatmul::Matrix lt_matrix(const Problem& problem, int slot) {
-  const Matrices m = matrices(problem.step, slot);
-  const bool along_depth = m.depth_stride == 1 || m.depth == 1;
-  const int64_t pitch = problem.value(along_depth ? m.row_stride : m.depth_stride);
-  return {problem.address(problem.step.inputs[slot]), along_depth,
-          std::max(pitch, problem.value(along_depth ? m.depth : m.rows)),
-          problem.value(m.batch_stride)};
+  const Matrices x = matrices(problem.step, slot);
+  const bool is_k_major = x.k_stride == 1 || x.k == 1;
+  const int64_t pitch = problem.value(is_k_major ? x.row_stride : x.k_stride);
+  return {problem.address(problem.step.inputs[slot]), is_k_major,
+          std::max(pitch, problem.value(is_k_major ? x.k : x.rows)), problem.value(x.batch_stride)};
 }
 
 std::vector<Launch> through_cublaslt(const Problem& problem) {
@@ -57,7 +55,7 @@ std::vector<Launch> through_cublaslt(const Problem& problem) {
         return Launch{
             "cublaslt", "matmul",
             LtMatmul{dtype, problem.as<Gemm>().tf32, problem.value(a.batch), problem.value(a.rows),
-                     problem.value(problem.step.inputs[1].dim(-2)), problem.value(a.depth),
+                     problem.value(problem.step.inputs[1].dim(-2)), problem.value(a.k),
                      lt_matrix(problem, 0), lt_matrix(problem, 1), out, workspace, epilogue}};
       });
 }
@@ -70,20 +68,20 @@ KernelLaunch plain_kernel(const Problem& problem) {
   writer.alias("Element", problem.step.inputs[0].dtype);
   for (const int slot : {0, 1}) {
     const std::string name = slot == 0 ? "a" : "b";
-    const Matrices m = matrices(problem.step, slot);
+    const Matrices x = matrices(problem.step, slot);
     writer.input(name, problem.step.inputs[slot]);
-    writer.size(name + "_batch", m.batch_stride);
-    writer.size(name + "_row", m.row_stride);
-    writer.size(name + "_depth", m.depth_stride);
+    writer.size(name + "_batch", x.batch_stride);
+    writer.size(name + "_row", x.row_stride);
+    writer.size(name + "_k", x.k_stride);
   }
   const Matrices a = matrices(problem.step, 0);
   writer.size("batch", a.batch);
-  writer.size("rows", a.rows);
-  writer.size("depth", a.depth);
-  writer.size("columns", out.dim(-1));
+  writer.size("m", a.rows);
+  writer.size("k", a.k);
+  writer.size("n", out.dim(-1));
   writer.output("out", out);
   writer.formula("Epilogue", problem.as<Gemm>().epilogue, {out.shape, out.rank() - 1, 1});
-  KernelLaunch launch = writer.finish("ops/primitives/gemm/device/plain.cu", "gemm_plain");
+  KernelLaunch launch = writer.finish("gemm/device/plain.cu", "PlainGemm");
   launch.threads = kThreads;
   launch.grid[0] = ceil_div(problem.value(product(out.shape)), kThreads);
   return launch;
@@ -96,12 +94,12 @@ std::vector<Candidate> gemm_candidates(const Problem& problem) {
   if (!is_float(a.dtype)) return {own_kernel("plain", plain_kernel)};
   std::vector<Candidate> candidates;
   if (problem.step.inputs[1].rank() == 2 && a.is_aligned_along(-1, 8) &&
-      suits_hopper_product(problem)) {
-    candidates = hopper_product_candidates(problem, plain_rows);
+      suits_hopper_gemm(problem)) {
+    candidates = hopper_gemm_candidates(problem, plain_a);
   }
   const Candidate library{"cublaslt", "matmul", through_cublaslt, true};
-  candidates.push_back(problem.as<Gemm>().epilogue.is_paired() ? paired_afterwards(library)
-                                                               : library);
+  candidates.push_back(problem.as<Gemm>().epilogue.is_gated() ? gated_afterwards(library)
+                                                              : library);
   return candidates;
 }
 

@@ -1,8 +1,7 @@
 #include "ops/primitives/gemm/hopper.h"
 
-#include "ops/codegen/kernel_writer.h"
-#include "ops/codegen/wgmma.h"
-#include "ops/primitives/gemm/pairs.h"
+#include "ops/codegen/mma.h"
+#include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/tiling.h"
 #include "runtime/support/text.h"
 
@@ -11,21 +10,21 @@ namespace {
 
 constexpr int64_t kPrefetchedBytes = 12 << 20;  // a quarter of the L2 cache
 
-bool is_paired(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_paired(); }
+bool is_gated(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_gated(); }
 
-int64_t slices_of(const RowSource& source) {
-  return ceil_div(source.channels, kSliceDepth) *
+int64_t k_tiles_of(const Problem& problem, const SourceOfA& source) {
+  return ceil_div(source.channels, block_k(problem)) *
          (source.window ? source.window->width * source.window->height : 1);
 }
 
-ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
+GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
   const Operand& out = problem.step.outputs[0];
-  ProductSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(),
-                     problem.step.inputs[1].dim(0).hint(),
-                     slices_of(source),
-                     1,
-                     false,
-                     source.window.has_value()};
+  GemmSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(),
+                  problem.step.inputs[1].dim(0).hint(),
+                  k_tiles_of(problem, source),
+                  1,
+                  false,
+                  source.window.has_value()};
   for (const Formula::Term& term : epilogue_of(problem.step.attributes)->terms) {
     sizes.reads_cells |= term.fn == Fn::kInput &&
                          problem.step.inputs[term.integer].merged_stride(0, out.rank() - 1) != 0;
@@ -33,131 +32,130 @@ ProductSizes sizes_of(const Problem& problem, const RowSource& source) {
     const bool is_quick = term.fn == Fn::kSigmoid && is_half_width(term.dtype);
     if (!term.arguments.empty()) sizes.epilogue_steps += is_quick ? 4 : is_dear ? 12 : 1;
   }
-  if (is_paired(problem)) sizes.epilogue_steps /= 2;
+  if (is_gated(problem)) sizes.epilogue_steps /= 2;
   return sizes;
 }
 
 /// B's rows in the order that tile.cuh explains.
-TensorMap weights_map(const Problem& problem, int64_t width, int64_t tile_columns,
-                      int64_t fetchers) {
+TensorMap weights_map(const Problem& problem, int64_t width, const Tiling& tiling) {
   const Operand& b = problem.step.inputs[1];
   const int64_t pitch = problem.value(b.stride(0));
-  const int64_t columns = b.dim(0).hint();
-  const int64_t depth = product(b.shape).hint() / columns;
-  if (is_paired(problem)) {
+  const int64_t n = b.dim(0).hint();
+  const int64_t k = product(b.shape).hint() / n;
+  const int64_t pairs = width / 2 / tiling.multicast();
+  if (is_gated(problem)) {
     return {problem.address(b),
-            {depth, 2, columns / 2 / width, 2, width / 2},
-            {pitch, width * pitch, columns / 2 * pitch, 2 * pitch},
-            {kSliceDepth, 2, tile_columns / 2 / width, 2, width / 2 / fetchers}};
+            {k, 2, n / 2 / width, 2, width / 2},
+            {pitch, width * pitch, n / 2 * pitch, 2 * pitch},
+            {block_k(problem), 2, tiling.block_n / 2 / width, 2, pairs}};
   }
   return {problem.address(b),
-          {depth, 2, columns / width, width / 2},
+          {k, 2, n / width, width / 2},
           {pitch, width * pitch, 2 * pitch},
-          {kSliceDepth, 2, tile_columns / width, width / 2 / fetchers}};
+          {block_k(problem), 2, tiling.block_n / width, pairs}};
 }
 
-void declare_rows(KernelWriter& writer, const RowSource& source, const Operand& out) {
-  declare_window(writer, source.window.value_or(Window{1, 1}));
-  writer.constant("kConvolves", source.window ? 1 : 0);
-  writer.size("out_height", source.window ? out.dim(1) : 1);
-  writer.size("out_width", source.window ? out.dim(2) : 1);
-  writer.constant("kGroupColumns", source.group_columns);
-  writer.constant("kChannels", source.channels);
-  writer.constant("kSlicesPerTap", ceil_div(source.channels, kSliceDepth));
-  writer.constant("kSlices", slices_of(source));
-}
-
-KernelLaunch product_kernel(const Problem& problem, const Tiling& tiling, RowSource source) {
-  const bool narrow = tiling.kind == Tiling::Kind::kNarrow;
+/// What tile.cuh needs.
+void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tiling,
+                SourceOfA source) {
   const Operand& out = problem.step.outputs[0];
   // One store of a quad should fill whole sectors.
-  const Frame frame{out.shape, out.rank() - 1, narrow || size_of(out.dtype) > 2 ? 4 : 8};
-  const int64_t shared_bytes = tiling.shared_bytes(slices_of(source));
-
-  KernelWriter writer(problem);
-  writer.constant("kTileRows", tiling.rows);
-  writer.constant("kTileColumns", tiling.columns);
-  writer.constant("kSharedBytes", shared_bytes);
-  writer.constant("kPaired", is_paired(problem) ? 1 : 0);
-  writer.constant("kWeightsAreConstant", problem.is_constant(problem.step.inputs[1]) ? 1 : 0);
-  writer.constant("kSplit", tiling.split());
-  if (narrow) {
-    writer.constant("kStagesA", tiling.stages_a);
-    writer.constant("kStagesB", tiling.stages_b);
-  } else {
-    writer.constant("kTakesTurns", tiling.kind == Tiling::Kind::kTakesTurns ? 1 : 0);
-    writer.constant("kPair", tiling.sharers() - 1);
-    writer.constant("kStages", tiling.stages_a);
-    const int64_t weight_bytes = product(problem.step.inputs[1].shape).hint() * 2;
-    writer.constant("kWeightsAreLarge", weight_bytes > 2 * kPrefetchedBytes ? 1 : 0);
-  }
-  declare_rows(writer, source, out);
+  const bool has_short_vectors = tiling.kind == Tiling::Kind::kSmallM || size_of(out.dtype) > 2;
+  const Frame frame{out.shape, out.rank() - 1, has_short_vectors ? 4 : 8};
+  writer.mma("Mma", problem.step.inputs[0].dtype, tiling.block_n);
+  writer.constant("kBlockM", tiling.block_m);
+  writer.constant("kBlockN", tiling.block_n);
+  writer.constant("kKTiles", k_tiles_of(problem, source));
+  writer.flag("kGated", is_gated(problem));
+  writer.flag("kIsConv", source.window.has_value());
+  declare_window(writer, source.window.value_or(Window{1, 1}));
+  writer.constant("kChannels", source.channels);
+  writer.constant("kGroupN", source.group_n);
+  writer.size("out_height", source.window ? out.dim(1) : 1);
+  writer.size("out_width", source.window ? out.dim(2) : 1);
   writer.next_weights(kPrefetchedBytes);
-  writer.declare(wgmma_from_shared("wgmma", problem.step.inputs[0].dtype, tiling.columns));
-  writer.size("rows", frame.rows());
-  writer.size("columns", frame.columns());
+  writer.size("m", frame.rows());
+  writer.size("n", frame.columns());
   writer.output("out", out);
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
 
-  KernelLaunch launch = narrow
-                            ? writer.finish("ops/primitives/gemm/device/narrow.cu", "gemm_narrow")
-                            : writer.finish("ops/primitives/gemm/device/wide.cu", "gemm_wide");
-  const int64_t down = ceil_div(problem.value(frame.rows()), tiling.rows);
-  const int64_t across = ceil_div(problem.step.inputs[1].dim(0).hint(), tiling.columns);
-  if (narrow) {
+  source.map.box = {block_k(problem), tiling.block_m};
+  if (source.map.im2col) source.map.im2col->pixels = tiling.block_m;
+  writer.tensor_map(source.map);
+  writer.tensor_map(weights_map(problem, frame.width, tiling));
+}
+
+KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const SourceOfA& source) {
+  const Operand& b = problem.step.inputs[1];
+  const GemmSizes sizes = sizes_of(problem, source);
+  const int64_t down = ceil_div(sizes.m, tiling.block_m);
+  const int64_t across = ceil_div(sizes.n, tiling.block_n);
+  KernelWriter writer(problem);
+  write_tile(writer, problem, tiling, source);
+  writer.constant("kSplitK", tiling.split_k());
+  writer.constant("kSharedBytes", tiling.shared_bytes(sizes.k_tiles));
+  writer.flag("kWeightsAreConstant", problem.is_constant(b));
+
+  KernelLaunch launch;
+  if (tiling.kind == Tiling::Kind::kSmallM) {
+    writer.constant("kStagesA", tiling.stages_a);
+    writer.constant("kStagesB", tiling.stages_b);
+    launch = writer.finish("gemm/device/small_m.cu", "SmallMGemm");
     launch.grid = {down * tiling.cluster, across, 1};
-  } else if (tiling.split() > 1) {
-    launch.grid[0] = down * across * tiling.split();
+    launch.threads = 160;
   } else {
-    launch.grid[0] = std::min(ceil_div(down, tiling.cluster) * across,
-                              problem.target.multiprocessors / tiling.cluster) *
-                     tiling.cluster;
+    writer.constant("kStages", tiling.stages_a);
+    writer.flag("kPingPong", tiling.kind == Tiling::Kind::kPingPong);
+    writer.flag("kMulticast", tiling.multicast() > 1);
+    writer.flag("kWeightsAreLarge",
+                product(b.shape).hint() * size_of(b.dtype) > 2 * kPrefetchedBytes);
+    launch = writer.finish("gemm/device/persistent.cu", "PersistentGemm");
+    const int64_t tiles = ceil_div(down, tiling.multicast()) * across;
+    const int64_t resident = problem.target.multiprocessors / tiling.cluster;
+    launch.grid[0] = (tiling.split_k() > 1 ? tiles : std::min(tiles, resident)) * tiling.cluster;
+    launch.threads = 384;
   }
-  launch.threads = narrow ? 160 : 384;
   launch.cluster = tiling.cluster;
-  launch.shared_bytes = shared_bytes;
-  source.map.box = {kSliceDepth, tiling.rows};
-  if (source.map.im2col) source.map.im2col->pixels = tiling.rows;
-  launch.tensor_maps = {source.map,
-                        weights_map(problem, frame.width, tiling.columns, tiling.sharers())};
+  launch.shared_bytes = tiling.shared_bytes(sizes.k_tiles);
   return launch;
 }
 
 }  // namespace
 
-void declare_window(KernelWriter& writer, const Window& w) {
-  writer.include("ops/primitives/gemm/device/window.h");
-  writer.declare(text("constexpr Window kWindow{{{}, {}, {}, {}, {}, {}, {}, {}}};\n", w.width,
-                      w.height, w.stride_x, w.stride_y, w.dilation_x, w.dilation_y, w.pad_x,
-                      w.pad_y));
+int64_t block_k(const Problem& problem) {
+  return kKTileBytes / size_of(problem.step.inputs[0].dtype);
 }
 
-bool suits_hopper_product(const Problem& problem) {
-  constexpr int64_t kMostColumns = 16 * 65535;  // the narrowest tile, and the limit of a grid
-  constexpr int64_t kMostRows = 1 << 30;
+void declare_window(KernelWriter& writer, const Window& w) {
+  writer.declare(text("static constexpr Window kWindow{{{}, {}, {}, {}, {}, {}, {}, {}}};\n",
+                      w.width, w.height, w.stride_x, w.stride_y, w.dilation_x, w.dilation_y,
+                      w.pad_x, w.pad_y));
+}
+
+bool suits_hopper_gemm(const Problem& problem) {
+  constexpr int64_t kMostN = 16 * 65535;  // the narrowest tile, and the limit of a grid
+  constexpr int64_t kMostM = 1 << 30;
   const Operand& b = problem.step.inputs[1];
   const Operand& out = problem.step.outputs[0];
-  return problem.target.has_wgmma && is_half_width(b.dtype) && is_static(b.shape) &&
-         b.is_aligned_along(-1, 8) && b.dim(0).is_multiple_of(8) &&
-         b.dim(0).hint() <= kMostColumns &&
-         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostRows;
+  return problem.target.has_wgmma && find_mma(b.dtype) != nullptr && is_static(b.shape) &&
+         b.is_aligned_along(-1, 8) && b.dim(0).is_multiple_of(8) && b.dim(0).hint() <= kMostN &&
+         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostM;
 }
 
-std::vector<Candidate> hopper_product_candidates(const Problem& problem,
-                                                 RowSource (*rows_of)(const Problem&)) {
+std::vector<Candidate> hopper_gemm_candidates(const Problem& problem,
+                                              SourceOfA (*source_of)(const Problem&)) {
   std::vector<Candidate> candidates;
-  const RowSource source = rows_of(problem);
-  for (const Tiling& tiling :
-       rank_tilings(sizes_of(problem, source), problem.target.multiprocessors)) {
-    if (source.group_columns % tiling.columns != 0) continue;
-    const Candidate candidate = own_kernel(to_string(tiling), [tiling, rows_of](const Problem& p) {
-      return product_kernel(p, tiling, rows_of(p));
-    });
-    // The wide kernel pairs whole bands.
-    if (!is_paired(problem) || (tiling.kind != Tiling::Kind::kNarrow && tiling.columns % 64 == 0)) {
+  const SourceOfA source = source_of(problem);
+  for (const Tiling& tiling : rank_tilings(sizes_of(problem, source), problem.target)) {
+    if (source.group_n % tiling.block_n != 0) continue;
+    const Candidate candidate = own_kernel(
+        to_string(tiling),
+        [tiling, source_of](const Problem& p) { return gemm_kernel(p, tiling, source_of(p)); });
+    // The persistent kernel gates whole bands.
+    if (!is_gated(problem) || (tiling.kind != Tiling::Kind::kSmallM && tiling.block_n % 64 == 0)) {
       candidates.push_back(candidate);
-    } else if (tiling.kind == Tiling::Kind::kNarrow) {
-      candidates.push_back(paired_afterwards(candidate));
+    } else if (tiling.kind == Tiling::Kind::kSmallM) {
+      candidates.push_back(gated_afterwards(candidate));
     }
   }
   return candidates;

@@ -16,7 +16,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   require(same_batch && guards.equal(a.dim(-1), b.dim(-1)), Status::kBadRequest,
           "{} cannot be multiplied by the transpose of {}", hints(a.shape), hints(b.shape));
   Shape shape = a.shape;
-  shape.back() = gemm.epilogue.is_paired() ? floor_div(b.dim(-2), 2) : b.dim(-2);
+  shape.back() = gemm.epilogue.is_gated() ? floor_div(b.dim(-2), 2) : b.dim(-2);
   check_formula(gemm.epilogue, inputs, shape, guards);
   return {{gemm.epilogue.dtype(), shape}};
 }

@@ -1,42 +1,47 @@
-// The ways to cut a product up for the Hopper kernels, and a guess at the time of each.
+// The ways to cut a GEMM up for the Hopper kernels, and a guess at the time of each.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "runtime/jit/arch.h"
+
 namespace reprise {
 
-constexpr int64_t kSliceDepth = 64;
+/// A K tile has this much of each row.
+constexpr int64_t kKTileBytes = 128;
 
 struct Tiling {
   enum class Kind {
-    kNarrow,      // narrow.cu
-    kSplitRows,   // wide.cu, both warpgroups on each tile
-    kTakesTurns,  // wide.cu, a tile for each in turn
-    kSplitDepth,  // wide.cu, as kSplitRows, with two blocks on each tile
+    kSmallM,       // small_m.cu
+    kCooperative,  // persistent.cu, both consumers on each tile
+    kPingPong,     // persistent.cu, a tile for each in turn
+    kSplitK,       // persistent.cu, cooperative, with two blocks on each tile
   };
   Kind kind;
-  int64_t rows, columns;
-  int64_t cluster;  // blocks that share out the depth, or else share B
+  int64_t block_m, block_n;
+  int64_t cluster;  // blocks that split K, or else multicast B
   int64_t stages_a, stages_b;
   double estimate = 0;  // of its time, for ranking
 
-  int64_t split() const { return kind == Kind::kNarrow || kind == Kind::kSplitDepth ? cluster : 1; }
-  int64_t sharers() const { return cluster / split(); }
-  int64_t shared_bytes(int64_t slices) const;
+  int64_t split_k() const { return kind == Kind::kSmallM || kind == Kind::kSplitK ? cluster : 1; }
+  int64_t multicast() const { return cluster / split_k(); }
+  int64_t shared_bytes(int64_t k_tiles) const;
 };
+/// Its name in `--backends` and in tuning results: "narrow" is small-M, "wide" persistent, "turns"
+/// ping-pong and "pair" multicast.
 std::string to_string(const Tiling& tiling);
 
 /// What the choice depends on.
-struct ProductSizes {
-  int64_t rows, columns, slices;
+struct GemmSizes {
+  int64_t m, n, k_tiles;
   int64_t epilogue_steps;  // roughly, instructions for each element
   bool reads_cells;        // the epilogue loads an operand for each element
-  bool convolves;
+  bool is_conv;
 };
 
-/// Best guess first. The set depends only on what the model fixes, never on the rows.
-std::vector<Tiling> rank_tilings(const ProductSizes& sizes, int multiprocessors);
+/// Best guess first. The set depends only on what the model fixes, never on M.
+std::vector<Tiling> rank_tilings(const GemmSizes& sizes, const ArchSpec& card);
 
 }  // namespace reprise

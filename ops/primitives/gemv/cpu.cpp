@@ -1,5 +1,5 @@
 #include "ops/primitives/unpack/cpu.h"
-#include "ops/primitives/gemm/pairs.h"
+#include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/primitives.h"
 #include "ops/primitives/rows.h"
 
@@ -34,7 +34,7 @@ void gemv_cpu(const CpuCall& call) {
   const Strided& weights = call.inputs[1];
   const int64_t rows = a.rows();
   const int64_t depth = a.columns();
-  with_product_epilogue(call, gemv.epilogue, DType::kFloat32, [&](const Strided& out) {
+  with_gemm_epilogue(call, gemv.epilogue, DType::kFloat32, [&](const Strided& out) {
     parallel_for(out.columns(), kGrainWeights / depth, [&](int64_t begin, int64_t end) {
       std::vector<float> column(depth);
       for (int64_t index = begin; index < end; ++index) {

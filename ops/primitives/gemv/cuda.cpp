@@ -18,40 +18,41 @@ int64_t power_of_two_above(int64_t count) {
 
 /// The sizes that gemv.cu derives its own from.
 struct Work {
-  int64_t rows, depth, bits, tiles, chunk_bytes;
+  int64_t m, k, bits, tiles, chunk_bytes;
 
   explicit Work(const Problem& problem) {
     const auto& gemv = problem.as<Gemv>();
     const Operand& a = problem.step.inputs[0];
-    depth = a.dim(-1).hint();
-    rows = product(a.shape).hint() / depth;
+    k = a.dim(-1).hint();
+    m = product(a.shape).hint() / k;
     bits = gemv.packing ? gemv.packing->bits : 16;
-    tiles = ceil_div(problem.step.outputs[0].dim(-1).hint(), gemv.epilogue.is_paired() ? 8 : 16);
+    tiles = ceil_div(problem.step.outputs[0].dim(-1).hint(), gemv.epilogue.is_gated() ? 8 : 16);
     chunk_bytes = 2048 + 256 * (gemv.operand_count() - 2);
   }
-  int64_t chunks() const { return ceil_div(depth * bits, 1024); }
+  int64_t chunks() const { return ceil_div(k * bits, 1024); }
   /// Whether reading the weights takes longer than a launch's latencies.
   bool is_large() const { return tiles * chunks() * 2048 > 4 << 20; }
   int64_t input_row_bytes() const { return (chunks() * 8 + 1) * 256 / bits; }
 };
 
 struct Blocking {
-  int64_t warps, split, rows, items, stages, shared_bytes;
+  int64_t warps, split, block_m, items, stages, shared_bytes;
   std::array<int64_t, 3> grid;
 };
 
 Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t split) {
   const int64_t all_shared = most_shared_bytes(target);
-  Blocking b{warps, split, std::min<int64_t>(power_of_two_above(work.rows), 8)};
+  Blocking b{warps, split, std::min<int64_t>(power_of_two_above(work.m), 8)};
   const auto fixed_bytes = [&] {
-    return b.rows * work.input_row_bytes() + 256 * (split > 1 ? warps : 1) * ceil_div(b.rows, 2);
+    return b.block_m * work.input_row_bytes() +
+           256 * (split > 1 ? warps : 1) * ceil_div(b.block_m, 2);
   };
   const int64_t stage_bytes = warps * work.chunk_bytes;
-  while (b.rows > 1 && fixed_bytes() + 2 * stage_bytes > all_shared) b.rows /= 2;
+  while (b.block_m > 1 && fixed_bytes() + 2 * stage_bytes > all_shared) b.block_m /= 2;
   const bool shares = fixed_bytes() + 2 * stage_bytes <= kHalfShared;
   const int64_t budget = shares ? std::min(kHalfShared, all_shared) : all_shared;
 
-  b.grid = {std::min<int64_t>(work.tiles, target.multiprocessors), ceil_div(work.rows, b.rows), 1};
+  b.grid = {std::min<int64_t>(work.tiles, target.multiprocessors), ceil_div(work.m, b.block_m), 1};
   b.items = ceil_div(work.tiles, b.grid[0] * warps / split) * ceil_div(work.chunks(), split);
   b.stages = std::clamp<int64_t>((budget - fixed_bytes()) / stage_bytes, 1, b.items);
   b.shared_bytes = fixed_bytes() + b.stages * stage_bytes;
@@ -78,8 +79,8 @@ void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_o
   const Operand& a = problem.step.inputs[0];
   const Frame frame{a.shape, a.rank() - 1, 8};
   const int64_t held = ceil_div(a.dim(-1).hint(), threads_on_row * frame.width);
-  writer.constant("kNormalises", norm ? 1 : 0);
-  writer.constant("kCentred", norm && norm->centred ? 1 : 0);
+  writer.flag("kNormalises", norm.has_value());
+  writer.flag("kCentred", norm && norm->centred);
   writer.constant("kHeld", held <= kMostHeld ? held : 0);
   writer.real("epsilon", norm ? norm->epsilon : 0);
   writer.formula("Prologue", norm ? norm->prologue : Formula::of_input(a.dtype), frame);
@@ -96,30 +97,32 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   const bool has_zeros = gemv.packing && gemv.packing->has_zeros;
 
   KernelWriter writer(problem);
-  writer.alias("Element", inputs[gemv.packing ? 2 : 1].dtype);
+  const DType dtype = inputs[gemv.packing ? 2 : 1].dtype;
+  const std::string factor = text("const {}", type_name(dtype));
+  writer.mma("Mma", dtype);
   writer.constant("kWarps", warps);
-  writer.constant("kSplit", split);
+  writer.constant("kSplitK", split);
   writer.constant("kStages", blocking.stages);
   writer.constant("kMostItems", blocking.items);
-  writer.constant("kIsLarge", work.is_large() ? 1 : 0);
-  writer.constant("kRows", blocking.rows);
+  writer.flag("kIsLarge", work.is_large());
+  writer.constant("kBlockM", blocking.block_m);
   writer.constant("kSharedBytes", shared_bytes);
-  writer.constant("kDepth", work.depth);
+  writer.constant("kK", work.k);
   writer.constant("kBits", work.bits);
-  writer.constant("kHasZeros", has_zeros ? 1 : 0);
-  writer.constant("kPaired", gemv.epilogue.is_paired() ? 1 : 0);
+  writer.flag("kHasZeros", has_zeros);
+  writer.flag("kGated", gemv.epilogue.is_gated());
 
-  writer.size("rows", work.rows);
-  writer.size("columns", out.dim(-1));
+  writer.size("m", work.m);
+  writer.size("n", out.dim(-1));
   writer.pointer("weights", "const char", problem.address(inputs[1]));
-  writer.pointer("scales", "const Element", gemv.packing ? problem.address(inputs[2]) : Address{});
-  writer.pointer("zeros", "const Element", has_zeros ? problem.address(inputs[3]) : Address{});
+  writer.pointer("scales", factor, gemv.packing ? problem.address(inputs[2]) : Address{});
+  writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});
   writer.output("out", out);
 
-  write_input(writer, problem, 32 * warps / blocking.rows);
+  write_input(writer, problem, 32 * warps / blocking.block_m);
   writer.formula("Epilogue", gemv.epilogue, {out.shape, out.rank() - 1, 1});
 
-  KernelLaunch launch = writer.finish("ops/primitives/gemv/device/gemv.cu", "gemv");
+  KernelLaunch launch = writer.finish("gemv/device/gemv.cu", "Gemv");
   launch.grid = blocking.grid;
   launch.threads = 32 * warps;
   launch.shared_bytes = shared_bytes;

@@ -20,7 +20,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
           Status::kUnsupported, "a GEMV cannot take {} and {}", a, weights);
   if (gemv.norm) norm_schema().infer(*gemv.norm, inputs, guards);
   Shape shape = a.shape;
-  shape.back() = weights.dim(0).hint() / (gemv.epilogue.is_paired() ? 2 : 1);
+  shape.back() = weights.dim(0).hint() / (gemv.epilogue.is_gated() ? 2 : 1);
   check_formula(gemv.epilogue, inputs, shape, guards);
   return {{gemv.epilogue.dtype(), shape}};
 }

@@ -31,12 +31,12 @@ KernelLaunch map_kernel(const Problem& problem) {
 
   KernelWriter writer(problem);
   writer.constant("kThreads", kThreads);
-  writer.constant("kOneRow", frame.rows() == 1 ? 1 : 0);
+  writer.flag("kOneRow", frame.rows() == 1);
   writer.size("count", product(map.shape));
   writer.size("columns", frame.columns());
   writer.output("out", out);
   writer.formula("Element", map.formula, frame);
-  KernelLaunch launch = writer.finish("ops/primitives/map/device/map.cu", "map");
+  KernelLaunch launch = writer.finish("map/device/map.cu", "Elementwise");
   launch.threads = kThreads;
   launch.grid[0] = ceil_div(problem.value(product(map.shape)), kThreads * frame.width);
   return launch;

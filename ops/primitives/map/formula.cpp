@@ -46,7 +46,7 @@ bool Formula::is_identity() const {
   return terms.size() == 1 && (terms[0].fn == Fn::kInput || terms[0].fn == Fn::kCore);
 }
 
-bool Formula::is_paired() const {
+bool Formula::is_gated() const {
   return std::ranges::any_of(
       terms, [](const Term& term) { return term.fn == Fn::kCore && term.integer != 0; });
 }

@@ -64,7 +64,7 @@ struct Formula {
 
   DType dtype() const { return terms.back().dtype; }
   bool is_identity() const;
-  bool is_paired() const;
+  bool is_gated() const;
   bool contains(Fn fn) const;
   bool can_fault() const { return contains(Fn::kCheckedIndex) || contains(Fn::kCheckedDivisor); }
   /// Whether the term, or any term, looks for a float16 overflow.

@@ -14,14 +14,13 @@ KernelLaunch norm_kernel(const Problem& problem, int64_t team) {
   const int64_t held = ceil_div(frame.columns().hint(), team * frame.width);
   KernelWriter writer(problem);
   writer.constant("kHeld", frame.columns().is_constant() && held <= kMostHeld ? held : 0);
-  writer.constant("kCentred", norm.centred ? 1 : 0);
-  writer.constant("kKeepsInput", norm.keeps_input ? 1 : 0);
+  writer.flag("kCentred", norm.centred);
+  writer.flag("kKeepsInput", norm.keeps_input);
   writer.real("epsilon", norm.epsilon, arithmetic_dtype(norm.prologue.dtype()));
   if (norm.keeps_input) writer.output("kept", problem.step.outputs[1]);
   writer.formula("Prologue", norm.prologue, frame);
   writer.formula("Epilogue", norm.epilogue, frame);
-  return finish_row_kernel(writer, problem, frame, team, "ops/primitives/norm/device/norm.cu",
-                           "norm_rows");
+  return finish_row_kernel(writer, problem, frame, team, "norm/device/norm.cu", "NormRows");
 }
 
 }  // namespace

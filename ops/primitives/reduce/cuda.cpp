@@ -20,7 +20,7 @@ Frame frame_of(const Problem& problem) {
 KernelWriter start_kernel(const Problem& problem) {
   KernelWriter writer(problem);
   writer.constant("kFolding", static_cast<int>(problem.as<Reduce>().kind));
-  writer.constant("kLastIndex", problem.as<Reduce>().last_index ? 1 : 0);
+  writer.flag("kLastIndex", problem.as<Reduce>().last_index);
   return writer;
 }
 
@@ -30,8 +30,7 @@ KernelLaunch rows_kernel(const Problem& problem, int64_t team) {
   KernelWriter writer = start_kernel(problem);
   writer.formula("Element", map ? map->formula : Formula::of_input(problem.step.inputs[0].dtype),
                  frame);
-  return finish_row_kernel(writer, problem, frame, team, "ops/primitives/reduce/device/reduce.cu",
-                           "reduce_rows");
+  return finish_row_kernel(writer, problem, frame, team, "reduce/device/reduce.cu", "ReduceRows");
 }
 
 KernelLaunch columns_kernel(const Problem& given, int64_t team) {
@@ -55,7 +54,7 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
   writer.output("out", step.outputs[0]);
   if (step.outputs.size() > 1) writer.output("variance", step.outputs[1]);
   writer.formula("Element", Formula::of_input(x.dtype), frame);
-  KernelLaunch launch = writer.finish("ops/primitives/reduce/device/columns.cu", "reduce_columns");
+  KernelLaunch launch = writer.finish("reduce/device/columns.cu", "ReduceColumns");
   launch.threads = lanes * team;
   launch.grid[0] = ceil_div(problem.value(count), lanes * frame.width);
   return launch;

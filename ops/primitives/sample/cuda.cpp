@@ -1,6 +1,6 @@
 #include "ops/primitives/sample/cuda.h"
 
-#include "runtime/support/text.h"
+#include "ops/codegen/config_writer.h"
 
 namespace reprise {
 
@@ -9,11 +9,12 @@ KernelLaunch draw_launch(const Type& logits, const Target& target, const DrawArg
   launch.threads = 512;
   launch.cluster = target.has_clusters ? 8 : 1;
   launch.grid = {launch.cluster, logits.dim(0).hint(), 1};
-  launch.source = {"ops/primitives/sample/device/draw.cu", "draw_tokens",
-                   text("#pragma once\n#include \"runtime/tensors/device/numbers.h\"\n"
-                        "namespace reprise {{\nusing Logit = {};\n"
-                        "constexpr int kVocabulary = {}, kThreads = {}, kBlocks = {};\n}}\n",
-                        type_name(logits.dtype), logits.dim(1), launch.threads, launch.cluster)};
+  ConfigWriter config;
+  config.alias("Logit", logits.dtype);
+  config.constant("kVocabulary", logits.dim(1).hint());
+  config.constant("kThreads", launch.threads);
+  config.constant("kBlocks", launch.cluster);
+  launch.source = config.source("ops/primitives/sample/device/sample.cu", "SampleTokens");
   for (const int64_t word : bits_as<std::array<int64_t, sizeof(args) / 8>>(args))
     launch.words.emplace_back(word);
   return launch;

@@ -43,9 +43,9 @@ std::vector<Launch> launches(const Problem& problem, const Scan& scan, bool comp
     writer.constant("kThreads", kThreads);
     writer.constant("kTeam", team);
     writer.constant("kRun", kRun);
-    writer.constant("kMultiplies", scan.kind == Folding::kProduct ? 1 : 0);
-    writer.constant("kExclusive", scan.exclusive ? 1 : 0);
-    writer.constant("kCompacts", compacts ? 1 : 0);
+    writer.flag("kMultiplies", scan.kind == Folding::kProduct);
+    writer.flag("kExclusive", scan.exclusive);
+    writer.flag("kCompacts", compacts);
     writer.size("rows", frame.rows());
     writer.size("columns", frame.columns());
     writer.number("segments", segments);
@@ -56,7 +56,7 @@ std::vector<Launch> launches(const Problem& problem, const Scan& scan, bool comp
     writer.pointer("count", "int64_t",
                    compacts ? problem.address(problem.step.outputs[1]) : Address{});
     writer.formula("Element", Formula::of_input(x.dtype), frame);
-    KernelLaunch launch = writer.finish("ops/primitives/scan/device/scan.cu", "scan");
+    KernelLaunch launch = writer.finish("scan/device/scan.cu", "ScanRows");
     launch.threads = kThreads;
     launch.grid[0] = ceil_div(rows * segments, kThreads / team);
     return Launch{kOwnBackend, totals_only ? "scan/totals" : compacts ? "compact" : "scan", launch};

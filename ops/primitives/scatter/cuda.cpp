@@ -27,8 +27,9 @@ KernelWriter writer_for(const Problem& problem, int64_t phase) {
   return writer;
 }
 
-Launch finish(KernelWriter& writer, const char* file, const char* name, int64_t threads) {
-  KernelLaunch launch = writer.finish(file, "scatter");
+Launch finish(KernelWriter& writer, const char* file, const char* kernel, const char* name,
+              int64_t threads) {
+  KernelLaunch launch = writer.finish(file, kernel);
   launch.threads = kThreads;
   launch.grid[0] = ceil_div(threads, kThreads);
   return {kOwnBackend, name, launch};
@@ -42,7 +43,7 @@ std::vector<Launch> write_last(const Problem& problem) {
     KernelWriter writer = writer_for(problem, std::ssize(launches));
     writer.output("winners", winners);
     const Operand& domain = problem.step.inputs[launches.size() == 2 ? 2 : 1];
-    launches.push_back(finish(writer, "ops/primitives/scatter/device/last.cu", name,
+    launches.push_back(finish(writer, "scatter/device/last.cu", "ScatterLast", name,
                               problem.value(product(domain.shape))));
   }
   return launches;
@@ -62,12 +63,12 @@ std::vector<Launch> merge_sorted(const Problem& problem, Fn merge) {
     KernelWriter writer = writer_for(problem, phase);
     writer.constant("kChunk", kChunk);
     writer.declare(
-        text("template <class T> RP_INLINE T merge(T a, T b) {{ return fn::{}(a, b); }}\n",
+        text("template <class T> static RP_INLINE T merge(T a, T b) {{ return fn::{}(a, b); }}\n",
              info(merge).name));
     writer.number("chunks", chunks);
     writer.input("order", order);
     writer.pointer("leads", "void", problem.address(leads));
-    launches.push_back(finish(writer, "ops/primitives/scatter/device/merge.cu",
+    launches.push_back(finish(writer, "scatter/device/merge.cu", "ScatterMerge",
                               phase == 0 ? "scatter/leads" : "scatter/merge",
                               problem.value(product(phase == 0 ? leads.shape : updates.shape))));
   }

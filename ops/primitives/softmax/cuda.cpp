@@ -8,11 +8,11 @@ KernelLaunch softmax_kernel(const Problem& problem, int64_t team) {
   const Operand& x = problem.step.inputs[0];
   const Frame frame = row_frame(x.shape, x.dtype);
   KernelWriter writer(problem);
-  writer.constant("kLog", problem.as<Softmax>().log ? 1 : 0);
-  writer.constant("kZeroMaskedRows", problem.as<Softmax>().zero_masked_rows ? 1 : 0);
+  writer.flag("kLog", problem.as<Softmax>().log);
+  writer.flag("kZeroMaskedRows", problem.as<Softmax>().zero_masked_rows);
   writer.formula("Scores", Formula::of_input(x.dtype), frame);
-  return finish_row_kernel(writer, problem, frame, team, "ops/primitives/softmax/device/softmax.cu",
-                           "softmax_rows");
+  return finish_row_kernel(writer, problem, frame, team, "softmax/device/softmax.cu",
+                           "SoftmaxRows");
 }
 
 }  // namespace

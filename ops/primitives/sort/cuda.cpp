@@ -33,7 +33,7 @@ Launch sort_pass(const Problem& problem, const Runs& from, const Runs& to) {
   const bool merges = from.count > 0;
   KernelWriter writer(problem);
   writer.constant("kThreads", kThreads);
-  writer.constant("kDescending", problem.as<Sort>().descending ? 1 : 0);
+  writer.flag("kDescending", problem.as<Sort>().descending);
   writer.alias("Key", key_dtype(x.dtype));
   writer.size("rows", frame.rows());
   writer.size("columns", frame.columns());
@@ -46,7 +46,7 @@ Launch sort_pass(const Problem& problem, const Runs& from, const Runs& to) {
   writer.number("fan_in", merges ? ceil_div(to.span, from.span) : 0);
   writer.output("out", problem.step.outputs[0]);
   writer.formula("Element", Formula::of_input(x.dtype), frame);
-  KernelLaunch launch = writer.finish("ops/primitives/sort/device/sort.cu", "sort");
+  KernelLaunch launch = writer.finish("sort/device/sort.cu", "MergeSort");
   launch.threads = kThreads;
   launch.grid[0] = merges ? ceil_div(rows * from.count * from.kept, kThreads)
                           : ceil_div(rows * to.count * to.span, kTile);

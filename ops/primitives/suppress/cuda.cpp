@@ -19,7 +19,7 @@ KernelLaunch suppress_kernel(const Problem& problem) {
   writer.input("most", inputs[4]);
   writer.output("kept", problem.scratch({DType::kFloat32, {product(order.shape), 4}}));
   writer.output("out", problem.step.outputs[0]);
-  KernelLaunch launch = writer.finish("ops/primitives/suppress/device/suppress.cu", "suppress");
+  KernelLaunch launch = writer.finish("suppress/device/suppress.cu", "NonMaxSuppression");
   launch.threads = kThreads;
   launch.grid[0] = problem.value(order.dim(0) * order.dim(1));
   return launch;

@@ -12,15 +12,15 @@ KernelLaunch unpack_kernel(const Problem& problem) {
   KernelWriter writer(problem);
   writer.constant("kThreads", kThreads);
   writer.constant("kBits", unpack.bits);
-  writer.constant("kHasZeros", unpack.has_zeros ? 1 : 0);
+  writer.flag("kHasZeros", unpack.has_zeros);
   writer.size("count", product(out.shape));
-  writer.size("depth", out.dim(1));
+  writer.size("k", out.dim(1));
   writer.size("factors", inputs[1].dim(1));
   writer.input("codes", inputs[0]);
   writer.input("scales", inputs[1]);
   writer.input("zeros", inputs.back());
   writer.output("out", out);
-  KernelLaunch launch = writer.finish("ops/primitives/unpack/device/unpack.cu", "unpack");
+  KernelLaunch launch = writer.finish("unpack/device/unpack.cu", "UnpackWeights");
   launch.threads = kThreads;
   launch.grid[0] = ceil_div(product(out.shape).hint(), 8 * kThreads);
   return launch;

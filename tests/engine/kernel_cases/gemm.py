@@ -118,7 +118,7 @@ def paired_products():
     net = gated(F16, ("m",), 200, 376)
     yield Case("paired", net, tuple(f"reprise/{tiling}" for tiling in wide), rows(3, 391))
     yield Case("paired_split", gated(F16, (150,), 1024, 376), ("reprise/wide/128x128-split2",))
-    yield Case("paired_afterwards", gated(BF16, (70,), 72, 40), (NARROW, CUBLASLT), slack=2)
+    yield Case("gated_afterwards", gated(BF16, (70,), 72, 40), (NARROW, CUBLASLT), slack=2)
 
 
 def ragged_sizes():

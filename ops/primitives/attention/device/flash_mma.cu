@@ -8,84 +8,99 @@
 
 namespace reprise {
 
-constexpr int kThreads = 128;
-constexpr int kDepth = (kHeadSize + 15) / 16 * 16;
-using Row = Element[kDepth + 8];
+template <class Config>
+struct FlashMma {
+  using Args = Config::Args;  // Flash's; q, k and v, each with its batch, head and row strides
+  using Index = Config::Index;
+  using Mma = Config::Mma;
+  using Element = Mma::Element;
+  static constexpr int kHeadDim = Config::kHeadDim;
+  static constexpr int kSharedBytes = Config::kSharedBytes;
+  static constexpr int kThreads = 128;
 
-struct Shared {
-  Row q[kQueries], k[kKeys], v[kKeys];
-  float key_bias[kKeys];
+  using Work = Flash<Config>::Work;
+  using OnlineSoftmax = Flash<Config>::OnlineSoftmax;
+  static constexpr int kBlockM = Flash<Config>::kBlockM;
+  static constexpr int kBlockN = Flash<Config>::kBlockN;
+
+  static constexpr int kPaddedDim = (kHeadDim + 15) / 16 * 16;
+  using Row = Element[kPaddedDim + 8];
+
+  struct Shared {
+    Row q[kBlockM], k[kBlockN], v[kBlockN];
+    float key_bias[kBlockN];
+  };
+  static_assert(sizeof(Shared) <= kSharedBytes && kBlockN <= kThreads);
+
+  /// Starts to copy rows from `first` on. What lies outside the head becomes zero.
+  template <int kRows>
+  static RP_INLINE void fetch_rows(Row (&to)[kRows], const Element* head, Index stride, int first,
+                                   int rows) {
+#pragma unroll
+    for (int piece = threadIdx.x; piece < kRows * kPaddedDim / 8; piece += kThreads) {
+      const int row = piece / (kPaddedDim / 8);
+      const int column = piece % (kPaddedDim / 8) * 8;
+      const bool inside = first + row < rows && column < kHeadDim;
+      cp_async(&to[row][column], inside ? head + (first + row) * stride + column : head, inside);
+    }
+  }
+
+  static RP_INLINE void wait_for_rows() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncthreads();
+  }
+
+  static RP_INLINE void run(const Args& args) {
+    extern __shared__ __align__(16) char memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const Work work(args, blockIdx.x);
+    const int lane = threadIdx.x % 32;
+    const Element* q = args.q + (work.batch * args.q_batch + work.head * args.q_head);
+    const Element* k = args.k + (work.batch * args.k_batch + work.kv_head * args.k_head);
+    const Element* v = args.v + (work.batch * args.v_batch + work.kv_head * args.v_head);
+    wait_for_inputs();
+    let_next_kernel_start();
+    fetch_rows(shared.q, q, args.q_row, work.first_query, args.queries);
+    fetch_rows(shared.k, k, args.k_row, 0, args.keys);
+
+    OnlineSoftmax softmax;
+    float out[kPaddedDim / 2] = {};
+    for (int tile = 0; tile < work.tiles; ++tile) {
+      const float key_bias = work.key_bias(args, tile * kBlockN + threadIdx.x % kBlockN);
+      wait_for_rows();
+      fetch_rows(shared.v, v, args.v_row, tile * kBlockN, args.keys);
+      if (threadIdx.x < kBlockN) shared.key_bias[threadIdx.x] = key_bias;
+
+      float scores[kBlockN / 2] = {};
+#pragma unroll
+      for (int dim = 0; dim < kPaddedDim; dim += 16) {
+        uint32_t a[4];
+        ldmatrix(a, &shared.q[threadIdx.x / 32 * 16 + lane % 16][dim + lane / 16 * 8]);
+#pragma unroll
+        for (int key = 0; key < kBlockN; key += 16) {
+          uint32_t b[4];
+          ldmatrix(b, &shared.k[key + lane / 16 * 8 + lane % 8][dim + lane / 8 % 2 * 8]);
+          mma_16x16<Mma>(scores + key / 2, a, b);
+        }
+      }
+      wait_for_rows();
+      if (tile + 1 < work.tiles)
+        fetch_rows(shared.k, k, args.k_row, (tile + 1) * kBlockN, args.keys);
+
+      uint32_t p[kBlockN / 16][4];
+      softmax.absorb(args, work, tile, shared.key_bias, scores, p, out);
+#pragma unroll
+      for (int key = 0; key < kBlockN; key += 16) {
+#pragma unroll
+        for (int column = 0; column < kPaddedDim; column += 16) {
+          uint32_t b[4];
+          ldmatrix<true>(b, &shared.v[key + lane % 16][column + lane / 16 * 8]);
+          mma_16x16<Mma>(out + column / 2, p[key / 16], b);
+        }
+      }
+    }
+    softmax.store(args, work, out);
+  }
 };
-static_assert(sizeof(Shared) <= kSharedBytes && kKeys <= kThreads);
-
-/// Starts to copy rows from `first` on. What lies outside the head becomes zero.
-template <int kRows>
-RP_INLINE void fetch_rows(Row (&to)[kRows], const Element* head, Index stride, int first,
-                          int rows) {
-#pragma unroll
-  for (int piece = threadIdx.x; piece < kRows * kDepth / 8; piece += kThreads) {
-    const int row = piece / (kDepth / 8);
-    const int column = piece % (kDepth / 8) * 8;
-    const bool inside = first + row < rows && column < kHeadSize;
-    copy_piece(&to[row][column], inside ? head + (first + row) * stride + column : head, inside);
-  }
-}
-
-RP_INLINE void wait_for_rows() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
-  __syncthreads();
-}
-
-extern "C" __global__ __launch_bounds__(kThreads) void flash_mma(
-    const __grid_constant__ Args args) {
-  extern __shared__ __align__(16) char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const Place place(args, blockIdx.x);
-  const int lane = threadIdx.x % 32;
-  const Element* q = args.q + (place.batch * args.q_batch + place.head * args.q_head);
-  const Element* k = args.k + (place.batch * args.k_batch + place.key_head * args.k_head);
-  const Element* v = args.v + (place.batch * args.v_batch + place.key_head * args.v_head);
-  wait_for_inputs();
-  let_next_kernel_start();
-  fetch_rows(shared.q, q, args.q_row, place.first_query, args.queries);
-  fetch_rows(shared.k, k, args.k_row, 0, args.keys);
-
-  OnlineSoftmax softmax;
-  float out[kDepth / 2] = {};
-  for (int tile = 0; tile < place.tiles; ++tile) {
-    const float key_bias = place.key_bias(args, tile * kKeys + threadIdx.x % kKeys);
-    wait_for_rows();
-    fetch_rows(shared.v, v, args.v_row, tile * kKeys, args.keys);
-    if (threadIdx.x < kKeys) shared.key_bias[threadIdx.x] = key_bias;
-
-    float scores[kKeys / 2] = {};
-#pragma unroll
-    for (int depth = 0; depth < kDepth; depth += 16) {
-      uint32_t a[4];
-      load_matrices(a, &shared.q[threadIdx.x / 32 * 16 + lane % 16][depth + lane / 16 * 8]);
-#pragma unroll
-      for (int key = 0; key < kKeys; key += 16) {
-        uint32_t b[4];
-        load_matrices(b, &shared.k[key + lane / 16 * 8 + lane % 8][depth + lane / 8 % 2 * 8]);
-        mma<Element>(scores + key / 2, a, b);
-      }
-    }
-    wait_for_rows();
-    if (tile + 1 < place.tiles) fetch_rows(shared.k, k, args.k_row, (tile + 1) * kKeys, args.keys);
-
-    uint32_t weights[kKeys / 16][4];
-    softmax.absorb(args, place, tile, shared.key_bias, scores, weights, out);
-#pragma unroll
-    for (int key = 0; key < kKeys; key += 16) {
-#pragma unroll
-      for (int column = 0; column < kDepth; column += 16) {
-        uint32_t b[4];
-        load_matrices<true>(b, &shared.v[key + lane % 16][column + lane / 16 * 8]);
-        mma<Element>(out + column / 2, weights[key / 16], b);
-      }
-    }
-  }
-  softmax.store(args, place, out);
-}
 
 }  // namespace reprise

@@ -1,260 +1,281 @@
-// One query for each head attends to a cache, which also gets the new key and value.
+// Decode: one query for each head attends to the KV cache, which also gets the new key and value.
 //
-// A cluster takes up to eight heads that share their keys. They are the upper rows of the tensor
-// cores' A operand (see warp.cuh). The warps of the cluster take tiles of 16 keys in turn, each
-// through a ring of its own, which it fills before the wait for the input: earlier steps wrote
-// those keys. The new key is a tile by itself. A short cache leaves all blocks but the first idle,
-// which spares it the cluster's barriers.
+// A cluster takes up to eight heads that share their keys (GQA). They are the upper rows of the
+// tensor cores' A operand (see warp.cuh). The warps of the cluster take tiles of 16 keys in turn,
+// each through pipeline stages of its own, which it fills before the wait for the input: earlier
+// steps wrote those keys. The new key is a tile by itself. A short cache leaves all blocks but the
+// first idle, which spares it the cluster's barriers.
 #include "ops/device/cluster.cuh"
 #include "ops/device/warp.cuh"
-#include "ops/primitives/cached_attention/device/cache.cuh"
+#include "ops/primitives/cached_attention/device/kv_cache.cuh"
 
 namespace reprise {
 
-constexpr int kWarps = kThreads / 32;
-constexpr int kDepth = (kHeadSize + 15) / 16 * 16;
-constexpr int kBlockHeads = kHeadsPerGroup < 8 ? kHeadsPerGroup : 8;
-constexpr int kClustersPerGroup = (kHeadsPerGroup + 7) / 8;
-constexpr int kResults = kBlockHeads * kHeadSize;
+template <class Config>
+struct DecodeAttention {
+  using Args = Config::Args;  // KvCache's, out, and bias with its strides
+  using Index = Config::Index;
+  using Mma = Config::Mma;
+  using Queries = Config::Queries;  // the formulas that make them, with any RoPE
+  using Keys = Config::Keys;
+  using Values = Config::Values;
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr int kSplitKv = Config::kSplitKv;  // the blocks of a cluster
+  static constexpr int kStages = Config::kStages;
+  static constexpr int kSharedBytes = Config::kSharedBytes;
+  static constexpr bool kHasBias = Config::kHasBias;
 
-/// The padding keeps ldmatrix off any bank twice.
-using Row = Element[kDepth + 8];
-struct Tile {
-  Row k[16], v[16];
-};
-struct WarpResult {
-  float values[kBlockHeads][kDepth + 8], highest[8], weight[8];
-};
+  using Cache = KvCache<Config>;
+  using Sequence = Cache::Sequence;
+  using Element = Cache::Element;
+  static constexpr int kHeads = Cache::kHeads;
+  static constexpr int kHeadDim = Cache::kHeadDim;
 
-struct Shared {
-  union Own {
-    Tile ring[kStages];
-    WarpResult result;
-  } warps[kWarps];
-  Row q[8], fresh_k, fresh_v;
-  float values[kResults], highest[8], weight[8];  // the block's result, for the cluster
-};
-static_assert(sizeof(Shared) <= kSharedBytes);
+  static constexpr int kWarps = kThreads / 32;
+  static constexpr int kPaddedDim = (kHeadDim + 15) / 16 * 16;
+  static constexpr int kBlockHeads = Cache::kGroupSize < 8 ? Cache::kGroupSize : 8;
+  static constexpr int kClustersPerGroup = (Cache::kGroupSize + 7) / 8;
+  static constexpr int kResults = kBlockHeads * kHeadDim;
 
-/// One warp's running softmax. Lane 4 g + t holds head g.
-class Attending {
- public:
-  RP_INLINE explicit Attending(const Row* queries) {
+  /// The padding keeps ldmatrix off any bank twice.
+  using Row = Element[kPaddedDim + 8];
+  struct Tile {
+    Row k[16], v[16];
+  };
+  struct WarpResult {
+    float values[kBlockHeads][kPaddedDim + 8], highest[8], weight[8];
+  };
+
+  struct Shared {
+    union Own {
+      Tile stages[kStages];
+      WarpResult result;
+    } warps[kWarps];
+    Row q[8], fresh_k, fresh_v;
+    float values[kResults], highest[8], weight[8];  // the block's result, for the cluster
+  };
+  static_assert(sizeof(Shared) <= kSharedBytes);
+
+  /// One warp's running softmax. Lane 4 g + t holds head g.
+  class WarpSoftmax {
+   public:
+    RP_INLINE explicit WarpSoftmax(const Row* queries) {
 #pragma unroll
-    for (int i = 0; i < kDepth / 8; ++i)
-      q_[i] = *reinterpret_cast<const uint32_t*>(&queries[lane() / 4][8 * i + lane() % 4 * 2]);
-  }
-
-  /// The rows of `k` and `v` are `step` apart. `bias` is for the keys key_of(0) to key_of(3).
-  RP_INLINE void absorb(const Args& args, const Row* k, const Row* v, int step, int keys,
-                        const Vector<float, 4>& bias) {
-    float products[8] = {};
-#pragma unroll
-    for (int i = 0; i < kDepth / 16; ++i) {
-      uint32_t b[4];
-      load_matrices(b, &k[(lane() / 16 * 8 + lane() % 8) * step][16 * i + lane() / 8 % 2 * 8]);
-      mma<Element>(products, {q_[2 * i], 0, q_[2 * i + 1], 0}, b);
+      for (int i = 0; i < kPaddedDim / 8; ++i)
+        q_[i] = *reinterpret_cast<const uint32_t*>(&queries[lane() / 4][8 * i + lane() % 4 * 2]);
     }
-    auto s = lanes<4>([&](int i) {
-      return key_of(i) < keys ? products[i / 2 * 4 + i % 2] * args.scale + bias[i]
-                              : minus_infinity();
-    });
-    float highest = fmaxf(fmaxf(highest_, s[0]), fmaxf(s[1], fmaxf(s[2], s[3])));
-    highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 1));
-    highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 2));
-    const float shrink = rescaling(highest_, highest);
-    highest_ = highest;
-    s = lanes<4>([&](int i) { return rescaling(s[i], highest); });
-    weight_ = weight_ * shrink + (s[0] + s[1]) + (s[2] + s[3]);
-    const uint32_t weights[4] = {pack<Element>(s[0], s[1]), 0, pack<Element>(s[2], s[3]), 0};
+
+    /// The rows of `k` and `v` are `step` apart. `bias` is for the keys key_of(0) to key_of(3).
+    RP_INLINE void absorb(const Args& args, const Row* k, const Row* v, int step, int keys,
+                          const Vector<float, 4>& bias) {
+      float scores[8] = {};
 #pragma unroll
-    for (int i = 0; i < kDepth / 16; ++i) {
-      uint32_t b[4];
-      load_matrices<true>(b, &v[lane() % 16 * step][16 * i + lane() / 16 * 8]);
-      float d[8] = {};
-      mma<Element>(d, weights, b);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) out_[4 * i + j] = out_[4 * i + j] * shrink + d[j / 2 * 4 + j % 2];
-    }
-  }
-
-  RP_INLINE void store(WarpResult& result) const {
-    const int head = lane() / 4;
-    float weight = weight_ + __shfl_xor_sync(~0U, weight_, 1);
-    weight += __shfl_xor_sync(~0U, weight, 2);
-    if (head >= kBlockHeads) return;
-    if (lane() % 4 == 0) result.highest[head] = highest_, result.weight[head] = weight;
-#pragma unroll
-    for (int i = 0; i < kDepth / 8; ++i) {
-      store_vector(&result.values[head][8 * i + lane() % 4 * 2],
-                   Vector<float, 2>{out_[2 * i], out_[2 * i + 1]});
-    }
-  }
-
-  static RP_INLINE int key_of(int i) { return i / 2 * 8 + lane() % 4 * 2 + i % 2; }
-
- private:
-  static RP_INLINE int lane() { return threadIdx.x % 32; }
-
-  uint32_t q_[kDepth / 8];
-  float out_[kDepth / 4] = {};
-  float highest_ = minus_infinity(), weight_ = 0;
-};
-
-struct Block {
-  const Args& args;
-  Shared& shared;
-  int rank, group, first_head, heads, sequence;
-  Place place;
-  int active;  // blocks of the cluster
-
-  RP_INLINE Block(const Args& args, Shared& shared)
-      : args(args),
-        shared(shared),
-        rank(blockIdx.x % kSplit),
-        group(blockIdx.x / kSplit / kClustersPerGroup),
-        first_head(group * kHeadsPerGroup + blockIdx.x / kSplit % kClustersPerGroup * 8),
-        heads(min(8, (group + 1) * kHeadsPerGroup - first_head)),
-        sequence(blockIdx.y),
-        place(args, sequence) {
-    constexpr int kKeysInBlock = kWarps * kStages * 16;
-    if (place.is_padding()) place.length = 0;
-    active = place.length <= kKeysInBlock ? 1 : min(kSplit, place.length / (kWarps * 16));
-  }
-
-  RP_INLINE int first_key(int turn) const {
-    return ((turn * active + rank) * kWarps + threadIdx.x / 32) * 16;
-  }
-
-  RP_INLINE void fetch(Tile& to, int turn) const {
-    const int first = first_key(turn);
-    const int64_t start = place.start(args, group) + int64_t(first) * kHeadSize;
-#pragma unroll
-    for (int i = 0; i < kDepth / 16 && first < place.length; ++i) {
-      const int piece = threadIdx.x % 32 + 32 * i;
-      const int row = piece / (kDepth / 8);
-      const int column = piece % (kDepth / 8) * 8;
-      const bool inside = first + row < place.length && column < kHeadSize;
-      const int64_t at = start + (inside ? row * kHeadSize + column : 0);
-      copy_piece(&to.k[row][column], args.k + at, inside);
-      copy_piece(&to.v[row][column], args.v + at, inside);
-    }
-    commit_copies();
-  }
-
-  /// Pulls the tile that will follow those in the ring into the L2 cache.
-  RP_INLINE void prefetch() const {
-    const int first = first_key(kStages);
-    if (threadIdx.x % 32 >= 2 || first >= place.length) return;
-    prefetch_to_l2(
-        (threadIdx.x % 2 ? args.k : args.v) + place.start(args, group) + int64_t(first) * kHeadSize,
-        min(16, place.length - first) * kHeadSize * sizeof(Element));
-  }
-
-  RP_INLINE Vector<float, 4> bias(int first, int end) const {
-    const int head = first_head + min(int(threadIdx.x % 32 / 4), heads - 1);
-    return lanes<4>([&](int i) {
-      const int key = first + Attending::key_of(i);
-      if (!kHasBias || key >= end) return 0.0F;
-      return convert<float>(
-          args.bias[sequence * args.bias_batch + head * args.bias_head + key * args.bias_key]);
-    });
-  }
-
-  template <class Fresh>
-  RP_INLINE void append(Row& row, Element* cache) const {
-    const Index column = threadIdx.x % 32 * 8;
-    if (column >= kHeadSize) return;
-    const auto values = evaluate<Fresh>(args, Index(sequence * kGroups + group), column);
-    store_vector(&row[column], values);
-    if (first_head % kHeadsPerGroup == 0 && !place.is_padding())
-      store_vector(cache + place.start(args, group) + int64_t(place.length) * kHeadSize + column,
-                   values);
-  }
-
-  /// The last two warps make the key and the value while the others make the queries.
-  RP_INLINE void compute_inputs() const {
-    const int warp = threadIdx.x / 32;
-    if (warp < kWarps - 2) {
-      for (int i = threadIdx.x; i < heads * kHeadVectors; i += kThreads - 64) {
-        const Index column = i % kHeadVectors * 8;
-        const Index row = sequence * kHeads + first_head + i / kHeadVectors;
-        store_vector(&shared.q[i / kHeadVectors][column], evaluate<Queries>(args, row, column));
+      for (int i = 0; i < kPaddedDim / 16; ++i) {
+        uint32_t b[4];
+        ldmatrix(b, &k[(lane() / 16 * 8 + lane() % 8) * step][16 * i + lane() / 8 % 2 * 8]);
+        mma_16x16<Mma>(scores, {q_[2 * i], 0, q_[2 * i + 1], 0}, b);
       }
-    } else if (args.appended > 0 && rank == 0) {
-      warp % 2 ? append<Keys>(shared.fresh_k, args.k) : append<Values>(shared.fresh_v, args.v);
-    }
-  }
-
-  RP_INLINE void store(int index, const Partial& all) const {
-    args.out[(Index(sequence) * kHeads + first_head) * kHeadSize + index] =
-        convert<Element>(place.is_padding() ? 0 : all.result());
-  }
-
-  RP_INLINE void merge() const {
-    for (int i = threadIdx.x; i < heads * kHeadSize; i += kThreads) {
-      const int head = i / kHeadSize;
-      const Partial own = merged<kWarps>(kWarps, [&](int warp) {
-        const WarpResult& part = shared.warps[warp].result;
-        return Partial{part.highest[head], part.weight[head], part.values[head][i % kHeadSize]};
+      auto s = lanes<4>([&](int i) {
+        return key_of(i) < keys ? scores[i / 2 * 4 + i % 2] * args.scale + bias[i]
+                                : minus_infinity();
       });
-      if (active == 1) store(i, own);
-      shared.values[i] = own.value;
-      if (i % kHeadSize == 0) shared.highest[head] = own.highest, shared.weight[head] = own.weight;
+      float highest = fmaxf(fmaxf(highest_, s[0]), fmaxf(s[1], fmaxf(s[2], s[3])));
+      highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 1));
+      highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 2));
+      const float shrink = rescaling(highest_, highest);
+      highest_ = highest;
+      s = lanes<4>([&](int i) { return rescaling(s[i], highest); });
+      weight_ = weight_ * shrink + (s[0] + s[1]) + (s[2] + s[3]);
+      const uint32_t weights[4] = {pack<Element>(s[0], s[1]), 0, pack<Element>(s[2], s[3]), 0};
+#pragma unroll
+      for (int i = 0; i < kPaddedDim / 16; ++i) {
+        uint32_t b[4];
+        ldmatrix<true>(b, &v[lane() % 16 * step][16 * i + lane() / 16 * 8]);
+        float d[8] = {};
+        mma_16x16<Mma>(d, weights, b);
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          out_[4 * i + j] = out_[4 * i + j] * shrink + d[j / 2 * 4 + j % 2];
+      }
     }
-    if (active == 1) return;
-    publish_to_cluster();
-    wait_for_cluster();
-    for (int i = threadIdx.x; rank == 0 && i < heads * kHeadSize; i += kThreads) {
-      store(i, merged<kSplit>(active, [&](int block) {
-              const Shared& part = of_block(shared, block);
-              return Partial{part.highest[i / kHeadSize], part.weight[i / kHeadSize],
-                             part.values[i]};
-            }));
+
+    RP_INLINE void store(WarpResult& result) const {
+      const int head = lane() / 4;
+      float weight = weight_ + __shfl_xor_sync(~0U, weight_, 1);
+      weight += __shfl_xor_sync(~0U, weight, 2);
+      if (head >= kBlockHeads) return;
+      if (lane() % 4 == 0) result.highest[head] = highest_, result.weight[head] = weight;
+#pragma unroll
+      for (int i = 0; i < kPaddedDim / 8; ++i) {
+        store_vector(&result.values[head][8 * i + lane() % 4 * 2],
+                     Vector<float, 2>{out_[2 * i], out_[2 * i + 1]});
+      }
     }
-    // A block must outlive the reads of its result.
-    publish_to_cluster();
-    wait_for_cluster();
+
+    static RP_INLINE int key_of(int i) { return i / 2 * 8 + lane() % 4 * 2 + i % 2; }
+
+   private:
+    static RP_INLINE int lane() { return threadIdx.x % 32; }
+
+    uint32_t q_[kPaddedDim / 8];
+    float out_[kPaddedDim / 4] = {};
+    float highest_ = minus_infinity(), weight_ = 0;
+  };
+
+  struct Block {
+    const Args& args;
+    Shared& shared;
+    int rank, group, first_head, heads, sequence;
+    Sequence cached;
+    int active;  // blocks of the cluster
+
+    RP_INLINE Block(const Args& args, Shared& shared)
+        : args(args),
+          shared(shared),
+          rank(blockIdx.x % kSplitKv),
+          group(blockIdx.x / kSplitKv / kClustersPerGroup),
+          first_head(group * Cache::kGroupSize + blockIdx.x / kSplitKv % kClustersPerGroup * 8),
+          heads(min(8, (group + 1) * Cache::kGroupSize - first_head)),
+          sequence(blockIdx.y),
+          cached(args, sequence) {
+      constexpr int kKeysInBlock = kWarps * kStages * 16;
+      if (cached.is_padding()) cached.length = 0;
+      active = cached.length <= kKeysInBlock ? 1 : min(kSplitKv, cached.length / (kWarps * 16));
+    }
+
+    RP_INLINE int first_key(int turn) const {
+      return ((turn * active + rank) * kWarps + threadIdx.x / 32) * 16;
+    }
+
+    RP_INLINE void fetch(Tile& to, int turn) const {
+      const int first = first_key(turn);
+      const int64_t start = cached.start(args, group) + int64_t(first) * kHeadDim;
+#pragma unroll
+      for (int i = 0; i < kPaddedDim / 16 && first < cached.length; ++i) {
+        const int piece = threadIdx.x % 32 + 32 * i;
+        const int row = piece / (kPaddedDim / 8);
+        const int column = piece % (kPaddedDim / 8) * 8;
+        const bool inside = first + row < cached.length && column < kHeadDim;
+        const int64_t at = start + (inside ? row * kHeadDim + column : 0);
+        cp_async(&to.k[row][column], args.k + at, inside);
+        cp_async(&to.v[row][column], args.v + at, inside);
+      }
+      cp_async_commit();
+    }
+
+    /// Pulls the tile that will follow those in the stages into the L2 cache.
+    RP_INLINE void prefetch() const {
+      const int first = first_key(kStages);
+      if (threadIdx.x % 32 >= 2 || first >= cached.length) return;
+      prefetch_to_l2((threadIdx.x % 2 ? args.k : args.v) + cached.start(args, group) +
+                         int64_t(first) * kHeadDim,
+                     min(16, cached.length - first) * kHeadDim * sizeof(Element));
+    }
+
+    RP_INLINE Vector<float, 4> bias(int first, int end) const {
+      const int head = first_head + min(int(threadIdx.x % 32 / 4), heads - 1);
+      return lanes<4>([&](int i) {
+        const int key = first + WarpSoftmax::key_of(i);
+        if (!kHasBias || key >= end) return 0.0F;
+        return convert<float>(
+            args.bias[sequence * args.bias_batch + head * args.bias_head + key * args.bias_key]);
+      });
+    }
+
+    template <class Fresh>
+    RP_INLINE void append(Row& row, Element* cache) const {
+      const Index column = threadIdx.x % 32 * 8;
+      if (column >= kHeadDim) return;
+      const auto values = evaluate<Fresh>(args, Index(sequence * Cache::kKvHeads + group), column);
+      store_vector(&row[column], values);
+      if (first_head % Cache::kGroupSize == 0 && !cached.is_padding())
+        store_vector(cache + cached.start(args, group) + int64_t(cached.length) * kHeadDim + column,
+                     values);
+    }
+
+    /// The last two warps make the key and the value while the others make the queries.
+    RP_INLINE void compute_inputs() const {
+      const int warp = threadIdx.x / 32;
+      if (warp < kWarps - 2) {
+        for (int i = threadIdx.x; i < heads * Cache::kHeadVectors; i += kThreads - 64) {
+          const Index column = i % Cache::kHeadVectors * 8;
+          const Index row = sequence * kHeads + first_head + i / Cache::kHeadVectors;
+          store_vector(&shared.q[i / Cache::kHeadVectors][column],
+                       evaluate<Queries>(args, row, column));
+        }
+      } else if (args.appended > 0 && rank == 0) {
+        warp % 2 ? append<Keys>(shared.fresh_k, args.k) : append<Values>(shared.fresh_v, args.v);
+      }
+    }
+
+    RP_INLINE void store(int index, const Partial& all) const {
+      args.out[(Index(sequence) * kHeads + first_head) * kHeadDim + index] = cached.result(all);
+    }
+
+    RP_INLINE void merge() const {
+      for (int i = threadIdx.x; i < heads * kHeadDim; i += kThreads) {
+        const int head = i / kHeadDim;
+        const Partial own = merged<kWarps>(kWarps, [&](int warp) {
+          const WarpResult& part = shared.warps[warp].result;
+          return Partial{part.highest[head], part.weight[head], part.values[head][i % kHeadDim]};
+        });
+        if (active == 1) store(i, own);
+        shared.values[i] = own.value;
+        if (i % kHeadDim == 0) shared.highest[head] = own.highest, shared.weight[head] = own.weight;
+      }
+      if (active == 1) return;
+      publish_to_cluster();
+      wait_for_cluster();
+      for (int i = threadIdx.x; rank == 0 && i < heads * kHeadDim; i += kThreads) {
+        store(i, merged<kSplitKv>(active, [&](int block) {
+                const Shared& part = of_block(shared, block);
+                return Partial{part.highest[i / kHeadDim], part.weight[i / kHeadDim],
+                               part.values[i]};
+              }));
+      }
+      // A block must outlive the reads of its result.
+      publish_to_cluster();
+      wait_for_cluster();
+    }
+  };
+
+  static RP_INLINE void run(const Args& args) {
+    extern __shared__ __align__(16) char memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const Block block(args, shared);
+    if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
+    const int length = block.cached.length;
+    auto& own = shared.warps[threadIdx.x / 32];
+#pragma unroll
+    for (int turn = 0; turn < kStages; ++turn) block.fetch(own.stages[turn], turn);
+    block.prefetch();
+    // Heads and dimensions that do not exist are zeros.
+    for (int i = threadIdx.x; i < 10 * sizeof(Row) / 4; i += kThreads)
+      reinterpret_cast<uint32_t*>(shared.q)[i] = 0;
+    __syncthreads();
+
+    Nvidia::wait_for_inputs();
+    auto bias = block.bias(block.first_key(0), length);
+    const auto fresh_bias = block.bias(length, length + args.appended);
+    block.compute_inputs();
+    __syncthreads();
+
+    WarpSoftmax softmax(shared.q);
+    for (int turn = 0; block.first_key(turn) < length; ++turn) {
+      Tile& tile = own.stages[turn % kStages];
+      const auto next_bias = block.bias(block.first_key(turn + 1), length);
+      cp_async_wait<kStages - 1>();
+      softmax.absorb(args, tile.k, tile.v, 1, length - block.first_key(turn), bias);
+      __syncwarp();
+      block.fetch(tile, turn + kStages);
+      bias = next_bias;
+    }
+    if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)
+      softmax.absorb(args, &shared.fresh_k, &shared.fresh_v, 0, 1, fresh_bias);
+    softmax.store(own.result);
+    __syncthreads();
+    block.merge();
   }
 };
-
-extern "C" __global__ __launch_bounds__(kThreads) void attend_once(
-    const __grid_constant__ Args args) {
-  extern __shared__ __align__(16) char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const Block block(args, shared);
-  if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
-  const int length = block.place.length;
-  Shared::Own& own = shared.warps[threadIdx.x / 32];
-#pragma unroll
-  for (int turn = 0; turn < kStages; ++turn) block.fetch(own.ring[turn], turn);
-  block.prefetch();
-  // Heads and depths that do not exist are zeros.
-  for (int i = threadIdx.x; i < 10 * sizeof(Row) / 4; i += kThreads)
-    reinterpret_cast<uint32_t*>(shared.q)[i] = 0;
-  __syncthreads();
-
-  Nvidia::wait_for_inputs();
-  auto bias = block.bias(block.first_key(0), length);
-  const auto fresh_bias = block.bias(length, length + args.appended);
-  block.compute_inputs();
-  __syncthreads();
-
-  Attending attending(shared.q);
-  for (int turn = 0; block.first_key(turn) < length; ++turn) {
-    Tile& tile = own.ring[turn % kStages];
-    const auto next_bias = block.bias(block.first_key(turn + 1), length);
-    wait_for_copies<kStages - 1>();
-    attending.absorb(args, tile.k, tile.v, 1, length - block.first_key(turn), bias);
-    __syncwarp();
-    block.fetch(tile, turn + kStages);
-    bias = next_bias;
-  }
-  if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)
-    attending.absorb(args, &shared.fresh_k, &shared.fresh_v, 0, 1, fresh_bias);
-  attending.store(own.result);
-  __syncthreads();
-  block.merge();
-}
 
 }  // namespace reprise

@@ -2,135 +2,142 @@
 //
 // A chunk is 128 bytes of each of 16 weight rows, as eight *pieces* of 16 bytes. The weights are
 // the tensor cores' A operand, so the eight columns of B are the rows of the activations. ldmatrix
-// gives lane 4 g + t the word t of a piece, for the weight rows g and g + 8. Which depth sits where
+// gives lane 4 g + t the word t of a piece, for the weight rows g and g + 8. Which k sits where
 // in a fragment is free, as long as the activations agree.
 //
 // Packed codes become float16 by being ORed into the mantissa of 1024, and taking 1024 + zero off
 // that is exact. Each piece has one scale, which multiplies the piece's float32 sums.
 #pragma once
 
-#include "generated.h"
 #include "ops/device/warp.cuh"
 
 namespace reprise {
 
-constexpr bool kPacked = kBits < 16;
-constexpr int kPieceDepth = 128 / kBits;
-constexpr int kChunkDepth = 8 * kPieceDepth;
-/// Eight for each weight row: the scales, then any zeros.
-constexpr int kFactorRows = !kPacked ? 0 : kHasZeros ? 32 : 16;
+template <class Config>
+struct GemvChunks {
+  using Mma = Config::Mma;
+  using Element = Mma::Element;
+  static constexpr int kBits = Config::kBits;  // of a weight
+  static constexpr bool kHasZeros = Config::kHasZeros;
+  static constexpr int kBlockM = Config::kBlockM;  // the rows that a block takes
 
-using Piece = Vector<uint32_t, 4>;
+  static constexpr bool kPacked = kBits < 16;
+  static constexpr int kPieceK = 128 / kBits;
+  static constexpr int kChunkK = 8 * kPieceK;
+  /// Eight for each weight row: the scales, then any zeros.
+  static constexpr int kFactorRows = !kPacked ? 0 : kHasZeros ? 32 : 16;
 
-/// A chunk in shared memory. Piece p of row r lies at p ^ r % 8, so that ldmatrix meets no bank
-/// twice.
-struct Chunk {
-  Piece pieces[16 * 8 + kFactorRows];
+  using Piece = Vector<uint32_t, 4>;
 
-  RP_INLINE Piece& weights(int row, int piece) { return pieces[8 * row + (piece ^ row % 8)]; }
-  RP_INLINE Piece& factors(int row) { return pieces[16 * 8 + row]; }
-};
+  /// A chunk in shared memory. Piece p of row r lies at p ^ r % 8, so that ldmatrix meets no bank
+  /// twice.
+  struct Chunk {
+    Piece pieces[16 * 8 + kFactorRows];
 
-/// Eight neighbouring activations, in the order in which the codes of a word come out.
-RP_INLINE Vector<float, 8> in_fragment_order(const Vector<float, 8>& x) {
-  return lanes<8>([&](int i) { return x[kBits == 4 ? i / 2 + i % 2 * 4 : i]; });
-}
+    RP_INLINE Piece& weights(int row, int piece) { return pieces[8 * row + (piece ^ row % 8)]; }
+    RP_INLINE Piece& factors(int row) { return pieces[16 * 8 + row]; }
+  };
 
-RP_INLINE uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
-  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-  return a;
-}
-
-/// A chunk in registers.
-class Fragments {
- public:
-  RP_INLINE explicit Fragments(Chunk& chunk) {
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int j = 0; j < 4; ++j)
-      load_matrices(words_[j], &chunk.weights(lane % 16, 2 * j + lane / 16));
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (kPacked) scales_[half] = chunk.factors(lane / 4 + 8 * half);
-      if (kHasZeros) zeros_[half] = chunk.factors(16 + lane / 4 + 8 * half);
-    }
+  /// Eight neighbouring activations, in the order in which the codes of a word come out.
+  static RP_INLINE Vector<float, 8> in_fragment_order(const Vector<float, 8>& x) {
+    return lanes<8>([&](int i) { return x[kBits == 4 ? i / 2 + i % 2 * 4 : i]; });
   }
 
-  /// `x` points at the chunk's depths in the first row, and rows are kPitch elements apart.
-  template <int kPitch>
-  RP_INLINE void multiply(const Element* x, float (&sums)[4]) const {
-    const int lane = threadIdx.x % 32;
-    if constexpr (kPacked) {
-      x += lane / 4 % kRows * kPitch + lane % 4 * kPieceDepth / 4;
-#pragma unroll
-      for (int piece = 0; piece < 8; ++piece) multiply_codes(piece, x + piece * kPieceDepth, sums);
-    } else {
-      float more[4] = {};  // a second chain of sums hides the first one's latency
-#pragma unroll
-      for (int j = 0; j < 4; j += 2) {
-        uint32_t b[4];
-        load_matrices(b, x + lane % kRows * kPitch + (2 * j + lane / 8) * kPieceDepth);
-        mma<Element>(sums, words_[j], b[0], b[1]);
-        mma<Element>(more, words_[j + 1], b[2], b[3]);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] += more[i];
-    }
+  static RP_INLINE uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
   }
 
- private:
-  static constexpr uint32_t kBoth = 0x10001;
-  static constexpr uint32_t kOne = 0x3c00 * kBoth;
-  static constexpr uint32_t kMinusOne = 0xbc00 * kBoth;
-  static constexpr uint32_t kSixteenth = 0x2c00 * kBoth;
-  static constexpr uint32_t k1024 = 0x6400 * kBoth;
-  static constexpr uint32_t kMinus1024 = 0xe400 * kBoth;
-  static constexpr uint32_t kMinus64 = 0xd400 * kBoth;
-
-  static RP_INLINE uint32_t on_1024(uint32_t word, uint32_t mask) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(k1024));
-    return word;
-  }
-
-  /// `start` less the zero of a piece, twice.
-  RP_INLINE uint32_t offset(int half, int piece, uint32_t start) const {
-    if constexpr (kHasZeros) {
-      const uint32_t zero = __byte_perm(zeros_[half][piece / 2], 0, piece % 2 ? 0x3232 : 0x1010);
-      return fma_halves(zero, kMinusOne, start);
-    }
-    // The last bit of a float16 is worth 1 at 1024, and a sixteenth at 64.
-    return start + (start == kMinus64 ? 16 : 1) * (kBoth << (kBits - 1));
-  }
-
-  RP_INLINE void multiply_codes(int piece, const Element* x, float (&sums)[4]) const {
-    constexpr int kProducts = kBits == 4 ? 2 : 1;
-    const auto b = load_vector<2 * kProducts>(reinterpret_cast<const uint32_t*>(x));
-    float d[4] = {};
+  /// A chunk in registers.
+  class Fragments {
+   public:
+    RP_INLINE explicit Fragments(Chunk& chunk) {
+      const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      uint32_t a[4];
+      for (int j = 0; j < 4; ++j) ldmatrix(words_[j], &chunk.weights(lane % 16, 2 * j + lane / 16));
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint32_t word = words_[piece / 2][piece % 2 * 2 + half] >> 8 * product;
-        const uint32_t low = offset(half, piece, kMinus1024);
-        if constexpr (kBits == 4) {
-          a[half] = fma_halves(on_1024(word, 0x0f * kBoth), kOne, low);
-          a[2 + half] =
-              fma_halves(on_1024(word, 0xf0 * kBoth), kSixteenth, offset(half, piece, kMinus64));
-        } else {
-          a[half] = fma_halves(__byte_perm(word, k1024, 0x5150), kOne, low);
-          a[2 + half] = fma_halves(__byte_perm(word, k1024, 0x5352), kOne, low);
-        }
+        if (kPacked) scales_[half] = chunk.factors(lane / 4 + 8 * half);
+        if (kHasZeros) zeros_[half] = chunk.factors(16 + lane / 4 + 8 * half);
       }
-      mma<Half>(d, a, b[2 * product], b[2 * product + 1]);
     }
-#pragma unroll
-    for (int i = 0; i < 4; i += kRows == 1 ? 2 : 1)
-      sums[i] += d[i] * convert<float>(bits_as<Vector<Half, 8>>(scales_[i / 2])[piece]);
-  }
 
-  uint32_t words_[4][4];
-  Piece scales_[2], zeros_[2];
+    /// `x` points at the chunk's first k in the first row, and rows are kPitch elements apart.
+    template <int kPitch>
+    RP_INLINE void multiply(const Element* x, float (&sums)[4]) const {
+      const int lane = threadIdx.x % 32;
+      if constexpr (kPacked) {
+        x += lane / 4 % kBlockM * kPitch + lane % 4 * kPieceK / 4;
+#pragma unroll
+        for (int piece = 0; piece < 8; ++piece) multiply_codes(piece, x + piece * kPieceK, sums);
+      } else {
+        float more[4] = {};  // a second chain of sums hides the first one's latency
+#pragma unroll
+        for (int j = 0; j < 4; j += 2) {
+          uint32_t b[4];
+          ldmatrix(b, x + lane % kBlockM * kPitch + (2 * j + lane / 8) * kPieceK);
+          Mma::mma_sync(sums, words_[j], b[0], b[1]);
+          Mma::mma_sync(more, words_[j + 1], b[2], b[3]);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] += more[i];
+      }
+    }
+
+   private:
+    static constexpr uint32_t kBoth = 0x10001;
+    static constexpr uint32_t kOne = 0x3c00 * kBoth;
+    static constexpr uint32_t kMinusOne = 0xbc00 * kBoth;
+    static constexpr uint32_t kSixteenth = 0x2c00 * kBoth;
+    static constexpr uint32_t k1024 = 0x6400 * kBoth;
+    static constexpr uint32_t kMinus1024 = 0xe400 * kBoth;
+    static constexpr uint32_t kMinus64 = 0xd400 * kBoth;
+
+    static RP_INLINE uint32_t on_1024(uint32_t word, uint32_t mask) {
+      asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(k1024));
+      return word;
+    }
+
+    /// `start` less the zero of a piece, twice.
+    RP_INLINE uint32_t offset(int half, int piece, uint32_t start) const {
+      if constexpr (kHasZeros) {
+        const uint32_t zero = __byte_perm(zeros_[half][piece / 2], 0, piece % 2 ? 0x3232 : 0x1010);
+        return fma_halves(zero, kMinusOne, start);
+      }
+      // The last bit of a float16 is worth 1 at 1024, and a sixteenth at 64.
+      return start + (start == kMinus64 ? 16 : 1) * (kBoth << (kBits - 1));
+    }
+
+    RP_INLINE void multiply_codes(int piece, const Element* x, float (&sums)[4]) const {
+      constexpr int kMmas = kBits == 4 ? 2 : 1;
+      const auto b = load_vector<2 * kMmas>(reinterpret_cast<const uint32_t*>(x));
+      float d[4] = {};
+#pragma unroll
+      for (int step = 0; step < kMmas; ++step) {
+        uint32_t a[4];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const uint32_t word = words_[piece / 2][piece % 2 * 2 + half] >> 8 * step;
+          const uint32_t low = offset(half, piece, kMinus1024);
+          if constexpr (kBits == 4) {
+            a[half] = fma_halves(on_1024(word, 0x0f * kBoth), kOne, low);
+            a[2 + half] =
+                fma_halves(on_1024(word, 0xf0 * kBoth), kSixteenth, offset(half, piece, kMinus64));
+          } else {
+            a[half] = fma_halves(__byte_perm(word, k1024, 0x5150), kOne, low);
+            a[2 + half] = fma_halves(__byte_perm(word, k1024, 0x5352), kOne, low);
+          }
+        }
+        Mma::mma_sync(d, a, b[2 * step], b[2 * step + 1]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; i += kBlockM == 1 ? 2 : 1)
+        sums[i] += d[i] * convert<float>(bits_as<Vector<Half, 8>>(scales_[i / 2])[piece]);
+    }
+
+    uint32_t words_[4][4];
+    Piece scales_[2], zeros_[2];
+  };
 };
 
 }  // namespace reprise

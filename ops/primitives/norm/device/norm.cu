@@ -1,13 +1,20 @@
-#include "generated.h"
 #include "ops/device/nvidia.cuh"
 #include "ops/primitives/norm/device/norm.h"
 
 namespace reprise {
 
-extern "C" __global__ __launch_bounds__(kThreads) void norm_rows(
-    const __grid_constant__ Args args) {
-  normalise_rows<Nvidia, NormLayout{kThreads, kTeam, kHeld, kCentred != 0, kKeepsInput != 0},
-                 Prologue, Epilogue>(args);
-}
+template <class Config>
+struct NormRows {
+  using Args = Config::Args;  // rows, columns, epsilon, out, and with kKeepsInput, kept
+  using Prologue = Config::Prologue;
+  using Epilogue = Config::Epilogue;
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr NormLayout kLayout{kThreads, Config::kTeam, Config::kHeld, Config::kCentred,
+                                      Config::kKeepsInput};
+
+  static RP_INLINE void run(const Args& args) {
+    normalise_rows<Nvidia, kLayout, Prologue, Epilogue>(args);
+  }
+};
 
 }  // namespace reprise

@@ -1,4 +1,4 @@
-// A kernel's side of a programmatic edge.
+// A kernel's side of programmatic dependent launch (PDL), which is a programmatic edge in a graph.
 //
 // Each of our kernels may start before its predecessor ends. Until wait_for_inputs() it may read
 // only constants and may write no global memory. Every block must make that call, because only

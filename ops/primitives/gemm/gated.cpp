@@ -1,4 +1,4 @@
-#include "ops/primitives/gemm/pairs.h"
+#include "ops/primitives/gemm/gated.h"
 
 #include "ops/primitives/map/cpu.h"
 #include "ops/primitives/map/cuda.h"
@@ -18,9 +18,9 @@ Formula reading_halves(Formula epilogue, size_t slot) {
 
 }  // namespace
 
-void with_product_epilogue(const CpuCall& call, const Formula& epilogue, DType dtype,
-                           const std::function<void(const Strided&)>& compute) {
-  if (!epilogue.is_paired()) return with_epilogue(call, epilogue, dtype, compute);
+void with_gemm_epilogue(const CpuCall& call, const Formula& epilogue, DType dtype,
+                        const std::function<void(const Strided&)>& compute) {
+  if (!epilogue.is_gated()) return with_epilogue(call, epilogue, dtype, compute);
   const Strided& out = call.outputs[0];
   Dims shape = out.shape;
   shape.back() *= 2;
@@ -33,7 +33,7 @@ void with_product_epilogue(const CpuCall& call, const Formula& epilogue, DType d
   run_formula(reading_halves(epilogue, call.inputs.size()), inputs, nullptr, out, call.symbols);
 }
 
-Candidate paired_afterwards(Candidate plain) {
+Candidate gated_afterwards(Candidate plain) {
   plain.build = [build = std::move(plain.build)](const Problem& problem) {
     const std::vector<Operand>& inputs = problem.step.inputs;
     const Operand& out = problem.step.outputs[0];
@@ -41,16 +41,16 @@ Candidate paired_afterwards(Candidate plain) {
     Type type{inputs[0].dtype, out.shape};
     type.shape.back() *= 2;
     Operand both = problem.scratch(type);
-    const Step product{
+    const Step both_halves{
         Gemm{Formula::of_core(type.dtype), gemm.tf32}, {inputs[0], inputs[1]}, {both}};
-    std::vector<Launch> launches = build(problem.with_step(product));
+    std::vector<Launch> launches = build(problem.with_step(both_halves));
 
-    Step pairing{Map{out.shape, reading_halves(gemm.epilogue, inputs.size())}, inputs, {out}};
+    Step gate{Map{out.shape, reading_halves(gemm.epilogue, inputs.size())}, inputs, {out}};
     both.shape = out.shape;
-    pairing.inputs.push_back(both);
+    gate.inputs.push_back(both);
     both.offset = out.dim(-1);
-    pairing.inputs.push_back(both);
-    launches.push_back(map_launch(problem.with_step(pairing)));
+    gate.inputs.push_back(both);
+    launches.push_back(map_launch(problem.with_step(gate)));
     return launches;
   };
   return plain;

@@ -1,4 +1,4 @@
-// Rules for the products that decoders are made of.
+// Rules for the GEMMs that decoders are made of.
 #include <algorithm>
 
 #include "graphs/passes/inlining.h"
@@ -13,7 +13,7 @@ Expr with_core(const Expr& epilogue, const Expr& replacement) {
                    [&](const Expr& node) { return node.fn() == Fn::kCore ? replacement : node; });
 }
 
-/// The norm that only this product and its siblings read, if a GEMV can do its work.
+/// The norm that only this GEMM and its siblings read, if a GEMV can do its work.
 const Norm* fusable_norm(const Value* a) {
   const auto* norm = a->from<Norm>();
   const bool fusable = norm != nullptr && a->uses == 1 && !norm->keeps_input &&
@@ -32,7 +32,7 @@ void spread_outer_product(Rewriter& r, const Op& op) {
   r.replace(op, r.map(op.outputs[0]->shape, with_core(epilogue_expr(op), product)));
 }
 
-void pair_products(Rewriter& r, const Op& op) {
+void fuse_gated_gemms(Rewriter& r, const Op& op) {
   if (!has_weights(op) || !is_half_width(op.inputs[1]->dtype)) return;
   Value* weights = op.inputs[1];
   if (!weights->dim(0).is_multiple_of(8) || !weights->dim(1).is_multiple_of(8)) return;

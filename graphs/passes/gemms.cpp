@@ -62,7 +62,7 @@ bool bias_like_siblings(Graph& graph) {
   });
 }
 
-bool merge_sibling_products(Graph& graph) {
+bool merge_sibling_gemms(Graph& graph) {
   Builder b(graph);
   // A merged result is strided, which an output would pay for with a copy.
   std::set<const Value*> wanted_dense;
@@ -88,7 +88,7 @@ bool merge_sibling_products(Graph& graph) {
   });
 }
 
-void pad_product(Rewriter& r, const Op& op) {
+void pad_gemm(Rewriter& r, const Op& op) {
   constexpr int64_t kMultiple = 8;
   constexpr int64_t kLeastWeights = 1
                                     << 14;  // below this, the copies that padding brings cost more
@@ -96,9 +96,9 @@ void pad_product(Rewriter& r, const Op& op) {
       op.inputs[1]->from<Unpack>() != nullptr)
     return;
   const Dims weights = hints(op.inputs[1]->shape);
-  const int64_t more_columns = round_up(weights[0], kMultiple) - weights[0];
-  const int64_t more_depth = round_up(weights[1], kMultiple) - weights[1];
-  if (more_columns + more_depth == 0 || weights[0] * weights[1] < kLeastWeights) return;
+  const int64_t more_n = round_up(weights[0], kMultiple) - weights[0];
+  const int64_t more_k = round_up(weights[1], kMultiple) - weights[1];
+  if (more_n + more_k == 0 || weights[0] * weights[1] < kLeastWeights) return;
   const auto widened = [&](Value* x, int axis, int64_t more) {
     Shape after(x->rank());
     after[axis] = more;
@@ -106,13 +106,13 @@ void pad_product(Rewriter& r, const Op& op) {
   };
   const int last = op.inputs[0]->rank() - 1;
   Shape shape = op.outputs[0]->shape;
-  shape.back() += more_columns;
-  std::vector<Value*> inputs{widened(op.inputs[0], last, more_depth),
-                             widened(widened(op.inputs[1], 1, more_depth), 0, more_columns)};
+  shape.back() += more_n;
+  std::vector<Value*> inputs{widened(op.inputs[0], last, more_k),
+                             widened(widened(op.inputs[1], 1, more_k), 0, more_n)};
   for (Value* operand : std::span(op.inputs).subspan(2)) {
     Value* vector = as_constant_vector(r, operand);
-    inputs.push_back(vector != nullptr ? r.broadcast(widened(vector, 0, more_columns), shape)
-                                       : widened(operand, last, more_columns));
+    inputs.push_back(vector != nullptr ? r.broadcast(widened(vector, 0, more_n), shape)
+                                       : widened(operand, last, more_n));
   }
   r.replace(op, r.slice(r.add(op.attributes, inputs)[0], last, 0, weights[0]));
 }

@@ -1,0 +1,42 @@
+#include "ops/codegen/config_writer.h"
+
+#include "runtime/support/text.h"
+
+namespace reprise {
+
+void ConfigWriter::constant(std::string_view name, int64_t value) {
+  declare(text("static constexpr int {} = {};\n", name, value));
+}
+
+void ConfigWriter::flag(std::string_view name, bool value) {
+  declare(text("static constexpr bool {} = {};\n", name, value));
+}
+
+void ConfigWriter::alias(std::string_view name, DType dtype) {
+  declare(text("using {} = {};\n", name, type_name(dtype)));
+}
+
+KernelSource ConfigWriter::source(std::string_view file, std::string_view kernel,
+                                  size_t tensor_maps) const {
+  std::string parameters = "const __grid_constant__ Kernel::Args args";
+  std::string arguments = "args";
+  for (size_t map = 0; map < tensor_maps; ++map) {
+    parameters += text(", const __grid_constant__ reprise::TensorMap map{}", map);
+    arguments += text(", map{}", map);
+  }
+  return {std::string(file), std::string(kernel),
+          text(R"(#include "ops/device/kernel.h"
+
+namespace reprise {{
+struct Config {{
+{0}}};
+}}
+
+using Kernel = reprise::{1}<reprise::Config>;
+extern "C" __global__ __launch_bounds__(Kernel::kThreads, reprise::kMinBlocksOf<Kernel>)
+void {1}({2}) {{ Kernel::run({3}); }}
+)",
+               members_, kernel, parameters, arguments)};
+}
+
+}  // namespace reprise

@@ -1,0 +1,75 @@
+#include "ops/codegen/mma.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::array<Mma, 2> kMmas{{
+    {DType::kFloat16, "f16", 16, DType::kFloat32},
+    {DType::kBFloat16, "bf16", 16, DType::kFloat32},
+}};
+
+constexpr const char* kFragments = R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))";
+
+/// {%first, ...}
+std::string registers(int64_t first, int64_t count) {
+  std::vector<std::string> names;
+  for (int64_t i = first; i < first + count; ++i) names.push_back(text("%{}", i));
+  return text("{{{}}}", join(names));
+}
+
+std::string accumulators(int64_t count) {
+  std::vector<std::string> operands;
+  for (int64_t i = 0; i < count; ++i) operands.push_back(text("\"+f\"(d[{}])", i));
+  return join(operands);
+}
+
+std::string mma_sync(const Mma& mma) {
+  return text(R"(
+  static RP_INLINE void mma_sync({0}* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {{
+    asm("mma.sync.aligned.m16n8k{1}.row.col.f32.{2}.{2}.f32 {3}, {4}, {5}, {3};"
+        : {6} : {7}, "r"(b0), "r"(b1));
+  }})",
+              type_name(mma.accumulator), mma.k, mma.ptx, registers(0, 4), registers(4, 4),
+              registers(8, 2), accumulators(4), kFragments);
+}
+
+/// `transposes` are the instruction's last operands.
+std::string wgmma(const char* name, const Mma& mma, int64_t n, bool takes_fragments,
+                  const char* transposes) {
+  const int64_t count = n / 2;
+  const int64_t b = count + (takes_fragments ? 4 : 1);
+  return text(R"(
+  static RP_INLINE void {0}({1} (&d)[{2}], {3}, uint64_t b, bool accumulate) {{
+    asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{4}, 0; "
+                 "wgmma.mma_async.sync.aligned.m64n{5}k{6}.f32.{7}.{7} {8}, {9}, %{10}, p, 1, 1{11}; }}"
+                 : {12} : {13}, "l"(b), "r"(int(accumulate)));
+  }})",
+              name, type_name(mma.accumulator), count,
+              takes_fragments ? "const uint32_t (&a)[4]" : "uint64_t a", b + 1, n, mma.k, mma.ptx,
+              registers(0, count), takes_fragments ? registers(count, 4) : text("%{}", count), b,
+              transposes, accumulators(count), takes_fragments ? kFragments : R"("l"(a))");
+}
+
+}  // namespace
+
+const Mma* find_mma(DType dtype) {
+  const auto* found = std::ranges::find(kMmas, dtype, &Mma::dtype);
+  return found == kMmas.end() ? nullptr : found;
+}
+
+std::string mma_source(std::string_view name, const Mma& mma, int64_t n) {
+  std::string instructions = mma_sync(mma);
+  if (n > 0) {
+    instructions += wgmma("wgmma", mma, n, false, ", 0, 0") + wgmma("wgmma", mma, n, true, ", 0") +
+                    wgmma("wgmma_nn", mma, n, true, ", 1");
+  }
+  return text("struct {} {{\n  using Element = {};\n  static constexpr int kK = {};{}\n}};\n", name,
+              type_name(mma.dtype), mma.k, instructions);
+}
+
+}  // namespace reprise

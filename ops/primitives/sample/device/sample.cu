@@ -1,0 +1,199 @@
+// Draws a token for each row, as sampling.h and token_rules.h define it, hands it to the host and
+// the next step, and ends the loop if the row is finished.
+//
+// The kBlocks blocks of a cluster take one row, each thread every kTeam-th token. Top-k and top-p
+// need no sort: each is a threshold on the score, found three bits at a time.
+#include "ops/device/cluster.cuh"
+#include "ops/device/nvidia.cuh"
+#include "ops/device/team.h"
+#include "ops/primitives/control/device/conditional.cuh"
+#include "ops/primitives/sample/device/draw.h"
+
+namespace reprise {
+
+template <class Config>
+struct SampleTokens {
+  using Args = DrawArgs;
+  using Logit = Config::Logit;
+  static constexpr int kVocabulary = Config::kVocabulary;
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr int kBlocks = Config::kBlocks;  // of a cluster
+  static constexpr int kMinBlocks = 2;
+
+  static constexpr int kTeam = kBlocks * kThreads;
+
+  struct Best {
+    float score = minus_infinity();
+    int32_t token = kNoToken;
+  };
+
+  static RP_INLINE Best better(const Best& a, const Best& b) {
+    return b.score > a.score || (b.score == a.score && b.token < a.token) ? b : a;
+  }
+
+  /// Ordered as the scores are.
+  static RP_INLINE uint32_t key_of(float score) {
+    const auto bits = bits_as<uint32_t>(score + 0.0F);
+    return bits >> 31 ? ~bits : bits | 1U << 31;
+  }
+
+  class Team {
+   public:
+    RP_INLINE explicit Team(float* scores) : scores_(scores) {}
+
+    template <class Visit>
+    static RP_INLINE void for_each_token(const Visit& visit) {
+#pragma unroll 16
+      for (int token = blockIdx.x * kThreads + threadIdx.x; token < kVocabulary; token += kTeam)
+        visit(token);
+    }
+
+    /// Writes the logits, with the rules' biases, to the scores. Gives this thread's best of the
+    /// tokens that are forced. Each block goes through all the rules, so that none waits for
+    /// another.
+    RP_INLINE Best apply(const Draw& draw, const Logit* logits, int32_t length) {
+      for_each_token([&](int token) { scores_[token] = convert<float>(logits[token]); });
+      __syncthreads();
+      Best forced;
+      apply_rules(
+          draw.rules, draw.sequence, length, threadIdx.x, kThreads,
+          [&](int32_t token) {
+            forced = better(forced, {forced_score(convert<float>(logits[token])), token});
+          },
+          [&](int32_t token, float bias) {
+            if (token / kThreads % kBlocks == blockIdx.x) atomicAdd(&scores_[token], bias);
+          });
+      return forced;
+    }
+
+    /// Gives every thread the merged values of all, the same to the bit.
+    template <class T, class Merge>
+    RP_INLINE T merged(T value, const Merge& merge) {
+      value = merge_in_team<Nvidia, kThreads>(value, merge);
+      if constexpr (kBlocks > 1) {
+        // Two sets, since a block may send its next value before the others have read this one.
+        __shared__ __align__(16) char inboxes[2][kBlocks * sizeof(T)];
+        T* inbox = reinterpret_cast<T*>(inboxes[merges_++ % 2]);
+        if (threadIdx.x < kBlocks) of_block(inbox[blockIdx.x], threadIdx.x) = value;
+        publish_to_cluster();
+        wait_for_cluster();
+        value = inbox[0];
+#pragma unroll
+        for (int block = 1; block < kBlocks; ++block) value = merge(value, inbox[block]);
+      }
+      return value;
+    }
+
+    /// The weights of the tokens whose keys are above each of the rising `bounds`.
+    template <class Weigh>
+    RP_INLINE Vector<float, 8> weights_above(const Vector<uint32_t, 8>& bounds,
+                                             const Weigh& weigh) {
+      Vector<float, 8> sums{};
+      for_each_token([&](int token) {
+        const float score = scores_[token];
+        if (key_of(score) <= bounds[0]) return;
+        const float weight = weigh(score);
+        sums = lanes<8>([&](int i) { return sums[i] + (key_of(score) > bounds[i] ? weight : 0); });
+      });
+      return merged(sums, [](const auto& a, const auto& b) {
+        return lanes<8>([&](int i) { return a[i] + b[i]; });
+      });
+    }
+
+    /// The least key above which the tokens weigh less than `limit`.
+    template <class Weigh>
+    RP_INLINE uint32_t threshold(float limit, const Weigh& weigh) {
+      uint64_t least = 0;
+#pragma unroll 1
+      for (int shift = 30; shift >= 0; shift -= 3) {
+        const auto bounds = lanes<8>([&](int digit) {
+          return uint32_t(min(least + (uint64_t(digit + 1) << shift) - 1, uint64_t(~0U)));
+        });
+        const auto above = weights_above(bounds, weigh);
+#pragma unroll
+        for (int digit = 0; digit < 7; ++digit) least += uint64_t(above[digit] >= limit) << shift;
+      }
+      return least;
+    }
+
+    RP_INLINE int32_t sample(const Sampling& sampling, float highest, int64_t position) {
+      constexpr float kNoiseRange = 26;  // a token that is further behind cannot win
+      const auto probability = [=](float score) {
+        return score == highest ? 1.0F : fn::exp(score - highest);
+      };
+      uint32_t least = key_of(minus_infinity()) + 1;
+      if (sampling.top_k > 0 && sampling.top_k < kVocabulary)
+        least = max(least, threshold(sampling.top_k, [](float) { return 1.0F; }));
+      if (sampling.top_p < 1) {
+        const float total = weights_above(lanes<8>([&](int) { return least - 1; }), probability)[0];
+        least = max(least, threshold(sampling.top_p * total, probability));
+      }
+      const uint64_t key = noise_key(sampling.seed, position);
+      Best best;
+      for_each_token([&](int token) {
+        const float score = scores_[token];
+        if (key_of(score) >= least && score >= highest - kNoiseRange)
+          best = better(best, {score + gumbel_noise(key, token), token});
+      });
+      return merged(best, [](const Best& a, const Best& b) { return better(a, b); }).token;
+    }
+
+   private:
+    float* scores_;
+    int merges_ = 0;
+  };
+
+  static RP_INLINE void run(const Args& args) {
+    // Only the host and the draws write what is read before the wait, and no draw overlaps the
+    // next.
+    const int row = blockIdx.y;
+    const Draw draw = args.draws[row];
+    const bool has_stepped = args.logits != nullptr;
+    const auto* logits = has_stepped
+                             ? static_cast<const Logit*>(args.logits) + int64_t(row) * kVocabulary
+                             : static_cast<const Logit*>(draw.first_logits);
+    const int64_t position = args.places[2 * row + 1] + has_stepped;
+    const bool leads = blockIdx.x == 0 && threadIdx.x == 0;
+    bool ends = draw.drawn + 1 >= draw.budget || (leads && *args.stop != 0);
+    if (kBlocks > 1) publish_to_cluster(), wait_for_cluster();  // each block has started, and read
+    Nvidia::wait_for_inputs();
+    if (draw.budget == 0 || logits == nullptr) return;
+
+    const bool has_faulted = leads && *args.status != 0;
+    const bool has_rules = !is_empty(draw.rules);
+    float* scores = args.scores + int64_t(row) * kVocabulary;
+    Team team(scores);
+    Best best;
+    if (has_rules) best = team.apply(draw, logits, position);
+    const bool is_forced = has_rules && __syncthreads_or(best.token != kNoToken);
+    const bool greedy = is_forced || is_greedy(draw.sampling);
+    if (greedy && !has_rules && draw.seen == nullptr) {
+      team.for_each_token(
+          [&](int token) { best = better(best, {convert<float>(logits[token]), token}); });
+    } else if (!is_forced) {
+      team.for_each_token([&](int token) {
+        const bool seen = draw.seen != nullptr && draw.seen[token] != 0;
+        const float logit = has_rules ? scores[token] : convert<float>(logits[token]);
+        scores[token] = score_of(logit, seen, draw.sampling);
+        best = better(best, {scores[token], token});
+      });
+    }
+    best = team.merged(best, [](const Best& a, const Best& b) { return better(a, b); });
+    const int32_t token = greedy || best.token == kNoToken
+                              ? best.token
+                              : team.sample(draw.sampling, best.score, position);
+    if (has_faulted) set_condition(args.condition, false);
+    if (!leads || has_faulted) return;
+
+    args.outbox[draw.drawn * gridDim.y + row] = token;
+    args.draws[row].drawn = draw.drawn + 1;
+    args.tokens[row] = token;
+    args.places[2 * row + 1] = position;
+    if (has_rules) draw.sequence[position] = token;
+    if (draw.seen != nullptr && token != kNoToken) draw.seen[token] = 1;
+    for (int index = 0; index < draw.stop_count; ++index) ends |= token == draw.stop_tokens[index];
+    if (ends || token == kNoToken) set_condition(args.condition, false);
+  }
+};
+
+}  // namespace reprise
