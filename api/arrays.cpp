@@ -8,15 +8,15 @@ rp_array::rp_array(reprise::Array viewed)
            .shape = array.shape.data(),
            .strides = array.strides.data(),
            .count = static_cast<size_t>(array.count()),
-           .device = reprise::api::handle_of(array.processor()),
+           .device = reprise::api::handle_of(array.device()),
            .kind = static_cast<rp_memory_kind>(array.storage->kind),
            .is_dense = array.is_dense() ? 1 : 0,
            .is_read_only = array.is_read_only ? 1 : 0} {}
 
 namespace reprise::api {
 
-Processor& processor_of(const rp_device* device) {
-  return given(reinterpret_cast<Processor*>(const_cast<rp_device*>(device)), "device");
+Device& device_of(const rp_device* device) {
+  return given(reinterpret_cast<Device*>(const_cast<rp_device*>(device)), "device");
 }
 
 DType dtype_of(rp_dtype dtype) {
@@ -33,7 +33,7 @@ std::vector<std::optional<Array>> arrays_of(rp_array* const* arrays, size_t coun
   return found;
 }
 
-Keepsake releaser(void* user, rp_callback release) {
+KeepAlive releaser(void* user, rp_callback release) {
   if (release == nullptr) return nullptr;
   // `user` may be null, and a null keepsake would not be kept.
   static constexpr char kNotNull = 0;
@@ -41,7 +41,7 @@ Keepsake releaser(void* user, rp_callback release) {
 }
 
 std::function<void()> callback_of(rp_callback function, void* user, rp_callback release) {
-  const Keepsake owner = releaser(user, release);
+  const KeepAlive owner = releaser(user, release);
   given(function, "function");
   return [function, user, owner] { function(user); };
 }

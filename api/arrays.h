@@ -4,7 +4,7 @@
 #include "api/boundary.h"
 #include "reprise/tensor.h"
 #include "runtime/devices/array.h"
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 
 struct rp_stream {
   std::shared_ptr<reprise::Stream> stream;
@@ -35,11 +35,9 @@ struct ArrayRelease {
 using ArrayHandle = std::unique_ptr<rp_array, ArrayRelease>;
 
 inline rp_array* handle_of(Array array) { return new rp_array(std::move(array)); }
-inline rp_device* handle_of(Processor& processor) {
-  return reinterpret_cast<rp_device*>(&processor);
-}
+inline rp_device* handle_of(Device& device) { return reinterpret_cast<rp_device*>(&device); }
 
-Processor& processor_of(const rp_device* device);
+Device& device_of(const rp_device* device);
 /// Null stays null.
 inline Stream* stream_of(rp_stream* stream) {
   return stream != nullptr ? stream->stream.get() : nullptr;
@@ -79,7 +77,7 @@ rp_status produce(T* result, const char* name, const Make& make) noexcept {
 }
 
 /// Calls `release(user)` when it ends, unless that is null.
-Keepsake releaser(void* user, rp_callback release);
+KeepAlive releaser(void* user, rp_callback release);
 /// Calls `function(user)`, and holds a releaser.
 std::function<void()> callback_of(rp_callback function, void* user, rp_callback release);
 

@@ -1,7 +1,7 @@
 #include "reprise/batching.h"
 
 #include "api/boundary.h"
-#include "engine/batching.h"
+#include "engine/tools/batching.h"
 
 using namespace reprise;
 using api::given;

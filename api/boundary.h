@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "engine/runner.h"
+#include "engine/runner/runner.h"
 #include "reprise/reprise.h"
 
 struct rp_options {

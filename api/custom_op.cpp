@@ -18,10 +18,10 @@ enum class Stage { kShape, kCpu, kCuda };
 
 struct rp_custom_call {
   rp_custom_call(CustomCall& call, Stage stage) : call(call), stage(stage) {
-    Processor& processor = stage == Stage::kCuda ? Processor::gpu(call.gpu) : Processor::cpu();
-    for (const CustomCall::Argument& x : call.inputs) inputs.push_back(lend(x, processor, true));
-    for (const CustomCall::Argument& x : call.outputs) outputs.push_back(lend(x, processor, false));
-    if (stage == Stage::kCuda) stream.stream = processor.wrap_stream(call.stream);
+    Device& device = stage == Stage::kCuda ? Device::gpu(call.gpu) : Device::cpu();
+    for (const CustomCall::Argument& x : call.inputs) inputs.push_back(lend(x, device, true));
+    for (const CustomCall::Argument& x : call.outputs) outputs.push_back(lend(x, device, false));
+    if (stage == Stage::kCuda) stream.stream = device.wrap_stream(call.stream);
   }
   rp_custom_call(const rp_custom_call&) = delete;
   rp_custom_call& operator=(const rp_custom_call&) = delete;
@@ -32,8 +32,8 @@ struct rp_custom_call {
     }
   }
 
-  api::ArrayHandle lend(const CustomCall::Argument& x, Processor& processor, bool is_input) const {
-    Array array = Array::wrap(processor, x.data, x.dtype, x.shape, dense_strides(x.shape), nullptr,
+  api::ArrayHandle lend(const CustomCall::Argument& x, Device& device, bool is_input) const {
+    Array array = Array::wrap(device, x.data, x.dtype, x.shape, dense_strides(x.shape), nullptr,
                               MemoryKind::kDevice);
     array.is_read_only = is_input;
     if (stage == Stage::kShape) array.storage->access = Storage::Access::kClosed;
@@ -139,7 +139,7 @@ rp_status rp_custom_call_add_output(rp_custom_call* call, rp_dtype dtype, size_t
             "only the shape function adds outputs");
     const CustomCall::Argument output{api::dtype_of(dtype), api::dims_of(shape, rank, "shape")};
     element_count(output.shape);
-    call->outputs.push_back(call->lend(output, Processor::cpu(), false));
+    call->outputs.push_back(call->lend(output, Device::cpu(), false));
     call->call.outputs.push_back(output);
   });
 }

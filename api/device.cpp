@@ -3,9 +3,9 @@
 #include "toolkit/devices_report.h"
 
 using namespace reprise;
+using api::device_of;
 using api::given;
 using api::guarded;
-using api::processor_of;
 using api::produce;
 
 namespace {
@@ -23,7 +23,7 @@ rp_status poll(const Ask& is_done) {
 
 }  // namespace
 
-int rp_gpu_count() { return Processor::gpu_count(); }
+int rp_gpu_count() { return Device::gpu_count(); }
 
 rp_status rp_device_get(const char* label, rp_device** device) {
   return produce(device, "device", [&] {
@@ -31,27 +31,27 @@ rp_status rp_device_get(const char* label, rp_device** device) {
     options.set("device", &given(label, "label"));
     require(options.device != Options::DeviceKind::kAuto, kInvalid,
             "a device is cpu, cuda or cuda:N, not '{}'", label);
-    if (options.device == Options::DeviceKind::kCpu) return api::handle_of(Processor::cpu());
+    if (options.device == Options::DeviceKind::kCpu) return api::handle_of(Device::cpu());
     return with_context(text("the device cuda:{} cannot be used", options.ordinal),
-                        [&] { return api::handle_of(Processor::gpu(options.ordinal)); });
+                        [&] { return api::handle_of(Device::gpu(options.ordinal)); });
   });
 }
 
 const char* rp_device_label(const rp_device* device) {
-  return device != nullptr ? processor_of(device).label.c_str() : nullptr;
+  return device != nullptr ? device_of(device).label.c_str() : nullptr;
 }
 const char* rp_device_name(const rp_device* device) {
-  return device != nullptr ? processor_of(device).name.c_str() : nullptr;
+  return device != nullptr ? device_of(device).name.c_str() : nullptr;
 }
 int rp_device_ordinal(const rp_device* device) {
-  return device != nullptr ? processor_of(device).ordinal : -1;
+  return device != nullptr ? device_of(device).ordinal : -1;
 }
 
 rp_status rp_device_property(const rp_device* device, rp_property property, int64_t* value) {
   return produce(value, "value", [&] {
     require(static_cast<unsigned>(property) <= RP_PROPERTY_NUMA_NODE, kInvalid,
             "{} is not an rp_property", static_cast<int>(property));
-    return processor_of(device).property(static_cast<Property>(property));
+    return device_of(device).property(static_cast<Property>(property));
   });
 }
 
@@ -61,12 +61,12 @@ rp_status rp_devices_report(char** json) {
 
 rp_status rp_stream_create(rp_device* device, int priority, rp_stream** stream) {
   return produce(stream, "stream",
-                 [&] { return new rp_stream{processor_of(device).make_stream(priority)}; });
+                 [&] { return new rp_stream{device_of(device).make_stream(priority)}; });
 }
 
 rp_status rp_stream_wrap(rp_device* device, void* native, rp_stream** stream) {
   return produce(stream, "stream",
-                 [&] { return new rp_stream{processor_of(device).wrap_stream(native)}; });
+                 [&] { return new rp_stream{device_of(device).wrap_stream(native)}; });
 }
 
 void rp_stream_release(rp_stream* stream) {
@@ -79,7 +79,7 @@ void rp_stream_release(rp_stream* stream) {
 }
 
 rp_device* rp_stream_device(const rp_stream* stream) {
-  return stream != nullptr ? api::handle_of(stream->stream->processor) : nullptr;
+  return stream != nullptr ? api::handle_of(stream->stream->device) : nullptr;
 }
 void* rp_stream_native(const rp_stream* stream) {
   return stream != nullptr ? stream->stream->native() : nullptr;
@@ -107,7 +107,7 @@ rp_status rp_stream_add_callback(rp_stream* stream, rp_callback function, void* 
 
 rp_status rp_event_create(rp_device* device, int timed, rp_event** event) {
   return produce(event, "event",
-                 [&] { return new rp_event{processor_of(device).make_event(timed != 0)}; });
+                 [&] { return new rp_event{device_of(device).make_event(timed != 0)}; });
 }
 
 void rp_event_release(rp_event* event) { delete event; }
@@ -118,9 +118,9 @@ void* rp_event_native(const rp_event* event) {
 
 rp_status rp_event_record(rp_event* event, rp_stream* stream) {
   return guarded([&] {
-    const Processor& processor = given(event, "event").event->processor;
-    require(&processor == &queue(stream).processor, kInvalid,
-            "the event is on {}, but the stream is on {}", processor, queue(stream).processor);
+    const Device& device = given(event, "event").event->device;
+    require(&device == &queue(stream).device, kInvalid,
+            "the event is on {}, but the stream is on {}", device, queue(stream).device);
     queue(stream).record(event->event);
   });
 }
@@ -141,8 +141,8 @@ rp_status rp_event_elapsed(rp_event* start, rp_event* end, double* seconds) {
   return produce(seconds, "seconds", [&] {
     Event& first = *given(start, "start").event;
     Event& last = *given(end, "end").event;
-    require(&first.processor == &last.processor, kInvalid, "one event is on {}, and one on {}",
-            first.processor, last.processor);
+    require(&first.device == &last.device, kInvalid, "one event is on {}, and one on {}",
+            first.device, last.device);
     require(first.is_timed && last.is_timed, kInvalid, "only timed events give an elapsed time");
     first.synchronize();
     last.synchronize();

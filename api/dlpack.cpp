@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "api/arrays.h"
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 
 using namespace reprise;
 using api::given;
@@ -61,19 +61,18 @@ DLDataType dlpack_type(DType dtype) {
   return {static_cast<uint8_t>(found->second), static_cast<uint8_t>(bit_width(dtype)), 1};
 }
 
-Processor& processor_of(DLDevice device) {
+Device& device_of(DLDevice device) {
   const DLDeviceType type = device.device_type;
-  if (type == kDLCPU || type == kDLCUDAHost) return Processor::cpu();
+  if (type == kDLCPU || type == kDLCUDAHost) return Device::cpu();
   require(type == kDLCUDA || type == kDLCUDAManaged, kUnsupported,
           "DLPack's device type {} is neither the CPU nor CUDA", static_cast<int>(type));
-  return Processor::gpu(device.device_id);
+  return Device::gpu(device.device_id);
 }
 
 DLDevice dlpack_device(const Storage& storage) {
   if (storage.kind == MemoryKind::kPinned) return {kDLCUDAHost, 0};
-  if (storage.processor.is_cpu()) return {kDLCPU, 0};
-  return {storage.kind == MemoryKind::kManaged ? kDLCUDAManaged : kDLCUDA,
-          storage.processor.ordinal};
+  if (storage.device.is_cpu()) return {kDLCPU, 0};
+  return {storage.kind == MemoryKind::kManaged ? kDLCUDAManaged : kDLCUDA, storage.device.ordinal};
 }
 
 Array import_array(const std::shared_ptr<DLManagedTensorVersioned>& managed) {
@@ -91,9 +90,9 @@ Array import_array(const std::shared_ptr<DLManagedTensorVersioned>& managed) {
   for (int64_t& stride : strides)
     stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * size_of(dtype)) / size_of(dtype);
   std::byte* data = static_cast<std::byte*>(tensor.data);
-  Array array = Array::wrap(processor_of(tensor.device),
-                            data != nullptr ? data + tensor.byte_offset : nullptr, dtype,
-                            std::move(shape), std::move(strides), managed);
+  Array array =
+      Array::wrap(device_of(tensor.device), data != nullptr ? data + tensor.byte_offset : nullptr,
+                  dtype, std::move(shape), std::move(strides), managed);
   array.is_read_only |= (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   return array;
 }

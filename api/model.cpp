@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/boundary.h"
-#include "engine/reports.h"
+#include "engine/tools/reports.h"
 #include "loaders/onnx/external_files.h"
 #include "runtime/files/files.h"
 
@@ -106,12 +106,12 @@ uint64_t rp_model_counter(const rp_model* model, rp_counter counter) {
     case RP_COUNTER_REPLAYS: return m.replays;
     case RP_COUNTER_GRAPH_BUILDS: return m.graph_builds;
     case RP_COUNTER_LOWERINGS: return m.lowerings;
-    case RP_COUNTER_COMPILATIONS: return m.kernels().compilations();
-    case RP_COUNTER_ALLOCATIONS: return m.device().counters.allocations;
-    case RP_COUNTER_WEIGHT_BYTES: return m.device().counters.weight_bytes;
-    case RP_COUNTER_ARENA_BYTES: return m.device().counters.arena_bytes;
-    case RP_COUNTER_POOL_BYTES: return m.device().pool->used_bytes();
-    case RP_COUNTER_DEVICE_BYTES: guarded([&] { growth = m.device().memory_growth(); });
+    case RP_COUNTER_COMPILATIONS: return m.residency().kernels.compilations();
+    case RP_COUNTER_ALLOCATIONS: return m.residency().allocations;
+    case RP_COUNTER_WEIGHT_BYTES: return m.residency().weight_bytes;
+    case RP_COUNTER_ARENA_BYTES: return m.residency().arena_bytes;
+    case RP_COUNTER_POOL_BYTES: return m.residency().pool->used_bytes();
+    case RP_COUNTER_DEVICE_BYTES: guarded([&] { growth = m.device_memory_growth(); });
   }
   return growth;
 }
@@ -121,7 +121,7 @@ rp_status rp_memory_allocate(rp_model* model, size_t bytes, void** data) {
     given(data, "data") = nullptr;
     require(bytes < size_t{1} << 60, Status::kOutOfMemory, "cannot allocate {} bytes", bytes);
     const std::shared_ptr<std::byte> memory =
-        given(model, "model").model->device().allocate(static_cast<int64_t>(bytes));
+        given(model, "model").model->residency().pool->allocate(bytes);
     const std::scoped_lock lock(model->mutex);
     model->allocations[memory.get()] = memory;
     *data = memory.get();

@@ -22,7 +22,7 @@ rp_status rp_pool_create(rp_device* device, const rp_pool_options* options, rp_p
   return produce(pool, "pool", [&] {
     const PoolOptions asked =
         options != nullptr ? options_of(api::sized(options, "options")) : PoolOptions();
-    return new rp_pool{api::processor_of(device).make_pool(asked)};
+    return new rp_pool{api::device_of(device).make_pool(asked)};
   });
 }
 
@@ -35,7 +35,7 @@ rp_pool* rp_device_pool(rp_device* device) {
   rp_pool* handle = nullptr;
   guarded([&] {
     static auto& handles = *new std::map<const Pool*, rp_pool>;
-    Pool& pool = api::processor_of(device).default_pool();
+    Pool& pool = api::device_of(device).default_pool();
     const std::scoped_lock lock(mutex);
     handle = &handles.try_emplace(&pool, rp_pool{pool.shared_from_this(), true}).first->second;
   });
@@ -65,7 +65,7 @@ rp_status rp_options_set_pool(rp_options* options, rp_pool* pool) {
     const std::shared_ptr<Pool>& source = given(pool, "pool").pool;
     require(source->options.kind == MemoryKind::kDevice, kInvalid,
             "a model's pool must hold device memory, not pinned or managed memory");
-    given(options, "options").options.set("device", source->processor.label);
+    given(options, "options").options.set("device", source->device.label);
     options->options.pool = source;
   });
 }

@@ -1,5 +1,5 @@
 #include "api/boundary.h"
-#include "engine/reports.h"
+#include "engine/tools/reports.h"
 
 using namespace reprise;
 using api::given;
@@ -7,10 +7,10 @@ using api::guarded;
 
 namespace {
 
-void describe_tensor(const Runner::Entry& entry, size_t index, rp_tensor& tensor) {
-  tensor.dtype = static_cast<rp_dtype>(entry.output_dtype(index));
-  tensor.rank = entry.output_shapes[index].size();
-  tensor.shape = entry.output_shapes[index].data();
+void describe_tensor(const Executable& executable, size_t index, rp_tensor& tensor) {
+  tensor.dtype = static_cast<rp_dtype>(executable.output_dtype(index));
+  tensor.rank = executable.output_shapes[index].size();
+  tensor.shape = executable.output_shapes[index].data();
 }
 
 bool holds_elements(const rp_tensor& tensor) { return dtype_from_code(tensor.dtype).has_value(); }
@@ -33,23 +33,23 @@ struct rp_runner {
   }
 
   /// Sets all but `memory`, `data` and `bytes`, and those too where the output is no tensor.
-  void describe_outputs(const Runner::Entry& entry, std::span<rp_tensor> tensors) {
-    items.resize(entry.output_shapes.size() - tensors.size());
+  void describe_outputs(const Executable& executable, std::span<rp_tensor> tensors) {
+    items.resize(executable.output_shapes.size() - tensors.size());
     item_counts.resize(tensors.size());
     for (size_t index = 0; index < tensors.size(); ++index) {
       rp_tensor& tensor = tensors[index];
       tensor.name = runner.model().file().outputs[index].name.c_str();
-      const Form& form = entry.variant->forms.outputs[index];
+      const Form& form = executable.variant->forms.outputs[index];
       if (form.kind == Form::Kind::kTensor || form.kind == Form::Kind::kEmpty) {
-        describe_tensor(entry, index, tensor);
+        describe_tensor(executable, index, tensor);
         if (form.kind == Form::Kind::kEmpty) tensor.dtype = RP_UNDEFINED;
         continue;
       }
       const std::span own = std::span(items).subspan(form.first - tensors.size(), form.count);
       for (size_t flat = form.first; rp_tensor& item : own) {
         item = {.name = tensor.name, .memory = tensor.memory};
-        item.bytes = entry.output_bytes(flat);
-        describe_tensor(entry, flat++, item);
+        item.bytes = executable.output_bytes(flat);
+        describe_tensor(executable, flat++, item);
       }
       item_counts[index] = form.count;
       tensor = {tensor.name,         form.kind == Form::Kind::kMap ? RP_MAP : RP_SEQUENCE,
@@ -64,9 +64,9 @@ struct rp_runner {
     outputs.clear();
     for (const rp_tensor& tensor : tensors)
       outputs.push_back({api::is_on_device(tensor.memory), tensor.data, tensor.bytes});
-    const Runner::Entry& entry = runner.submit(views, outputs, stream, blocking);
+    const Executable& executable = runner.submit(views, outputs, stream, blocking);
     try {
-      describe_outputs(entry, tensors);
+      describe_outputs(executable, tensors);
     } catch (...) {
       runner.wait();  // a call that fails leaves no request in flight
       throw;
@@ -107,10 +107,10 @@ rp_status rp_runner_output_shapes(rp_runner* runner, const rp_tensor* inputs, si
                                   rp_tensor* outputs, size_t output_count) {
   return guarded([&] {
     const std::span<rp_tensor> tensors = given(runner, "runner").all_outputs(outputs, output_count);
-    const Runner::Entry& entry = runner->runner.describe(runner->view(inputs, input_count));
-    runner->describe_outputs(entry, tensors);
+    const Executable& executable = runner->runner.describe(runner->view(inputs, input_count));
+    runner->describe_outputs(executable, tensors);
     for (size_t index = 0; index < tensors.size(); ++index) {
-      if (holds_elements(tensors[index])) tensors[index].bytes = entry.output_bytes(index);
+      if (holds_elements(tensors[index])) tensors[index].bytes = executable.output_bytes(index);
     }
   });
 }

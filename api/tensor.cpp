@@ -31,7 +31,7 @@ Array allocate(rp_pool* pool, rp_dtype dtype, Dims shape, rp_stream* stream) {
 
 /// Dense host memory, for the length of one call.
 Array lent(const void* data, DType dtype, const Dims& shape) {
-  return Array::wrap(Processor::cpu(), const_cast<void*>(data), dtype, shape, dense_strides(shape),
+  return Array::wrap(Device::cpu(), const_cast<void*>(data), dtype, shape, dense_strides(shape),
                      nullptr);
 }
 
@@ -83,8 +83,8 @@ rp_status rp_array_from_host(rp_pool* pool, rp_dtype dtype, size_t rank, const i
     Pool& target = *given(pool, "pool").pool;
     Array source = lent(data, dtype_of(dtype), dims_of(shape, rank, "shape"));
     // A GPU's stream may read after the caller has freed the data.
-    if (stream != nullptr && !stream->stream->processor.is_cpu())
-      source = dense_copy(source, Processor::cpu().default_pool(), source.dtype, nullptr);
+    if (stream != nullptr && !stream->stream->device.is_cpu())
+      source = dense_copy(source, Device::cpu().default_pool(), source.dtype, nullptr);
     return dense_copy(source, target, source.dtype, stream_of(stream));
   });
 }
@@ -93,12 +93,12 @@ rp_status rp_array_wrap(rp_device* device, void* data, rp_dtype dtype, size_t ra
                         const int64_t* shape, const int64_t* strides, void* user,
                         rp_callback release, rp_array** array) {
   return guarded([&] {
-    const Keepsake owner = api::releaser(user, release);
+    const KeepAlive owner = api::releaser(user, release);
     given(array, "array") = nullptr;
     const Dims sizes = dims_of(shape, rank, "shape");
     element_count(sizes);
     *array = api::handle_of(Array::wrap(
-        api::processor_of(device), data, dtype_of(dtype), sizes,
+        api::device_of(device), data, dtype_of(dtype), sizes,
         strides != nullptr ? dims_of(strides, rank, "strides") : dense_strides(sizes), owner));
   });
 }
@@ -122,7 +122,7 @@ rp_status rp_array_as_tensor(const rp_array* array, rp_tensor* tensor) {
     x.require_dense("an array that stands for a tensor");
     x.storage->require_open();
     return rp_tensor{.dtype = array->info.dtype,
-                     .memory = x.processor().is_cpu() ? RP_MEMORY_HOST : RP_MEMORY_DEVICE,
+                     .memory = x.device().is_cpu() ? RP_MEMORY_HOST : RP_MEMORY_DEVICE,
                      .rank = x.shape.size(),
                      .shape = x.shape.data(),
                      .data = x.data,
@@ -194,7 +194,7 @@ rp_status rp_array_read(const rp_array* array, void* data, size_t bytes) {
 rp_status rp_array_use_on(rp_array* array, rp_stream* stream) {
   return guarded([&] {
     Storage& storage = *contents(array).storage;
-    Stream& user = stream != nullptr ? *stream->stream : Processor::cpu().default_stream();
+    Stream& user = stream != nullptr ? *stream->stream : Device::cpu().default_stream();
     storage.lease.lead(user);
     storage.use_on(user);
   });

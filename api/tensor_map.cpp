@@ -1,7 +1,7 @@
 #include "reprise/tensor_map.h"
 
 #include "api/arrays.h"
-#include "toolkit/tensor_map.h"
+#include "runtime/tensors/tensor_map.h"
 
 using namespace reprise;
 using api::given;
@@ -31,9 +31,10 @@ TensorMapLayout layout_of(const Array& x, const rp_tensor_map_options* options) 
 void finish(const Array& x, const TensorMapLayout& layout, rp_tensor_map* map) {
   layout.check();
   if (map == nullptr) return;
-  require(x.processor().property(Property::kArchitecture) >= 90, Status::kUnsupported,
-          "a tensor map needs an array on a GPU of sm_90 or later, not on {}", x.processor());
-  encode_tensor_map(x.processor(), layout, map);
+  // Every card with PDL has TMA, and no other does.
+  require(x.device().spec.has_pdl, Status::kUnsupported,
+          "a tensor map needs an array on a GPU of sm_90 or later, not on {}", x.device());
+  encode_tensor_map(x.device(), layout, map);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "api/boundary.h"
-#include "engine/verification.h"
+#include "engine/tools/reports.h"
 
 using namespace reprise;
 using api::given;
@@ -15,8 +15,7 @@ rp_status rp_model_verify(rp_model* model, const rp_tensor* inputs, size_t input
     require(!std::isnan(bound), Status::kInvalidArgument, "the bound is not a number");
     std::vector<InputView> views;
     api::view_inputs(inputs, input_count, views);
-    Model& checked = *given(model, "model").model;
-    const Verdict verdict = verify(checked, views, bound < 0 ? std::nullopt : std::optional(bound));
-    *json = api::copy_text(verification_report(checked, verdict));
+    *json = api::copy_text(verification_report(*given(model, "model").model, views,
+                                               bound < 0 ? std::nullopt : std::optional(bound)));
   });
 }

@@ -46,8 +46,8 @@ Flags SamplingFlags::flags() {
   return {
       number_flag("--temperature", "T", temperature_, 1e6,
                   "0 is greedy. Default: 1 with --top-k, --top-p or --seed, else 0"),
-      whole_flag("--top-k", top_k_, 0, INT32_MAX, "Draw from the N likeliest tokens"),
-      number_flag("--top-p", "P", top_p_, 1, "Draw from the likeliest tokens that add up to P"),
+      whole_flag("--top-k", top_k_, 0, INT32_MAX, "Sample from the N likeliest tokens"),
+      number_flag("--top-p", "P", top_p_, 1, "Sample from the likeliest tokens that add up to P"),
       number_flag("--repetition-penalty", "R", repetition_penalty_, 1e6,
                   "Divides the logits of tokens seen before. Default: 1"),
       whole_flag("--seed", seed_, 0, UINT64_MAX, "Default: a fresh one"),

@@ -27,7 +27,7 @@ class Generator {
   std::vector<Tensor> inputs_;
 };
 
-/// How tokens are drawn, for both `generate` and `bench --generate`.
+/// How tokens are sampled, for both `generate` and `bench --generate`.
 class SamplingFlags {
  public:
   Flags flags();

@@ -41,7 +41,7 @@ function(reprise_adjust_targets)
     reprise_precompile_own(reprise_loaders loaders/onnx/import.h)
     reprise_precompile_own(reprise_graphs ops/ir/builder.h)
     reprise_precompile_own(reprise_engine engine/model.h)
-    reprise_precompile_own(reprise engine/runner.h)
+    reprise_precompile_own(reprise engine/runner/runner.h)
     reprise_precompile_own(infer cli/library.h)
   endif()
   # A C caller may put any int in an enum, and the API reads it in order to refuse it.

@@ -4,10 +4,7 @@
 #include <cstring>
 
 #include "engine/backends.h"
-#include "graphs/passes/passes.h"
 #include "loaders/onnx/lower.h"
-#include "ops/codegen/device_files.h"
-#include "runtime/devices/processor.h"
 #include "runtime/support/interruption.h"
 #include "runtime/support/log.h"
 
@@ -16,19 +13,21 @@ namespace {
 
 constexpr size_t kMostIdleVariants = 64;
 
-std::unique_ptr<Device> open_device(const Options& options, KernelCache& kernels,
-                                    std::string& why_not_gpu) {
-  if (options.device == Options::DeviceKind::kCpu) return open_cpu_device(options.self_check);
-  try {
-    return open_cuda_device(options.ordinal, options.portable, kernels);
-  } catch (const Error& error) {
-    // A GPU that is there but full or broken is an error even for `auto`.
-    if (options.device == Options::DeviceKind::kCuda || error.status() != Status::kNoDevice) {
-      fail(error.status(), "the device cuda:{} cannot be used: {}", options.ordinal, error.what());
-    }
-    why_not_gpu = text("; no GPU: {}", error.what());
-    return open_cpu_device(options.self_check);
-  }
+std::shared_ptr<Pool> pool_for(Device& device, const Options& options) {
+  if (!options.pool)
+    return device.make_pool({.limit = options.memory_limit, .keeps_memory = false});
+  require(&options.pool->device == &device, Status::kInvalidArgument,
+          "the model is on {}, but its pool is on {}", device, options.pool->device);
+  require(options.memory_limit == 0, Status::kInvalidArgument,
+          "a model with a pool has that pool's limit, and takes no memory_limit");
+  return options.pool;
+}
+
+/// All that decides which kernel is fastest. Tuning results are stored under this text.
+std::string tuning_setting(const Device& device, const Options& options) {
+  return text("{} {} portable={}{}", device.name, device.is_cpu() ? "" : cuda_software(),
+              options.portable,
+              options.plan_for ? text(" plan_for=sm_{}", options.plan_for->architecture) : "");
 }
 
 std::set<int> nodes_named(const OnnxModel& file, const std::vector<std::string>& names) {
@@ -49,6 +48,22 @@ Dims ranks_of(const Request& request) {
   return ranks;
 }
 
+/// For the error in flight. Sizes that disagree are the request's fault only if the request had any
+/// say in them, as it has once lowering has `read_data` of it.
+[[noreturn]] void fail_to_lower(const Error& error, const OnnxModel& file, const Request& request,
+                                bool read_data) {
+  const Status status = error.status();
+  const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;
+  if (!about_sizes && !(read_data && status == Status::kInvalidModel)) throw;
+  const auto is_fixed = [](const Port& port) {
+    return port.kind == Port::Kind::kTensor && !port.is_optional && port.dims &&
+           std::ranges::count(*port.dims, -1) == 0;
+  };
+  if (!read_data && file.overridable.empty() && std::ranges::all_of(file.inputs, is_fixed))
+    fail(Status::kInvalidModel, "{}", error.what());
+  fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
+}
+
 bool is_ready(const std::shared_future<void>& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
@@ -64,80 +79,86 @@ std::unique_lock<std::timed_mutex> lock_interruptibly(std::timed_mutex& mutex) {
 }  // namespace
 
 Model::Model(const std::function<OnnxModel()>& read, Options options)
-    : options_(std::move(options)), kernels_(options_.cache_dir, device_files()) {
+    : options_(std::move(options)) {
   std::string why_not_gpu;
-  auto opening =
-      std::async(std::launch::async, [&] { return open_device(options_, kernels_, why_not_gpu); });
+  auto opening = std::async(std::launch::async, &Model::open_device, this, std::ref(why_not_gpu));
   file_ = read();
   if (!options_.outputs.empty()) select_outputs(file_, options_.outputs);
   require_supported(file_);
   float32_nodes_ = nodes_named(file_, options_.keep_float32);
-  device_ = opening.get();
-  device_->mapped_files = file_.mapped_files;
-  if (options_.pool) {
-    require(options_.pool->processor.label == device_->label, Status::kInvalidArgument,
-            "the model is on {}, but its pool is on {}", device_->label, options_.pool->processor);
-    require(options_.memory_limit == 0, Status::kInvalidArgument,
-            "a model with a pool has that pool's limit, and takes no memory_limit");
-    device_->pool = options_.pool;
-  } else if (options_.memory_limit > 0) {
-    device_->pool =
-        device_->pool->processor.make_pool({.limit = options_.memory_limit, .keeps_memory = false});
-  }
-  device_->target.external = load_external_kernels(options_);
-  tuning_ = std::make_unique<TuningStore>(options_.cache_dir, [this] {
-    return text("{} {} portable={}", device_->name, device_->software(), options_.portable);
-  });
+  Device& device = opening.get();
+  const std::shared_ptr<Pool> pool = pool_for(device, options_);
+  const Target target{options_.usable_part(device.spec), load_external_kernels(options_)};
+  residency_ = std::make_unique<Residency>(pool, target, options_.cache_dir, file_.mapped_files);
+  tuning_ = std::make_unique<TuningStore>(
+      options_.cache_dir, [this] { return tuning_setting(residency_->device, options_); });
   log(options_.device == Options::DeviceKind::kAuto ? LogLevel::kInfo : LogLevel::kDebug,
-      "using the device {} ({}){}", device_->label, device_->name, why_not_gpu);
+      "using the device {} ({}){}", device, device.name, why_not_gpu);
 }
 
 Model::~Model() {
   if (improvement_.valid()) improvement_.wait();
 }
 
-Tensor Model::read_steering_input(const Request& request, int port) {
+Device& Model::open_device(std::string& why_not_gpu) {
+  if (options_.device == Options::DeviceKind::kCpu) return Device::cpu();
+  try {
+    Device& gpu = supported_gpu(options_.ordinal);
+    used_at_start_ = gpu.property(Property::kUsedBytes);
+    return gpu;
+  } catch (const Error& error) {
+    // A GPU that is there but full or broken is an error even for `auto`.
+    if (options_.device == Options::DeviceKind::kCuda || error.status() != Status::kNoDevice)
+      fail(error.status(), "the device cuda:{} cannot be used: {}", options_.ordinal, error.what());
+    why_not_gpu = text("; no GPU: {}", error.what());
+    return Device::cpu();
+  }
+}
+
+std::unique_ptr<Executor> Model::make_executor() {
+  return device().is_cpu() ? make_cpu_executor(*residency_, options_.self_check)
+                           : make_cuda_executor(*residency_);
+}
+
+uint64_t Model::device_memory_growth() const {
+  if (device().is_cpu()) return 0;
+  return std::max<int64_t>(device().property(Property::kUsedBytes) - used_at_start_, 0);
+}
+
+Tensor Model::read_shape_input(const Request& request, int port) {
   constexpr int64_t kMostElements = 1024;
   const InputView& input = request.inputs[port];
   require(element_count(input.shape) <= kMostElements, Status::kUnsupported,
           "a shape depends on the values of the input '{}', which has over {} elements", input.name,
           kMostElements);
-  Tensor values(input.dtype, {input.shape.begin(), input.shape.end()});
-  if (values.count() == 0) return values;
-  require(input.data != nullptr, Status::kBadRequest,
+  require(input.data != nullptr || input.bytes() == 0, Status::kBadRequest,
           "the values of the input '{}' decide a shape, so they must be given", input.name);
-  if (input.on_device) {
-    device_->copy(values.data(), input.data, values.bytes());
-  } else {
-    std::memcpy(values.data(), input.data, values.bytes());
-  }
-  return values;
+  return input.copy_to_host(device());
 }
 
-bool Model::steers_alike(const Variant& variant, const Request& request) {
-  return std::ranges::all_of(variant.steering, [&](const auto& entry) {
-    const Tensor given = read_steering_input(request, entry.first);
+bool Model::has_shape_inputs(const Variant& variant, const Request& request) {
+  return std::ranges::all_of(variant.shape_inputs, [&](const auto& entry) {
+    const Tensor given = read_shape_input(request, entry.first);
     return given.shape() == entry.second.shape() &&
            std::memcmp(given.data(), entry.second.data(), given.bytes()) == 0;
   });
 }
 
 std::shared_ptr<Variant> Model::variant_for(const Request& request, const Variant* previous,
-                                            const Dims& readings) {
-  const Dims symbols = request.symbols(readings);
+                                            const Dims& data_sizes) {
+  const Dims symbols = request.symbols(data_sizes);
   const Dims ranks = ranks_of(request);
   const auto lock = lock_interruptibly(lowering_mutex_);
   const auto known = std::ranges::find_if(variants_, [&](const std::shared_ptr<Variant>& variant) {
     return variant->previous.get() == previous && variant->ranks == ranks &&
            variant->forms.inputs == request.forms && variant->guards.hold(symbols) &&
-           steers_alike(*variant, request);
+           has_shape_inputs(*variant, request);
   });
   if (known != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, known);
     return *known;
   }
-  std::shared_ptr<Variant> lowered;
-  read_mapped(file_.mapped_files, [&] { lowered = lower_variant(request, previous, readings); });
+  std::shared_ptr<Variant> lowered = lower_variant(request, previous, data_sizes);
   variants_.push_front(lowered);
   evict_while_locked(kMostIdleVariants);
   return lowered;
@@ -155,61 +176,43 @@ void Model::evict_while_locked(size_t kept) {
            return variant.use_count() == 1 && ++idle > kept;
          }) > 0)
     idle = 0;
-  device_->release_constants();
+  residency_->release_constants();
 }
 
 std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Variant* previous,
-                                              const Dims& readings) {
+                                              const Dims& data_sizes) {
   log(LogLevel::kProgress, "lowering the model");
-  auto variant = std::make_shared<Variant>();
   std::vector<Dims> shapes;
   shapes.reserve(request.inputs.size());
   for (const InputView& input : request.inputs)
     shapes.emplace_back(input.shape.begin(), input.shape.end());
-  Graph graph(constants_);
-  Stages::Past past{{}, readings};
-  if (previous != nullptr) variant->previous = previous->shared_from_this();
+  Stages::Past past{{}, data_sizes};
   for (const Variant* stage = previous; stage != nullptr; stage = stage->previous.get())
     past.ends.insert(past.ends.begin(), &stage->end.value());
+
   PortForms forms{request.forms};
-  bool steered = previous != nullptr;
+  std::map<int, Tensor> shape_inputs;
+  std::optional<StageEnd> end;
+  bool read_data = previous != nullptr;
   const Evaluator::InputReader read_input = [&](int port) {
-    steered = true;
-    return variant->steering[port] = read_steering_input(request, port);
+    read_data = true;
+    return shape_inputs[port] = read_shape_input(request, port);
   };
-  try {
-    variant->end = lower(file_, shapes, read_input, graph, &past, &forms, options_.lowering_log);
-  } catch (const Error& error) {
-    const Status status = error.status();
-    const bool about_sizes = status == Status::kBadRequest || status == Status::kInvalidArgument;
-    if (!about_sizes && !(steered && status == Status::kInvalidModel)) throw;
-    // Sizes that disagree are the request's fault only if the request had any say in them.
-    const auto is_fixed = [](const Port& port) {
-      return port.kind == Port::Kind::kTensor && !port.is_optional && port.dims &&
-             std::ranges::count(*port.dims, -1) == 0;
-    };
-    const bool had_no_say =
-        !steered && file_.overridable.empty() && std::ranges::all_of(file_.inputs, is_fixed);
-    if (had_no_say) fail(Status::kInvalidModel, "{}", error.what());
-    fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
-  }
-  check_interruption();  // an importer may have taken one for a subgraph's fault
-  run_passes(graph, pass_options());
-  variant->program = std::make_shared<const Program>(make_program(graph.outputs, &constants_));
-  variant->guards = std::move(graph.guards);
+  const Pipeline::Pass lower_file = [&](Graph& graph) {
+    try {
+      end = lower(file_, shapes, read_input, graph, &past, &forms, options_.lowering_log);
+    } catch (const Error& error) {
+      fail_to_lower(error, file_, request, read_data);
+    }
+  };
+  Graph graph(constants_);
+  std::shared_ptr<Variant> variant = compile(*this, graph, {lower_file});
   variant->ranks = ranks_of(request);
   variant->forms = std::move(forms);
-  variant->compiled.resize(variant->program->steps.size());
-  ++lowerings;
+  variant->shape_inputs = std::move(shape_inputs);
+  variant->end = std::move(end);
+  if (previous != nullptr) variant->previous = previous->shared_from_this();
   return variant;
-}
-
-void Model::blame(const Plan& plan, const StepError& error) const {
-  std::vector<std::string> names;
-  for (const int node : plan.program->steps.at(error.step).nodes)
-    names.push_back(text("'{}'", file_.nodes[node].name));
-  fail(error.status(), "{}, in {} {}", error.what(),
-       names.size() == 1 ? "node" : "one of the nodes", join(names));
 }
 
 bool Model::allows(const Candidate& candidate) const {
@@ -241,12 +244,9 @@ Plan Model::best_plan(const Variant& variant, const Dims& symbols, const Target&
                    });
 }
 
-void Model::prepare(Variant& variant, const Plan& plan) {
-  device_->prepare(plan);
+void Model::load(Variant& variant, const Plan& plan) {
+  residency_->load(plan);
   const std::scoped_lock lock(mutex_);
-  // A generator runs passes of its own, which read weights. On a GPU, nothing later would look.
-  const bool is_new = !variant.compiled.empty() && variant.compiled.front().empty();
-  if (is_new) read_mapped(file_.mapped_files, [] {});
   for (size_t step = 0; step < plan.choices.size(); ++step)
     variant.compiled[step].insert(plan.choices[step]);
 }
@@ -268,8 +268,8 @@ Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool w
     return compiled == candidates.end() ? best : compiled - candidates.begin();
   };
   auto plan =
-      std::make_shared<const Plan>(make_plan(variant.program, symbols, device_->target, choose));
-  prepare(variant, *plan);
+      std::make_shared<const Plan>(make_plan(variant.program, symbols, residency_->target, choose));
+  load(variant, *plan);
   return {plan, makes_do ? improve_later(variant, symbols) : std::shared_future<void>()};
 }
 
@@ -280,7 +280,7 @@ std::shared_future<void> Model::improve_later(Variant& variant, const Dims& symb
     auto held = variant.weak_from_this().lock();  // against eviction
     improvement_ = std::async(std::launch::async, [this, &variant, held, symbols]() mutable {
       const auto until_done = std::move(held);
-      prepare(variant, best_plan(variant, symbols, device_->target));
+      load(variant, best_plan(variant, symbols, residency_->target));
     });
   }
   return improvement_;

@@ -3,32 +3,14 @@
 #include <future>
 #include <list>
 
+#include "engine/compile.h"
 #include "engine/options.h"
 #include "engine/request.h"
-#include "graphs/device.h"
+#include "graphs/execution/executor.h"
 #include "graphs/passes/float16_range.h"
-#include "graphs/passes/passes.h"
 #include "graphs/tuning_store.h"
-#include "ops/ir/stages.h"
 
 namespace reprise {
-
-/// The model, or one stage of it, lowered and fused for all requests that pass its guards.
-struct Variant : std::enable_shared_from_this<Variant> {
-  Guards guards;
-  Dims ranks;
-  PortForms forms;
-  /// Inputs whose values decided a shape, with those values.
-  std::map<int, Tensor> steering;
-  std::shared_ptr<const Program> program;
-
-  /// For each step, the candidates whose kernels are compiled. Guarded by the model.
-  std::vector<std::set<std::string>> compiled;
-
-  /// Set unless it is the last stage. The program's outputs are then what it hands on.
-  std::optional<StageEnd> end;
-  std::shared_ptr<const Variant> previous;
-};
 
 /// A loaded model: its file, its weights on one device, and its variants. Thread-safe.
 class Model {
@@ -42,12 +24,12 @@ class Model {
   /// The first stage, or the one after `previous`, given all that has been read back so far. Lowers
   /// the model again if no variant's guards hold.
   std::shared_ptr<Variant> variant_for(const Request& request, const Variant* previous = nullptr,
-                                       const Dims& readings = {});
+                                       const Dims& data_sizes = {});
   /// Of the variants that nothing else holds, keeps the `kept` most recently asked for. Frees the
   /// constants that only the others read.
   void evict_variants(size_t kept);
-  /// Whether the inputs that steer the variant's shapes have its values.
-  bool steers_alike(const Variant& variant, const Request& request);
+  /// Whether the request has the values that decided the variant's shapes.
+  bool has_shape_inputs(const Variant& variant, const Request& request);
 
   struct ReadyPlan {
     std::shared_ptr<const Plan> plan;
@@ -61,16 +43,18 @@ class Model {
   Plan best_plan(const Variant& variant, const Dims& symbols, const Target& target);
   /// Whether the `backends` option names this candidate, or names none at all.
   bool allows(const Candidate& candidate) const;
-  /// Fails as `error` does, and names the nodes of its step.
-  [[noreturn]] void blame(const Plan& plan, const StepError& error) const;
-  /// From now on, the products that read what overflowed in `step` are lowered in float32; with no
-  /// step, all products are.
-  void widen(const Program& program, std::optional<int> step);
+  /// From now on, the GEMMs that read what overflowed in `step` are lowered in float32; with no
+  /// step, all are.
+  void keep_in_float32(const Program& program, std::optional<int> step);
+
+  std::unique_ptr<Executor> make_executor();
+  /// How much more of the device is in use than when it was opened, by any process.
+  uint64_t device_memory_growth() const;
 
   const OnnxModel& file() const { return file_; }
   const Options& options() const { return options_; }
-  Device& device() { return *device_; }
-  KernelCache& kernels() { return kernels_; }
+  Device& device() const { return residency_->device; }
+  Residency& residency() { return *residency_; }
   ConstantPool& constants() { return constants_; }
   PassOptions pass_options() const {
     return {options_.fuse,  options_.self_check,   options_.precision,
@@ -81,21 +65,22 @@ class Model {
   std::atomic<uint64_t> replays = 0, graph_builds = 0, lowerings = 0;
 
  private:
-  Tensor read_steering_input(const Request& request, int port);
+  Device& open_device(std::string& why_not_gpu);
+  Tensor read_shape_input(const Request& request, int port);
   std::shared_ptr<Variant> lower_variant(const Request& request, const Variant* previous,
-                                         const Dims& readings);
+                                         const Dims& data_sizes);
   void evict_while_locked(size_t kept);
   size_t best_candidate(const Problem& problem, std::span<const Candidate> candidates);
-  void prepare(Variant& variant, const Plan& plan);
+  void load(Variant& variant, const Plan& plan);
   std::shared_future<void> improve_later(Variant& variant, const Dims& symbols);
 
   Options options_;
-  KernelCache kernels_;
   OnnxModel file_;
   std::set<int> float32_nodes_;
   mutable Float16Range float16_range_;
   ConstantPool constants_;
-  std::unique_ptr<Device> device_;
+  int64_t used_at_start_ = 0;  // of the device's bytes
+  std::unique_ptr<Residency> residency_;
   std::unique_ptr<TuningStore> tuning_;
 
   std::timed_mutex lowering_mutex_;

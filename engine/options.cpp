@@ -1,11 +1,12 @@
 #include "engine/options.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <map>
 
-#include "engine/memory_limit.h"
 #include "runtime/support/error.h"
 
 namespace reprise {
@@ -37,6 +38,31 @@ uint64_t seed_from(const std::string& value) {
   return seed;
 }
 
+/// 0 if it is no unit.
+double bytes_in(std::string unit) {
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (unit.empty() || unit == "b") return 1;
+  const size_t place = std::string_view("kmgt").find(unit[0]);
+  const std::string rest = unit.substr(1);
+  if (place == std::string_view::npos || !(rest.empty() || rest == "ib" || rest == "b")) return 0;
+  return std::pow(rest == "b" ? 1000 : 1024, place + 1);
+}
+
+/// From a number such as 4096, 512M, 1.5GiB or 2 GB. K, M and G alone are powers of 1024.
+uint64_t parse_memory_limit(const std::string& written) {
+  double number = 0;
+  const char* const end = written.data() + written.size();
+  const auto [unit, error] = std::from_chars(written.data(), end, number);
+  const double factor = bytes_in({unit, end});
+  const double bytes = number * factor;
+  require(error == std::errc() && factor > 0 && (bytes == 0 || (bytes >= 1 && bytes < 0x1p63)),
+          kInvalid,
+          "memory_limit must be a number of bytes, such as 500MB or 2GiB, or 0 for none, not '{}'",
+          written);
+  return std::llround(bytes);
+}
+
 void set_device(Options& options, const std::string& value) {
   options.ordinal = 0;
   if (value.starts_with("cuda:")) {
@@ -61,6 +87,21 @@ void set_backends(Options& options, const std::string& value) {
 
 }  // namespace
 
+std::optional<ArchSpec> parse_architecture(std::string_view name) {
+  int number = 0;
+  if (!name.starts_with("sm_") ||
+      std::from_chars(name.data() + 3, name.data() + name.size(), number).ptr !=
+          name.data() + name.size())
+    return std::nullopt;
+  const ArchSpec spec = arch_spec(number);
+  return spec.shared_bytes > 0 ? std::optional(spec) : std::nullopt;
+}
+
+ArchSpec Options::usable_part(const ArchSpec& card) const {
+  const ArchSpec spec = plan_for ? card.within(*plan_for) : card;
+  return portable ? spec.portable() : spec;
+}
+
 void Options::set(std::string_view key, const std::string& value) {
   const std::map<std::string_view, bool*> flags{{"strict_shapes", &strict_shapes},
                                                 {"fuse", &fuse},
@@ -77,6 +118,11 @@ void Options::set(std::string_view key, const std::string& value) {
     memory_limit = parse_memory_limit(value);
   } else if (key == "precision") {
     precision = static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16"}));
+  } else if (key == "plan_for") {
+    const std::optional<ArchSpec> spec = parse_architecture(value);
+    require(spec.has_value(), kInvalid, "plan_for must be sm_{} or later, such as sm_120, not '{}'",
+            kOldestArchitecture, value);
+    plan_for = spec;
   } else if (key == "keep_float32") {
     keep_float32.push_back(value);
   } else if (key == "output") {
@@ -87,6 +133,8 @@ void Options::set(std::string_view key, const std::string& value) {
     max_sequences = count_from(key, value, 1024);
   } else if (key == "max_length") {
     max_length = count_from(key, value, 1 << 30);
+  } else if (key == "default_max_new_tokens") {
+    default_max_new_tokens = count_from(key, value, 1 << 30);
   } else if (key == "timeout_ms") {
     timeout_ms = value == "0" ? 0 : count_from(key, value, INT32_MAX);
   } else if (key == "seed") {

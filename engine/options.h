@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graphs/passes/precision.h"
+#include "runtime/jit/arch.h"
 
 namespace reprise {
 
@@ -24,16 +25,23 @@ struct Options {
   uint64_t memory_limit = 0;  // in bytes; 0 for none
   int timeout_ms = 0;         // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
+  std::optional<ArchSpec> plan_for;
   std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.
   int max_sequences = 8, max_length = 4096;
+  int64_t default_max_new_tokens = INT64_MAX;
   bool stepwise = false;
   /// The source of the model's memory, or null for one of its own. It must be on `device`.
   std::shared_ptr<Pool> pool;
   LoweringLog* lowering_log = nullptr;
 
   void set(std::string_view key, const std::string& value);
+  /// What `portable` and `plan_for` leave of a card.
+  ArchSpec usable_part(const ArchSpec& card) const;
   static std::string default_cache_dir();
 };
+
+/// Nothing unless `name` is such as "sm_90", and there are kernels for that card.
+std::optional<ArchSpec> parse_architecture(std::string_view name);
 
 }  // namespace reprise

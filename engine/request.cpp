@@ -90,6 +90,12 @@ void check_against_file(const Port& port, const InputView& input,
 
 }  // namespace
 
+Tensor InputView::copy_to_host(const Device& device) const {
+  Tensor tensor(dtype, {shape.begin(), shape.end()});
+  if (tensor.count() > 0) (on_device ? device : Device::cpu()).copy(tensor.data(), data, bytes());
+  return tensor;
+}
+
 void Request::match(const OnnxModel& model, std::span<const InputView> given) {
   const std::vector<Port>& ports = model.inputs;
   matches_.assign(ports.size() + model.overridable.size(), nullptr);
@@ -145,11 +151,11 @@ void Request::assign(const OnnxModel& model, std::span<const InputView> given) {
   }
 }
 
-Dims Request::symbols(const Dims& readings) const {
+Dims Request::symbols(const Dims& data_sizes) const {
   Dims all;
   for (const InputView& input : inputs)
     all.insert(all.end(), input.shape.begin(), input.shape.end());
-  all.insert(all.end(), readings.begin(), readings.end());
+  all.insert(all.end(), data_sizes.begin(), data_sizes.end());
   return all;
 }
 

@@ -5,6 +5,7 @@
 
 #include "loaders/onnx/forms.h"
 #include "loaders/onnx/model.h"
+#include "runtime/devices/device.h"
 
 namespace reprise {
 
@@ -19,6 +20,8 @@ struct InputView {
   int item_count = 0;  // the views of a sequence's or map's tensors follow its own
 
   int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  /// `device` is the one that it may be on.
+  Tensor copy_to_host(const Device& device) const;
 };
 
 /// The inputs of one request, flattened as loaders/onnx/forms.h describes.
@@ -33,7 +36,7 @@ struct Request {
   /// Matches `given` to the model's inputs and checks them against the file. Reuses its memory.
   void assign(const OnnxModel& model, std::span<const InputView> given);
   /// The inputs' dimensions, and then what earlier stages have read back.
-  Dims symbols(const Dims& readings = {}) const;
+  Dims symbols(const Dims& data_sizes = {}) const;
   bool has_all_data() const;
   std::string describe() const;
 

@@ -4,20 +4,20 @@
 
 namespace reprise {
 
-ArenaLayout::Place ArenaLayout::place(int buffer, int64_t bytes) {
+ArenaLayout::Allocation ArenaLayout::place(int buffer, int64_t bytes) {
   constexpr int64_t kAlignment = 256;
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  Place place{take(bytes)};
+  Allocation place{take(bytes)};
   const int64_t end = place.offset + bytes;
   size_ = std::max(size_, end);
 
   split_at(place.offset);
   split_at(end);
-  for (auto old = last_tenants_.lower_bound(place.offset);
-       old != last_tenants_.end() && old->first < end; old = last_tenants_.erase(old)) {
+  for (auto old = last_occupants_.lower_bound(place.offset);
+       old != last_occupants_.end() && old->first < end; old = last_occupants_.erase(old)) {
     place.evicted.push_back(old->second.buffer);
   }
-  last_tenants_[place.offset] = {end, buffer};
+  last_occupants_[place.offset] = {end, buffer};
   return place;
 }
 
@@ -58,11 +58,11 @@ void ArenaLayout::remove_gap(int64_t begin, int64_t end) {
 }
 
 void ArenaLayout::split_at(int64_t offset) {
-  const auto after = last_tenants_.lower_bound(offset);
-  if (after == last_tenants_.begin()) return;
-  Tenancy& before = std::prev(after)->second;
+  const auto after = last_occupants_.lower_bound(offset);
+  if (after == last_occupants_.begin()) return;
+  Occupant& before = std::prev(after)->second;
   if (before.end <= offset) return;
-  last_tenants_[offset] = before;
+  last_occupants_[offset] = before;
   before.end = offset;
 }
 

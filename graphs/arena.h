@@ -10,17 +10,17 @@ namespace reprise {
 /// Places buffers in one range of bytes, lowest address first, and remembers who lay where.
 class ArenaLayout {
  public:
-  struct Place {
+  struct Allocation {
     int64_t offset;
     std::vector<int> evicted;  // the buffers that last held any of these bytes
   };
 
-  Place place(int buffer, int64_t bytes);
+  Allocation place(int buffer, int64_t bytes);
   void free(int64_t offset);
   int64_t size() const { return size_; }
 
  private:
-  struct Tenancy {
+  struct Occupant {
     int64_t end;
     int buffer;
   };
@@ -31,7 +31,7 @@ class ArenaLayout {
 
   std::map<int64_t, int64_t> taken_;           // begin to end
   std::map<int64_t, std::set<int64_t>> gaps_;  // between those: for each length, where they begin
-  std::map<int64_t, Tenancy> last_tenants_;
+  std::map<int64_t, Occupant> last_occupants_;
   int64_t size_ = 0;
 };
 

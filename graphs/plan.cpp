@@ -114,7 +114,7 @@ class Planner {
         continue;
       if (last_use_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
       expiring_[std::max(last_use_[buffer], number)].push_back(buffer);
-      const ArenaLayout::Place place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
+      const ArenaLayout::Allocation place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
       plan_.offsets[buffer] = place.offset;
       for (const int evicted : place.evicted) {
         const std::vector<int>& users = users_[evicted];  // its readers already follow its writer

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 #include "runtime/support/error.h"
 
 namespace reprise {
@@ -10,14 +10,14 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json describe(const Processor& processor) {
+Json describe(const Device& device) {
   static constexpr std::array kProperties = {
       "architecture", "multiprocessors",        "total_bytes",       "used_bytes",
       "l2_bytes",     "shared_bytes_per_block", "threads_per_block", "numa_node"};
-  Json device{{"label", processor.label}, {"name", processor.name}};
+  Json facts{{"label", device.label}, {"name", device.name}};
   for (size_t index = 0; index < kProperties.size(); ++index)
-    device[kProperties.at(index)] = processor.property(static_cast<Property>(index));
-  return device;
+    facts[kProperties.at(index)] = device.property(static_cast<Property>(index));
+  return facts;
 }
 
 }  // namespace
@@ -25,11 +25,11 @@ Json describe(const Processor& processor) {
 std::string devices_report() {
   static constexpr std::array kParts = {"cuda_headers", "driver",   "driver_cuda",
                                         "nvrtc",        "cublaslt", "cudnn"};
-  Json report{{"devices", Json::array({describe(Processor::cpu())})}, {"problems", Json::array()}};
+  Json report{{"devices", Json::array({describe(Device::cpu())})}, {"problems", Json::array()}};
   // With no GPU, opening the first tells why.
-  for (int ordinal = 0; ordinal < std::max(Processor::gpu_count(), 1); ++ordinal) {
+  for (int ordinal = 0; ordinal < std::max(Device::gpu_count(), 1); ++ordinal) {
     try {
-      report["devices"].push_back(describe(Processor::gpu(ordinal)));
+      report["devices"].push_back(describe(Device::gpu(ordinal)));
     } catch (const Error& error) {
       report["problems"].push_back(text("cuda:{}: {}", ordinal, error.what()));
     }

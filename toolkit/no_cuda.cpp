@@ -1,7 +1,6 @@
 // Without CUDA there is no GPU's stream for these to be called with.
+#include "runtime/support/error.h"
 #include "toolkit/devices_report.h"
-#include "toolkit/prepared_model.h"
-#include "toolkit/tensor_map.h"
 #include "toolkit/transfer.h"
 
 namespace reprise {
@@ -15,12 +14,6 @@ void fill_on_gpu(const Array& /*to*/, double /*first*/, double /*step*/, Stream&
   refuse();
 }
 void copy_on_gpu(const Array& /*to*/, const Array& /*from*/, Stream& /*stream*/) { refuse(); }
-void emit_into_capture(const Replay& /*replay*/, const Ports& /*ports*/, Stream& /*stream*/) {
-  refuse();
-}
-void encode_tensor_map(const Processor& /*gpu*/, const TensorMapLayout& /*layout*/, void* /*map*/) {
-  refuse();
-}
 std::string cuda_version(CudaPart /*part*/) { refuse(); }
 
 }  // namespace reprise

@@ -15,9 +15,9 @@ std::vector<void*> addresses_of(std::span<const Array> arrays) {
   return addresses;
 }
 
-void require_port(const Array& array, const Processor& processor, const std::string& name) {
-  require(&array.processor() == &processor, kInvalid, "the model is on {}, but {} is on {}",
-          processor, name, array.processor());
+void require_port(const Array& array, const Device& device, const std::string& name) {
+  require(&array.device() == &device, kInvalid, "the model is on {}, but {} is on {}", device, name,
+          array.device());
   array.require_dense(name);
   require(is_port(array), kInvalid, "{} must be aligned to {} bytes", name, kPortAlignment);
 }
@@ -27,9 +27,37 @@ std::vector<Array> checked_inputs(Model& model, std::vector<Array> inputs) {
   require(inputs.size() == ports.size(), kInvalid, "the model has {} inputs, but {} were given",
           ports.size(), inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index)
-    require_port(inputs[index], model.device().pool->processor,
-                 text("the input '{}'", ports[index].name));
+    require_port(inputs[index], model.device(), text("the input '{}'", ports[index].name));
   return inputs;
+}
+
+Request request_for(const Model& model, std::span<const Array> inputs) {
+  std::vector<InputView> views;
+  for (const Array& input : inputs) {
+    const bool is_open = input.storage->access == Storage::Access::kOpen;
+    views.push_back({nullptr, input.dtype, true, input.shape, is_open ? input.data : nullptr});
+  }
+  Request request;
+  request.assign(model.file(), views);
+  return request;
+}
+
+/// Fails unless one graph serves whatever values the arrays hold.
+std::shared_ptr<Variant> bindable_variant(Model& model, const Request& request) {
+  std::shared_ptr<Variant> variant = model.variant_for(request);
+  if (!variant->shape_inputs.empty()) {
+    fail(Status::kUnsupported,
+         "the values of the input '{}' decide a shape, so it cannot be an array",
+         request.inputs[variant->shape_inputs.begin()->first].name);
+  }
+  require(!variant->end, Status::kUnsupported,
+          "a size or a branch is decided by data on the device, so the model needs a runner");
+  require(!model.file().draws_random_numbers, Status::kUnsupported,
+          "the model draws random numbers, which only a runner can number");
+  const Forms& outputs = variant->forms.outputs;
+  require(std::ranges::count(outputs, Form::Kind::kTensor, &Form::kind) == std::ssize(outputs),
+          Status::kUnsupported, "an output is no tensor, so it cannot be an array");
+  return variant;
 }
 
 }  // namespace
@@ -39,87 +67,49 @@ bool is_port(const Array& array) {
          (array.count() == 0 || reinterpret_cast<uintptr_t>(array.data) % kPortAlignment == 0);
 }
 
-PreparedModel::PreparedModel(std::shared_ptr<Model> model, std::span<const Array> inputs)
-    : state_(std::make_shared<State>(State{std::move(model)})), lease_(state_) {
-  Model& own = *state_->model;
-  std::vector<InputView> views;
-  for (const Array& input : inputs) {
-    const bool is_open = input.storage->access == Storage::Access::kOpen;
-    views.push_back({nullptr, input.dtype, true, input.shape, is_open ? input.data : nullptr});
-  }
-  Request request;
-  request.assign(own.file(), views);
-  const std::shared_ptr<Variant> held = own.variant_for(request);
-  Variant& variant = *held;
-  if (!variant.steering.empty()) {
-    fail(Status::kUnsupported,
-         "the values of the input '{}' decide a shape, so it cannot be an array",
-         request.inputs[variant.steering.begin()->first].name);
-  }
-  require(!variant.end, Status::kUnsupported,
-          "a size or a branch is decided by data on the device, so the model needs a runner");
-  require(!own.file().draws_random_numbers, Status::kUnsupported,
-          "the model draws random numbers, which only a runner can number");
-  require(std::ranges::count(variant.forms.outputs, Form::Kind::kTensor, &Form::kind) ==
-              std::ssize(variant.forms.outputs),
-          Status::kUnsupported, "an output is no tensor, so it cannot be an array");
-  state_->plan = own.ready_plan(variant, request.symbols(), true).plan;
-  state_->executor = own.device().make_executor();
-  state_->replay = state_->executor->build(state_->plan, state_->plan->nodes.size());
-  ++own.graph_builds;
+PreparedModel::State::State(std::shared_ptr<Model> model, const Request& request)
+    : model(std::move(model)),
+      executor(this->model->make_executor()),
+      executable(*this->model, *executor, bindable_variant(*this->model, request),
+                 request.symbols()) {
+  executable.build_best();
 }
 
-Processor& PreparedModel::processor() const { return state_->model->device().pool->processor; }
+PreparedModel::PreparedModel(const std::shared_ptr<Model>& model, std::span<const Array> inputs)
+    : state_(std::make_shared<State>(model, request_for(*model, inputs))), lease_(state_) {}
 
 void PreparedModel::require_fit(size_t output, const Array& array) const {
-  const Type& type = state_->plan->program->outputs[output];
-  const Dims shape = evaluate(type.shape, state_->plan->symbols);
+  const DType dtype = state_->executable.output_dtype(output);
+  const Dims& shape = state_->executable.output_shapes[output];
   const std::string name = text("the output '{}'", state_->model->file().outputs[output].name);
-  require(array.dtype == type.dtype && array.shape == shape, Status::kBadRequest,
-          "{} is {} {}, but its array is {} {}", name, type.dtype, shape, array.dtype, array.shape);
+  require(array.dtype == dtype && array.shape == shape, Status::kBadRequest,
+          "{} is {} {}, but its array is {} {}", name, dtype, shape, array.dtype, array.shape);
   array.require_writable(name);
 }
 
 Array PreparedModel::allocate_output(size_t output, Pool& pool, Stream* stream) const {
-  const Type& type = state_->plan->program->outputs[output];
-  return Array::allocate(pool, type.dtype, evaluate(type.shape, state_->plan->symbols), stream);
+  return Array::allocate(pool, state_->executable.output_dtype(output),
+                         state_->executable.output_shapes[output], stream);
 }
 
 void PreparedModel::enqueue(std::span<const Array> inputs, std::span<const Array> outputs,
                             Stream* stream) {
-  Submission work(stream, processor());
+  Submission work(stream, device());
   Stream& queue = work.stream();
-  require(&queue.processor == &processor(), kInvalid,
-          "the work is for cpu, but the stream is on {}", queue.processor);
+  require(&queue.device == &device(), kInvalid, "the work is for cpu, but the stream is on {}",
+          queue.device);
   for (const Array& input : inputs) work.use(input);
   for (const Array& output : outputs) work.use(output);
   lease_.lead(queue);  // the runs share an arena
   lease_.use_on(queue);
-  const Ports ports{addresses_of(inputs), addresses_of(outputs)};
-  if (queue.is_capturing()) return emit_into_capture(*state_->replay, ports, queue);
+  const Io io{Ports{addresses_of(inputs), addresses_of(outputs)}};
+  if (queue.is_capturing()) return state_->executable.capture(io.ports, queue);
 
-  Executor& executor = *state_->executor;
-  executor.begin(queue.native(), processor().is_cpu());
-  executor.launch(*state_->replay, ports);
+  state_->executable.launch(io, queue.native(),
+                            device().is_cpu() ? Wait::kAtOnce : Wait::kOnStream);
   ++state_->model->replays;
-  if (processor().is_cpu()) return end_request();
   work.finish();
-  if (stream == nullptr) check();
-}
-
-// The end of any request reads the status word, even that of an empty one.
-void PreparedModel::check() {
-  state_->executor->begin(nullptr, true);
-  end_request();
-}
-
-void PreparedModel::end_request() {
-  try {
-    state_->executor->end();
-    state_->executor->wait();
-  } catch (const StepError& error) {
-    state_->model->blame(*state_->plan, error);
-  }
+  if (stream == nullptr || device().is_cpu()) check();
 }
 
 BoundModel::BoundModel(const std::shared_ptr<Model>& model, std::vector<Array> inputs,
@@ -132,9 +122,9 @@ BoundModel::BoundModel(const std::shared_ptr<Model>& model, std::vector<Array> i
     const bool is_given = index < outputs.size() && outputs[index];
     const Array output = is_given
                              ? *outputs[index]
-                             : prepared_.allocate_output(index, *model->device().pool, nullptr);
+                             : prepared_.allocate_output(index, *model->residency().pool, nullptr);
     const std::string name = text("the output '{}'", ports[index].name);
-    require_port(output, prepared_.processor(), name);
+    require_port(output, prepared_.device(), name);
     prepared_.require_fit(index, output);
     for (const std::vector<Array>* side : {&inputs_, &outputs_}) {
       for (const Array& other : *side)

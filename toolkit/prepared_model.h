@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/model.h"
+#include "engine/executable.h"
 #include "runtime/devices/array.h"
 
 namespace reprise {
@@ -9,7 +9,7 @@ namespace reprise {
 class PreparedModel {
  public:
   /// The inputs are in the model's order.
-  PreparedModel(std::shared_ptr<Model> model, std::span<const Array> inputs);
+  PreparedModel(const std::shared_ptr<Model>& model, std::span<const Array> inputs);
 
   /// Fails unless `array` has the dtype and shape of that output.
   void require_fit(size_t output, const Array& array) const;
@@ -18,21 +18,20 @@ class PreparedModel {
   /// The arrays must be ports, and the outputs must overlap nothing. A null stream blocks.
   void enqueue(std::span<const Array> inputs, std::span<const Array> outputs, Stream* stream);
   /// Throws what a kernel has found wrong since the last check.
-  void check();
+  void check() { state_->executable.wait(); }
 
   const std::shared_ptr<Model>& model() const { return state_->model; }
-  Processor& processor() const;
+  Device& device() const { return state_->model->device(); }
 
  private:
   /// What work in flight needs. It is destroyed from the last member to the first.
   struct State {
-    std::shared_ptr<Model> model;
-    std::shared_ptr<const Plan> plan;
-    std::unique_ptr<Executor> executor;
-    std::unique_ptr<Replay> replay;
-  };
+    State(std::shared_ptr<Model> model, const Request& request);
 
-  void end_request();
+    std::shared_ptr<Model> model;
+    std::unique_ptr<Executor> executor;
+    Executable executable;
+  };
 
   std::shared_ptr<State> state_;
   Lease lease_;
@@ -56,8 +55,5 @@ class BoundModel {
   std::vector<Array> inputs_, outputs_;
   PreparedModel prepared_;
 };
-
-/// Adds a GPU's replay to the capture in progress on `stream`.
-void emit_into_capture(const Replay& replay, const Ports& ports, Stream& stream);
 
 }  // namespace reprise

@@ -15,8 +15,8 @@ constexpr Status kInvalid = Status::kInvalidArgument;
 constexpr size_t kMostReady = 64;
 constexpr size_t kMostInputs = 1 << 16;
 
-Processor& dispatch_key(const SingleOp::Arrays& inputs, const SingleOp::Arrays& outputs,
-                        const Stream* stream) {
+Device& dispatch_key(const SingleOp::Arrays& inputs, const SingleOp::Arrays& outputs,
+                     const Stream* stream) {
   std::vector<Array> arrays;
   std::vector<std::string> names;
   for (const SingleOp::Arrays* side : {&inputs, &outputs}) {
@@ -26,9 +26,9 @@ Processor& dispatch_key(const SingleOp::Arrays& inputs, const SingleOp::Arrays& 
       names.push_back(text("{} {}", side == &inputs ? "input" : "output", index));
     }
   }
-  if (!arrays.empty()) return common_processor(arrays, names);
+  if (!arrays.empty()) return common_device(arrays, names);
   require(stream != nullptr, kInvalid, "there is no array or stream to tell the device");
-  return stream->processor;
+  return stream->device;
 }
 
 }  // namespace
@@ -82,8 +82,8 @@ OnnxModel SingleOp::model_for(const Arrays& inputs, size_t output_count) const {
 }
 
 PreparedModel& SingleOp::ready_for(const Arrays& inputs, std::span<const Array> ports,
-                                   size_t output_count, Processor& processor, bool is_captured) {
-  std::string key = text("{} {} {}", version_, processor, output_count);
+                                   size_t output_count, Device& device, bool is_captured) {
+  std::string key = text("{} {} {}", version_, device, output_count);
   for (const std::optional<Array>& x : inputs)
     key += x ? text(" {}{}", x->dtype, x->shape) : " none";
   const auto known = std::ranges::find(ready_, key, &Ready::key);
@@ -92,7 +92,7 @@ PreparedModel& SingleOp::ready_for(const Arrays& inputs, std::span<const Array> 
     return *ready_.front().prepared;
   }
   Options options;
-  options.set("device", processor.label);
+  options.set("device", device.label);
   const auto read = [&] { return model_for(inputs, output_count); };
   const std::shared_ptr<Model> model =
       known != ready_.end() ? known->prepared->model() : std::make_shared<Model>(read, options);
@@ -104,14 +104,14 @@ PreparedModel& SingleOp::ready_for(const Arrays& inputs, std::span<const Array> 
 
 void SingleOp::call(const Arrays& inputs, Arrays& outputs, Stream* stream) try {
   require(!outputs.empty(), kInvalid, "a call needs an output");
-  Processor& processor = dispatch_key(inputs, outputs, stream);
-  Pool& pool = processor.default_pool();
+  Device& device = dispatch_key(inputs, outputs, stream);
+  Pool& pool = device.default_pool();
   std::vector<Array> sources;
   for (const std::optional<Array>& x : inputs) {
     if (x) sources.push_back(is_port(*x) ? *x : dense_copy(*x, pool, x->dtype, stream));
   }
   const bool is_captured = stream != nullptr && stream->is_capturing();
-  PreparedModel& prepared = ready_for(inputs, sources, outputs.size(), processor, is_captured);
+  PreparedModel& prepared = ready_for(inputs, sources, outputs.size(), device, is_captured);
 
   std::vector<Array> results;
   for (const std::optional<Array>& y : outputs) {

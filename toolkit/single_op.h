@@ -29,7 +29,7 @@ class SingleOp {
   };
   OnnxModel model_for(const Arrays& inputs, size_t output_count) const;
   PreparedModel& ready_for(const Arrays& inputs, std::span<const Array> ports, size_t output_count,
-                           Processor& processor, bool is_captured);
+                           Device& device, bool is_captured);
 
   Node node_;
   std::map<size_t, Tensor> constants_;

@@ -5,25 +5,25 @@
 
 namespace reprise {
 
-Submission::Submission(Stream* given, Processor& processor)
-    : borrowed_(given == nullptr ? processor.borrow_stream() : nullptr),
+Submission::Submission(Stream* given, Device& device)
+    : borrowed_(given == nullptr ? device.borrow_stream() : nullptr),
       stream_(given == nullptr ? borrowed_.get() : given) {
-  require(processor.is_cpu() || &stream_->processor == &processor, Status::kInvalidArgument,
-          "the work is for {}, but the stream is on {}", processor, stream_->processor);
+  require(device.is_cpu() || &stream_->device == &device, Status::kInvalidArgument,
+          "the work is for {}, but the stream is on {}", device, stream_->device);
 }
 
 Submission::~Submission() {
   if (!borrowed_) return;
   try {
     if (!is_finished_) finish();  // the work may be using memory that the caller only lent
-    stream_->processor.give_back(std::move(borrowed_));
+    stream_->device.give_back(std::move(borrowed_));
   } catch (const std::exception& error) {
     log(LogLevel::kDebug, "the work of a call that failed did too: {}", error.what());
   }
 }
 
 void Submission::use(const Array& array) const {
-  if (borrowed_ || stream_->processor.is_cpu()) array.storage->lease.lead(*stream_);
+  if (borrowed_ || stream_->device.is_cpu()) array.storage->lease.lead(*stream_);
   array.storage->use_on(*stream_);
 }
 
@@ -32,13 +32,13 @@ void Submission::finish() {
   if (borrowed_) stream_->synchronize();
 }
 
-Processor& common_processor(std::span<const Array> arrays, std::span<const std::string> names) {
+Device& common_device(std::span<const Array> arrays, std::span<const std::string> names) {
   for (size_t index = 1; index < arrays.size(); ++index) {
-    require(&arrays[index].processor() == &arrays[0].processor(), Status::kInvalidArgument,
-            "{} is on {}, but {} is on {}", names[0], arrays[0].processor(), names[index],
-            arrays[index].processor());
+    require(&arrays[index].device() == &arrays[0].device(), Status::kInvalidArgument,
+            "{} is on {}, but {} is on {}", names[0], arrays[0].device(), names[index],
+            arrays[index].device());
   }
-  return arrays[0].processor();
+  return arrays[0].device();
 }
 
 }  // namespace reprise

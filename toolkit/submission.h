@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/devices/array.h"
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 
 namespace reprise {
 
@@ -9,7 +9,7 @@ namespace reprise {
 class Submission {
  public:
   /// Work for the CPU may go on any stream, and work for a GPU only on one of its own.
-  Submission(Stream* given, Processor& processor);
+  Submission(Stream* given, Device& device);
   Submission(const Submission&) = delete;
   Submission& operator=(const Submission&) = delete;
   ~Submission();
@@ -27,6 +27,6 @@ class Submission {
 };
 
 /// The device that all these arrays are on, which is the dispatch key. `names` has one for each.
-Processor& common_processor(std::span<const Array> arrays, std::span<const std::string> names);
+Device& common_device(std::span<const Array> arrays, std::span<const std::string> names);
 
 }  // namespace reprise

@@ -41,33 +41,32 @@ void fill_on_host(const Strided& to, bool is_dense, double first, double step) {
                 step == 0 ? Dims(to.shape.size(), 0) : dense_strides(to.shape)});
 }
 
-Array scratch_on(Processor& processor, DType dtype, const Dims& shape, Stream& stream) {
-  return Array::allocate(processor.default_pool(), dtype, shape, &stream);
+Array scratch_on(Device& device, DType dtype, const Dims& shape, Stream& stream) {
+  return Array::allocate(device.default_pool(), dtype, shape, &stream);
 }
 
 /// The same view of a copy, on the stream's GPU, of all the memory that `from` spans.
 Array brought_over(const Array& from, Stream& stream) {
   const std::span<std::byte> extent = from.extent();
   const int64_t size = size_of(from.dtype);
-  const Array all = scratch_on(stream.processor, from.dtype, {std::ssize(extent) / size}, stream);
+  const Array all = scratch_on(stream.device, from.dtype, {std::ssize(extent) / size}, stream);
   stream.copy(all.data, extent.data(), extent.size());
   return all.view(from.shape, from.strides, (from.data - extent.data()) / size);
 }
 
 // A GPU does all the converting and gathering, so that the host only ever moves bytes.
 void transfer(const Array& to, const Array& from, Stream& stream) {
-  const auto is_here = [&](const Array& array) { return &array.processor() == &stream.processor; };
+  const auto is_here = [&](const Array& array) { return &array.device() == &stream.device; };
   if (to.overlaps(from))
-    return transfer(to, dense_copy(from, from.processor().default_pool(), to.dtype, &stream),
-                    stream);
-  if (to.processor().is_cpu() && from.processor().is_cpu())
+    return transfer(to, dense_copy(from, from.device().default_pool(), to.dtype, &stream), stream);
+  if (to.device().is_cpu() && from.device().is_cpu())
     return stream.call(std::bind_front(copy_on_host, strided(to), to.is_dense(), strided(from)));
   if (to.dtype == from.dtype && to.is_dense() && from.is_dense())
     return stream.copy(to.data, from.data, to.bytes());
   if (!is_here(from)) return transfer(to, brought_over(from, stream), stream);
   if (is_here(to)) return copy_on_gpu(to, from, stream);
   const Array ready =
-      scratch_on(to.is_dense() ? stream.processor : to.processor(), to.dtype, to.shape, stream);
+      scratch_on(to.is_dense() ? stream.device : to.device(), to.dtype, to.shape, stream);
   transfer(ready, from, stream);
   transfer(to, ready, stream);
 }
@@ -86,10 +85,10 @@ void fill(const Array& to, double first, double step, Stream* stream) {
     if (index >= 0 && index < to.count())
       require_fill_value(first + static_cast<double>(index) * step, to.dtype);
   }
-  Submission work(stream, to.processor());
+  Submission work(stream, to.device());
   work.use(to);
   if (to.count() == 0) return;
-  if (to.processor().is_cpu()) {
+  if (to.device().is_cpu()) {
     work.stream().call(std::bind_front(fill_on_host, strided(to), to.is_dense(), first, step));
   } else {
     fill_on_gpu(to, first, step, work.stream());
@@ -99,12 +98,12 @@ void fill(const Array& to, double first, double step, Stream* stream) {
 
 void copy(const Array& to, const Array& from, Stream* stream) {
   to.require_writable("the array to copy to");
-  Submission work(stream, to.processor().is_cpu() ? from.processor() : to.processor());
+  Submission work(stream, to.device().is_cpu() ? from.device() : to.device());
   // The driver may read pageable memory during the call, ahead of the stream's earlier work.
-  const bool is_read_at_once = from.processor().is_cpu() && !to.processor().is_cpu() &&
+  const bool is_read_at_once = from.device().is_cpu() && !to.device().is_cpu() &&
                                from.storage->kind == MemoryKind::kDevice &&
                                !work.stream().is_capturing();
-  if (is_read_at_once) from.storage->lease.lead(from.processor().default_stream());
+  if (is_read_at_once) from.storage->lease.lead(from.device().default_stream());
   work.use(to);
   work.use(from);
   const Array source = from.broadcast(to.shape);

@@ -10,7 +10,6 @@ using api::graph_of;
 using api::guarded;
 using api::produce;
 using cuda::UserCapture;
-using Branching = cuda::UserGraph::Branching;
 
 namespace {
 
@@ -37,7 +36,7 @@ rp_status add(rp_graph* graph, rp_after after, rp_node** node, const Make& make)
   });
 }
 
-CUgraphNode add_conditional(rp_graph* graph, rp_after after, Branching kind, rp_condition condition,
+CUgraphNode add_conditional(rp_graph* graph, rp_after after, CUgraphConditionalNodeType kind, rp_condition condition,
                             std::span<rp_graph*> bodies) {
   const auto added =
       graph_of(graph).add_conditional(kind, condition, bodies.size(), nodes_of(after));
@@ -64,7 +63,7 @@ rp_status list(const rp_graph* graph, Item* items, size_t capacity, size_t* coun
 
 rp_status rp_graph_create(rp_device* device, rp_graph** graph) {
   return produce(graph, "graph", [&] {
-    return new rp_graph{std::make_shared<cuda::UserGraph>(api::processor_of(device))};
+    return new rp_graph{std::make_shared<cuda::UserGraph>(api::device_of(device))};
   });
 }
 
@@ -156,7 +155,7 @@ rp_status rp_graph_add_if(rp_graph* graph, rp_after after, rp_condition conditio
   return produce_node(node, [&] {
     given(body, "body") = nullptr;
     std::vector<rp_graph*> bodies(else_body != nullptr ? 2 : 1);
-    CUgraphNode added = add_conditional(graph, after, Branching::kIf, condition, bodies);
+    CUgraphNode added = add_conditional(graph, after, CU_GRAPH_COND_TYPE_IF, condition, bodies);
     *body = bodies[0];
     if (else_body != nullptr) *else_body = bodies[1];
     return added;
@@ -166,7 +165,7 @@ rp_status rp_graph_add_if(rp_graph* graph, rp_after after, rp_condition conditio
 rp_status rp_graph_add_switch(rp_graph* graph, rp_after after, rp_condition condition,
                               rp_graph** bodies, size_t body_count, rp_node** node) {
   return produce_node(node, [&] {
-    return add_conditional(graph, after, Branching::kSwitch, condition,
+    return add_conditional(graph, after, CU_GRAPH_COND_TYPE_SWITCH, condition,
                            api::list_of(bodies, body_count, "bodies"));
   });
 }
@@ -174,7 +173,7 @@ rp_status rp_graph_add_switch(rp_graph* graph, rp_after after, rp_condition cond
 rp_status rp_graph_add_while(rp_graph* graph, rp_after after, rp_condition condition,
                              rp_graph** body, rp_node** node) {
   return produce_node(node, [&] {
-    return add_conditional(graph, after, Branching::kWhile, condition,
+    return add_conditional(graph, after, CU_GRAPH_COND_TYPE_WHILE, condition,
                            api::list_of(body, 1, "body"));
   });
 }

@@ -19,7 +19,7 @@ rp_status register_resource(rp_device* device, uint32_t name, std::optional<unsi
     require(static_cast<unsigned>(access) <= RP_GL_WRITE, Status::kInvalidArgument,
             "{} is not an rp_gl_access", static_cast<int>(access));
     return new rp_gl_resource{
-        {api::processor_of(device), name, target, static_cast<GlResource::Access>(access)}};
+        {api::device_of(device), name, target, static_cast<GlResource::Access>(access)}};
   });
 }
 

@@ -14,16 +14,16 @@ struct rp_program {
 
 namespace {
 
-int architecture_of(const Processor& processor) {
-  cuda::require_gpu(processor, "a program");
-  return static_cast<int>(processor.property(Property::kArchitecture));
+int architecture_of(const Device& device) {
+  cuda::require_gpu(device, "a program");
+  return device.spec.architecture;
 }
 
 int architecture_of(const std::string& target) {
   if (target.starts_with("cuda")) {
     Options options;
     options.set("device", target);
-    return architecture_of(Processor::gpu(options.ordinal));
+    return architecture_of(Device::gpu(options.ordinal));
   }
   int number = 0;
   const char* end = target.data() + target.size();
@@ -99,7 +99,7 @@ const void* rp_program_cubin(const rp_program* program, size_t* bytes) {
 rp_status rp_program_kernel(rp_program* program, rp_device* device, const char* name,
                             rp_kernel** kernel) {
   return produce(kernel, "kernel", [&] {
-    Processor& gpu = api::processor_of(device);
+    Device& gpu = api::device_of(device);
     const std::string& cubin = given(program, "program").program.cubin(architecture_of(gpu));
     return new rp_kernel{std::make_shared<cuda::Kernel>(gpu, cubin, &given(name, "name"))};
   });

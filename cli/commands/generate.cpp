@@ -44,9 +44,6 @@ void refuse_stray_ids(const std::vector<std::string>& inputs) {
 
 /// Prints ids as they come, on one line.
 struct IdPrinter {
-  /// The model's rules must not take the default for a length that was asked for, so the limit is
-  /// here.
-  std::optional<size_t> most;
   size_t count = 0;
   std::exception_ptr failure;
 
@@ -54,7 +51,6 @@ struct IdPrinter {
     IdPrinter& printer = *static_cast<IdPrinter*>(user);
     try {
       print_part(text(printer.count++ > 0 ? ",{}" : "{}", token));
-      if (printer.count == printer.most) rp_sequence_cancel(sequence);
     } catch (...) {
       printer.failure = std::current_exception();
       rp_sequence_cancel(sequence);
@@ -62,7 +58,7 @@ struct IdPrinter {
   }
 };
 
-/// A row for each of the tokens from `first` on: the logits that it was drawn from.
+/// A row for each of the tokens from `first` on: the logits that it was sampled from.
 Tensor logits_along(const Generator& generator, const std::vector<int32_t>& tokens, size_t first) {
   const size_t width = rp_generator_vocabulary_size(generator.get());
   Tensor rows(DType::kFloat32,
@@ -100,7 +96,9 @@ class Generate : public Command {
 
   Outcome execute(Options& options) override {
     refuse_stray_ids(inputs_);
-    const uint64_t wanted = max_new_tokens_.value_or(64);
+    constexpr uint64_t kDefaultNewTokens = 64;
+    const uint64_t wanted = max_new_tokens_.value_or(kDefaultNewTokens);
+    options.set("default_max_new_tokens", std::to_string(kDefaultNewTokens));
     options.set("max_sequences", "1");
     constexpr size_t kRoomForStartTokens = 16;
     options.set("max_length",
@@ -115,11 +113,7 @@ class Generate : public Command {
 
     IdPrinter printer;
     rp_generation generation = sampling_.generation();
-    if (max_new_tokens_) {
-      generation.max_new_tokens = static_cast<int64_t>(wanted);
-    } else {
-      printer.most = wanted;
-    }
+    if (max_new_tokens_) generation.max_new_tokens = static_cast<int64_t>(wanted);
     generation.stop_tokens = stop_tokens_.data();
     generation.stop_token_count = stop_tokens_.size();
     generation.ignore_eos = ignore_eos_ ? 1 : 0;
@@ -128,7 +122,7 @@ class Generate : public Command {
     const rp_status status = rp_sequence_generate(sequence.get(), &generation);
     if (printer.failure) std::rethrow_exception(printer.failure);
     if (status == RP_OK || printer.count > 0) print_line("");
-    if (printer.count < wanted || status != RP_CANCELLED) check(status);
+    check(status);
     if (printer.count < wanted && rp_sequence_finish(sequence.get()) == RP_FINISH_MAX_LENGTH) {
       print_remark("warning", text("stopped after {} new tokens, at the model's limit of {}",
                                    printer.count, rp_generator_max_length(generator.get())));

@@ -41,10 +41,10 @@ void read_transformers(const Json& root, DecoderConfig& config) {
   std::optional<int64_t> width;
   read_number(root, {"hidden_size", "d_model", "n_embd"}, width);
   read_number(root, {"decoder_attention_heads", "num_attention_heads", "num_heads", "n_head"},
-              config.cache_heads);
-  if (width && config.cache_heads > 0) config.head_width = *width / config.cache_heads.value_or(1);
-  read_number(root, {"head_dim", "d_kv"}, config.head_width);
-  read_number(root, {"num_key_value_heads"}, config.cache_heads);
+              config.kv_heads);
+  if (width && config.kv_heads > 0) config.head_size = *width / config.kv_heads.value_or(1);
+  read_number(root, {"head_dim", "d_kv"}, config.head_size);
+  read_number(root, {"num_key_value_heads"}, config.kv_heads);
 }
 
 std::string file_name(const Json& part) {
@@ -72,8 +72,8 @@ void read_genai(const Json& root, DecoderConfig& config) {
   read_special_tokens(model, config.generation);
   read_number(model, {"vocab_size"}, config.vocabulary);
   read_number(model, {"context_length"}, config.most_positions);
-  read_number(decoder, {"head_size"}, config.head_width);
-  read_number(decoder, {"num_key_value_heads"}, config.cache_heads);
+  read_number(decoder, {"head_size"}, config.head_size);
+  read_number(decoder, {"num_key_value_heads"}, config.kv_heads);
   config.decoder_file = file_name(decoder);
   config.encoder_file = file_name(member(model, "encoder"));
   if (const std::optional<int64_t> rows = first_rotary_table_rows(decoder))

@@ -6,7 +6,7 @@ namespace reprise {
 
 /// What an exporter's configuration files say about a decoder, and its ONNX file may not.
 struct DecoderConfig {
-  std::optional<int64_t> vocabulary, cache_heads, head_width, most_positions;
+  std::optional<int64_t> vocabulary, kv_heads, head_size, most_positions;
   /// File names, or empty.
   std::string decoder_file, encoder_file;
   GenerationConfig generation;

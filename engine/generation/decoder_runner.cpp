@@ -15,14 +15,14 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 
 }  // namespace
 
-OutputView CacheTensor::spare_for(Device& device, DType dtype, const Dims& shape) {
+OutputView CacheTensor::spare_for(Residency& residency, DType dtype, const Dims& shape) {
   const int64_t bytes = element_count(shape) * size_of(dtype);
   if (bytes > spare_.bytes) {
     // A tensor that has been written before is growing.
     const int64_t room = std::max<int64_t>(spare_.bytes < 0 ? bytes : bytes + bytes / 2, 1);
-    spare_.data = device.allocate(room);
+    spare_.data = residency.pool->allocate(room);
     spare_.bytes = room;
-    ++device.counters.allocations;
+    ++residency.allocations;
   }
   spare_.dtype = dtype;
   spare_.shape = shape;
@@ -103,20 +103,20 @@ std::vector<float> DecoderRunner::run(std::span<const int32_t> tokens, int64_t p
 
   std::vector<OutputView> outputs(file.outputs.size(), {true, nullptr, 0});
   std::vector<CacheTensor*> written;
-  const Runner::Entry& shapes = runner_.describe(inputs);
+  const Executable& shapes = runner_.describe(inputs);
   for (const CachePorts& cache : ports_.caches) {
     CacheTensor& tensor = caches[cache.name];
     if (!cache.present || (cache.is_cross && tensor.has_value())) continue;
     outputs[*cache.present] =
-        tensor.spare_for(runner_.model().device(), shapes.output_dtype(*cache.present),
+        tensor.spare_for(runner_.model().residency(), shapes.output_dtype(*cache.present),
                          shapes.output_shapes[*cache.present]);
     written.push_back(&tensor);
   }
-  const Runner::Entry& entry = runner_.submit(inputs, outputs, nullptr, true);
+  const Executable& executable = runner_.submit(inputs, outputs, nullptr, true);
   runner_.wait();
   for (CacheTensor* tensor : written) tensor->flip();
-  return last_logits(entry.output_dtype(ports_.logits), entry.output_shapes[ports_.logits],
-                     outputs[ports_.logits].data);
+  return last_logits(executable.output_dtype(ports_.logits),
+                     executable.output_shapes[ports_.logits], outputs[ports_.logits].data);
 }
 
 }  // namespace reprise

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/generation/stepper.h"
-#include "engine/runner.h"
+#include "engine/runner/runner.h"
 
 namespace reprise {
 
@@ -9,7 +9,7 @@ namespace reprise {
 class CacheTensor {
  public:
   /// Makes the spare buffer large enough for this shape.
-  OutputView spare_for(Device& device, DType dtype, const Dims& shape);
+  OutputView spare_for(Residency& residency, DType dtype, const Dims& shape);
   /// Makes what was written to the spare buffer the tensor's value.
   void flip();
   void clear() { has_value_ = false; }

@@ -44,18 +44,12 @@ std::optional<Dims> shape_of_mask(const Port& mask, const std::vector<Port>& por
 
 }  // namespace
 
-Tensor Encoder::on_host(const InputView& view) {
-  Tensor tensor(view.dtype, {view.shape.begin(), view.shape.end()});
-  runner_.model().device().copy(tensor.data(), view.data, tensor.bytes());
-  return tensor;
-}
-
 DeviceTensor Encoder::kept(const InputView& view) {
-  Device& device = runner_.model().device();
+  Residency& residency = runner_.model().residency();
   const Dims shape(view.shape.begin(), view.shape.end());
-  const int64_t bytes = element_count(shape) * size_of(view.dtype);
-  DeviceTensor copy{device.allocate(std::max<int64_t>(bytes, 1)), view.dtype, shape};
-  device.copy(copy.data.get(), view.data, bytes);
+  DeviceTensor copy{residency.pool->allocate(std::max<int64_t>(view.bytes(), 1)), view.dtype,
+                    shape};
+  residency.device.copy(copy.data.get(), view.data, view.bytes());
   return copy;
 }
 
@@ -74,32 +68,33 @@ Encoded Encoder::run(std::span<const InputView> inputs) {
 
   const std::scoped_lock lock(mutex_);
   std::vector<OutputView> outputs(file.outputs.size(), {true, nullptr, 0});
-  const Runner::Entry& entry = runner_.submit(all, outputs, nullptr, true);
+  const Executable& executable = runner_.submit(all, outputs, nullptr, true);
   runner_.wait();
   const auto result = [&](size_t port) -> InputView {
-    return {nullptr, entry.output_dtype(port), true, entry.output_shapes.at(port),
+    return {nullptr, executable.output_dtype(port), true, executable.output_shapes.at(port),
             outputs[port].data};
   };
   const size_t states = std::ranges::find_if_not(file.outputs, is_cache) - file.outputs.begin();
   require(states < file.outputs.size(), Status::kUnsupported, "it gives no hidden states");
-  const Dims& shape = entry.output_shapes.at(states);
+  const Dims& shape = executable.output_shapes.at(states);
   require(shape.size() == 3 && shape[0] == 1 && shape[1] > 0, Status::kBadRequest,
           "its inputs must be a batch of one and not empty, but the result has the shape {}",
           shape);
 
-  Encoded encoded{on_host(result(states)), ones(DType::kInt64, {1, shape[1]})};
+  const Device& device = runner_.model().device();
+  Encoded encoded{result(states).copy_to_host(device), ones(DType::kInt64, {1, shape[1]})};
   for (size_t port = 0; port < outputs.size(); ++port) {
     if (const std::optional<std::string> name = cache_name(file.outputs[port].name))
       encoded.caches[*name] = kept(result(port));
   }
   if (const InputView* ids = find_input(file.inputs, inputs, "input_ids")) {
-    const Tensor given = on_host(*ids);
+    const Tensor given = ids->copy_to_host(device);
     for (int64_t index = 0; index < given.count(); ++index)
       encoded.tokens.push_back(static_cast<int32_t>(given.integer_at(index)));
   }
   // A speech encoder's mask is for its frames, which are not the positions of its result.
   if (mask != nullptr && std::ranges::equal(mask->shape, encoded.mask.shape())) {
-    const Tensor given = on_host(*mask);
+    const Tensor given = mask->copy_to_host(device);
     for (int64_t index = 0; index < given.count(); ++index)
       encoded.mask.data_as<int64_t>()[index] = given.integer_at(index);
   }

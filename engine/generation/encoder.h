@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/generation/stepper.h"
-#include "engine/runner.h"
+#include "engine/runner/runner.h"
 
 namespace reprise {
 
@@ -14,7 +14,6 @@ class Encoder {
   Encoded run(std::span<const InputView> inputs);
 
  private:
-  Tensor on_host(const InputView& view);
   /// A copy that outlasts the next request.
   DeviceTensor kept(const InputView& view);
 

@@ -8,8 +8,8 @@
 namespace reprise {
 namespace {
 
-/// A cache that drops what has left its attention's window gives the same results as one that keeps
-/// it all, which is the form that generation can write in place, cut back and feed in parts.
+/// A KV cache that drops what has left its attention's window gives the same results as one that
+/// keeps it all, which is the form that generation can write in place, cut back and feed in parts.
 void keep_whole_caches(OnnxModel& file) {
   for (Node& node : file.nodes) {
     if (node.op_type == "GroupQueryAttention") node.attributes.erase("sliding_window_cache");
@@ -33,7 +33,7 @@ Decoder load_decoder(const std::string& path, const DecoderConfig& config, const
 /// For a further model, so that one memory limit bounds them all.
 Options sharing_memory(Model& first) {
   Options options = first.options();
-  options.pool = first.device().pool;
+  options.pool = first.residency().pool;
   options.memory_limit = 0;
   return options;
 }
@@ -85,6 +85,7 @@ Generator::Generator(const std::string& path, const Options& options) {
 
   SequenceRules rules{.vocabulary = ports.vocabulary,
                       .max_length = max_length_for(files.config, options),
+                      .default_max_new_tokens = options.default_max_new_tokens,
                       .config = files.config.generation};
   if (!encoder_) rules.config.start_token.reset();
   std::erase_if(rules.config.eos_tokens, [&](int32_t token) { return token >= ports.vocabulary; });

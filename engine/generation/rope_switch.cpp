@@ -10,7 +10,8 @@
 namespace reprise {
 namespace {
 
-/// The results of the comparisons that bear on the values of the first layer's cache. No mask does.
+/// The results of the comparisons that bear on the values of the first layer's KV cache. No mask
+/// does.
 std::vector<Port> comparisons_before_cache(const OnnxModel& file, const DecoderPorts& ports) {
   constexpr size_t kCachesInLayer = 2;
   std::set<std::string> wanted;

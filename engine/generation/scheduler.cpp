@@ -106,34 +106,35 @@ void Scheduler::set_speech_task(TokenSequence& sequence, const SpeechTask& speec
   SpeechTask wanted = sequence.speech_;
   if (!speech.language.empty()) wanted.language = speech.language;
   if (!speech.task.empty()) wanted.task = speech.task;
-  opening_for(rules_.config, wanted);  // fails on what the model lacks
+  decoder_prompt_for(rules_.config, wanted);  // fails on what the model lacks
   require(sequence.now_.tokens.empty() || wanted == sequence.speech_, kInvalid,
           "a language or a task can be set only while the sequence is empty");
   sequence.speech_ = std::move(wanted);
 }
 
-Opening Scheduler::opening_of(const TokenSequence& sequence) const {
-  return sequence.given_length_ > 0 ? Opening() : opening_for(rules_.config, sequence.speech_);
+DecoderPrompt Scheduler::decoder_prompt_of(const TokenSequence& sequence) const {
+  return sequence.given_length_ > 0 ? DecoderPrompt()
+                                    : decoder_prompt_for(rules_.config, sequence.speech_);
 }
 
-Tenant Scheduler::runnable(const TokenSequence& sequence) const {
+Snapshot Scheduler::runnable(const TokenSequence& sequence) const {
   require_idle(sequence.is_running_);
   if (!sequence.now_.tokens.empty()) return sequence.now_;
-  Tenant tenant{sequence.now_.source};
-  for (const std::vector<int32_t>& choices : opening_of(sequence)) {
+  Snapshot snapshot{sequence.now_.source};
+  for (const std::vector<int32_t>& choices : decoder_prompt_of(sequence)) {
     if (choices.size() > 1) break;
-    tenant.tokens.push_back(choices[0]);
+    snapshot.tokens.push_back(choices[0]);
   }
-  if (tenant.tokens.empty()) {
+  if (snapshot.tokens.empty()) {
     const bool follows_encoder = sequence.now_.source->states.count() > 0;
     fail(kBad, "the prompt is empty{}",
          follows_encoder ? ", and no config.json gives a decoder_start_token_id" : "");
   }
-  check_tokens(tenant.tokens, "configuration's start token");
-  require(std::ssize(tenant.tokens) <= rules_.max_length, kBad,
+  check_tokens(snapshot.tokens, "configuration's start token");
+  require(std::ssize(snapshot.tokens) <= rules_.max_length, kBad,
           "the prompt does not fit: the model begins with {} tokens, and the limit is {}",
-          tenant.tokens.size(), rules_.max_length);
-  return tenant;
+          snapshot.tokens.size(), rules_.max_length);
+  return snapshot;
 }
 
 void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<float> rows) {
@@ -143,22 +144,22 @@ void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<floa
           rows.size());
   Lock lock(mutex_);
   refuse_in_callback();
-  std::vector<Tenant> tenants;
+  std::vector<Snapshot> snapshots;
   for (const TokenSequence* sequence : sequences) {
     require(std::ranges::count(sequences, sequence) == 1, kInvalid, "a sequence is given twice");
-    tenants.push_back(runnable(*sequence));
+    snapshots.push_back(runnable(*sequence));
   }
-  for (size_t row = 0; row < tenants.size(); ++row) sequences[row]->now_ = tenants[row];
+  for (size_t row = 0; row < snapshots.size(); ++row) sequences[row]->now_ = snapshots[row];
 
   const StepperHold hold(*this, lock);
   const Unlocked unlocked(lock);
-  for (size_t done = 0; done < tenants.size(); done += slots_.count()) {
+  for (size_t done = 0; done < snapshots.size(); done += slots_.count()) {
     const auto some =
-        std::span(tenants).subspan(done, std::min(slots_.count(), tenants.size() - done));
+        std::span(snapshots).subspan(done, std::min(slots_.count(), snapshots.size() - done));
     try {
       slots_.logits(some, rows.subspan(done * width, some.size() * width));
     } catch (...) {
-      const auto length = [](const Tenant& tenant) { return tenant.tokens.size(); };
+      const auto length = [](const Snapshot& snapshot) { return snapshot.tokens.size(); };
       std::rethrow_exception(failure_at(length(*std::ranges::max_element(some, {}, length))));
     }
   }
@@ -170,27 +171,30 @@ void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) 
   check_tokens(generation.stop_tokens, "stop token");
   require(generation.max_new_tokens >= 0, kInvalid, "max_new_tokens must be 0 or more, not {}",
           generation.max_new_tokens);
-  Tenant tenant = runnable(*sequence);
-  RuleContext context{rules_.vocabulary, opening_of(*sequence)};
-  context.prompt_length = std::max(sequence->given_length_, std::ssize(context.opening));
-  const int64_t length = std::max(std::ssize(tenant.tokens), context.prompt_length);
+  Snapshot snapshot = runnable(*sequence);
+  RuleContext context{rules_.vocabulary, decoder_prompt_of(*sequence)};
+  context.prompt_length = std::max(sequence->given_length_, std::ssize(context.decoder_prompt));
+  const int64_t length = std::max(std::ssize(snapshot.tokens), context.prompt_length);
   const bool wants_none = generation.max_new_tokens == 0;
   require(length < rules_.max_length || wants_none, kBad,
           "the prompt does not fit: its {} tokens are the limit, and leave no room for a new one",
           length);
 
-  const int64_t last_length = length + std::min(generation.max_new_tokens, rules_.max_length);
-  if (generation.max_new_tokens != INT64_MAX) context.last_length = last_length;
+  const bool has_own_limit = generation.max_new_tokens != INT64_MAX;
+  const int64_t most_new =
+      has_own_limit ? generation.max_new_tokens : rules_.default_max_new_tokens;
+  const int64_t last_length = length + std::min(most_new, rules_.max_length);
+  if (has_own_limit) context.last_length = last_length;
   context.ignores_eos = generation.ignores_eos;
-  context.source = tenant.source->states.count() > 0
-                       ? tenant.source->tokens
-                       : std::span<const int32_t>(tenant.tokens).first(sequence->given_length_);
+  context.source = snapshot.source->states.count() > 0
+                       ? snapshot.source->tokens
+                       : std::span<const int32_t>(snapshot.tokens).first(sequence->given_length_);
   sequence->rules_ = token_rules(rules_.config, context);
   if (!generation.ignores_eos)
     std::ranges::copy(rules_.config.eos_tokens, std::back_inserter(generation.stop_tokens));
 
   running_.push_back(sequence);
-  sequence->now_ = std::move(tenant);
+  sequence->now_ = std::move(snapshot);
   sequence->prompt_length_ = context.prompt_length;
   sequence->last_length_ = last_length;
   sequence->generation_ = std::move(generation);
@@ -295,19 +299,19 @@ void Scheduler::run_round(Lock& lock) {
   const std::vector<SequencePointer> batch = next_batch();
   round_should_end_ = false;
   try {
-    std::vector<Tenant> tenants;
-    std::vector<Turn> turns;
+    std::vector<Snapshot> snapshots;
+    std::vector<DecodeJob> jobs;
     for (const SequencePointer& sequence : batch) {
-      const std::vector<int32_t>& tokens = tenants.emplace_back(sequence->now_).tokens;
+      const std::vector<int32_t>& tokens = snapshots.emplace_back(sequence->now_).tokens;
       const int64_t room = std::min(sequence->last_length_, rules_.max_length) - std::ssize(tokens);
-      turns.push_back({.sampling = sequence->generation_.sampling,
-                       .rules = sequence->rules_,
-                       .stop_tokens = sequence->generation_.stop_tokens,
-                       .budget = std::exchange(sequence->is_suspect_, false) ? 1 : room,
-                       .tokens = tokens});
+      jobs.push_back({.sampling = sequence->generation_.sampling,
+                      .rules = sequence->rules_,
+                      .stop_tokens = sequence->generation_.stop_tokens,
+                      .budget = std::exchange(sequence->is_suspect_, false) ? 1 : room,
+                      .tokens = tokens});
     }
     const Unlocked unlocked(lock);
-    if (!batch.empty()) run_batch(batch, tenants, std::move(turns));
+    if (!batch.empty()) run_batch(batch, snapshots, std::move(jobs));
   } catch (...) {
     blame(batch);
   }
@@ -315,8 +319,8 @@ void Scheduler::run_round(Lock& lock) {
 }
 
 void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
-                          std::span<const Tenant> tenants, std::vector<Turn> turns) {
-  const std::vector<int> assigned = slots_.assign(tenants);
+                          std::span<const Snapshot> snapshots, std::vector<DecodeJob> jobs) {
+  const std::vector<int> assigned = slots_.assign(snapshots);
   const auto in_slot = [&](int slot) -> const SequencePointer& {
     return batch[std::ranges::find(assigned, slot) - assigned.begin()];
   };
@@ -325,16 +329,16 @@ void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
     blame({&in_slot(slot), 1});
   };
   for (size_t row = 0; row < batch.size(); ++row) {
-    turns[row].slot = assigned[row];
+    jobs[row].slot = assigned[row];
     try {
-      turns[row].is_pending = slots_.catch_up(assigned[row], tenants[row]);
+      jobs[row].is_pending = slots_.catch_up(assigned[row], snapshots[row]);
     } catch (...) {
       blame_slot(assigned[row]);
       return;
     }
   }
   try {
-    slots_.run(std::move(turns),
+    slots_.run(std::move(jobs),
                [&](int slot, int32_t token) { return deliver(*in_slot(slot), token); });
   } catch (const SlotError& error) {
     blame_slot(error.slot);
@@ -353,7 +357,7 @@ bool Scheduler::deliver(TokenSequence& sequence, int32_t token) {
     return false;
   }
   tokens.push_back(token);
-  if (std::ssize(tokens) <= sequence.prompt_length_) return true;  // of the model's opening
+  if (std::ssize(tokens) <= sequence.prompt_length_) return true;  // of the model's start tokens
   if (std::ranges::count(sequence.generation_.stop_tokens, token) > 0) {
     sequence.finish_ = Finish::kStopToken;
   } else if (std::ssize(tokens) == sequence.last_length_) {

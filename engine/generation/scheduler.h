@@ -14,7 +14,7 @@ enum class Finish { kNone, kStopToken, kMaxNewTokens, kMaxLength, kCancelled, kF
 /// What a caller asks of one generation. The callbacks do not throw.
 struct Generation {
   Sampling sampling;
-  /// INT64_MAX is no limit.
+  /// INT64_MAX leaves the limit to the generator.
   int64_t max_new_tokens = 0;
   std::vector<int32_t> stop_tokens;
   bool ignores_eos = false;
@@ -32,9 +32,9 @@ class TokenSequence {
  private:
   friend class Scheduler;
 
-  Tenant now_;
+  Snapshot now_;
   SpeechTask speech_;
-  /// Its length when the caller last added to it. With 0, the model's opening is its prompt.
+  /// Its length when the caller last added to it. With 0, the model's start tokens are its prompt.
   int64_t given_length_ = 0;
 
   Generation generation_;
@@ -50,6 +50,7 @@ class TokenSequence {
 
 struct SequenceRules {
   int64_t vocabulary = 0, max_length = 0, rope_switch = 0;
+  int64_t default_max_new_tokens = INT64_MAX;
   GenerationConfig config;
 };
 
@@ -97,16 +98,16 @@ class Scheduler {
   void refuse_in_callback() const;
   void check_tokens(std::span<const int32_t> tokens, const char* what) const;
   /// Empty if the caller gave the prompt.
-  Opening opening_of(const TokenSequence& sequence) const;
+  DecoderPrompt decoder_prompt_of(const TokenSequence& sequence) const;
   /// The sequence as the stepper should see it.
-  Tenant runnable(const TokenSequence& sequence) const;
+  Snapshot runnable(const TokenSequence& sequence) const;
   void enqueue(const SequencePointer& sequence, Generation generation);
   void await_end(Lock& lock, const TokenSequence& sequence);
 
   void run_round(Lock& lock);
   std::vector<SequencePointer> next_batch() const;
-  void run_batch(const std::vector<SequencePointer>& batch, std::span<const Tenant> tenants,
-                 std::vector<Turn> turns);
+  void run_batch(const std::vector<SequencePointer>& batch, std::span<const Snapshot> snapshots,
+                 std::vector<DecodeJob> jobs);
   /// Returns whether the round may go on.
   bool deliver(TokenSequence& sequence, int32_t token);
   void blame(std::span<const SequencePointer> sequences);

@@ -5,23 +5,23 @@
 
 namespace reprise {
 
-std::vector<int> Slots::assign(std::span<const Tenant> tenants) {
-  const auto slot_of = [&](const Tenant& tenant) {
-    return std::ranges::find(slots_, tenant.source,
+std::vector<int> Slots::assign(std::span<const Snapshot> snapshots) {
+  const auto slot_of = [&](const Snapshot& snapshot) {
+    return std::ranges::find(slots_, snapshot.source,
                              [](const Slot& slot) { return slot.owner.lock(); });
   };
   ++clock_;
-  for (const Tenant& tenant : tenants) {
-    if (const auto own = slot_of(tenant); own != slots_.end()) own->last_used = clock_;
+  for (const Snapshot& snapshot : snapshots) {
+    if (const auto own = slot_of(snapshot); own != slots_.end()) own->last_used = clock_;
   }
   std::vector<int> assigned;
-  for (const Tenant& tenant : tenants) {
-    auto slot = slot_of(tenant);
+  for (const Snapshot& snapshot : snapshots) {
+    auto slot = slot_of(snapshot);
     if (slot == slots_.end()) {
       slot = std::ranges::min_element(slots_, {}, [](const Slot& other) {
         return other.owner.expired() ? 0 : other.last_used;
       });
-      *slot = {tenant.source, clock_};
+      *slot = {snapshot.source, clock_};
     }
     assigned.push_back(static_cast<int>(slot - slots_.begin()));
   }
@@ -40,9 +40,9 @@ void Slots::attempt(std::span<const int> slots, const std::function<void()>& wor
   }
 }
 
-bool Slots::catch_up(int slot, const Tenant& tenant) {
+bool Slots::catch_up(int slot, const Snapshot& snapshot) {
   Slot& state = slots_[slot];
-  const std::vector<int32_t>& tokens = tenant.tokens;
+  const std::vector<int32_t>& tokens = snapshot.tokens;
   if (state.has_logits && state.held == tokens) return false;
   // The last token is fed again if only its logits are missing.
   size_t kept = std::min<size_t>(std::ranges::mismatch(tokens, state.held).in1 - tokens.begin(),
@@ -53,28 +53,28 @@ bool Slots::catch_up(int slot, const Tenant& tenant) {
   const bool is_pending = kept > 0 && kept + 1 == tokens.size();
   attempt({&slot, 1}, [&] {
     if (state.held.empty()) {
-      stepper_->reset(slot, tenant.source->states.count() > 0 ? tenant.source.get() : nullptr);
+      stepper_->reset(slot, snapshot.source->states.count() > 0 ? snapshot.source.get() : nullptr);
     } else if (kept < state.held.size()) {
       stepper_->truncate(slot, static_cast<int64_t>(kept));
     }
-    if (!is_pending) stepper_->feed(slot, std::span(tokens).subspan(kept));
+    if (!is_pending) stepper_->prefill(slot, std::span(tokens).subspan(kept));
   });
   state.held.assign(tokens.begin(), tokens.end() - (is_pending ? 1 : 0));
   state.has_logits = !is_pending;
   return is_pending;
 }
 
-void Slots::logits(std::span<const Tenant> tenants, std::span<float> rows) {
-  const std::vector<int> assigned = assign(tenants);
+void Slots::logits(std::span<const Snapshot> snapshots, std::span<float> rows) {
+  const std::vector<int> assigned = assign(snapshots);
   std::vector<int> behind;
   std::vector<int32_t> pending;
-  for (size_t row = 0; row < tenants.size(); ++row) {
-    if (!catch_up(assigned[row], tenants[row])) continue;
+  for (size_t row = 0; row < snapshots.size(); ++row) {
+    if (!catch_up(assigned[row], snapshots[row])) continue;
     behind.push_back(assigned[row]);
-    pending.push_back(tenants[row].tokens.back());
+    pending.push_back(snapshots[row].tokens.back());
   }
   try {
-    if (!behind.empty()) stepper_->step(behind, pending);
+    if (!behind.empty()) stepper_->decode(behind, pending);
   } catch (...) {
     // Nothing tells which of the others took their step.
     for (const int slot : behind) slots_[slot].held.clear();
@@ -84,23 +84,23 @@ void Slots::logits(std::span<const Tenant> tenants, std::span<float> rows) {
     slots_[behind[row]].held.push_back(pending[row]);
     slots_[behind[row]].has_logits = true;
   }
-  const size_t width = rows.size() / tenants.size();
-  for (size_t row = 0; row < tenants.size(); ++row)
+  const size_t width = rows.size() / snapshots.size();
+  for (size_t row = 0; row < snapshots.size(); ++row)
     stepper_->logits(assigned[row], rows.subspan(row * width, width));
 }
 
-void Slots::run(std::vector<Turn> turns, const Stepper::OnToken& on_token) {
+void Slots::run(std::vector<DecodeJob> jobs, const Stepper::OnToken& on_token) {
   std::vector<int> involved;
   std::vector<std::optional<int32_t>> pending(slots_.size());
-  for (Turn& turn : turns) {
-    if (const int64_t room = rope_switch_ + 1 - std::ssize(turn.tokens); room > 0)
-      turn.budget = std::min(turn.budget, room);
-    involved.push_back(turn.slot);
-    if (turn.is_pending) pending[turn.slot] = turn.tokens.back();
-    slots_[turn.slot].has_logits = false;
+  for (DecodeJob& job : jobs) {
+    if (const int64_t room = rope_switch_ + 1 - std::ssize(job.tokens); room > 0)
+      job.budget = std::min(job.budget, room);
+    involved.push_back(job.slot);
+    if (job.is_pending) pending[job.slot] = job.tokens.back();
+    slots_[job.slot].has_logits = false;
   }
   attempt(involved, [&] {
-    stepper_->run(turns, [&](int slot, int32_t token) {
+    stepper_->run(jobs, [&](int slot, int32_t token) {
       if (const std::optional<int32_t> fed = std::exchange(pending[slot], token))
         slots_[slot].held.push_back(*fed);
       return on_token(slot, token);

@@ -5,7 +5,7 @@
 namespace reprise {
 
 /// A sequence as it stood when it was scheduled.
-struct Tenant {
+struct Snapshot {
   /// Stands for the sequence, and expires with it. It has no states if there is no encoder.
   std::shared_ptr<const Encoded> source;
   std::vector<int32_t> tokens;
@@ -20,16 +20,16 @@ class Slots {
 
   size_t count() const { return slots_.size(); }
 
-  /// A slot for each of at most count() tenants: its own, or else the one least recently used.
-  std::vector<int> assign(std::span<const Tenant> tenants);
+  /// A slot for each of at most count() snapshots: its own, or else the one least recently used.
+  std::vector<int> assign(std::span<const Snapshot> snapshots);
   /// Feeds the slot the tokens that it lacks. One alone is left for a batch to feed, and the result
   /// says so; otherwise the slot has the logits of the last.
-  bool catch_up(int slot, const Tenant& tenant);
+  bool catch_up(int slot, const Snapshot& snapshot);
 
-  /// Writes a row for each tenant.
-  void logits(std::span<const Tenant> tenants, std::span<float> rows);
-  /// Stepper::run, for slots that have caught up. A turn also ends at the RoPE switch.
-  void run(std::vector<Turn> turns, const Stepper::OnToken& on_token);
+  /// Writes a row for each snapshot.
+  void logits(std::span<const Snapshot> snapshots, std::span<float> rows);
+  /// Stepper::run, for slots that have caught up. A job also ends at the RoPE switch.
+  void run(std::vector<DecodeJob> jobs, const Stepper::OnToken& on_token);
 
  private:
   struct Slot {

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/generation/in_place/in_place.h"
-#include "engine/generation/stepwise.h"
-
 namespace reprise {
 
 // An exporter that writes a branch or a file for later steps traces it with one new token, and may
@@ -17,7 +14,7 @@ int64_t Decoders::most_tokens(int64_t past, int64_t part) const {
   return std::max(part, rope_switch + 1 - past);
 }
 
-bool Turn::ends_with(int32_t token, int64_t count) const {
+bool DecodeJob::ends_with(int32_t token, int64_t count) const {
   return token == kNoToken || count >= budget || std::ranges::count(stop_tokens, token) > 0;
 }
 

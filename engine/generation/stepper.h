@@ -1,4 +1,4 @@
-// What the generator's scheduler needs of a decoder and its caches.
+// What the generator's scheduler needs of a decoder and its KV cache.
 #pragma once
 
 #include "engine/generation/decoder_ports.h"
@@ -28,7 +28,7 @@ struct StepperLimits {
   int max_sequences = 1;
   /// Positions in each slot.
   int64_t capacity = 0;
-  /// Whether to run step by step even if the cache could be written in place.
+  /// Whether to run step by step even if the KV cache could be written in place.
   bool stepwise = false;
 };
 
@@ -52,7 +52,7 @@ struct Encoded {
 };
 
 /// One sequence's part in Stepper::run.
-struct Turn {
+struct DecodeJob {
   int slot = 0;
   Sampling sampling;
   RuleList rules;
@@ -75,9 +75,10 @@ class SlotError : public Error {
   int slot;
 };
 
-/// Holds a cache in each of several slots, and runs the decoder on them. It is used by one thread
-/// at a time, which has checked that tokens are in the vocabulary and fit in their slot. After a
-/// failure, the slots involved are truncated to nothing or reset before they are used again.
+/// Holds a KV cache in each of several slots, and runs the decoder on them. It is used by one
+/// thread at a time, which has checked that tokens are in the vocabulary and fit in their slot.
+/// After a failure, the slots involved are truncated to nothing or reset before they are used
+/// again.
 class Stepper {
  public:
   /// Returns whether to go on. It does not throw.
@@ -92,26 +93,33 @@ class Stepper {
 
   /// Appends at least one token. The slot keeps the logits of the last until it is next changed,
   /// whatever the other slots do.
-  virtual void feed(int slot, std::span<const int32_t> tokens) = 0;
+  virtual void prefill(int slot, std::span<const int32_t> tokens) = 0;
   /// Feeds one token to each of the slots, as one batch.
-  virtual void step(std::span<const int> slots, std::span<const int32_t> tokens) = 0;
+  virtual void decode(std::span<const int> slots, std::span<const int32_t> tokens) = 0;
   /// One for each token of the vocabulary.
   virtual void logits(int slot, std::span<float> logits) = 0;
 
-  /// Repeats, for all turns as one batch: feed the pending token if there is one, draw the next,
-  /// and pass it to `on_token`. A turn finishes with a stop token, with kNoToken or with the last
-  /// of its budget, and gets no token after that. Returns once a turn finishes or `on_token` says
+  /// Repeats, for all jobs as one batch: feed the pending token if there is one, sample the next,
+  /// and pass it to `on_token`. A job finishes with a stop token, with kNoToken or with the last
+  /// of its budget, and gets no token after that. Returns once a job finishes or `on_token` says
   /// so; a device that runs ahead may first deliver one more round. Each slot then holds all of
   /// its sequence but the last token delivered.
-  virtual void run(std::span<const Turn> turns, const OnToken& on_token) = 0;
+  virtual void run(std::span<const DecodeJob> jobs, const OnToken& on_token) = 0;
 
-  /// Whether one graph serves every step, with the cache written in place.
+  /// Whether one graph serves every decode step, with the KV cache written in place.
   virtual bool is_in_place() const = 0;
 };
 
 /// Fills `logits` from a row of `dtype` on the device.
 void read_logits(Device& device, DType dtype, const void* row, std::span<float> logits);
 
+/// The first of the two below that the decoder and the limits allow.
 std::unique_ptr<Stepper> make_stepper(const Decoders& decoders, const StepperLimits& limits);
+/// Writes the KV cache in place. Fails, and says why, if the decoder does not allow that.
+std::unique_ptr<Stepper> make_in_place(const Decoders& decoders, const StepperLimits& limits);
+/// Runs any decoder as its file is written: one request for each step of each sequence, whose
+/// presents stay on the device as the next step's pasts. Logs `why` it is used.
+std::unique_ptr<Stepper> make_stepwise(const Decoders& decoders, const StepperLimits& limits,
+                                       std::string_view why);
 
 }  // namespace reprise

@@ -1,5 +1,3 @@
-#include "engine/generation/stepwise.h"
-
 #include <algorithm>
 
 #include "engine/generation/decoder_runner.h"
@@ -30,7 +28,7 @@ class Stepwise final : public Stepper {
     if (length < state.cached || length == 0) state.forget();
   }
 
-  void feed(int slot, std::span<const int32_t> tokens) override {
+  void prefill(int slot, std::span<const int32_t> tokens) override {
     Slot& state = slots_[slot];
     state.tokens.insert(state.tokens.end(), tokens.begin(), tokens.end());
     if (!main_.ports().takes_past()) state.forget();
@@ -41,26 +39,25 @@ class Stepwise final : public Stepper {
     }
   }
 
-  void step(std::span<const int> slots, std::span<const int32_t> tokens) override {
-    for (size_t row = 0; row < slots.size(); ++row) feed(slots[row], tokens.subspan(row, 1));
+  void decode(std::span<const int> slots, std::span<const int32_t> tokens) override {
+    for (size_t row = 0; row < slots.size(); ++row) prefill(slots[row], tokens.subspan(row, 1));
   }
 
   void logits(int slot, std::span<float> logits) override {
     std::ranges::copy(slots_[slot].logits, logits.begin());
   }
 
-  void run(std::span<const Turn> turns, const OnToken& on_token) override {
-    std::vector<int32_t> latest(turns.size());
+  void run(std::span<const DecodeJob> jobs, const OnToken& on_token) override {
+    std::vector<int32_t> latest(jobs.size());
     bool goes_on = true;
     for (int64_t round = 0; goes_on; ++round) {
-      for (size_t row = 0; row < turns.size(); ++row) {
-        const Turn& turn = turns[row];
+      for (size_t row = 0; row < jobs.size(); ++row) {
+        const DecodeJob& job = jobs[row];
         int32_t& token = latest[row];
-        if (round == 0) token = turn.tokens.back();
-        if (round > 0 || turn.is_pending) feed(turn.slot, {&token, 1});
-        token =
-            sample(slots_[turn.slot].logits, slots_[turn.slot].tokens, turn.sampling, turn.rules);
-        goes_on &= on_token(turn.slot, token) && !turn.ends_with(token, round + 1);
+        if (round == 0) token = job.tokens.back();
+        if (round > 0 || job.is_pending) prefill(job.slot, {&token, 1});
+        token = sample(slots_[job.slot].logits, slots_[job.slot].tokens, job.sampling, job.rules);
+        goes_on &= on_token(job.slot, token) && !job.ends_with(token, round + 1);
       }
     }
   }

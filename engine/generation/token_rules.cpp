@@ -51,8 +51,8 @@ class RuleWriter {
   }
 
   void force_tokens() {
-    for (int64_t length = 1; length < std::ssize(context_.opening); ++length) {
-      for (const int32_t token : context_.opening[length]) force(token, length);
+    for (int64_t length = 1; length < std::ssize(context_.decoder_prompt); ++length) {
+      for (const int32_t token : context_.decoder_prompt[length]) force(token, length);
     }
     std::optional<int64_t> eos_at;
     if (const std::optional<int64_t> last = last_length();

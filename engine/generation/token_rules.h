@@ -1,7 +1,7 @@
-// Turns a model's settings into the rules that each draw of one generation obeys.
+// Turns a model's settings into the rules that each sampled token of one generation obeys.
 #pragma once
 
-#include "engine/generation/opening.h"
+#include "engine/generation/decoder_prompt.h"
 #include "ops/primitives/sample/sample.h"
 
 namespace reprise {
@@ -10,7 +10,7 @@ namespace reprise {
 struct RuleContext {
   int64_t vocabulary = 0;
   /// Empty where the caller gave the prompt.
-  Opening opening;
+  DecoderPrompt decoder_prompt;
   int64_t prompt_length = 0;
   /// The length at which the caller's max_new_tokens ends it, if that was given.
   std::optional<int64_t> last_length;

@@ -9,20 +9,20 @@
 namespace reprise {
 
 /// Keys or values that the file hands from step to step, and the memory that is to hold them.
-struct Cache {
+struct KvTensor {
   std::string name;
-  /// [1, groups, length, width]. A first step may have no past, and a cache that does not grow
-  /// has no present.
+  /// [1, KV heads, length, head size]. A first step may have no past, and a cache that does not
+  /// grow has no present.
   Value* past;
   Value* present;
-  Value* storage;  // [slots, groups, capacity, width]
+  Value* storage;  // [slots, KV heads, capacity, head size]
   Value* places;   // [1, 2]: the slot, and the past's length
 };
 
-/// Makes each attention to a cache a CachedAttention, after which nothing reads a past.
-void attend_in_place(Graph& graph, const std::vector<Cache>& caches, const PassOptions& options);
+/// Makes each attention to a KV cache a CachedAttention, after which nothing reads a past.
+void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches, const PassOptions& options);
 
-/// The last entry of `axis`, from no more work than it needs. The caches are still written whole.
+/// The last entry of `axis`, from no more work than it needs. The KV cache is still written whole.
 Value* last_position(Builder& b, Value* value, int axis);
 
 /// Keeps the residual stream of a fused list in float32. A deep decoder's logits lose more to its

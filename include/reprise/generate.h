@@ -1,6 +1,6 @@
 /* Text generation with Reprise. docs/generation.md is the guide.
  *
- * A generator holds a decoder and its caches. A sequence is a list of token ids that grows, by
+ * A generator holds a decoder and its KV cache. A sequence is a list of token ids that grows, by
  * rp_sequence_append or by a generation. All the generations in progress run as one batch.
  * Every call may come from any thread. */
 #ifndef REPRISE_GENERATE_H
@@ -19,9 +19,11 @@ typedef struct rp_generator rp_generator;
 /* `path` is a decoder's ONNX file or an exporter's folder. `options` may be NULL. Besides a
  * model's, it has these keys:
  *
- * max_sequences  how many sequences have a cache at once (default 8). Further generations wait for
- *                their turn, and an idle sequence that loses its cache is computed again.
+ * max_sequences  how many sequences have a KV cache at once (default 8). Further generations wait
+ *                for their turn, and an idle sequence that loses its cache is computed again.
  * max_length     the most tokens in a sequence (default 4096); the model's own limit caps it
+ * default_max_new_tokens
+ *                the limit of a generation that sets none. It moves no forced end of text.
  * stepwise       true or false (default): run the file as it is written, one step at a time */
 RP_API rp_status rp_generator_load(const char* path, const rp_options* options,
                                    rp_generator** generator);
@@ -35,7 +37,7 @@ RP_API rp_model* rp_generator_encoder(rp_generator* generator);
 
 RP_API size_t rp_generator_vocabulary_size(const rp_generator* generator);
 RP_API size_t rp_generator_max_length(const rp_generator* generator);
-/* 1 if the cache is written in place by one graph, 0 if the decoder runs step by step. */
+/* 1 if the KV cache is written in place by one graph, 0 if the decoder runs step by step. */
 RP_API int rp_generator_is_in_place(const rp_generator* generator);
 
 /* ---- Sequences ---- */
@@ -80,7 +82,7 @@ typedef struct rp_generation {
   int32_t top_k;              /* 0 keeps every token */
   float top_p;                /* 1 keeps every token */
   float repetition_penalty;   /* 1 is none */
-  uint64_t seed;              /* equal seeds draw equal tokens from equal logits */
+  uint64_t seed;              /* equal seeds sample equal tokens from equal logits */
   const int32_t* stop_tokens; /* each ends the generation, as its last token */
   size_t stop_token_count;
   int ignore_eos;               /* if not 0, the model's end-of-text tokens do not end it */

@@ -144,13 +144,15 @@ RP_API void rp_options_release(rp_options* options);
  * cache_dir      where compiled kernels are kept; empty for nowhere
  * memory_limit   the most device memory for the model and its runners, such as 500MB or 2GiB; 0
  *                (default) for no limit
- * precision      fp32 (default), tf32, fp16 or bf16: how a float32 model's products are computed
+ * precision      fp32 (default), tf32, fp16 or bf16: how a float32 model's GEMMs are computed
  * keep_float32   a node that `precision` leaves alone; set it once for each node
  * output         an output to compute; set it once for each, in order (default: all)
  * strict_shapes  true or false (default): refuse shapes that were not prepared
  * timeout_ms     stop a request that runs for longer, as rp_runner_cancel does (default: 0, never)
  * fuse           true (default) or false: false runs one kernel for each primitive
  * portable       true or false (default): on a Hopper card, use the path for earlier ones
+ * plan_for       an architecture, such as sm_120: use only the features and shared memory that it
+ *                has too. Kernels are still compiled for the real card.
  * self_check     true or false (default): verify the op list after each pass; on the CPU device,
  *                also shuffle the launches and poison freed memory
  * seed           a whole number: with it, every runner draws the same series of random numbers

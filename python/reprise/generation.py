@@ -63,7 +63,8 @@ class Generator:
     """A decoder and its caches. Any number of threads may share one.
 
     `source` is a decoder's file, an exporter's folder or a Hub id, and `file` picks a decoder from
-    the last two. The options are a model's, and `max_sequences`, `max_length` and `stepwise`.
+    the last two. The options are a model's, and `max_sequences`, `max_length`,
+    `default_max_new_tokens` and `stepwise`.
     """
 
     def __init__(

@@ -21,8 +21,8 @@ bool holds_numbers(const rp_tensor& output) {
   return output.dtype != RP_STRING && rp_dtype_size(output.dtype) != 0;
 }
 
-void require_fit(const rp_tensor& output, const Tensor& place) {
-  const rp_tensor given = place.view();
+void require_fit(const rp_tensor& output, const Tensor& destination) {
+  const rp_tensor given = destination.view();
   if (given.dtype == output.dtype && std::ranges::equal(shape_of(given), shape_of(output))) return;
   throw Failure(RP_BAD_REQUEST, "the output '" + std::string(output.name) + "' is " +
                                     describe(output) + ", but its place is " + describe(given));
@@ -112,19 +112,20 @@ auto Runner::interruptibly(const Work& work) {
 Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& out, bool as_numpy) {
   const Turn turn(*this);
   Request request(model_, inputs);
-  std::vector<Place> places = places_in(request, out);
+  std::vector<Destination> destinations = destinations_in(request, out);
   rp_pool* pool = as_numpy ? pool_of(cpu()) : model_.pool.get();
-  interruptibly([&] { run_into(request, places, pool); });
+  interruptibly([&] { run_into(request, destinations, pool); });
 
   Results results;
-  for (size_t index = 0; index < places.size(); ++index) {
-    Place& place = places[index];
+  for (size_t index = 0; index < destinations.size(); ++index) {
+    Destination& destination = destinations[index];
     const rp_tensor& output = outputs_[index];
-    nb::object result = std::move(place.callers);
-    if (place.tensor) {
-      require_fit(output, *place.tensor);
+    nb::object result = std::move(destination.callers);
+    if (destination.tensor) {
+      require_fit(output, *destination.tensor);
       if (!result.is_valid())
-        result = as_numpy ? to_numpy(*place.tensor) : nb::cast(std::move(*place.tensor));
+        result =
+            as_numpy ? to_numpy(*destination.tensor) : nb::cast(std::move(*destination.tensor));
     } else {
       result = Copier(model_, as_numpy)(output);
     }
@@ -133,29 +134,29 @@ Runner::Results Runner::run(const Inputs& inputs, const std::optional<Inputs>& o
   return results;
 }
 
-std::vector<Runner::Place> Runner::places_in(Request& request,
-                                             const std::optional<Inputs>& out) const {
+std::vector<Runner::Destination> Runner::destinations_in(Request& request,
+                                                         const std::optional<Inputs>& out) const {
   const std::vector<nb::str>& names = model_.output_names;
-  std::vector<Place> places(names.size());
-  if (!out) return places;
+  std::vector<Destination> destinations(names.size());
+  if (!out) return destinations;
   for (const nb::handle name : out->keys()) {
     const auto found =
         std::ranges::find_if(names, [&](const nb::str& known) { return known.equal(name); });
     if (found == names.end())
       throw Failure(RP_BAD_REQUEST, std::string("there is no output ") + nb::repr(name).c_str());
     const nb::object callers = (*out)[name];
-    places[found - names.begin()] = {request.place_in(callers), callers};
+    destinations[found - names.begin()] = {request.place_in(callers), callers};
   }
-  return places;
+  return destinations;
 }
 
-void Runner::run_into(Request& request, std::vector<Place>& places, rp_pool* pool) {
+void Runner::run_into(Request& request, std::vector<Destination>& destinations, rp_pool* pool) {
   const WithoutGil unlocked;
   const bool knows_shapes = !values_decide_shapes_ && find_output_shapes(request);
-  if (knows_shapes) allocate(request, places, pool);
-  outputs_.resize(places.size());
-  for (size_t index = 0; index < places.size(); ++index) {
-    const std::optional<Tensor>& tensor = places[index].tensor;
+  if (knows_shapes) allocate(request, destinations, pool);
+  outputs_.resize(destinations.size());
+  for (size_t index = 0; index < destinations.size(); ++index) {
+    const std::optional<Tensor>& tensor = destinations[index].tensor;
     const bool on_host = pool != model_.pool.get() ||
                          rp_model_output(model_.handle.get(), index)->dtype == RP_STRING;
     outputs_[index] =
@@ -177,11 +178,11 @@ bool Runner::find_output_shapes(const Request& request) {
                                  outputs_.data(), outputs_.size()) == RP_OK;
 }
 
-void Runner::allocate(Request& request, std::vector<Place>& places, rp_pool* pool) {
+void Runner::allocate(Request& request, std::vector<Destination>& destinations, rp_pool* pool) {
   rp_stream* stream = pool == model_.pool.get() ? default_stream(model_.device) : nullptr;
-  for (size_t index = 0; index < places.size(); ++index) {
+  for (size_t index = 0; index < destinations.size(); ++index) {
     const rp_tensor& output = outputs_[index];
-    std::optional<Tensor>& tensor = places[index].tensor;
+    std::optional<Tensor>& tensor = destinations[index].tensor;
     if (tensor) {
       require_fit(output, *tensor);
     } else if (holds_numbers(output)) {

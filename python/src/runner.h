@@ -23,18 +23,19 @@ class Runner {
   /// Refuses a second thread, which would corrupt the runner.
   class Turn;
   /// Where an output goes. With no tensor, it borrows the runner's memory.
-  struct Place {
+  struct Destination {
     std::optional<Tensor> tensor;
     nb::object callers;
   };
 
-  std::vector<Place> places_in(Request& request, const std::optional<Inputs>& out) const;
+  std::vector<Destination> destinations_in(Request& request,
+                                           const std::optional<Inputs>& out) const;
   /// Does `work`, which SIGINT cancels.
   template <class Work>
   auto interruptibly(const Work& work);
-  void run_into(Request& request, std::vector<Place>& places, rp_pool* pool);
+  void run_into(Request& request, std::vector<Destination>& destinations, rp_pool* pool);
   bool find_output_shapes(const Request& request);
-  void allocate(Request& request, std::vector<Place>& places, rp_pool* pool);
+  void allocate(Request& request, std::vector<Destination>& destinations, rp_pool* pool);
 
   Model model_;
   Handle<rp_runner> handle_;

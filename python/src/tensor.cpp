@@ -15,14 +15,14 @@ namespace {
 
 using Shape = std::variant<int64_t, Dims>;
 /// A device's label stands for its default pool.
-using Place = std::variant<std::string, Pool>;
+using DeviceOrPool = std::variant<std::string, Pool>;
 using Tuple = nb::typed<nb::tuple, int64_t, nb::ellipsis>;
 
 Dims dims_of(const Shape& shape) {
   return shape.index() == 0 ? Dims{std::get<0>(shape)} : std::get<1>(shape);
 }
 
-rp_pool* pool_at(const Place& place) {
+rp_pool* pool_at(const DeviceOrPool& place) {
   return place.index() == 0 ? pool_of(device_named(std::get<0>(place)))
                             : std::get<1>(place).handle.get();
 }
@@ -71,7 +71,7 @@ Tensor transpose(const Tensor& tensor, const std::optional<std::vector<int>>& ax
   return Tensor::from(rp_array_transpose, tensor.get(), axes ? axes->data() : reversed.data());
 }
 
-Tensor copy_to(const Tensor& tensor, const std::optional<Place>& place, nb::handle dtype,
+Tensor copy_to(const Tensor& tensor, const std::optional<DeviceOrPool>& place, nb::handle dtype,
                const Stream* stream) {
   const rp_dtype wanted = dtype.is_none() ? RP_UNDEFINED : dtype_from(dtype);
   const WithoutGil unlocked;
@@ -161,7 +161,8 @@ template <class... Leading, class Create, class... Names>
 void bind_maker(nb::module_& module, const char* name, Create create, const Names&... names) {
   module.def(
       name,
-      [create](Leading... leading, nb::handle dtype, const Place& place, const Stream* stream) {
+      [create](Leading... leading, nb::handle dtype, const DeviceOrPool& place,
+               const Stream* stream) {
         const rp_dtype code = dtype_from(dtype);
         const WithoutGil unlocked;
         return create(pool_at(place), code, or_blocking(stream), leading...);

@@ -111,7 +111,7 @@ Owned<void*> allocate_mapped(size_t bytes) {
   return RP_OWN(driver(), memory, cuMemFreeHost);
 }
 
-Context::Context(int ordinal) : ordinal_(ordinal) {
+Context::Context(int ordinal) {
   start_driver();
   int version = 0;
   RP_CUDA(cuDriverGetVersion, &version);

@@ -98,12 +98,10 @@ class Context {
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
-  int ordinal() const { return ordinal_; }
   int attribute(CUdevice_attribute which) const;
   std::string name() const;
 
  private:
-  int ordinal_;
   Owned<CUdevice> device_;
   CUcontext context_ = nullptr;
 };

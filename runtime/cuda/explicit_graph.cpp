@@ -127,7 +127,7 @@ CUgraphNode ExplicitGraph::add_kernel(const KernelNode& kernel, const Nodes& aft
   }
   for (CUgraphNode earlier : after) {
     CUgraphEdgeData edge{};
-    if (kernel.starts_early && kind_of(earlier) == NodeKind::kKernel) {
+    if (kernel.uses_pdl && kind_of(earlier) == NodeKind::kKernel) {
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     }
@@ -163,20 +163,6 @@ ExplicitGraph::Conditional ExplicitGraph::add_conditional(CUgraphConditionalNode
   for (CUgraph body : std::span(parameters.conditional.phGraph_out, bodies))
     added.bodies.push_back({body, true});
   return added;
-}
-
-ExplicitGraph::Conditional ExplicitGraph::add_if(Condition condition, bool has_else,
-                                                 const Nodes& after) {
-  return add_conditional(CU_GRAPH_COND_TYPE_IF, condition, has_else ? 2 : 1, after);
-}
-
-ExplicitGraph::Conditional ExplicitGraph::add_switch(Condition condition, unsigned cases,
-                                                     const Nodes& after) {
-  return add_conditional(CU_GRAPH_COND_TYPE_SWITCH, condition, cases, after);
-}
-
-ExplicitGraph::Conditional ExplicitGraph::add_while(Condition condition, const Nodes& after) {
-  return add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1, after);
 }
 
 Nodes ExplicitGraph::nodes() const {

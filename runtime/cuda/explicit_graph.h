@@ -18,8 +18,9 @@ struct EmptyNode {};
 struct KernelNode {
   CUDA_KERNEL_NODE_PARAMS launch;
   std::array<unsigned, 3> cluster{1, 1, 1};
-  /// Its edges from other kernels are programmatic, so it must wait for them itself.
-  bool starts_early = false;
+  /// Programmatic dependent launch (PDL): it may start before the kernels that it follows have
+  /// ended, so it must wait for them itself.
+  bool uses_pdl = false;
   /// It leaves as much of the L1 cache as it can to shared memory.
   bool prefers_shared_memory = false;
 };
@@ -88,12 +89,10 @@ class ExplicitGraph {
     CUgraphNode node;
     std::vector<ExplicitGraph> bodies;  // empty at first; they last as long as this graph
   };
-  /// The first body runs if the condition is not 0, and else the second.
-  Conditional add_if(Condition condition, bool has_else, const Nodes& after);
-  /// Body number `condition` runs, or none if there is no such body.
-  Conditional add_switch(Condition condition, unsigned cases, const Nodes& after);
-  /// The body runs again and again while the condition is not 0.
-  Conditional add_while(Condition condition, const Nodes& after);
+  /// An IF runs its first body if the condition is not 0, and else its second, if it has one. A
+  /// SWITCH runs body number `condition`, if there is one. A WHILE repeats its only body.
+  Conditional add_conditional(CUgraphConditionalNodeType type, Condition condition, unsigned bodies,
+                              const Nodes& after);
 
   struct Edge {
     CUgraphNode from, to;
@@ -115,8 +114,6 @@ class ExplicitGraph {
   ExplicitGraph(CUgraph graph, bool is_body) : handle_(graph), is_body_(is_body) {}
   CUgraphNode add_node(CUgraphNodeParams& parameters, const Nodes& after);
   CUgraphNode add_kernel(const KernelNode& kernel, const Nodes& after);
-  Conditional add_conditional(CUgraphConditionalNodeType type, Condition condition, unsigned bodies,
-                              const Nodes& after);
 
   CUgraph handle_ = nullptr;
   Owned<CUgraph> owned_;

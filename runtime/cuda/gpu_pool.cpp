@@ -21,19 +21,19 @@ class DirectPool final : public Pool {
 
  private:
   std::byte* take(uint64_t bytes, reprise::Stream* /*stream*/) override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     CUdeviceptr address = 0;
     const CUresult result = RP_DRIVER(cuMemAlloc)(&address, bytes);
     return checked_allocation(result, address, bytes);
   }
   // This waits for the whole device.
   void give_back(std::byte* data, reprise::Stream* /*stream*/) noexcept override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     RP_DRIVER(cuMemFree)(as_address(data));
   }
 };
 
-CUmemLocation location_for(const Processor& gpu, const PoolOptions& options) {
+CUmemLocation location_for(const Device& gpu, const PoolOptions& options) {
   if (options.numa_node) return {CU_MEM_LOCATION_TYPE_HOST_NUMA, *options.numa_node};
   if (options.kind != MemoryKind::kPinned) return {CU_MEM_LOCATION_TYPE_DEVICE, gpu.ordinal};
   const auto nearest = static_cast<int>(gpu.property(Property::kNumaNode));
@@ -43,7 +43,7 @@ CUmemLocation location_for(const Processor& gpu, const PoolOptions& options) {
 /// One of the driver's stream-ordered pools.
 class OrderedPool final : public Pool {
  public:
-  OrderedPool(Processor& gpu, const PoolOptions& options) : Pool(gpu, options) {
+  OrderedPool(Device& gpu, const PoolOptions& options) : Pool(gpu, options) {
     const CUmemPoolProps properties{.allocType = options.kind == MemoryKind::kManaged
                                                      ? CU_MEM_ALLOCATION_TYPE_MANAGED
                                                      : CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -64,19 +64,19 @@ class OrderedPool final : public Pool {
   }
 
   ~OrderedPool() override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     pool_ = {};
   }
 
   void trim(uint64_t keep_bytes) override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     RP_CUDA(cuStreamSynchronize, own_stream_);
     RP_CUDA(cuMemPoolTrimTo, pool_, keep_bytes);
   }
 
  private:
   std::byte* take(uint64_t bytes, reprise::Stream* stream) override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     CUdeviceptr address = 0;
     const CUresult result =
         RP_DRIVER(cuMemAllocFromPoolAsync)(&address, bytes, pool_, or_own(stream));
@@ -85,12 +85,12 @@ class OrderedPool final : public Pool {
   }
 
   void give_back(std::byte* data, reprise::Stream* stream) noexcept override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     RP_DRIVER(cuMemFreeAsync)(as_address(data), or_own(stream));
   }
 
   std::optional<uint64_t> held_bytes() const override {
-    const OnGpu current(processor);
+    const OnGpu current(device);
     cuuint64_t bytes = 0;
     RP_CUDA(cuMemPoolGetAttribute, pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
     return bytes;
@@ -106,7 +106,7 @@ class OrderedPool final : public Pool {
 
 }  // namespace
 
-std::shared_ptr<Pool> GpuProcessor::make_pool(const PoolOptions& options) {
+std::shared_ptr<Pool> Gpu::make_pool(const PoolOptions& options) {
   if (!options.keeps_memory) return std::make_shared<DirectPool>(*this, options);
   if (const std::optional<int> node = options.numa_node) {
     require(options.kind != MemoryKind::kDevice, kInvalid,

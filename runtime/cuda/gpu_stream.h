@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/gpu_processor.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/devices/node_kind.h"
 
 namespace reprise::cuda {
@@ -12,14 +12,14 @@ class Recording {
   /// Once it is not, its streams are ordinary ones.
   virtual bool is_open() const = 0;
   virtual void require_allowed(NodeKind kind) const = 0;
-  virtual void keep(Keepsake thing) = 0;
+  virtual void keep(KeepAlive thing) = 0;
   virtual void keep_storage(const std::shared_ptr<Storage>& storage) = 0;
 };
 
 class GpuStream final : public reprise::Stream {
  public:
   /// `owned` is empty for a stream that the caller or `recording` owns.
-  GpuStream(Processor& gpu, CUstream handle, cuda::Stream owned,
+  GpuStream(Device& gpu, CUstream handle, cuda::Stream owned,
             std::shared_ptr<Recording> recording = {});
 
   void* native() const override { return handle_; }
@@ -31,7 +31,7 @@ class GpuStream final : public reprise::Stream {
   void wait(reprise::Stream& other) override;
   void call(std::function<void()> work) override;
   void copy(void* to, const void* from, size_t bytes) override;
-  void keep(Keepsake thing) override;
+  void keep(KeepAlive thing) override;
   void keep_storage(const std::shared_ptr<Storage>& storage) override;
   void detach() override;
 

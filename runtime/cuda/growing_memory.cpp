@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/devices/device.h"
 #include "runtime/support/error.h"
 
 namespace reprise::cuda {
@@ -25,13 +26,12 @@ void GrowingMemory::Range::append(const Piece& piece, CUmemLocation user) {
   mapped_ += piece.bytes;
 }
 
-GrowingMemory::GrowingMemory(const Context& context, std::shared_ptr<Pool> pool)
-    : pool_(std::move(pool)) {
+GrowingMemory::GrowingMemory(std::shared_ptr<Pool> pool) : pool_(std::move(pool)) {
   properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()};
+  properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, pool_->device.ordinal};
   RP_CUDA(cuMemGetAllocationGranularity, &granule_, &properties_,
           CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
-  RP_CUDA(cuDeviceTotalMem, &device_bytes_, context.ordinal());
+  RP_CUDA(cuDeviceTotalMem, &device_bytes_, pool_->device.ordinal);
   device_bytes_ -= device_bytes_ % granule_;
 }
 
@@ -41,7 +41,7 @@ void GrowingMemory::clear() {
 }
 
 GrowingMemory::Piece GrowingMemory::allocate(size_t bytes) const {
-  Keepsake charge = pool_->charge(bytes);
+  KeepAlive charge = pool_->charge(bytes);
   CUmemGenericAllocationHandle created = 0;
   with_context(text("growing an arena to {} bytes", size() + bytes),
                [&] { RP_CUDA(cuMemCreate, &created, bytes, &properties_, 0); });

@@ -10,7 +10,7 @@ namespace reprise::cuda {
 class GrowingMemory {
  public:
   /// No pool can back a fixed range, so `pool` is only charged for it.
-  GrowingMemory(const Context& context, std::shared_ptr<Pool> pool);
+  explicit GrowingMemory(std::shared_ptr<Pool> pool);
 
   void grow_to(size_t bytes);
   void clear();
@@ -20,7 +20,7 @@ class GrowingMemory {
 
  private:
   struct Piece {
-    Keepsake charge;
+    KeepAlive charge;
     Owned<CUmemGenericAllocationHandle> memory;
     size_t bytes;
   };

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/gpu.h"
 
 namespace reprise {
 namespace {
@@ -72,6 +72,11 @@ void encode_tensor_map(const TensorMapLayout& layout, void* map) {
   }();
   if (sets_unsafe_bit && extent < 128 << 10) encoded.opaque[1] &= ~(1ULL << 21);
   std::memcpy(map, &encoded, sizeof encoded);
+}
+
+void encode_tensor_map(const Device& gpu, const TensorMapLayout& layout, void* map) {
+  const cuda::OnGpu current(gpu);
+  encode_tensor_map(layout, map);
 }
 
 }  // namespace reprise

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 
@@ -41,19 +41,19 @@ void require_numbers(DType dtype) {
 }  // namespace
 
 Storage::Storage(const std::shared_ptr<Pool::Block>& block)
-    : Storage(block->pool->options.kind == MemoryKind::kPinned ? Processor::cpu()
-                                                               : block->pool->processor,
-              block->pool->options.kind, {block->data, block->bytes}, block) {
+    : Storage(
+          block->pool->options.kind == MemoryKind::kPinned ? Device::cpu() : block->pool->device,
+          block->pool->options.kind, {block->data, block->bytes}, block) {
   block_ = block.get();
 }
 
-Storage::Storage(Processor& processor, MemoryKind kind, std::span<std::byte> bytes, Keepsake owner)
-    : processor(processor), kind(kind), bytes(bytes), lease(std::move(owner)) {}
+Storage::Storage(Device& device, MemoryKind kind, std::span<std::byte> bytes, KeepAlive owner)
+    : device(device), kind(kind), bytes(bytes), lease(std::move(owner)) {}
 
 // With one stream, the pool can reuse the memory on it at once. With several, the lease waits.
 Storage::~Storage() {
   try {
-    if (block_ != nullptr) block_->last_user = lease.take_only_stream(block_->pool->processor);
+    if (block_ != nullptr) block_->last_user = lease.take_only_stream(block_->pool->device);
   } catch (const Error& error) {
     log(LogLevel::kDebug, "an array's streams could not be asked: {}", error.what());
   }
@@ -76,7 +76,7 @@ Array Array::allocate(Pool& pool, DType dtype, Dims shape, Stream* stream) {
   require_numbers(dtype);
   // A graph must find the same memory at each launch.
   const bool is_ordered =
-      stream != nullptr && &stream->processor == &pool.processor && !stream->is_capturing();
+      stream != nullptr && &stream->device == &pool.device && !stream->is_capturing();
   const auto storage = std::make_shared<Storage>(
       pool.allocate(element_count(shape) * size_of(dtype), is_ordered ? stream : nullptr));
   if (is_ordered) {
@@ -88,8 +88,8 @@ Array Array::allocate(Pool& pool, DType dtype, Dims shape, Stream* stream) {
   return {storage, storage->bytes.data(), dtype, std::move(shape), std::move(strides)};
 }
 
-Array Array::wrap(Processor& processor, void* data, DType dtype, Dims shape, Dims strides,
-                  Keepsake owner, std::optional<MemoryKind> kind) {
+Array Array::wrap(Device& device, void* data, DType dtype, Dims shape, Dims strides,
+                  KeepAlive owner, std::optional<MemoryKind> kind) {
   require_numbers(dtype);
   Array array{nullptr, static_cast<std::byte*>(data), dtype, std::move(shape), std::move(strides)};
   const std::span<std::byte> extent = array.extent();
@@ -98,11 +98,11 @@ Array Array::wrap(Processor& processor, void* data, DType dtype, Dims shape, Dim
     require(data != nullptr, kInvalid, "an array of the shape {} needs data", array.shape);
     require(reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, kInvalid,
             "the data is not aligned to its {} elements", dtype);
-    kind = processor.memory_kind(&extent.front());
-    require(kind && processor.memory_kind(&extent.back()), kInvalid,
-            "{} cannot reach all of the array's memory", processor);
+    kind = device.memory_kind(&extent.front());
+    require(kind && device.memory_kind(&extent.back()), kInvalid,
+            "{} cannot reach all of the array's memory", device);
   }
-  array.storage = std::make_shared<Storage>(processor, kind.value_or(MemoryKind::kDevice), extent,
+  array.storage = std::make_shared<Storage>(device, kind.value_or(MemoryKind::kDevice), extent,
                                             std::move(owner));
   return array;
 }

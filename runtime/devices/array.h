@@ -18,14 +18,14 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   explicit Storage(const std::shared_ptr<Pool::Block>& block);
   /// `owner` keeps the memory.
-  Storage(Processor& processor, MemoryKind kind, std::span<std::byte> bytes, Keepsake owner);
+  Storage(Device& device, MemoryKind kind, std::span<std::byte> bytes, KeepAlive owner);
   ~Storage();
 
   void require_open() const;
   /// Notes that work on `stream` uses it.
   void use_on(Stream& stream);
 
-  Processor& processor;  // the CPU, for pinned memory
+  Device& device;  // the CPU, for pinned memory
   const MemoryKind kind;
   const std::span<std::byte> bytes;
   std::atomic<Access> access = Access::kOpen;
@@ -40,10 +40,10 @@ struct Array {
   /// that is null.
   static Array allocate(Pool& pool, DType dtype, Dims shape, Stream* stream);
   /// Round memory that `owner` keeps. Checks all that can be checked.
-  static Array wrap(Processor& processor, void* data, DType dtype, Dims shape, Dims strides,
-                    Keepsake owner, std::optional<MemoryKind> kind = {});
+  static Array wrap(Device& device, void* data, DType dtype, Dims shape, Dims strides,
+                    KeepAlive owner, std::optional<MemoryKind> kind = {});
 
-  Processor& processor() const { return storage->processor; }
+  Device& device() const { return storage->device; }
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t count() const { return element_count(shape); }
   int64_t bytes() const { return count() * size_of(dtype); }

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 #include "runtime/support/log.h"
 
 namespace reprise {
@@ -59,7 +59,7 @@ void Lease::use_on(Stream& stream) { stream.is_capturing() ? stream.keep(thing_)
 
 void Lease::note(Stream& stream) {
   constexpr size_t kManyStreams = 16;
-  if (stream.processor.is_cpu()) return;
+  if (stream.device.is_cpu()) return;
   const std::scoped_lock lock(mutex_);
   if (std::ranges::any_of(streams_, [&](const auto& known) { return known.get() == &stream; }))
     return;
@@ -82,7 +82,7 @@ void Lease::lead(Stream& stream) const {
   }
 }
 
-void Lease::retire(const Keepsake& other) const noexcept {
+void Lease::retire(const KeepAlive& other) const noexcept {
   try {
     for (const std::shared_ptr<Stream>& stream : streams()) stream->keep(other);
   } catch (const std::exception& error) {  // a device that is lost runs nothing more
@@ -90,10 +90,10 @@ void Lease::retire(const Keepsake& other) const noexcept {
   }
 }
 
-std::shared_ptr<Stream> Lease::take_only_stream(const Processor& processor) {
+std::shared_ptr<Stream> Lease::take_only_stream(const Device& device) {
   const std::scoped_lock lock(mutex_);
   if (streams_.size() > 1) std::erase_if(streams_, is_idle);
-  if (streams_.size() != 1 || &streams_[0]->processor != &processor || streams_[0]->is_capturing())
+  if (streams_.size() != 1 || &streams_[0]->device != &device || streams_[0]->is_capturing())
     return nullptr;
   return std::move(std::exchange(streams_, {})[0]);
 }

@@ -12,7 +12,7 @@ namespace reprise {
 /// the work that they have by then is done. Thread-safe.
 class Lease {
  public:
-  explicit Lease(Keepsake thing) : thing_(std::move(thing)) {}
+  explicit Lease(KeepAlive thing) : thing_(std::move(thing)) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -24,17 +24,17 @@ class Lease {
   /// Later work on `stream` follows the work of the noted streams.
   void lead(Stream& stream) const;
   /// `other` is no longer needed by new work, but may be by the work of the noted streams.
-  void retire(const Keepsake& other) const noexcept;
+  void retire(const KeepAlive& other) const noexcept;
 
   /// For an owner that can order the release on a stream itself: the one stream that may still be
   /// using the thing, which the lease then forgets. Null unless there is exactly one, on
-  /// `processor`.
-  std::shared_ptr<Stream> take_only_stream(const Processor& processor);
+  /// `device`.
+  std::shared_ptr<Stream> take_only_stream(const Device& device);
 
  private:
   std::vector<std::shared_ptr<Stream>> streams() const;
 
-  Keepsake thing_;
+  KeepAlive thing_;
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Stream>> streams_;
 };

@@ -1,4 +1,4 @@
-#include "runtime/devices/processor.h"
+#include "runtime/devices/device.h"
 #include "runtime/jit/kernel_source.h"
 #include "runtime/support/error.h"
 #include "runtime/tensors/tensor_map.h"
@@ -15,8 +15,8 @@ std::string compile_cubin(const KernelSource& /*source*/, std::span<const Source
   refuse();
 }
 
-Processor& Processor::gpu(int /*ordinal*/) { refuse(); }
-int Processor::gpu_count() { return 0; }
-void encode_tensor_map(const TensorMapLayout& /*layout*/, void* /*map*/) { refuse(); }
+Device& Device::gpu(int /*ordinal*/) { refuse(); }
+int Device::gpu_count() { return 0; }
+void encode_tensor_map(const Device& /*gpu*/, const TensorMapLayout& /*layout*/, void* /*map*/) { refuse(); }
 
 }  // namespace reprise

@@ -46,8 +46,8 @@ std::shared_ptr<std::byte> Pool::allocate(uint64_t bytes) {
   return {block, block->data};
 }
 
-Keepsake Pool::charge(uint64_t bytes) {
-  Keepsake block = count(bytes, [] { return nullptr; });
+KeepAlive Pool::charge(uint64_t bytes) {
+  KeepAlive block = count(bytes, [] { return nullptr; });
   charged_ += bytes;
   return block;
 }

@@ -36,14 +36,14 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::shared_ptr<Stream> last_user;
   };
 
-  Pool(Processor& processor, const PoolOptions& options) : processor(processor), options(options) {}
+  Pool(Device& device, const PoolOptions& options) : device(device), options(options) {}
   virtual ~Pool() = default;
 
   /// Usable in the order of `stream`, or at once if that is null. Fails with kOutOfMemory.
   std::shared_ptr<Block> allocate(uint64_t bytes, Stream* stream);
   std::shared_ptr<std::byte> allocate(uint64_t bytes);
   /// While the result lives, memory that has to come from elsewhere counts as this pool's.
-  Keepsake charge(uint64_t bytes);
+  KeepAlive charge(uint64_t bytes);
 
   virtual void trim(uint64_t /*keep_bytes*/) {}
   uint64_t used_bytes() const { return used_; }
@@ -51,7 +51,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   uint64_t reserved_bytes() const { return held_bytes().value_or(used_ - charged_) + charged_; }
   uint64_t allocations() const { return allocations_; }
 
-  Processor& processor;
+  Device& device;
   const PoolOptions options;
 
  private:

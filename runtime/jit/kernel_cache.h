@@ -12,8 +12,9 @@ namespace reprise {
 
 struct Cubin {
   std::string image;
-  /// What a device has made of the image, which thus ends with it. Guarded by that device.
+  /// What a device has made of the image, which thus ends with it.
   std::shared_ptr<void> loaded;
+  std::mutex mutex;  // held while either is made
 };
 
 /// Cubins by the hash of all their source, in memory and on disk. It keeps those that anyone else
@@ -34,7 +35,6 @@ class KernelCache {
 
  private:
   struct Entry : Cubin {
-    std::mutex mutex;         // held while the image is made
     uint64_t last_asked = 0;  // guarded by the cache
   };
   std::string key_of(const KernelSource& source, int architecture) const;

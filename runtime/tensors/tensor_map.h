@@ -7,6 +7,8 @@
 
 namespace reprise {
 
+class Device;
+
 /// Axes are innermost first, as in CUDA.
 struct TensorMapLayout {
   /// A tile is then `pixels` window positions of box[0] channels, for a tensor [C, spatial..., N].
@@ -31,5 +33,7 @@ struct TensorMapLayout {
 
 /// Writes the 128 bytes of a CUtensorMap. A GPU's context must be current.
 void encode_tensor_map(const TensorMapLayout& layout, void* map);
+/// The same, from any thread.
+void encode_tensor_map(const Device& gpu, const TensorMapLayout& layout, void* map);
 
 }  // namespace reprise

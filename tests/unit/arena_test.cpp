@@ -34,7 +34,7 @@ TEST(ArenaLayout, TakesTheLowestFreeRangeAndNamesItsLastTenants) {
     std::set<int> evicted(first, first + blocks);
     evicted.erase(kNobody);
 
-    const ArenaLayout::Place place = arena.place(buffer, bytes);
+    const ArenaLayout::Allocation place = arena.place(buffer, bytes);
     ASSERT_EQ(place.offset, (first - tenants.begin()) * kAlignment);
     ASSERT_EQ(std::set(place.evicted.begin(), place.evicted.end()), evicted);
     highest = std::max(highest, place.offset + blocks * kAlignment);

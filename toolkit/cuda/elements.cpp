@@ -17,15 +17,15 @@ namespace {
 
 using cuda::Kernel;
 
-std::shared_ptr<Kernel> kernel_for(Processor& gpu, const KernelSource& source) {
+std::shared_ptr<Kernel> kernel_for(Device& gpu, const KernelSource& source) {
   static std::mutex mutex;
   static auto& cache = *new KernelCache(Options::default_cache_dir(), device_files());
   static auto& loaded = *new std::map<std::string, std::shared_ptr<Kernel>>;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Kernel>& kernel = loaded[gpu.label + source.entry + source.generated];
   if (!kernel) {
-    const auto architecture = static_cast<int>(gpu.property(Property::kArchitecture));
-    kernel = std::make_shared<Kernel>(gpu, cache.cubin(source, architecture)->image, source.entry);
+    const std::shared_ptr<Cubin> cubin = cache.cubin(source, gpu.spec.architecture);
+    kernel = std::make_shared<Kernel>(gpu, cubin->image, source.entry);
   }
   return kernel;
 }
@@ -65,7 +65,7 @@ void launch(const char* entry, const Array& to, const Array& from, double first,
     args.insert(args.end(), list->begin(), list->end());
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(to.count(), kThreads), kMostBlocks));
   cuda::KernelCall(
-      kernel_for(stream.processor, {"runtime/tensors/device/elements.cu", entry, generated}),
+      kernel_for(stream.device, {"runtime/tensors/device/elements.cu", entry, generated}),
       {.grid = {blocks, 1, 1}, .block = {kThreads, 1, 1}},
       {{.value = std::as_bytes(std::span(args))}})
       .launch(&stream);
@@ -85,7 +85,7 @@ std::optional<cuda::MemsetNode> cuda::as_memset(const Array& to, double value) {
 void fill_on_gpu(const Array& to, double first, double step, Stream& stream) {
   const std::optional<cuda::MemsetNode> memset = cuda::as_memset(to, first);
   if (step != 0 || !memset) return launch("fill_elements", to, to, first, step, stream);
-  const cuda::OnGpu current(stream.processor);
+  const cuda::OnGpu current(stream.device);
   const auto& [address, value, element_bytes, count] = *memset;
   if (element_bytes == 1) RP_CUDA(cuMemsetD8Async, address, value, count, cuda::handle_of(stream));
   if (element_bytes == 2) RP_CUDA(cuMemsetD16Async, address, value, count, cuda::handle_of(stream));

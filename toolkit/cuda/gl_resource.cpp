@@ -66,7 +66,7 @@ void require_live(const reprise::Stream& stream) {
 
 }  // namespace
 
-GlResource::GlResource(Processor& gpu, unsigned name, std::optional<unsigned> texture_target,
+GlResource::GlResource(Device& gpu, unsigned name, std::optional<unsigned> texture_target,
                        Access access)
     : gpu_(gpu), is_texture_(texture_target.has_value()), access_(access) {
   require_gpu(gpu, "OpenGL interop");
@@ -79,7 +79,7 @@ GlResource::~GlResource() {
   const OnGpu current(gpu_);
   try {
     if (is_mapped_) unmap(nullptr);
-    if (storage_) storage_->lease.lead(Processor::cpu().default_stream());
+    if (storage_) storage_->lease.lead(Device::cpu().default_stream());
   } catch (const std::exception& error) {
     log(LogLevel::kDebug, "an OpenGL resource could not be unmapped: {}", error.what());
   }

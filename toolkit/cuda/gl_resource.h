@@ -12,7 +12,7 @@ class GlResource {
   enum class Access { kReadWrite, kRead, kWrite };
 
   /// `name` is a buffer's if there is no `texture_target`.
-  GlResource(Processor& gpu, unsigned name, std::optional<unsigned> texture_target, Access access);
+  GlResource(Device& gpu, unsigned name, std::optional<unsigned> texture_target, Access access);
   GlResource(const GlResource&) = delete;
   GlResource& operator=(const GlResource&) = delete;
   ~GlResource();
@@ -27,7 +27,7 @@ class GlResource {
   void open_texture(int64_t bytes, reprise::Stream& stream);
   void copy_texture(bool to_texture, const reprise::Stream& stream) const;
 
-  Processor& gpu_;
+  Device& gpu_;
   bool is_texture_;
   Access access_;
   CUgraphicsResource handle_ = nullptr;

@@ -1,28 +1,24 @@
 #pragma once
 
-#include "runtime/cuda/explicit_graph.h"
 #include "runtime/cuda/gpu_stream.h"
+#include "runtime/cuda/loaded_kernel.h"
 #include "runtime/devices/array.h"
 
 namespace reprise::cuda {
 
-/// A function of a cubin, loaded on one GPU. Thread-safe.
+/// A loaded kernel with its limits, which stays loaded until its launches have ended. Thread-safe.
 class Kernel {
  public:
-  /// Fails with kInvalidArgument if the cubin has no such function.
-  Kernel(Processor& gpu, const std::string& cubin, std::string name);
+  Kernel(Device& gpu, const std::string& cubin, std::string name);
 
-  Processor& gpu;
+  Device& gpu;
   const std::string name;
 
  private:
   friend class KernelCall;
-  struct Module;
-  Kernel(Processor& gpu, const std::shared_ptr<const Module>& module, std::string&& name);
-  int attribute(CUfunction_attribute which) const;
 
-  Lease module_;
-  CUfunction function_ = nullptr;
+  std::shared_ptr<LoadedKernel> loaded_;
+  Lease lease_;
   std::vector<size_t> parameter_bytes_;
   int64_t most_threads_ = 0, most_shared_bytes_ = 0;
 };
@@ -37,7 +33,7 @@ class KernelCall {
   struct Geometry {
     std::array<unsigned, 3> grid{1, 1, 1}, block{1, 1, 1}, cluster{1, 1, 1};
     unsigned shared_bytes = 0;
-    bool starts_early = false;
+    bool uses_pdl = false;
   };
 
   KernelCall(std::shared_ptr<Kernel> kernel, const Geometry& geometry,

@@ -48,7 +48,7 @@ std::shared_ptr<reprise::Stream> UserCapture::begin(const std::shared_ptr<UserGr
 
 std::shared_ptr<UserCapture> UserCapture::of(reprise::Stream& stream) {
   const std::shared_ptr<Recording> recording =
-      stream.processor.is_cpu() ? nullptr : static_cast<GpuStream&>(stream).recording();
+      stream.device.is_cpu() ? nullptr : static_cast<GpuStream&>(stream).recording();
   require(recording != nullptr, kInvalid,
           "the stream is not part of a capture that rp_capture_begin has opened");
   return std::static_pointer_cast<UserCapture>(recording);

@@ -28,7 +28,7 @@ class UserCapture final : public Recording, public std::enable_shared_from_this<
 
   bool is_open() const override { return graph_ != nullptr; }
   void require_allowed(NodeKind kind) const override { graph_->graph().require_allowed(kind); }
-  void keep(Keepsake thing) override { uses().things.push_back(std::move(thing)); }
+  void keep(KeepAlive thing) override { uses().things.push_back(std::move(thing)); }
   void keep_storage(const std::shared_ptr<Storage>& storage) override;
 
  private:

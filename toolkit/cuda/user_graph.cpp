@@ -15,7 +15,7 @@ constexpr Status kInvalid = Status::kInvalidArgument;
 
 }  // namespace
 
-UserGraph::Whole::Whole(Processor& gpu) : gpu(gpu) {
+UserGraph::Whole::Whole(Device& gpu) : gpu(gpu) {
   require_gpu(gpu, "a graph");
   const OnGpu current(gpu);
   graphs.emplace_back();
@@ -33,7 +33,7 @@ void UserGraph::Whole::destroy_retired() {
   retired.clear();
 }
 
-UserGraph::UserGraph(Processor& gpu)
+UserGraph::UserGraph(Device& gpu)
     : whole_(std::make_shared<Whole>(gpu)), graph_(whole_->graphs.front()) {}
 
 ExplicitGraph& UserGraph::graph() const {
@@ -56,8 +56,8 @@ Nodes UserGraph::own(const Nodes& nodes) {
 
 void UserGraph::admit(const std::shared_ptr<Storage>& storage) const {
   if (!whole_->is_freed.contains(storage)) storage->require_open();
-  require(!is_body() || !storage->processor.is_cpu() || storage->kind == MemoryKind::kPinned,
-          kInvalid, "CUDA allows only pinned host memory inside a conditional body");
+  require(!is_body() || !storage->device.is_cpu() || storage->kind == MemoryKind::kPinned, kInvalid,
+          "CUDA allows only pinned host memory inside a conditional body");
 }
 
 CUgraphNode UserGraph::add(const UserNode& node, const Nodes& after) {
@@ -118,7 +118,7 @@ Condition UserGraph::make_condition(unsigned initial) {
   return condition;
 }
 
-UserGraph::Conditional UserGraph::add_conditional(Branching kind, Condition condition,
+UserGraph::Conditional UserGraph::add_conditional(CUgraphConditionalNodeType type, Condition condition,
                                                   size_t bodies, const Nodes& after) {
   constexpr size_t kMostBodies = 1 << 16;
   const auto unused = whole_->unused_conditions.find(condition);
@@ -127,11 +127,7 @@ UserGraph::Conditional UserGraph::add_conditional(Branching kind, Condition cond
   require(bodies >= 1 && bodies <= kMostBodies, kInvalid, "a switch has 1 to {} bodies, not {}",
           kMostBodies, bodies);
   const OnGpu current(gpu());
-  const Nodes earlier = own(after);
-  ExplicitGraph::Conditional added =
-      kind == Branching::kIf       ? graph_.add_if(condition, bodies == 2, earlier)
-      : kind == Branching::kSwitch ? graph_.add_switch(condition, bodies, earlier)
-                                   : graph_.add_while(condition, earlier);
+  ExplicitGraph::Conditional added = graph_.add_conditional(type, condition, bodies, own(after));
   whole_->unused_conditions.erase(unused);
   Conditional result{added.node};
   for (ExplicitGraph& body : added.bodies) {

@@ -13,7 +13,7 @@ class UserCapture;
 /// checks that a stranger's arguments need, and it keeps alive all that its nodes use.
 class UserGraph {
  public:
-  explicit UserGraph(Processor& gpu);
+  explicit UserGraph(Device& gpu);
 
   CUgraphNode add(const UserNode& node, const Nodes& after);
   std::pair<CUgraphNode, Array> add_allocation(DType dtype, const Dims& shape, const Nodes& after);
@@ -22,17 +22,16 @@ class UserGraph {
   UserNode as_child() const;
 
   Condition make_condition(unsigned initial);
-  enum class Branching { kIf, kSwitch, kWhile };
   struct Conditional {
     CUgraphNode node;
     std::vector<std::shared_ptr<UserGraph>> bodies;
   };
-  Conditional add_conditional(Branching kind, Condition condition, size_t bodies,
+  Conditional add_conditional(CUgraphConditionalNodeType type, Condition condition, size_t bodies,
                               const Nodes& after);
 
   /// Fails if a capture has broken it.
   ExplicitGraph& graph() const;
-  Processor& gpu() const { return whole_->gpu; }
+  Device& gpu() const { return whole_->gpu; }
   std::string dot() const;
 
  private:
@@ -41,9 +40,9 @@ class UserGraph {
 
   /// What the outermost graph shares with its bodies.
   struct Whole {
-    explicit Whole(Processor& gpu);
+    explicit Whole(Device& gpu);
 
-    Processor& gpu;
+    Device& gpu;
     std::map<CUgraphNode, Uses> uses;                   // under null, those of captured nodes
     std::list<ExplicitGraph> graphs;                    // the outermost, then the bodies
     std::map<std::shared_ptr<Storage>, bool> is_freed;  // for each allocation node

@@ -22,7 +22,7 @@ void Uses::add(const Uses& more) {
   storages.insert(more.storages.begin(), more.storages.end());
 }
 
-void UserNode::require_on(const Processor& graphs_gpu) const {
+void UserNode::require_on(const Device& graphs_gpu) const {
   if (gpu != nullptr && gpu != &graphs_gpu)
     fail(kInvalid, "the graph is on {}, but the node's work is on {}", graphs_gpu, *gpu);
 }
@@ -53,7 +53,7 @@ UserNode memset_node(const Array& to, double value) {
     fail(kInvalid, "a memset node repeats at most 4 bytes, so it cannot write {} as {}", value,
          to.dtype);
   }
-  return {*memset, Uses{.storages = {to.storage}}, &to.processor()};
+  return {*memset, Uses{.storages = {to.storage}}, &to.device()};
 }
 
 UserNode callback_node(std::function<void()> function) {
@@ -62,10 +62,10 @@ UserNode callback_node(std::function<void()> function) {
 }
 
 UserNode event_node(NodeKind kind, const std::shared_ptr<reprise::Event>& event) {
-  require_gpu(event->processor, "the event of a node");
+  require_gpu(event->device, "the event of a node");
   if (kind == NodeKind::kEventWait)
     return {EventWaitNode{handle_of(*event)}, Uses{.things = {event}}};
-  return {EventRecordNode{handle_of(*event)}, Uses{.things = {event}}, &event->processor};
+  return {EventRecordNode{handle_of(*event)}, Uses{.things = {event}}, &event->device};
 }
 
 }  // namespace reprise::cuda

@@ -9,7 +9,7 @@ namespace reprise::cuda {
 
 /// What must live as long as some nodes can run.
 struct Uses {
-  std::vector<Keepsake> things;
+  std::vector<KeepAlive> things;
   std::set<std::shared_ptr<Storage>> storages;
 
   void add(const Uses& more);
@@ -19,9 +19,9 @@ struct UserNode {
   NodeWork work;
   Uses uses;
   /// The GPU whose graphs it can go into; null for any.
-  const Processor* gpu = nullptr;
+  const Device* gpu = nullptr;
 
-  void require_on(const Processor& graphs_gpu) const;
+  void require_on(const Device& graphs_gpu) const;
 };
 
 /// It points into `call`.

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "graphs/cuda/libraries.h"
+#include "graphs/execution/cuda/libraries.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/support/error.h"
 #include "toolkit/devices_report.h"

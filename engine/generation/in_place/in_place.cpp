@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/generation/in_place/in_place_stepper.h"
 #include "ops/primitives/cpu.h"
 #include "runtime/support/log.h"
 
@@ -30,27 +29,26 @@ DecoderSizes step_hints(const Decoders& decoders, const StepperLimits& limits) {
 }  // namespace
 
 InPlace::InPlace(const Decoders& decoders, const StepperLimits& limits,
-                 std::vector<CacheLayout> layouts)
+                 std::vector<KvLayout> layouts)
     : decoders_(decoders),
       model_(decoders.main.model),
-      device_(model_->device()),
+      residency_(model_->residency()),
       capacity_(limits.capacity),
       vocabulary_(decoders.main.ports.vocabulary),
       logits_dtype_(logits_dtype(decoders.main)),
       logits_bytes_(vocabulary_ * size_of(logits_dtype_)),
-
       layouts_(std::move(layouts)),
-      steps_(decoders.main, layouts_, step_hints(decoders, limits), logits_dtype_),
-      prompts_(decoders.main, layouts_, logits_dtype_),
-      first_(decoders.first
-                 ? std::make_unique<PromptGraphs>(*decoders.first, layouts_, logits_dtype_)
-                 : nullptr),
-      storage_(device_, layouts_, limits, logits_bytes_),
+      decode_graphs_(decoders_.main, layouts_, step_hints(decoders, limits), logits_dtype_),
+      prefill_graphs_(decoders_.main, layouts_, logits_dtype_),
+      first_step_graphs_(decoders.first ? std::make_unique<PrefillGraphs>(*decoders_.first,
+                                                                          layouts_, logits_dtype_)
+                                        : nullptr),
+      kv_cache_(residency_, layouts_, limits, logits_bytes_),
       slots_(limits.max_sequences),
-      most_rows_(StepGraphs::padded(slots_.size())),
-      inputs_(device_, most_rows_, capacity_),
-      step_logits_(device_.allocate(most_rows_ * logits_bytes_)),
-      scores_(device_.allocate(most_rows_ * vocabulary_ * size_of(DType::kFloat32))) {
+      most_rows_(DecodeGraphs::padded(slots_.size())),
+      inputs_(residency_, most_rows_, capacity_),
+      step_logits_(residency_.pool->allocate(most_rows_ * logits_bytes_)),
+      scores_(residency_.pool->allocate(most_rows_ * vocabulary_ * size_of(DType::kFloat32))) {
   check_lengths(step_hints(decoders, limits));
 }
 
@@ -58,13 +56,13 @@ void InPlace::reset(int slot, const Encoded* encoded) {
   slots_[slot] = {};
   if (encoded == nullptr) return;
   const int64_t source = encoded->mask.count();
-  storage_.fit_source(source);
-  steps_.set_source_capacity(storage_.source_capacity());
-  device_.copy(storage_.source_mask(slot), encoded->mask.data(), encoded->mask.bytes());
+  kv_cache_.fit_source(source);
+  decode_graphs_.set_source_capacity(kv_cache_.source_capacity());
+  residency_.device.copy(kv_cache_.source_mask(slot), encoded->mask.data(), encoded->mask.bytes());
   slots_[slot] = {{}, source, encoded->states};
 }
 
-void InPlace::feed(int slot, std::span<const int32_t> tokens) {
+void InPlace::prefill(int slot, std::span<const int32_t> tokens) {
   constexpr size_t kMostSingleSteps = 8;
   std::vector<int32_t> whole;
   // One pass over the whole sequence costs less than many single steps.
@@ -76,12 +74,12 @@ void InPlace::feed(int slot, std::span<const int32_t> tokens) {
   }
   while (!tokens.empty()) {
     const size_t count = std::min(std::ssize(tokens), most_at_once(length(slot)));
-    count == 1 ? step({&slot, 1}, tokens.first(1)) : feed_alone(slot, tokens.first(count));
+    count == 1 ? decode({&slot, 1}, tokens.first(1)) : prefill_alone(slot, tokens.first(count));
     tokens = tokens.subspan(count);
   }
 }
 
-void InPlace::step(std::span<const int> slots, std::span<const int32_t> tokens) {
+void InPlace::decode(std::span<const int> slots, std::span<const int32_t> tokens) {
   std::vector<int> together;
   std::vector<int32_t> their_tokens;
   for (size_t row = 0; row < slots.size(); ++row) {
@@ -91,17 +89,17 @@ void InPlace::step(std::span<const int> slots, std::span<const int32_t> tokens) 
             "steps at a length such as {} are slower, because the model treats it apart",
             length(slots[row]));
       }
-      feed_alone(slots[row], tokens.subspan(row, 1));
+      prefill_alone(slots[row], tokens.subspan(row, 1));
     } else {
       together.push_back(slots[row]);
       their_tokens.push_back(tokens[row]);
     }
   }
-  if (!together.empty()) step_together(together, their_tokens);
+  if (!together.empty()) decode_together(together, their_tokens);
 }
 
 void InPlace::logits(int slot, std::span<float> logits) {
-  read_logits(device_, logits_dtype_, storage_.logits(slot), logits.first(vocabulary_));
+  read_logits(residency_.device, logits_dtype_, kv_cache_.logits(slot), logits.first(vocabulary_));
 }
 
 int64_t InPlace::most_at_once(int64_t past) const {
@@ -120,20 +118,20 @@ void InPlace::check_lengths(DecoderSizes sizes) {
   lower(0, sizes.past + 1);
   try {
     lower(0, capacity_);
-    if (capacity_ > 1 && !steps_.holds(capacity_ - 1, source)) lower(capacity_ - 1, 1);
+    if (capacity_ > 1 && !decode_graphs_.holds(capacity_ - 1, source)) lower(capacity_ - 1, 1);
   } catch (const Error& error) {
     // The file may simply end before the slots do.
     if (error.status() != Status::kBadRequest) throw;
   }
 }
 
-Ports InPlace::ports_from(int slot, void* logits) const {
+Io InPlace::io_for(int slot, void* logits, int64_t tokens) const {
   const StepInputs::Parts parts = inputs_.on_device();
   Ports ports{
-      {parts.tokens, parts.places, parts.source_places, nullptr, storage_.source_mask(slot)},
+      {parts.tokens, parts.places, parts.source_places, nullptr, kv_cache_.source_mask(slot)},
       {logits}};
-  std::ranges::copy(storage_.caches(slot), std::back_inserter(ports.inputs));
-  return ports;
+  std::ranges::copy(kv_cache_.caches(slot), std::back_inserter(ports.inputs));
+  return {std::move(ports), {inputs_.upload(tokens)}};
 }
 
 void* InPlace::states_on_device(const Decoder& decoder, const Tensor& states) {
@@ -145,29 +143,31 @@ void* InPlace::states_on_device(const Decoder& decoder, const Tensor& states) {
   const Strided given = as_dense(Strided::of(states), port.dtype.value_or(states.dtype()), copy);
   const int64_t bytes = given.count() * size_of(given.dtype);
   if (bytes > states_bytes_) {
-    states_ = device_.allocate(bytes);
+    states_ = residency_.pool->allocate(bytes);
     states_bytes_ = bytes;
   }
-  device_.copy(states_.get(), given.data, bytes);
+  residency_.device.copy(states_.get(), given.data, bytes);
   return states_.get();
 }
 
-void InPlace::feed_alone(int slot, std::span<const int32_t> tokens) {
+void InPlace::prefill_alone(int slot, std::span<const int32_t> tokens) {
   Slot& state = slots_[slot];
   const int64_t past = length(slot);
-  PromptGraphs& graphs = graphs_for(past);
-  Ports ports = ports_from(slot, storage_.logits(slot));
-  if (past == 0 && graphs.decoder().ports.encoder_states)
-    ports.inputs[kStatesInput] = states_on_device(graphs.decoder(), state.states);
+  PrefillGraphs& graphs = graphs_for(past);
+  Io io = io_for(slot, kv_cache_.logits(slot), std::ssize(tokens));
+  if (past == 0 && graphs.decoder.ports.encoder_states)
+    io.ports.inputs[kStatesInput] = states_on_device(graphs.decoder, state.states);
   inputs_.place(0, 0, past, state.source);
   std::ranges::copy(tokens, inputs_.on_host().tokens);
-  graphs.run({past, std::ssize(tokens), state.source, capacity_, storage_.source_capacity(), 1},
-             ports, [&](Executor& executor) { inputs_.upload(executor, std::ssize(tokens)); });
+  const Executable& executable = graphs.ready_for(
+      {past, std::ssize(tokens), state.source, capacity_, kv_cache_.source_capacity(), 1});
+  ++graphs.decoder.model->replays;
+  executable.run(io);
   state.tokens.insert(state.tokens.end(), tokens.begin(), tokens.end());
 }
 
 int64_t InPlace::place_rows(std::span<const int> slots) {
-  const int64_t rows = StepGraphs::padded(slots.size());
+  const int64_t rows = DecodeGraphs::padded(slots.size());
   for (int64_t row = 0; row < rows; ++row) {
     const bool pads = row >= std::ssize(slots);
     const int slot = slots[pads ? 0 : row];
@@ -176,31 +176,29 @@ int64_t InPlace::place_rows(std::span<const int> slots) {
   return rows;
 }
 
-void InPlace::step_together(std::span<const int> slots, std::span<const int32_t> tokens) {
+void InPlace::decode_together(std::span<const int> slots, std::span<const int32_t> tokens) {
   const int64_t rows = place_rows(slots);
   std::ranges::copy(tokens, inputs_.on_host().tokens);
-  StepGraphs::Batch& batch = steps_.batch(rows);
-  Executor& executor = steps_.executor();
-
-  run_request(*model_, executor, *batch.plan, [&] {
-    inputs_.upload(executor, rows);
-    executor.launch(*batch.step, ports_from(0, step_logits_.get()));
-    for (int64_t row = 0; row < std::ssize(slots); ++row)
-      executor.copy(storage_.logits(slots[row]), step_logits_.get() + row * logits_bytes_,
-                    logits_bytes_);
-  });
+  Io io = io_for(0, step_logits_.get(), rows);
+  for (int64_t row = 0; row < std::ssize(slots); ++row) {
+    io.copies_out.push_back(
+        {kv_cache_.logits(slots[row]), step_logits_.get() + row * logits_bytes_, logits_bytes_});
+  }
+  const Executable& executable = decode_graphs_.ready_for(rows);
+  ++model_->replays;
+  executable.run(io);
   for (size_t row = 0; row < slots.size(); ++row) slots_[slots[row]].tokens.push_back(tokens[row]);
 }
 
 std::unique_ptr<Stepper> make_in_place(const Decoders& decoders, const StepperLimits& limits) {
-  std::vector<CacheLayout> layouts = cache_layouts(decoders.main);
+  std::vector<KvLayout> layouts = kv_layouts(decoders.main);
   try {
     return std::make_unique<InPlace>(decoders, limits, layouts);
   } catch (const Error& error) {
     if (error.status() != Status::kUnsupported || !is_half_width(layouts[0].dtype)) throw;
   }
   // Some 16-bit files attend in float32.
-  for (CacheLayout& layout : layouts) layout.dtype = DType::kFloat32;
+  for (KvLayout& layout : layouts) layout.dtype = DType::kFloat32;
   return std::make_unique<InPlace>(decoders, limits, layouts);
 }
 

@@ -9,11 +9,11 @@ static_assert(kRowBytes % kPortAlignment == 0);
 
 }  // namespace
 
-StepInputs::StepInputs(Device& device, int64_t rows, int64_t tokens)
-    : device_(device),
+StepInputs::StepInputs(Residency& residency, int64_t rows, int64_t tokens)
+    : residency_(residency),
       rows_(rows),
       host_(DType::kUInt8, {rows * kRowBytes + std::max(rows, tokens) * kWordBytes}),
-      device_memory_(device.allocate(static_cast<int64_t>(host_.bytes()))),
+      device_memory_(residency.pool->allocate(host_.bytes())),
       lists_(rows) {}
 
 StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
@@ -35,33 +35,33 @@ template <class T>
 T* StepInputs::sent(List& list, const std::vector<T>& items, size_t spare) {
   if (items.empty()) return nullptr;
   if (const size_t bytes = (items.size() + spare) * sizeof(T); bytes > list.bytes)
-    list = {device_.allocate(static_cast<int64_t>(bytes)), bytes};
-  device_.copy(list.memory.get(), items.data(), items.size() * sizeof(T));
+    list = {residency_.pool->allocate(bytes), bytes};
+  residency_.device.copy(list.memory.get(), items.data(), items.size() * sizeof(T));
   return reinterpret_cast<T*>(list.memory.get());
 }
 
-Draw& StepInputs::prepare_draws(int64_t row, const Turn& turn, int64_t vocabulary) {
+Draw& StepInputs::prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary) {
   std::vector<uint8_t> seen;
-  if (turn.sampling.repetition_penalty != 1) {
+  if (job.sampling.repetition_penalty != 1) {
     seen.resize(vocabulary);
-    for (const int32_t token : turn.tokens) seen[token] = 1;
+    for (const int32_t token : job.tokens) seen[token] = 1;
   }
   RowLists& lists = lists_[row];
-  TokenRules rules = turn.rules.view();
-  rules.rules = sent(lists.rules, turn.rules.rules);
-  rules.prefixes = sent(lists.prefixes, turn.rules.prefixes);
-  on_host().tokens[row] = turn.tokens.back();
+  TokenRules rules = job.rules.view();
+  rules.rules = sent(lists.rules, job.rules.rules);
+  rules.prefixes = sent(lists.prefixes, job.rules.prefixes);
+  on_host().tokens[row] = job.tokens.back();
   return on_host().draws[row] = {
-             .sampling = turn.sampling,
+             .sampling = job.sampling,
              .rules = rules,
-             .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, turn.tokens, turn.budget),
+             .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, job.tokens, job.budget),
              .seen = sent(lists.seen, seen),
-             .stop_tokens = sent(lists.stop_tokens, turn.stop_tokens),
-             .stop_count = static_cast<int32_t>(turn.stop_tokens.size())};
+             .stop_tokens = sent(lists.stop_tokens, job.stop_tokens),
+             .stop_count = static_cast<int32_t>(job.stop_tokens.size())};
 }
 
-void StepInputs::upload(Executor& executor, int64_t tokens) {
-  executor.copy(device_memory_.get(), host_.data(), rows_ * kRowBytes + tokens * kWordBytes);
+Copy StepInputs::upload(int64_t tokens) const {
+  return {device_memory_.get(), host_.data(), rows_ * kRowBytes + tokens * kWordBytes};
 }
 
 }  // namespace reprise

@@ -5,7 +5,8 @@
 
 namespace reprise {
 
-/// The small inputs of a step and of its draws. They are set on the host, and travel in one copy.
+/// The small inputs of a step and of its sampling. They are set on the host, and travel in one
+/// copy.
 class StepInputs {
  public:
   struct Parts {
@@ -15,14 +16,14 @@ class StepInputs {
     int64_t* tokens;
   };
 
-  StepInputs(Device& device, int64_t rows, int64_t tokens);
+  StepInputs(Residency& residency, int64_t rows, int64_t tokens);
 
   /// A negative slot pads the batch.
   void place(int64_t row, int slot, int64_t past, int64_t source);
-  /// Sets what the turn's draws need, and gives them for the caller to finish.
-  Draw& prepare_draws(int64_t row, const Turn& turn, int64_t vocabulary);
-  /// Sends everything, up to the first `tokens` tokens.
-  void upload(Executor& executor, int64_t tokens);
+  /// Sets what the job's sampling needs, and gives that for the caller to finish.
+  Draw& prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary);
+  /// The copy of everything, up to the first `tokens` tokens.
+  Copy upload(int64_t tokens) const;
 
   Parts on_host() { return parts_of(host_.data()); }
   Parts on_device() const { return parts_of(device_memory_.get()); }
@@ -42,7 +43,7 @@ class StepInputs {
   template <class T>
   T* sent(List& list, const std::vector<T>& items, size_t spare = 0);
 
-  Device& device_;
+  Residency& residency_;
   int64_t rows_;
   Tensor host_;
   std::shared_ptr<std::byte> device_memory_;

@@ -1,0 +1,176 @@
+#include "engine/generation/in_place/decoder_compiler.h"
+
+#include <algorithm>
+
+#include "loaders/onnx/lower.h"
+
+namespace reprise {
+namespace {
+
+constexpr Status kUnsupported = Status::kUnsupported;
+enum Symbol { kPast, kCount, kSource, kCapacity, kSourceCapacity, kSlots };
+
+/// Makes the file's inputs out of those of a compiled decoder.
+class Feeder {
+ public:
+  Feeder(Builder& b, const Decoder& decoder, const DecoderSizes& hints)
+      : b_(b),
+        ports_(decoder.ports),
+        declared_(decoder.model->file().inputs),
+        hints_(hints.symbols()),
+        past_(hints.past == 0 ? b.guards.fix(symbol(kPast)) : symbol(kPast)),
+        count_(hints.count == 1 ? b.guards.fix(symbol(kCount)) : symbol(kCount)),
+        slots_(hints.slots == 1 ? 1 : symbol(kSlots)),
+        inputs(declared_.size()),
+        tokens(b.input(kTokensInput, DType::kInt64, {1, count_})),
+        places(b.input(kPlacesInput, DType::kInt64, {1, 2})),
+        source_places(b.input(kSourcePlacesInput, DType::kInt64, {1, 2})) {
+    give(ports_.tokens, {1, count_}, tokens);
+    give(ports_.mask, {1, past_ + count_}, integer_literal(1));
+    give(ports_.positions, {1, count_}, position(1) + size_expr(past_));
+    give(ports_.cache_positions, {count_}, position(0) + size_expr(past_));
+    give(ports_.token_types, {1, count_}, integer_literal(0));
+    give(ports_.use_cache_branch, {1}, integer_literal(past_ == 0 ? 0 : 1));
+    if (ports_.needs_encoder()) give_source();
+  }
+
+  /// Its present is yet to be set.
+  KvTensor cache(const CachePorts& ports, const KvLayout& layout, int port) {
+    const Size length = past_ == 0 || !layout.is_cross ? past_ : symbol(kSource);
+    const Size capacity = symbol(layout.is_cross ? kSourceCapacity : kCapacity);
+    Value* past = nullptr;
+    if (ports.past) {
+      // No program reads a past, so its port need only differ from the others.
+      past = b_.input(-port, ports.dtype, {1, layout.kv_heads, length, layout.head_size});
+      inputs[*ports.past] = past;
+    }
+    return {layout.name, past, nullptr,
+            b_.input(port, layout.dtype, {slots_, layout.kv_heads, capacity, layout.head_size}),
+            layout.is_cross ? source_places : places};
+  }
+
+ private:
+  Size symbol(Symbol which) const { return Size::symbol(which, hints_[which]); }
+
+  void give(std::optional<int> port, const Shape& shape, const Expr& element) {
+    if (!port) return;
+    const Port& declared = declared_[*port];
+    Value* value = b_.map(shape, cast(element, declared.dtype.value_or(DType::kInt64)));
+    const Shape full = with_declared_rank(shape, declared);
+    inputs[*port] =
+        full.size() > shape.size() ? b_.broadcast(value, full) : b_.reshape(value, full);
+  }
+
+  void give_source() {
+    const Size source = symbol(kSource);
+    Value* masks = b_.input(kSourceMaskInput, DType::kInt64, {slots_, symbol(kSourceCapacity)});
+    const Expr slot = lookup(source_places, {integer_literal(0), integer_literal(0)});
+    give(ports_.encoder_mask, {1, source}, lookup(masks, {slot, position(1)}));
+    if (!ports_.encoder_states) return;
+    const Port& states = declared_[*ports_.encoder_states];
+    require(states.dtype && states.dims && states.dims->size() == 3 && states.dims->back() > 0,
+            kUnsupported, "the file does not fix the type and width of '{}'", states.name);
+    inputs[*ports_.encoder_states] =
+        b_.input(kStatesInput, *states.dtype, {1, source, states.dims->back()});
+  }
+
+  Builder& b_;
+  const DecoderPorts& ports_;
+  const std::vector<Port>& declared_;
+  Dims hints_;
+  Size past_, count_, slots_;
+
+ public:
+  std::vector<Value*> inputs;
+  Value *tokens, *places, *source_places;
+};
+
+}  // namespace
+
+DType logits_dtype(const Decoder& decoder) {
+  return decoder.model->file().outputs[decoder.ports.logits].dtype.value_or(DType::kFloat32);
+}
+
+DecoderCompiler::DecoderCompiler(const Decoder& decoder, const std::vector<KvLayout>& layouts,
+                                 const DecoderSizes& hints, DType logits_dtype)
+    : decoder_(decoder),
+      layouts_(layouts),
+      hints_(hints),
+      logits_dtype_(logits_dtype),
+      graph_(decoder.model->constants()) {}
+
+std::shared_ptr<Variant> DecoderCompiler::prefill() {
+  return compile(*decoder_.model, graph_, for_one_sequence());
+}
+
+std::shared_ptr<Variant> DecoderCompiler::decode(int64_t rows) {
+  Pipeline pipeline = logits_ == nullptr ? for_one_sequence() : Pipeline();
+  pipeline.after_fusion.emplace_back([&](Graph& graph) { batch(graph, rows); });
+  return compile(*decoder_.model, graph_, pipeline);
+}
+
+Pipeline DecoderCompiler::for_one_sequence() {
+  const auto attend = [this](Graph& graph) {
+    attend_in_place(graph, kv_tensors_, decoder_.model->pass_options());
+  };
+  return {.lower = std::bind_front(&DecoderCompiler::lower_decoder, this),
+          .before_fusion = {attend, std::bind_front(&DecoderCompiler::keep_last_logits, this)},
+          .after_fusion = {widen_residuals,
+                           std::bind_front(&DecoderCompiler::require_no_encoder_states, this)}};
+}
+
+void DecoderCompiler::lower_decoder(Graph& graph) {
+  Builder b(graph);
+  Feeder feeder(b, decoder_, hints_);
+  tokens_ = feeder.tokens;
+  places_ = feeder.places;
+  source_places_ = feeder.source_places;
+  std::vector<std::optional<int>> presents;
+  for (const KvLayout& layout : layouts_) {
+    const auto ports = std::ranges::find(decoder_.ports.caches, layout.name, &CachePorts::name);
+    require(ports != decoder_.ports.caches.end(), kUnsupported, "the first step has no cache '{}'",
+            layout.name);
+    kv_tensors_.push_back(
+        feeder.cache(*ports, layout, kFirstCacheInput + static_cast<int>(kv_tensors_.size())));
+    presents.push_back(layout.is_cross && hints_.past > 0 ? std::nullopt : ports->present);
+  }
+  require(std::ranges::count(feeder.inputs, nullptr) == 0, kUnsupported,
+          "the first step reads a cache that the later ones do not");
+
+  const std::vector<Value*> outputs = lower_with_inputs(decoder_.model->file(), b, feeder.inputs);
+  for (size_t index = 0; index < kv_tensors_.size(); ++index)
+    kv_tensors_[index].present = presents[index] ? outputs[*presents[index]] : nullptr;
+  graph.outputs = {outputs[decoder_.ports.logits]};
+}
+
+void DecoderCompiler::keep_last_logits(Graph& graph) const {
+  Builder b(graph);
+  Value* logits = graph.outputs[0];
+  const int64_t vocabulary = decoder_.ports.vocabulary;
+  require(logits->rank() > 0 && b.guards.equal(logits->dim(-1), vocabulary), kUnsupported,
+          "the logits are {}, but the vocabulary has {} tokens", *logits, vocabulary);
+  for (int axis = 0; axis + 1 < logits->rank(); ++axis) logits = last_position(b, logits, axis);
+  graph.outputs = {b.cast(b.reshape(logits, {vocabulary}), logits_dtype_)};
+}
+
+void DecoderCompiler::require_no_encoder_states(const Graph& graph) const {
+  for (const Op* op : graph.live_ops()) {
+    const auto* input = op->as<Input>();
+    require(input == nullptr || input->port != kStatesInput || hints_.past == 0, kUnsupported,
+            "every step reads the encoder's results, rather than a cache of them");
+  }
+}
+
+void DecoderCompiler::batch(Graph& graph, int64_t rows) {
+  if (logits_ == nullptr) logits_ = graph.outputs[0];
+  Builder b(graph);
+  BatchInputs inputs{rows, {}, {{kPast, places_}, {kSource, source_places_}}};
+  for (const Value* input : {tokens_, places_, source_places_}) {
+    inputs.by_row[input] =
+        b.input(input->from<Input>()->port, input->dtype, {rows, input->dim(0), input->dim(1)});
+  }
+  graph.outputs = {logits_};
+  batch_sequences(graph, inputs);
+}
+
+}  // namespace reprise

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "engine/generation/in_place/kv_cache.h"
+#include "graphs/decoding/rewrites.h"
+
+namespace reprise {
+
+/// The symbols of a compiled decoder, in order.
+struct DecoderSizes {
+  int64_t past, count, source;  // positions
+  int64_t capacity, source_capacity, slots;
+
+  Dims symbols() const { return {past, count, source, capacity, source_capacity, slots}; }
+};
+
+/// The inputs of a compiled decoder. Its one output is the logits of each row's last position.
+enum DecoderInput {
+  kTokensInput,
+  kPlacesInput,        // for each row, its slot and its past
+  kSourcePlacesInput,  // the same for the cross-attention caches
+  kStatesInput,        // the encoder's, in a first step
+  kSourceMaskInput,
+  kFirstCacheInput,
+};
+
+/// The dtype in which a decoder's logits are kept.
+DType logits_dtype(const Decoder& decoder);
+
+/// Compiles a decoder that is fed by generation rather than by a request, and writes its KV cache
+/// in place. Fails with kUnsupported if the model does not allow that.
+class DecoderCompiler {
+ public:
+  /// It refers to `decoder` and `layouts`.
+  DecoderCompiler(const Decoder& decoder, const std::vector<KvLayout>& layouts,
+                  const DecoderSizes& hints, DType logits_dtype);
+
+  /// For one sequence, whose sizes the host knows. Its ports point at that sequence's slot.
+  std::shared_ptr<Variant> prefill();
+  /// For one token of each of `rows` sequences, whose lengths only the device knows. All numbers of
+  /// rows share one lowering.
+  std::shared_ptr<Variant> decode(int64_t rows);
+
+ private:
+  Pipeline for_one_sequence();
+  void lower_decoder(Graph& graph);
+  void keep_last_logits(Graph& graph) const;
+  void require_no_encoder_states(const Graph& graph) const;
+  void batch(Graph& graph, int64_t rows);
+
+  const Decoder& decoder_;
+  const std::vector<KvLayout>& layouts_;
+  DecoderSizes hints_;
+  DType logits_dtype_;
+  Graph graph_;
+  std::vector<KvTensor> kv_tensors_;
+  Value *tokens_ = nullptr, *places_ = nullptr, *source_places_ = nullptr;
+  Value* logits_ = nullptr;  // of one sequence, once the list is fused
+};
+
+}  // namespace reprise

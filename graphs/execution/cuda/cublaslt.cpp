@@ -1,0 +1,140 @@
+#include <cublasLt.h>
+
+#include <algorithm>
+
+#include "graphs/execution/cuda/libraries.h"
+#include "runtime/cuda/borrowed_handle.h"
+#include "runtime/support/error.h"
+
+namespace reprise::cuda {
+namespace {
+
+const SharedLibrary& library() {
+  static const SharedLibrary opened("libcublasLt.so.13", toolkit_folders());
+  return opened;
+}
+
+void check_lt(cublasStatus_t status, const char* call) {
+  require(status == CUBLAS_STATUS_SUCCESS,
+          status == CUBLAS_STATUS_ALLOC_FAILED ? Status::kOutOfMemory : Status::kInternal,
+          "{} failed: {}", call, RP_SYMBOL(library(), cublasLtGetStatusString)(status));
+}
+
+#define RP_LT(function, ...) \
+  unless_exiting([&] { check_lt(RP_SYMBOL(library(), function)(__VA_ARGS__), #function); })
+
+cublasLtHandle_t create_handle() {
+  cublasLtHandle_t created = nullptr;
+  RP_LT(cublasLtCreate, &created);
+  outrank_exit_handlers();
+  return created;
+}
+
+cudaDataType_t data_type(DType dtype) {
+  if (dtype == DType::kFloat16) return CUDA_R_16F;
+  if (dtype == DType::kBFloat16) return CUDA_R_16BF;
+  return dtype == DType::kFloat64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+/// cuBLASLt is column-major, so it computes the transposed result: B Aᵀ.
+struct Call {
+  Owned<cublasLtMatmulDesc_t> description;
+  Owned<cublasLtMatrixLayout_t> b, a, out;
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, int64_t contiguous, int64_t other,
+                                        int64_t pitch, int64_t batch_stride) {
+  cublasLtMatrixLayout_t created = nullptr;
+  RP_LT(cublasLtMatrixLayoutCreate, &created, data_type(matmul.dtype), contiguous, other, pitch);
+  auto layout = RP_OWN(library(), created, cublasLtMatrixLayoutDestroy);
+  const auto batch = static_cast<int32_t>(matmul.batch);
+  RP_LT(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
+        sizeof batch);
+  RP_LT(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        &batch_stride, sizeof batch_stride);
+  return layout;
+}
+
+Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, const LtMatmul::Matrix& m,
+                                        int64_t rows) {
+  return layout_of(matmul, m.depth_is_contiguous ? matmul.depth : rows,
+                   m.depth_is_contiguous ? rows : matmul.depth, m.pitch, m.batch_stride);
+}
+
+Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
+  const bool is_double = matmul.dtype == DType::kFloat64;
+  cublasLtMatmulDesc_t created = nullptr;
+  RP_LT(cublasLtMatmulDescCreate, &created,
+        is_double     ? CUBLAS_COMPUTE_64F
+        : matmul.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                      : CUBLAS_COMPUTE_32F,
+        is_double ? CUDA_R_64F : CUDA_R_32F);
+  auto description = RP_OWN(library(), created, cublasLtMatmulDescDestroy);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    RP_LT(cublasLtMatmulDescSetAttribute, description, attribute, &value, sizeof value);
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.b.depth_is_contiguous ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.a.depth_is_contiguous ? CUBLAS_OP_N : CUBLAS_OP_T);
+  if (bias != 0) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+  return description;
+}
+
+Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
+  cublasLtMatmulPreference_t created = nullptr;
+  RP_LT(cublasLtMatmulPreferenceCreate, &created);
+  auto preference = RP_OWN(library(), created, cublasLtMatmulPreferenceDestroy);
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    RP_LT(cublasLtMatmulPreferenceSetAttribute, preference, attribute, &value, sizeof value);
+  };
+  const auto alignment = [&](int64_t offset, int64_t pitch, int64_t batch_stride) {
+    const int64_t bits = offset | (pitch | batch_stride) * size_of(matmul.dtype) | 256;
+    return static_cast<uint32_t>(bits & -bits);
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kLibraryWorkspaceBytes});
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});  // partial sums stay float32
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+      alignment(matmul.b.address.offset, matmul.b.pitch, matmul.b.batch_stride));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+      alignment(matmul.a.address.offset, matmul.a.pitch, matmul.a.batch_stride));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(0, matmul.columns, 0));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(0, matmul.columns, 0));
+  return preference;
+}
+
+}  // namespace
+
+size_t cublaslt_version() { return RP_SYMBOL(library(), cublasLtGetVersion)(); }
+
+StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
+  if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
+  cublasLtHandle_t handle = cublaslt_.get();
+  const auto call = std::make_shared<Call>(
+      Call{describe(matmul, locate(matmul.epilogue.bias)),
+           layout_of(matmul, matmul.b, matmul.columns), layout_of(matmul, matmul.a, matmul.rows),
+           layout_of(matmul, matmul.columns, matmul.rows, matmul.columns,
+                     matmul.rows * matmul.columns)});
+  int found = 0;
+  RP_LT(cublasLtMatmulAlgoGetHeuristic, handle, call->description, call->b, call->a, call->out,
+        call->out, preferences(matmul), 1, &call->choice, &found);
+  require(found > 0, Status::kUnsupported,
+          "cuBLASLt has no kernel for {} products of {} by {} by {}", matmul.batch, matmul.rows,
+          matmul.columns, matmul.depth);
+  return [=](CUstream stream) {
+    const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
+    void* residual = at(matmul.epilogue.residual);
+    const Tensor factors =
+        Tensor::from_integers(matmul.dtype == DType::kFloat64 ? matmul.dtype : DType::kFloat32, {2},
+                              Dims{1, residual != nullptr ? 1 : 0});
+    RP_LT(cublasLtMatmul, handle, call->description, factors.data(), at(matmul.b.address), call->b,
+          at(matmul.a.address), call->a, factors.data() + size_of(factors.dtype()),
+          residual != nullptr ? residual : at(matmul.out), call->out, at(matmul.out), call->out,
+          &call->choice.algo, at(matmul.workspace), kLibraryWorkspaceBytes, stream);
+  };
+}
+
+}  // namespace reprise::cuda
