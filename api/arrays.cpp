@@ -35,7 +35,7 @@ std::vector<std::optional<Array>> arrays_of(rp_array* const* arrays, size_t coun
 
 KeepAlive releaser(void* user, rp_callback release) {
   if (release == nullptr) return nullptr;
-  // `user` may be null, and a null keepsake would not be kept.
+  // `user` may be null, and a null KeepAlive would not be kept.
   static constexpr char kNotNull = 0;
   return {&kNotNull, [=](const void*) { release(user); }};
 }

@@ -36,8 +36,8 @@ rp_status add(rp_graph* graph, rp_after after, rp_node** node, const Make& make)
   });
 }
 
-CUgraphNode add_conditional(rp_graph* graph, rp_after after, CUgraphConditionalNodeType kind, rp_condition condition,
-                            std::span<rp_graph*> bodies) {
+CUgraphNode add_conditional(rp_graph* graph, rp_after after, CUgraphConditionalNodeType kind,
+                            rp_condition condition, std::span<rp_graph*> bodies) {
   const auto added =
       graph_of(graph).add_conditional(kind, condition, bodies.size(), nodes_of(after));
   for (size_t index = 0; index < bodies.size(); ++index)

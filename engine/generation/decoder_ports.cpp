@@ -78,8 +78,7 @@ void describe_past(const Port& past, const DecoderConfig& config, CachePorts& ca
   cache.dtype = *past.dtype;
   find_axes(past, dims, cache);
   for (int axis = 0; axis < std::ssize(dims); ++axis) {
-    std::optional<int64_t> size =
-        axis + 1 == std::ssize(dims) ? config.head_size : config.kv_heads;
+    std::optional<int64_t> size = axis + 1 == std::ssize(dims) ? config.head_size : config.kv_heads;
     if (dims[axis] >= 0) {
       size = dims[axis];
     } else if (axis == cache.length_axis) {

@@ -183,8 +183,7 @@ class Verifier {
   }
 
   // Sequences may differ in length, so results are matched by name.
-  std::vector<Compared> compared(const Results& got,
-                                        std::span<const NamedResult> wanted) const {
+  std::vector<Compared> compared(const Results& got, std::span<const NamedResult> wanted) const {
     std::vector<Compared> outputs;
     for (const auto& [name, tensor] : got) {
       const auto match = std::ranges::find(wanted, name, &NamedResult::name);
@@ -226,8 +225,7 @@ class Verifier {
   }
 
   /// The values that have to fit in float16 and do not, though their node's inputs do.
-  Json overflows(const std::vector<std::string>& watched,
-                                           const Results& peaks) const {
+  Json overflows(const std::vector<std::string>& watched, const Results& peaks) const {
     std::map<std::string, double> too_large;
     for (size_t index = 0; index < watched.size(); ++index) {
       const double peak = peaks[index].tensor.double_at(0);
@@ -242,8 +240,7 @@ class Verifier {
     for (const Node& node : file_.nodes) {
       // A weight or a model's input has no node of its own, so it goes under one that rounds it.
       for (const std::string& name : std::span(node.inputs).first(rounded_operands(node))) {
-        if (is_too_large(name) && seen.insert(name).second)
-          add(node, name);
+        if (is_too_large(name) && seen.insert(name).second) add(node, name);
       }
       seen.insert(node.outputs.begin(), node.outputs.end());
       const auto value = std::ranges::find_if(node.outputs, is_too_large);
@@ -298,9 +295,10 @@ class Verifier {
     const auto node = static_cast<int>(agree);
     const std::vector<Compared> results = results_after(differ, unfused);
     const auto same = std::ranges::find(results, wrong.name, &Compared::name);
-    return about_node(file_.nodes[node], {{"value", wrong.json()},
-                                          {"rewrites", record.rewrites[node]},
-                                          {"unfused", (same != results.end() ? *same : wrong).json()}});
+    return about_node(file_.nodes[node],
+                      {{"value", wrong.json()},
+                       {"rewrites", record.rewrites[node]},
+                       {"unfused", (same != results.end() ? *same : wrong).json()}});
   }
 
   const OnnxModel& file_;

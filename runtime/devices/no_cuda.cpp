@@ -17,6 +17,8 @@ std::string compile_cubin(const KernelSource& /*source*/, std::span<const Source
 
 Device& Device::gpu(int /*ordinal*/) { refuse(); }
 int Device::gpu_count() { return 0; }
-void encode_tensor_map(const Device& /*gpu*/, const TensorMapLayout& /*layout*/, void* /*map*/) { refuse(); }
+void encode_tensor_map(const Device& /*gpu*/, const TensorMapLayout& /*layout*/, void* /*map*/) {
+  refuse();
+}
 
 }  // namespace reprise

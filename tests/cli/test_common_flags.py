@@ -80,6 +80,7 @@ def test_auto_says_which_device_it_took(calls, monkeypatch):
         ["--threads", 1],
         ["--no-fuse"],
         ["--portable"],
+        ["--plan-for", "sm_120"],
         ["--backends", "cublaslt,cudnn"],
         ["--precision", "tf32"],
     ],

@@ -148,7 +148,7 @@ def test_integer_division(load, operator, dtype):
 
 
 @pytest.mark.parametrize("shape", [[5, 5], [-1, -1], [-2, -12], [1 << 62, 1 << 62]])
-def test_steering_values_that_do_not_fit(load, shape):
+def test_shape_inputs_that_do_not_fit(load, shape):
     runner, request = Runner(load(RESHAPE)), RESHAPE.request()
     with fails_with(Status.BAD_REQUEST, "node 'r'"):
         runner.run(request | {"shape": np.int64(shape)})

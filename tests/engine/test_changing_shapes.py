@@ -87,7 +87,7 @@ def test_an_input_of_any_rank(load):
 
 
 @pytest.mark.parametrize("on_device", [False, True])
-def test_an_input_that_steers_a_shape_is_guarded_by_value(load, on_device):
+def test_a_shape_input_is_guarded_by_value(load, on_device):
     model = load(RESHAPE)
     runner, request = Runner(model), RESHAPE.request()
     shape = model.upload(request["shape"]) if on_device else request["shape"]
@@ -99,7 +99,7 @@ def test_an_input_that_steers_a_shape_is_guarded_by_value(load, on_device):
         assert model.counters()["lowerings"] == lowerings
 
 
-def test_a_float_that_steers_a_shape(load):
+def test_a_float_that_decides_a_shape(load):
     net = Net(
         "y = Range(start, limit, step)",
         start=scalar(F32, 0),
@@ -113,7 +113,7 @@ def test_a_float_that_steers_a_shape(load):
 
 
 @pytest.mark.parametrize("after_a_request", [False, True])
-def test_a_steering_input_needs_its_data_even_to_prepare(load, after_a_request):
+def test_a_shape_input_needs_its_data_even_to_prepare(load, after_a_request):
     runner = Runner(load(RESHAPE))
     if after_a_request:
         runner.run(RESHAPE.request())
@@ -147,7 +147,7 @@ def test_strict_mode_refuses_what_was_not_prepared(load):
     assert work_after(runner, CENTRE, CENTRE.request(rows=7)) == (1, 1)
 
 
-def test_strict_mode_covers_steering_values(load):
+def test_strict_mode_covers_shape_inputs(load):
     runner, request = Runner(load(RESHAPE, strict_shapes=True)), RESHAPE.request()
     runner.prepare(request)
     with fails_with(Status.NOT_PREPARED):

@@ -5,6 +5,7 @@ import pytest
 
 from .binding import Runner, Status
 from .checks import assert_all_close, fails_with, kernels
+from .kernel_cases.case import OTHER_CARDS
 from .machine import needs_gpu, needs_nvrtc
 from .nets import F16, F32, Input, Net, Weight, matrix, normal, scalar
 
@@ -137,9 +138,10 @@ def test_on_the_callers_stream_it_fails_once(load_on):
 
 @needs_gpu
 @pytest.mark.parametrize("name", ["a result", "an epilogue", "an image"])
-def test_through_the_libraries(load_on, name):
+@pytest.mark.parametrize("card", OTHER_CARDS.values(), ids=OTHER_CARDS)
+def test_through_the_libraries(load_on, name, card):
     request = NETS[name].request(n=70)
-    got = Runner(load_on("cuda", NETS[name], precision="fp16", portable=True)).run(request)
+    got = Runner(load_on("cuda", NETS[name], precision="fp16", **card)).run(request)
     assert_all_close(got, NETS[name].expected(request), slack=8, computed_in=F16)
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from .binding import Buffer, Runner, Status
 from .checks import fails_with, kernels
-from .nets import F32
+from .kernel_cases.gemm import linear
+from .nets import F16, F32
 from .samples import CENTRE
 
 
@@ -27,6 +28,23 @@ def test_a_plan_covers_each_node_and_orders_its_launches(load_on, target):
 def test_an_unknown_target(load_on, target):
     with fails_with(Status.INVALID_ARGUMENT, target):
         load_on("cpu", CENTRE).plan([Buffer(F32, (5, 24))], target)
+
+
+@pytest.mark.parametrize("card", ["sm_86", "sm_120"])
+def test_a_plan_for_another_card_has_that_card_s_kernels(load_on, card):
+    net = linear(F16, (3, 47), 200, 136, "gelu")
+    request = net.request()
+    usual = load_on("cpu", net)
+    limited = load_on("cpu", net, plan_for=card).plan(request, "sm_90")
+    assert limited["target"] == "sm_90"
+    assert kernels(limited) == kernels(usual.plan(request, card))
+    assert kernels(limited) != kernels(usual.plan(request, "sm_90"))
+
+
+@pytest.mark.parametrize("card", ["sm_70", "sm_", "sm_90x", "cpu", ""])
+def test_an_unknown_card_to_plan_for(load_on, card):
+    with fails_with(Status.INVALID_ARGUMENT, f"not '{card}'"):
+        load_on("cpu", CENTRE, plan_for=card)
 
 
 def test_a_profile_is_the_plan_with_times_that_add_up(load):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from engine.kernel_cases.case import OTHER_CARDS
 from engine.nets import F16
 
 from .architectures import Sizes
@@ -47,6 +48,18 @@ def test_long_and_short_caches_in_one_batch(open_path, tmp_path, sizes):
     generator.step(*batch)
     for sequence in batch:
         sequence.append([7])
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        decoder.assert_logits(row, sequence.tokens)
+
+
+@pytest.mark.parametrize("card", OTHER_CARDS.values(), ids=OTHER_CARDS)
+def test_within_the_limits_of_other_cards(open_path, tmp_path, card):
+    decoder = Decoder("llama", F16, Sizes(layers=1, positions=512, head_width=128))
+    generator = open_path(decoder.write(tmp_path), max_length=512, **card)
+    assert generator.is_in_place
+    batch = [generator.sequence(decoder.prompt(length)) for length in (301, 2, 40)]
+    for sequence in batch:
+        sequence.generate(4)
     for row, sequence in zip(generator.step(*batch), batch, strict=True):
         decoder.assert_logits(row, sequence.tokens)
 

@@ -136,6 +136,15 @@ def test_the_end_is_forced_at_the_caller_s_length_or_else_the_model_s(load, aske
     assert sequence.finish == Finish.STOP_TOKEN
 
 
+def test_a_default_limit_forces_no_end_and_yields_to_the_caller_s(load):
+    generator = load(BART, SUMMARY, default_max_new_tokens=5)
+    whole = expected_tokens(BART, [START_TOKEN], 13, SUMMARY, BART.source())
+    sequence = generator.sequence([], BART.source())
+    assert sequence.generate(UNLIMITED) == whole[:6]
+    assert sequence.finish == Finish.MAX_NEW_TOKENS
+    assert len(generator.sequence([], BART.source()).generate(9)) == 1 + 9
+
+
 def test_no_end_is_forced_where_it_is_ignored(load):
     sequence = load(BART, SUMMARY).sequence([], BART.source())
     assert 2 not in sequence.generate(5, ignore_eos=1)

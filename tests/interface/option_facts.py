@@ -14,6 +14,8 @@ VALUES = {
     "seed": "0 18446744073709551615",
     "manifest": "kernels.json",
     "backends": "reprise cublaslt cudnn cutlass triton cute external cublaslt,cudnn",
+    "plan_for": "sm_80 sm_86 sm_120",
+    "default_max_new_tokens": "1 64",
     "max_sequences": "1 1024",
     "max_length": "1 1000000",
 } | dict.fromkeys(SWITCHES, "true false")

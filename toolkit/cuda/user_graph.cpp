@@ -118,8 +118,9 @@ Condition UserGraph::make_condition(unsigned initial) {
   return condition;
 }
 
-UserGraph::Conditional UserGraph::add_conditional(CUgraphConditionalNodeType type, Condition condition,
-                                                  size_t bodies, const Nodes& after) {
+UserGraph::Conditional UserGraph::add_conditional(CUgraphConditionalNodeType type,
+                                                  Condition condition, size_t bodies,
+                                                  const Nodes& after) {
   constexpr size_t kMostBodies = 1 << 16;
   const auto unused = whole_->unused_conditions.find(condition);
   require(unused != whole_->unused_conditions.end() && unused->second == graph().handle(), kInvalid,

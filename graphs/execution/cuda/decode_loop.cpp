@@ -33,7 +33,8 @@ class WhileGraph final : public DecodeLoop {
       const KernelParameters parameters(launch, sampler_.get(), locate);
       return to.add(closing_a_loop(kernel_node(launch, parameters, plan.target)), after);
     };
-    ExplicitGraph::Conditional loop = graph.add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1, {add_sampler(graph, nullptr, {})});
+    ExplicitGraph::Conditional loop = graph.add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1,
+                                                            {add_sampler(graph, nullptr, {})});
     ExplicitGraph& body = loop.bodies[0];
     Emitted step = emit_plan(resources, plan, plan.nodes.size(), locate, body, {});
     step_functions_ = std::move(step.functions);

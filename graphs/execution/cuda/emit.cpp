@@ -104,11 +104,13 @@ class Emitter {
     const int first_end = end_of_region(steps, plan_.nodes[index].step);
     const size_t middle = node_of(first_end);
     if (control_at(index)->kind == Control::Kind::kLoop) {
-      ExplicitGraph::Conditional loop = graph.add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1, decided);
+      ExplicitGraph::Conditional loop =
+          graph.add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1, decided);
       bodies.push_back({{index + 1, middle + 1, condition}, std::move(loop.bodies[0])});
       return {loop.node};
     }
-    ExplicitGraph::Conditional branch = graph.add_conditional(CU_GRAPH_COND_TYPE_IF, condition, 2, decided);
+    ExplicitGraph::Conditional branch =
+        graph.add_conditional(CU_GRAPH_COND_TYPE_IF, condition, 2, decided);
     bodies.push_back({{index + 1, middle}, std::move(branch.bodies[0])});
     bodies.push_back(
         {{middle + 1, node_of(end_of_region(steps, first_end))}, std::move(branch.bodies[1])});
@@ -136,9 +138,7 @@ Function function_for(const KernelLaunch& launch, Residency& residency) {
 }
 
 PlanAddresses::PlanAddresses(const ExecutorResources& resources, const Plan& plan)
-    : plan_(plan),
-      status_word_(resources.status_word),
-      cancel_flag_(resources.cancel_flag != 0 ? resources.cancel_flag : resources.status_word) {
+    : plan_(plan), status_word_(resources.status_word), cancel_flag_(resources.cancel_flag) {
   for (size_t index = 0; index < plan.buffers.size(); ++index) {
     const Buffer& buffer = plan.buffers[index];
     addresses_.push_back(buffer.constant

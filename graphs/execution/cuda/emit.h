@@ -17,8 +17,7 @@ struct ExecutorResources {
   Libraries& libraries;
   CUstream stream;  // its own
   CUdeviceptr arena, status_word;
-  /// Loops end early once this word is not 0. Without one, they cannot be cancelled.
-  CUdeviceptr cancel_flag = 0;
+  CUdeviceptr cancel_flag;  // loops end early once this word is not 0
 };
 
 /// Where a plan's buffers lie. The plan must outlive this.

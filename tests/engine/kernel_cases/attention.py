@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 
 from ..nets import BF16, BOOL, F16, HALVES, Input, Net, normal, scalar
-from .case import FLASH_LONG, FLASH_MMA, FLASH_WGMMA, Case
+from .case import FLASH_LONG, FLASH_MMA, FLASH_WGMMA, OTHER_CARDS, Case
 
 ALL = (FLASH_WGMMA, FLASH_MMA, FLASH_LONG)
 # The weights are rounded to 16 bits for the second product.
@@ -170,9 +170,10 @@ def attention_operator():
     yield Case("packed_heads", net, ALL, slack=SLACK)
 
 
-def earlier_cards():
-    options = {"portable": True, "backends": "reprise"}
-    yield Case("portable", written_out(BF16, 64), (FLASH_MMA,), slack=SLACK, options=options)
+def other_cards():
+    for name, card in OTHER_CARDS.items():
+        options = card | {"backends": "reprise"}
+        yield Case(name, written_out(BF16, 64), (FLASH_MMA,), slack=SLACK, options=options)
 
 
 CASES = [
@@ -181,5 +182,5 @@ CASES = [
     *masks(),
     *negative_scale(),
     *attention_operator(),
-    *earlier_cards(),
+    *other_cards(),
 ]

@@ -8,6 +8,12 @@ FLASH_LONG = "reprise/flash_long"
 CUBLASLT, CUDNN = "cublaslt", "cudnn"
 HOPPER_ONLY = (NARROW, WIDE, FLASH_WGMMA, FLASH_LONG)
 LIBRARIES = (CUBLASLT, CUDNN)
+# Options that give a Hopper card the plans of others.
+OTHER_CARDS = {
+    "portable": {"portable": True},
+    "for_sm_86": {"plan_for": "sm_86"},
+    "for_sm_120": {"plan_for": "sm_120"},
+}
 
 
 @dataclass

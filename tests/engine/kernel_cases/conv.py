@@ -1,7 +1,7 @@
 import math
 
 from ..nets import BF16, F16, F32, FLOATS, HALVES, Input, Net, Weight, normal
-from .case import CUBLASLT, CUDNN, DEPTHWISE, NARROW, WIDE, Case
+from .case import CUBLASLT, CUDNN, DEPTHWISE, NARROW, OTHER_CARDS, WIDE, Case
 
 DENSE = (NARROW, WIDE, CUDNN)
 POINTWISE = (NARROW, WIDE, CUBLASLT)
@@ -97,9 +97,10 @@ def dynamic_images():
     yield Case("dynamic_depthwise", net, BY_CHANNEL[1:2], sizes)
 
 
-def earlier_cards():
+def other_cards():
     net = conv(F16, *GEOMETRIES["stem"][:3], EPILOGUES["relu"])
-    yield Case("portable", net, (CUDNN,), options={"portable": True, "backends": "reprise"})
+    for name, card in OTHER_CARDS.items():
+        yield Case(name, net, (CUDNN,), options=card | {"backends": "reprise"})
 
 
-CASES = [*geometries(), *epilogues(), *dynamic_images(), *earlier_cards()]
+CASES = [*geometries(), *epilogues(), *dynamic_images(), *other_cards()]

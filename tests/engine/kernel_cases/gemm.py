@@ -19,7 +19,7 @@ from ..nets import (
     normal,
     scalar,
 )
-from .case import CUBLASLT, NARROW, WIDE, Case
+from .case import CUBLASLT, NARROW, OTHER_CARDS, WIDE, Case
 
 ALL = (NARROW, WIDE, CUBLASLT)
 EPILOGUES = {
@@ -236,9 +236,10 @@ def nan_rows():
     yield Case("nan_rows", net, ALL)
 
 
-def earlier_cards():
+def other_cards():
     net = linear(F16, (3, 47), 200, 136, "gelu")
-    yield Case("portable", net, (CUBLASLT,), options={"portable": True, "backends": "reprise"})
+    for name, card in OTHER_CARDS.items():
+        yield Case(name, net, (CUBLASLT,), options=card | {"backends": "reprise"})
 
 
 CASES = [
@@ -252,5 +253,5 @@ CASES = [
     *float32_sums(),
     *other_results(),
     *nan_rows(),
-    *earlier_cards(),
+    *other_cards(),
 ]
