@@ -44,7 +44,5 @@ def test_nothing_pinned_has_changed(tmp_path, name, find_facts):
 def test_the_source_still_names_each_field_of_tune():
     """Tuning needs a GPU. This much can be checked anywhere."""
     fields = set(re.findall(r"\.(\w+)", (HERE / "tune.txt").read_text()))
-    assert (
-        fields - set(re.findall(r'"(\w+)"', (ROOT / "engine/tools/reports.cpp").read_text()))
-        == set()
-    )
+    source = (ROOT / "engine/tools/reports.cpp").read_text()
+    assert fields - set(re.findall(r'"(\w+)"', source)) == set()
