@@ -13,7 +13,7 @@ from .support import script
         ("loaders/a.cpp", "<onnx-ml.pb.h>", True),
         ("runtime/a.h", '"ops/op.h"', False),
         ("graphs/a.cpp", '"loaders/model.h"', False),
-        ("ops/primitives/gemm/a.cuh", '"../../graphs/plan.h"', False),
+        ("ops/primitives/gemm/a.cuh", '"../../../graphs/plan.h"', False),
         ("engine/a.cpp", "<reprise/reprise.h>", False),
         ("graphs/a.cpp", "<onnx-ml.pb.h>", False),
     ],
