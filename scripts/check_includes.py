@@ -21,6 +21,16 @@ LAYERS = {
     "examples": ["include"],
     "python": ["include"],
 }
+# Each of these may include only those before it.
+RUNTIME = ["support", "tensors", "files", "jit", "devices", "cuda"]
+# What a folder may not include, though the layers allow it.
+BARRED = {
+    "ops/ir/": ["ops/codegen/", "ops/external/"],
+    "ops/": ["runtime/devices/", "runtime/cuda/"],  # so that a plan needs no device
+} | {
+    f"runtime/{folder}/": [f"runtime/{later}/" for later in RUNTIME[index + 1 :]]
+    for index, folder in enumerate(RUNTIME)
+}
 SUFFIXES = {".h", ".c", ".cpp", ".cuh", ".cu"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 PROTOBUF = re.compile(r"google/protobuf/|.*\.pb\.h$")
@@ -40,6 +50,14 @@ def objection(source: Path, header: str) -> str | None:
     owner = re.sub(r"^reprise/", "include/", header).split("/")[0]
     if owner in {*LAYERS, "tests"} - reachable(folder):
         return f"{folder}/ may not include {owner}/"
+    if folder == "runtime" and source.parts[1] not in RUNTIME:
+        return f"a file of runtime/ belongs in one of {', '.join(RUNTIME)}"
+    if "device" in source.parent.parts and owner in LAYERS and "/device/" not in header:
+        return "NVRTC sees only the folders named device/, and generated.h"
+    for inner, barred in BARRED.items():
+        for other in barred:
+            if source.is_relative_to(inner) and header.startswith(other):
+                return f"{inner} may not include {other}"
     return None
 
 
