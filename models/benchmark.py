@@ -18,12 +18,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cases import TARGET_RATIOS, WORKLOADS, Case, Size
+from benchmarks.peer_group import MODES, Peer, gpu_name, likely_modes, recorded_best
+from benchmarks.startup import CASE as STARTUP_CASE
+from benchmarks.startup import measure_startup
+from common.cases import TARGET_RATIOS, WORKLOADS, Case, Size
+from common.infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
 from fill import fill, token_ids
-from infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
-from peer_group import MODES, Peer, gpu_name, likely_modes, recorded_best
-from startup import CASE as STARTUP_CASE
-from startup import measure_startup
 
 HEADER = f"{'case':20}{'check':>8}{'p50 us':>11}{'p99 us':>11}{'peer us':>10}{'ratio':>7}  target"
 

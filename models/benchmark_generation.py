@@ -19,12 +19,12 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark import best_peer, fill_once
-from cases import DECODE_POSITIONS, Case, Size, load_graph
-from decoder_check import Float32Decoder, generate_with_logits
+from benchmarks.peer_group import Peer, gpu_name, likely_modes
+from checks.logits import Float32Decoder, generate_with_logits
+from common.cases import DECODE_POSITIONS, Case, Size, load_graph
+from common.infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
+from exports.to_int4 import to_int4
 from fill import WEIGHTS_FILE, token_ids
-from infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
-from peer_group import Peer, gpu_name, likely_modes
-from to_int4 import to_int4
 
 NEW_TOKENS = 128
 CHECKED_TOKENS = 8

@@ -16,8 +16,8 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 
-from cases import WORKLOADS, Size, load_graph
-from reference import Array, Reference, Tensors, write_data_sets
+from common.cases import WORKLOADS, Size, load_graph
+from common.reference import Array, Reference, Tensors, write_data_sets
 
 WEIGHTS_FILE = "model.onnx.data"
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from cases import Size
+from common.cases import Size
+from common.reference import Reference, Tensors, write_data_sets
 from fill import token_ids
-from reference import Reference, Tensors, write_data_sets
 
 START_TOKEN, END_TOKEN = 101, 102
 # The padded length of each request, and the lengths of its sentences.

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from benchmarks.timing import median_us
+from common.infer_tool import DEFAULT_PROGRAM, Infer
 from fetch import fetch
-from infer_tool import DEFAULT_PROGRAM, Infer
-from timing import median_us
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 LENGTH = 128

@@ -17,11 +17,11 @@ from typing import Any
 
 import torch
 
-import workloads
-from cases import DECODE_POSITIONS, RMSNORM_WIDTH, WORKLOADS, Case
-from peer_group import MODES, READY
-from peer_models import FusedResNet, LeanDecoder, rms_norm
-from timing import median_us
+from benchmarks.peer_group import MODES, READY
+from benchmarks.peer_models import FusedResNet, LeanDecoder, rms_norm
+from benchmarks.timing import median_us
+from common.cases import DECODE_POSITIONS, RMSNORM_WIDTH, WORKLOADS, Case
+from exports import workloads
 
 Model = Callable[..., Any]
 Inputs = tuple[torch.Tensor, ...]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import reprise
-from infer_tool import DEFAULT_PROGRAM, Infer
-from timing import median_us
+from benchmarks.timing import median_us
+from common.infer_tool import DEFAULT_PROGRAM, Infer
 
 
 def libraries(device: str) -> dict[str, Callable[[reprise.Tensor], Any]]:

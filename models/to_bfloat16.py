@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from retype import retype_graph, retype_tensor
+from common.retype import retype_graph, retype_tensor
 
 
 def main() -> None:

@@ -1,12 +1,13 @@
 """Whole models against ONNX Runtime, through the scripts in models/ and examples/."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from .support import INFER, infer, script
+from .support import INFER, ROOT, infer, script
 
 
 @pytest.mark.parametrize(("name", "bound"), [("minilm", 1e-4), ("minilm-fp16", 5e-3)])
@@ -15,9 +16,10 @@ def test_real_minilm(hub_files, name, bound):
     assert infer("test", "case", "--rel-l2", bound).stdout.startswith("PASS case: 3 data sets")
 
 
-def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files):
+def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files, monkeypatch):
     script("models/minilm_case.py", hub_files["minilm-quantised"], "whole")
-    script("models/cut_case.py", "whole", "cut", "--before", "DynamicQuantizeLinear")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "models"), prepend=os.pathsep)
+    script("models/exports/cut_case.py", "whole", "cut", "--before", "DynamicQuantizeLinear")
     assert len([*Path("cut/test_data_set_0").glob("output_*")]) == 25
     assert infer("test", "cut", "--rel-l2", 1e-4).stdout.startswith("PASS cut: 3 data sets")
 

@@ -1,4 +1,4 @@
-"""A model's rules on which tokens may come. models/check_rules.py compares with transformers."""
+"""A model's rules on which tokens may come. models/checks/rules.py compares with transformers."""
 
 import json
 

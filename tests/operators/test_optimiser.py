@@ -1,6 +1,7 @@
 """What ONNX Runtime's transformer optimiser makes of a BERT layer, against the layer as it was.
 
-ONNX Runtime has only CUDA kernels for these operators. models/toy_models.py has whole exports."""
+ONNX Runtime has only CUDA kernels for these operators. Whole exports are in
+models/exports/toy_models.py."""
 
 import numpy as np
 import pytest

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 
-from exporting import Subject, exported_case
+from exports.exporting import Subject, exported_case
 
 
 class Optimised(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from workloads import DECODERS
+from exports.workloads import DECODERS
 
 EPSILON = 1e-5
 

@@ -1,6 +1,6 @@
-"""Checks generation on the folders that export_decoders.py wrote. Needs no PyTorch.
+"""Checks generation on the folders that exports/decoders.py wrote. Needs no PyTorch.
 
-    python3 models/check_decoders.py DIR [FORM ...] [-- FLAGS FOR INFER]
+    PYTHONPATH=models python3 -m checks.decoders DIR [FORM ...] [-- FLAGS FOR INFER]
 
 In float32, the greedy tokens must be those of transformers, and the first prompt's logits too.
 Other forms are compared with a float32 reference that has their weights and is fed their tokens.
@@ -18,16 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoder_check import (
+from checks.logits import (
     Float32Decoder,
     WrongResultError,
     check_logits,
     generate,
     generate_with_logits,
 )
-from hub_decoders import DECODERS, NEW_TOKENS
-from infer_tool import DEFAULT_PROGRAM, Infer, InferError
-from reference import Array
+from common.hub_decoders import DECODERS, NEW_TOKENS
+from common.infer_tool import DEFAULT_PROGRAM, Infer, InferError
+from common.reference import Array
 
 FLOAT32_BOUND = 1e-4
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import onnx
 
-GRAPHS = Path(__file__).parent / "graphs"
+GRAPHS = Path(__file__).parents[1] / "graphs"
 DECODE_POSITIONS = 256
 
 

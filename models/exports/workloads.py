@@ -1,6 +1,6 @@
 """The benchmark workloads in PyTorch: published architectures at full size, in float16.
 
-    python3 models/workloads.py OUT_DIR bert resnet50 llama1b ...
+    PYTHONPATH=models python3 -m exports.workloads OUT_DIR bert resnet50 llama1b ...
 
 exports each with torch.onnx and writes OUT_DIR/NAME.onnx without its weights, which fill.py
 draws again from their mean and spread. Exports are slow; graphs/ holds the results.
@@ -17,7 +17,7 @@ import torch
 import transformers
 from torch.fx.experimental.optimization import fuse as fuse_batch_norms
 
-from cases import RMSNORM_WIDTH, WORKLOADS, Size
+from common.cases import RMSNORM_WIDTH, WORKLOADS, Size
 
 ENCODERS: dict[str, dict[str, int]] = {
     "minilm": {

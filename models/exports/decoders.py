@@ -1,7 +1,7 @@
 """Exports real decoders from the Hugging Face Hub, with Optimum or with ONNX Runtime GenAI.
 
-    python3 models/export_decoders.py optimum OUT_DIR [NAME ...] [--toy]
-    python3 models/export_decoders.py genai OUT_DIR [NAME ...] [--toy]
+    PYTHONPATH=models python3 -m exports.decoders optimum OUT_DIR [NAME ...] [--toy]
+    PYTHONPATH=models python3 -m exports.decoders genai OUT_DIR [NAME ...] [--toy]
 
 writes a folder for each model and form, and keeps those that are there already. NAME.expected holds
 what transformers generates. The two exporters need different versions of transformers;
@@ -23,8 +23,8 @@ from typing import Any
 import torch
 import transformers
 
-from greedy_reference import write_expected
-from hub_decoders import DECODERS, HubDecoder
+from common.hub_decoders import DECODERS, HubDecoder
+from exports.greedy_reference import write_expected
 
 Export = Callable[[Path, Path], None]
 MERGED, FIRST, LATER = (

@@ -1,4 +1,4 @@
-"""What transformers generates, greedily and in float32, for check_decoders.py to compare with."""
+"""What transformers generates, greedily and in float32, for checks/decoders.py to compare with."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import transformers
 
-from hub_decoders import NEW_TOKENS, HubDecoder
-from reference import Array, Tensors
+from common.hub_decoders import NEW_TOKENS, HubDecoder
+from common.reference import Array, Tensors
 
 PROMPTS = [
     "The lighthouse keeper climbed the stairs and",

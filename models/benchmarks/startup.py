@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import Case
+from common.cases import Case
+from common.infer_tool import Infer, Json
 from fill import WEIGHTS_FILE
-from infer_tool import Infer, Json
 
 CASE = Case.parse("bert:1x128")
 NEW_LENGTHS = (77, 40, 200, 384)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-DEFAULT_PROGRAM = Path(__file__).resolve().parent.parent / "build" / "infer"
+DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "infer"
 Json = dict[str, Any]
 
 

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from cases import Case
-from infer_tool import Json
+from common.cases import Case
+from common.infer_tool import Json
 
 MODES = ("eager", "graph", "default", "max-autotune", "cudnn")
 READY = "ready to time"
@@ -52,7 +52,7 @@ class Peer:
         self.log = log_folder / f"peer-{str(case).replace(':', '-')}-{mode}.log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, FOLDER / "peers.py", str(case), mode, "--wait"],
+                [sys.executable, FOLDER.parent / "peers.py", str(case), mode, "--wait"],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,

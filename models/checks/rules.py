@@ -1,7 +1,7 @@
 """Checks that a model's own rules for generation give the tokens of transformers' generate().
 
-    python3 models/check_rules.py export DIR [--full-bart]
-    python3 models/check_rules.py check DIR [-- FLAGS FOR INFER]
+    PYTHONPATH=models python3 -m checks.rules export DIR [--full-bart]
+    PYTHONPATH=models python3 -m checks.rules check DIR [-- FLAGS FOR INFER]
 
 The first needs Optimum, and the second ONNX Runtime GenAI; scripts/test-generation sets up both.
 Whisper-tiny hears speech from espeak-ng. BART has bart-large-cnn's settings and seeded weights at
@@ -22,11 +22,11 @@ import numpy as np
 import torch
 import transformers
 
-from export_decoders import copy_part, with_genai
-from greedy_reference import PROMPTS, SAMPLE_RATE
-from hub_decoders import DECODERS, HubDecoder
-from infer_tool import DEFAULT_PROGRAM, Infer
-from reference import Array
+from common.hub_decoders import DECODERS, HubDecoder
+from common.infer_tool import DEFAULT_PROGRAM, Infer
+from common.reference import Array
+from exports.decoders import copy_part, with_genai
+from exports.greedy_reference import PROMPTS, SAMPLE_RATE
 
 WHISPER = DECODERS["whisper-tiny"]
 BART = HubDecoder(

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from infer_tool import Infer
-from reference import Array, Reference
-from to_int4 import read_model
+from common.infer_tool import Infer
+from common.reference import Array, Reference
+from exports.to_int4 import read_model
 
 FLOAT16_BOUND = 1e-2  # on the relative L2 error of a token's logits
 

@@ -1,6 +1,6 @@
 """Copies the case of a model that magnifies rounding errors, so that a tight bound applies.
 
-    python3 models/cut_case.py CASE_DIR CUT_DIR --before DynamicQuantizeLinear
+    PYTHONPATH=models python3 -m exports.cut_case CASE_DIR CUT_DIR --before DynamicQuantizeLinear
 
 A value on a quantiser's tie can go either way in two right runtimes, and each later quantiser
 multiplies the difference. In the copy, each float32 value at a cut is an output, and what follows
@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from reference import Reference, Tensors, write_data_sets
+from common.reference import Reference, Tensors, write_data_sets
 
 
 def fed_name(name: str) -> str:

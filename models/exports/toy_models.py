@@ -1,6 +1,6 @@
 """Writes many architectures at toy size, with seeded weights, as cases for `infer test`.
 
-    python3 models/toy_models.py OUT_DIR [t5-dynamo swin-torchscript ...]
+    PYTHONPATH=models python3 -m exports.toy_models OUT_DIR [t5-dynamo swin-torchscript ...]
 
 Most go through both of PyTorch's exporters, and NAME-optimised through ONNX Runtime's transformer
 optimiser. Check them with --rel-l2 1e-4.
@@ -16,7 +16,8 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from exporting import (
+from exports.data_dependent_models import DATA_DEPENDENT
+from exports.exporting import (
     EXPORTERS,
     Subject,
     exported_case,
@@ -26,8 +27,7 @@ from exporting import (
     signals,
     write_cases,
 )
-from optimised_models import Optimised
-from steered_models import STEERED
+from exports.optimised_models import Optimised
 
 VOCABULARY = 100
 LAYER = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
@@ -267,7 +267,7 @@ ARCHITECTURES: dict[str, Callable[[], Subject]] = {
     "video": video,
 }
 
-TORCHSCRIPT_ONLY = STEERED | {"longformer": longformer}
+TORCHSCRIPT_ONLY = DATA_DEPENDENT | {"longformer": longformer}
 
 OPTIMISED = {
     "bert": Optimised(lambda: text_model("bert"), "bert", "Attention EmbedLayerNormalization"),

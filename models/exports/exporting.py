@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import torch
 
-from reference import Array, Reference, Tensors, write_data_sets
+from common.reference import Array, Reference, Tensors, write_data_sets
 
 EXPORTERS = ("torchscript", "dynamo")
 FINISHED = "finished"

@@ -1,6 +1,6 @@
 """Copies a filled decoder with each weight matrix in four bits, its output head too.
 
-    python3 models/to_int4.py cases/llama1b cases/llama1b-int4
+    PYTHONPATH=models python3 -m exports.to_int4 cases/llama1b cases/llama1b-int4
 
 Each MatMul by a weight becomes a MatMulNBits with blocks of 32 and no zero points. The embedding
 table stays as it is.
@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from common.reference import Array, Tensors
 from fill import write_weight
-from reference import Array, Tensors
 
 BLOCK = 32
 ZERO = 8

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from retype import retype_graph
+from common.retype import retype_graph
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]

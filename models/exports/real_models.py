@@ -1,6 +1,6 @@
 """Writes published models, with their own weights, as cases for `infer test`.
 
-    python3 models/real_models.py OUT_DIR [gpt2 piper ...]
+    PYTHONPATH=models python3 -m exports.real_models OUT_DIR [gpt2 piper ...]
 
 Each is fetched from the Hugging Face Hub, and exported unless it is published as ONNX.
 Check them with --rel-l2 1e-4.
@@ -17,8 +17,9 @@ import torch
 import transformers
 from onnx import TensorProto, helper
 
-from cut_case import write_cut_case
-from exporting import (
+from common.reference import Reference, Tensors, write_data_sets
+from exports.cut_case import write_cut_case
+from exports.exporting import (
     Subject,
     add_data_sets,
     exported_case,
@@ -30,7 +31,6 @@ from exporting import (
 )
 from fetch import fetch
 from minilm_case import write_case as write_minilm_case
-from reference import Reference, Tensors, write_data_sets
 
 HIDDEN = ["last_hidden_state"]
 

@@ -1,6 +1,6 @@
 """Checks a voice by its loudness and spectrum, where its samples hang on rounding errors.
 
-    python3 models/check_speech.py [--infer PROGRAM] CASE_DIR [FLAG FOR INFER...]
+    PYTHONPATH=models python3 -m checks.speech [--infer PROGRAM] CASE_DIR [FLAG FOR INFER...]
 
 The case is in ONNX's test layout, and its one output is the waveform.
 """
@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from infer_tool import DEFAULT_PROGRAM, Infer
-from reference import Array
+from common.infer_tool import DEFAULT_PROGRAM, Infer
+from common.reference import Array
 
 FRAME = 1024
 OCTAVES = [0, 8, 16, 32, 64, 128, 256]  # the first bin of each

@@ -9,7 +9,7 @@ from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
-from exporting import Subject, shaken, signals
+from exports.exporting import Subject, shaken, signals
 
 CHANNELS = 8
 
@@ -114,7 +114,7 @@ class Search(nn.Module):
         return tokens, state
 
 
-STEERED: dict[str, Callable[[], Subject]] = {
+DATA_DEPENDENT: dict[str, Callable[[], Subject]] = {
     "mask-rcnn": mask_rcnn,
     "keypoint-rcnn": keypoint_rcnn,
     "retinanet": lambda: detector(

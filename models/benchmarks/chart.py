@@ -1,12 +1,12 @@
 """Draws docs/speed.svg from the first table in docs/performance.md.
 
-python3 models/chart.py
+PYTHONPATH=models python3 -m benchmarks.chart
 """
 
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 LEFT, TOP, ROW, UNIT, WIDTH = 160, 44, 24, 180, 700
 
 

@@ -1,0 +1,1 @@
+"""The parts of benchmark.py and the other timers: the peers, start-up and the chart."""

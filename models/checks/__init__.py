@@ -1,0 +1,1 @@
+"""Checks of what `infer test` cannot judge: generated tokens and speech."""

@@ -1,0 +1,1 @@
+"""What the benchmarks, the exports and the checks share."""

@@ -1,0 +1,1 @@
+"""Writers of models and of their expected values. Most need PyTorch."""
