@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from manifest import ARCHITECTURE, MOST, Kernel, multiples_of, produce
 
 OPTIONS = f"--gpu-arch sm_{ARCHITECTURE}a --keep-cubin --divmod-semantics=legacy"
-# Rows, columns and stages.
+# BLOCK_M, BLOCK_N and the pipeline's stages.
 TILINGS = [(128, 128, 3), (64, 64, 5), (64, 32, 6)]
 PARAMETERS = [
     *(("pointer", name) for name in ("a", "b", "out", "bias", "residual")),
@@ -35,14 +35,14 @@ def compile_all(dtype: str) -> Iterator[Kernel]:
         else {"int32": cutlass.Int32, "int64": cutlass.Int64}[kind](0)
         for kind, _ in PARAMETERS
     )
-    for rows, columns, stages in TILINGS:
-        gemm = Gemm(element, rows, columns, stages)
+    for block_m, block_n, stages in TILINGS:
+        gemm = Gemm(element, block_m, block_n, stages)
         with tempfile.TemporaryDirectory() as folder:
             options = f"{OPTIONS} --dump-dir {folder}"
             compiled = cute.compile(gemm, cutlass.Int32(1), arguments, options=options)
         (entry,) = compiled.kernel_info
         yield Kernel(
-            f"gemm-{rows}x{columns}",
+            f"gemm-{block_m}x{block_n}",
             "gemm",
             dtype,
             compiled.__cubin__,
@@ -50,7 +50,7 @@ def compile_all(dtype: str) -> Iterator[Kernel]:
             gemm.threads,
             gemm.shared_bytes,
             PARAMETERS,
-            {"m": rows, "n": columns},
+            {"m": block_m, "n": block_n},
             REQUIRES,
         )
 

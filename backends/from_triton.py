@@ -22,26 +22,26 @@ class Variant:
     loose: dict[str, str | None] = field(default_factory=dict)
 
 
-def products() -> Iterator[Variant]:
+def gemms() -> Iterator[Variant]:
     aligned = multiples_of(8, "n", "k", "a_pitch", "b_pitch")
-    for rows, columns, warps, stages, requires in [
+    for block_m, block_n, warps, stages, requires in [
         (128, 128, 8, 3, aligned),
         (128, 256, 8, 3, aligned),
         (64, 64, 4, 5, aligned),
         (64, 32, 4, 6, aligned),
         (64, 64, 4, 2, {}),
     ]:
-        name = f"gemm-{rows}x{columns}" if requires else "gemm-unaligned"
-        tile = {"ROWS": rows, "COLUMNS": columns, "DEPTH": 64}
-        yield Variant(name, "gemm", tile, warps, stages, {"m": rows, "n": columns}, requires)
+        name = f"gemm-{block_m}x{block_n}" if requires else "gemm-unaligned"
+        tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": 64}
+        yield Variant(name, "gemm", tile, warps, stages, {"m": block_m, "n": block_n}, requires)
 
 
 def convolutions() -> Iterator[Variant]:
-    for rows, columns, warps in [(128, 128, 8), (64, 64, 4)]:
-        tile = {"ROWS": rows, "COLUMNS": columns, "DEPTH": 64}
-        blocks = {"pixels": rows, "filters": columns}
+    for block_m, block_n, warps in [(128, 128, 8), (64, 64, 4)]:
+        tile = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": 64}
+        blocks = {"pixels": block_m, "filters": block_n}
         requires = multiples_of(8, "channels", "filters")
-        yield Variant(f"conv-{rows}x{columns}", "conv", tile, warps, 3, blocks, requires)
+        yield Variant(f"conv-{block_m}x{block_n}", "conv", tile, warps, 3, blocks, requires)
 
 
 def attentions() -> Iterator[Variant]:
@@ -51,7 +51,7 @@ def attentions() -> Iterator[Variant]:
             yield Variant(
                 f"attention-{width}{suffix}",
                 "attention",
-                {"ROWS": 64, "KEYS": 64, "WIDTH": width, "HAS_BIAS": bias_bytes > 0},
+                {"BLOCK_M": 64, "BLOCK_N": 64, "WIDTH": width, "HAS_BIAS": bias_bytes > 0},
                 warps=4,
                 stages=2,
                 blocks={"batch": 1, "heads": 1, "queries": 64},
@@ -121,7 +121,7 @@ def compile_variant(variant: Variant, dtype: str) -> Kernel:
 
 
 def compile_all(dtype: str) -> Iterator[Kernel]:
-    for variant in (*products(), *convolutions(), *attentions()):
+    for variant in (*gemms(), *convolutions(), *attentions()):
         yield compile_variant(variant, dtype)
 
 

@@ -52,21 +52,21 @@ def gemm(
     k: Scalar,
     a_pitch: Scalar,
     b_pitch: Scalar,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(n, COLUMNS)
-    rows = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
-    columns = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
-    depths = tl.arange(0, DEPTH)
+    across = tl.cdiv(n, BLOCK_N)
+    rows = tl.program_id(0) // across * BLOCK_M + tl.arange(0, BLOCK_M)
+    columns = tl.program_id(0) % across * BLOCK_N + tl.arange(0, BLOCK_N)
+    ks = tl.arange(0, BLOCK_K)
     # Rows beyond the edge repeat the last one, and are never stored.
-    from_a = a + tl.minimum(rows, m - 1).to(tl.int64)[:, None] * a_pitch + depths[None, :]
-    from_b = b + tl.minimum(columns, n - 1).to(tl.int64)[None, :] * b_pitch + depths[:, None]
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    from_a = a + tl.minimum(rows, m - 1).to(tl.int64)[:, None] * a_pitch + ks[None, :]
+    from_b = b + tl.minimum(columns, n - 1).to(tl.int64)[None, :] * b_pitch + ks[:, None]
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     wait_for_inputs()
-    for start in range(0, k, DEPTH):
-        inside = depths < k - start
+    for start in range(0, k, BLOCK_K):
+        inside = ks < k - start
         left = tl.load(from_a + start, inside[None, :], 0.0)
         right = tl.load(from_b + start, inside[:, None], 0.0)
         total = tl.dot(left, right, total)
@@ -96,36 +96,36 @@ def conv(
     dilation_x: Scalar,
     pad_y: Scalar,
     pad_x: Scalar,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
 ) -> None:
-    """A product whose rows are output pixels, and whose depth is the channels of each tap."""
-    across = tl.cdiv(filters, COLUMNS)
-    rows = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
-    columns = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
+    """An implicit GEMM: M is the output's pixels, and K the channels of each tap."""
+    across = tl.cdiv(filters, BLOCK_N)
+    rows = tl.program_id(0) // across * BLOCK_M + tl.arange(0, BLOCK_M)
+    columns = tl.program_id(0) % across * BLOCK_N + tl.arange(0, BLOCK_N)
     pixel = tl.minimum(rows, pixels - 1)
     image_top = (pixel // out_width // out_height).to(tl.int64) * height
     top = pixel // out_width % out_height * stride_y - pad_y
     side = pixel % out_width * stride_x - pad_x
     taps = window_height * window_width
     filter_start = tl.minimum(columns, filters - 1).to(tl.int64) * taps * channels
-    slices = tl.cdiv(channels, DEPTH)
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    k_tiles = tl.cdiv(channels, BLOCK_K)
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     wait_for_inputs()
-    for step in range(taps * slices):
-        tap = step // slices
-        depths = step % slices * DEPTH + tl.arange(0, DEPTH)
+    for step in range(taps * k_tiles):
+        tap = step // k_tiles
+        ks = step % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)
         at_y = top + tap // window_width * dilation_y
         at_x = side + tap % window_width * dilation_x
         in_image = (at_y >= 0) & (at_y < height) & (at_x >= 0) & (at_x < width)
         pixel_start = ((image_top + at_y) * width + at_x) * channels
-        inside = depths < channels
+        inside = ks < channels
         left = tl.load(
-            x + pixel_start[:, None] + depths[None, :], in_image[:, None] & inside[None, :], 0.0
+            x + pixel_start[:, None] + ks[None, :], in_image[:, None] & inside[None, :], 0.0
         )
         right = tl.load(
-            w + filter_start[None, :] + tap * channels + depths[:, None], inside[:, None], 0.0
+            w + filter_start[None, :] + tap * channels + ks[:, None], inside[:, None], 0.0
         )
         total = tl.dot(left, right, total)
     finish_tile(total, rows, columns, pixels, filters, out, bias, residual, relu)
@@ -160,18 +160,18 @@ def attention(
     bias_head_stride: Scalar,
     bias_row_stride: Scalar,
     bias_key_stride: Scalar,
-    ROWS: tl.constexpr,
-    KEYS: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
     WIDTH: tl.constexpr,
     HAS_BIAS: tl.constexpr,
 ) -> None:
     """One pass over the keys, with a running maximum and sum for each query."""
-    tiles = tl.cdiv(queries, ROWS)
-    first = tl.program_id(0) % tiles * ROWS
+    tiles = tl.cdiv(queries, BLOCK_M)
+    first = tl.program_id(0) % tiles * BLOCK_M
     head = (tl.program_id(0) // tiles % heads).to(tl.int64)
     batch = (tl.program_id(0) // tiles // heads).to(tl.int64)
     key_head = head // (heads // key_heads)
-    rows = first + tl.arange(0, ROWS)
+    rows = first + tl.arange(0, BLOCK_M)
     read_rows = tl.minimum(rows, queries - 1).to(tl.int64)[:, None]
     lanes = tl.arange(0, WIDTH)[None, :]
     in_head = lanes < head_size
@@ -180,13 +180,13 @@ def attention(
     v += batch * v_batch_stride + key_head * v_head_stride
     bias += batch * bias_batch_stride + head * bias_head_stride
 
-    peak = tl.full((ROWS,), float("-inf"), tl.float32)
-    mass = tl.zeros((ROWS,), tl.float32)
-    total = tl.zeros((ROWS, WIDTH), tl.float32)
+    peak = tl.full((BLOCK_M,), float("-inf"), tl.float32)
+    mass = tl.zeros((BLOCK_M,), tl.float32)
+    total = tl.zeros((BLOCK_M, WIDTH), tl.float32)
     wait_for_inputs()
     query_tile = tl.load(q + read_rows * q_row_stride + lanes, in_head, 0.0)
-    for start in range(0, tl.minimum(keys, first + ROWS + causal_offset), KEYS):
-        key = start + tl.arange(0, KEYS)
+    for start in range(0, tl.minimum(keys, first + BLOCK_M + causal_offset), BLOCK_N):
+        key = start + tl.arange(0, BLOCK_N)
         far_key = key.to(tl.int64)
         present = (key < keys)[:, None] & in_head
         key_tile = tl.load(k + far_key[:, None] * k_row_stride + lanes, present, 0.0)

@@ -35,7 +35,7 @@ class Row(NamedTuple):
     model: str
     baseline: str  # a case of the peer's, or another row
     target: float
-    positions: int = DECODE_POSITIONS  # in the cache, on average
+    positions: int = DECODE_POSITIONS  # in the KV cache, on average
     new_tokens: int = NEW_TOKENS
     batch: int = 1
 
@@ -61,7 +61,7 @@ STARTUP = "startup"
 HEADER = f"{'row':12}{'check':>9}{'us':>10}{'baseline':>10}{'ratio':>7}  target"
 
 
-def cache_bytes(workload: str, positions: int) -> int:
+def kv_cache_bytes(workload: str, positions: int) -> int:
     pasts = [value for value in load_graph(workload).graph.input if value.name.startswith("past")]
     return sum(2 * int(np.prod(Size(1, 0, positions).shape_of(past))) for past in pasts)
 
@@ -136,11 +136,11 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as cache:
             report = self.results[STARTUP] = self.bench(row, "--duration", 0, "--cache-dir", cache)
         needed = (self.args.work / row.model / WEIGHTS_FILE).stat().st_size
-        needed += cache_bytes(row.model, row.prompt_length + row.new_tokens)
+        needed += kv_cache_bytes(row.model, row.prompt_length + row.new_tokens)
         extra_mb = (report["counters"]["device_bytes"] - needed) / 1e6
         for what, value, limit in (
             ("seconds to the first token, empty kernel cache", report["ready_s"], 10),
-            ("MB of device memory beyond weights and cache", extra_mb, 300),
+            ("MB of device memory beyond weights and KV cache", extra_mb, 300),
         ):
             print(f"{row.model}: {value:.1f} {what}; at most {limit}, {verdict(value <= limit)}")
 

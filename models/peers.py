@@ -2,7 +2,7 @@
 
     python3 models/peers.py bert:1x128 eager graph default max-autotune
 
-A case is NAME:BATCH[xLENGTH]; a decoder's LENGTH is 1 for a decode step over a cache of 256
+A case is NAME:BATCH[xLENGTH]; a decoder's LENGTH is 1 for a decode step over a KV cache of 256
 positions, else a prefill. Every mode but `eager` is replayed as one CUDA graph. `default` and
 `max-autotune` are torch.compile with frozen weights; `cudnn` is ResNet on cuDNN's fused kernels.
 The figure is the median host time of one call and a wait, with inputs and outputs on the device.

@@ -1,6 +1,6 @@
 // A few of CUTLASS's Hopper GEMMs, behind ops/external/cutlass_interface.h.
 
-// The kernels are launched on programmatic edges, and without this they would not wait.
+// The kernels are launched with PDL, and without this they would not wait.
 #define CUTLASS_ENABLE_GDC_FOR_SM90 1
 
 #include <cutlass/cutlass.h>
@@ -33,7 +33,7 @@ struct LargeTile {
 };
 
 template <class Element, class Tiling>
-class Product {
+class HopperGemm {
   static constexpr int kAlignment = 8;
   using Hopper = cutlass::arch::Sm90;
   using TensorCores = cutlass::arch::OpClassTensorOp;
@@ -101,10 +101,10 @@ class Product {
 
 const reprise::CutlassPlugin* reprise_cutlass_plugin() {
   using namespace reprise;
-  static constexpr CutlassKernel kKernels[] = {Product<cutlass::half_t, SmallTile>::kKernel,
-                                               Product<cutlass::half_t, LargeTile>::kKernel,
-                                               Product<cutlass::bfloat16_t, SmallTile>::kKernel,
-                                               Product<cutlass::bfloat16_t, LargeTile>::kKernel};
+  static constexpr CutlassKernel kKernels[] = {HopperGemm<cutlass::half_t, SmallTile>::kKernel,
+                                               HopperGemm<cutlass::half_t, LargeTile>::kKernel,
+                                               HopperGemm<cutlass::bfloat16_t, SmallTile>::kKernel,
+                                               HopperGemm<cutlass::bfloat16_t, LargeTile>::kKernel};
   static constexpr CutlassPlugin kPlugin{kCutlassInterfaceVersion, CUTLASS_VERSION, kKernels,
                                          std::size(kKernels)};
   return &kPlugin;

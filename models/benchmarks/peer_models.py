@@ -37,7 +37,7 @@ class LeanLayer(torch.nn.Module):
             self.register_buffer(cache, weight(batch, self.groups, capacity, self.width).data)
 
     def attend_to_cache(self, query: Tensor, visible: Tensor) -> Tensor:
-        """For one token, plain products and sums, which the compiler fuses."""
+        """For one token, plain multiplies and sums, which the compiler fuses."""
         query = query.reshape(len(query), self.groups, -1, 1, self.width)
         scores = (query.float() * self.keys[:, :, None]).sum(-1) * self.width**-0.5
         shares = scores.masked_fill(~visible, -torch.inf).softmax(-1)
@@ -62,7 +62,7 @@ class LeanLayer(torch.nn.Module):
 
 
 class LeanDecoder(torch.nn.Module):
-    """Llama with merged projections, a static cache, and logits for the last position only."""
+    """Llama with merged projections, a static KV cache, and logits for the last position only."""
 
     def __init__(self, name: str, batch: int, capacity: int) -> None:
         super().__init__()

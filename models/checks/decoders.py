@@ -4,7 +4,7 @@
 
 In float32, the greedy tokens must be those of transformers, and the first prompt's logits too.
 Other forms are compared with a float32 reference that has their weights and is fed their tokens.
-Each form must write its cache in place. The exit status is 1 if a form failed.
+Each form must write its KV cache in place. The exit status is 1 if a form failed.
 """
 
 import argparse
@@ -87,7 +87,7 @@ def check_in_place(infer: Infer, form: Path) -> None:
     flags: list[object] = ["--prompt-length", 1, "--new-tokens", 1, "--duration", 0, "--json"]
     report = infer("bench", form, "--generate", *flags, *[source] * source.exists())
     if not json.loads(report)["in_place"] and "--stepwise" not in infer.flags:
-        raise WrongResultError("the cache is not written in place")
+        raise WrongResultError("the KV cache is not written in place")
 
 
 def is_float32(form: Path) -> bool:

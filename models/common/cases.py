@@ -102,7 +102,7 @@ def load_graph(workload: str) -> onnx.ModelProto:
 
 @dataclass(frozen=True)
 class Case:
-    """A workload at one size. A decoder's length of 1 is a decode step over a full cache."""
+    """A workload at one size. A decoder's length of 1 is a decode step over a full KV cache."""
 
     workload: str
     size: Size

@@ -80,7 +80,7 @@ def to_int4(source: Path, target: Path) -> None:
                 x, name = node.input
                 parts = [f"{name}.int4", f"{name}.scales"]
                 weights |= zip(parts, quantise_in_parts(matrices[name], pool), strict=True)
-                depth, columns = matrices[name].shape
+                k, n = matrices[name].shape
                 nodes.append(
                     helper.make_node(
                         "MatMulNBits",
@@ -88,8 +88,8 @@ def to_int4(source: Path, target: Path) -> None:
                         node.output,
                         node.name,
                         domain="com.microsoft",
-                        K=depth,
-                        N=columns,
+                        K=k,
+                        N=n,
                         bits=4,
                         block_size=BLOCK,
                     )

@@ -64,7 +64,7 @@ class Encoder(torch.nn.Module):
 
 
 class Decoder(torch.nn.Module):
-    """Llama with its key/value cache as plain inputs and outputs, as exporters write it."""
+    """Llama with its KV cache as plain inputs and outputs, as exporters write it."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

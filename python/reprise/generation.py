@@ -60,7 +60,7 @@ def _token_ids(tokens: Iterable[int]) -> list[int]:
 
 
 class Generator:
-    """A decoder and its caches. Any number of threads may share one.
+    """A decoder and its KV caches. Any number of threads may share one.
 
     `source` is a decoder's file, an exporter's folder or a Hub id, and `file` picks a decoder from
     the last two. The options are a model's, and `max_sequences`, `max_length` and `stepwise`.
@@ -109,7 +109,7 @@ class Generator:
 
 
 class TokenSequence:
-    """A list of token ids that grows, and whose cache is kept between generations."""
+    """A list of token ids that grows, and whose KV cache is kept between generations."""
 
     def __init__(self, live: _core.LiveSequence) -> None:
         self._live = live

@@ -152,7 +152,7 @@ class Model:
             builds = self.counters.graph_builds
             runner.prepare(inputs)
         # Other runners prepare it too. A repeat is not kept, or each call would hold its inputs.
-        # One that built a graph may have other steering values, or another thread may have built.
+        # If it built a graph, its values may decide other shapes, or another thread has built.
         shapes = frozenset((name, _shape_of(value)) for name, value in inputs.items())
         most = 1 if self.counters.graph_builds == builds else _MOST_PREPARED_ALIKE
         if self._prepared_shapes[shapes] < most:

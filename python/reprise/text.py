@@ -171,7 +171,7 @@ class TextGenerator:
 
 
 class Chat:
-    """One conversation. A turn computes only what follows the text that is already in the cache.
+    """One conversation. A turn prefills only what follows the text that is in the KV cache.
 
     `messages` is the history, which may be edited between turns.
     """

@@ -70,11 +70,11 @@ def write_manifest(folder, *entries, cubin=None, **changes):
     return path
 
 
-def linear(epilogue="y = Identity(p)", dtype=F16, depth=72, columns=40):
+def linear(epilogue="y = Identity(p)", dtype=F16, k=72, n=40):
     return Net(
         f"p = MatMul(x, w) {epilogue}",
-        x=Input(dtype, ("m", depth)),
-        w=matrix(dtype, depth, columns),
-        bias=Weight(dtype, (columns,)),
-        **({"other": Input(dtype, ("m", columns))} if "other" in epilogue else {}),
+        x=Input(dtype, ("m", k)),
+        w=matrix(dtype, k, n),
+        bias=Weight(dtype, (n,)),
+        **({"other": Input(dtype, ("m", n))} if "other" in epilogue else {}),
     )

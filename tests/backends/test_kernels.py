@@ -15,7 +15,7 @@ from engine.nets import F16, HALVES, Input, Net, matrix
 
 from .support import installing, linear
 
-PRODUCTS = (
+GEMMS = (
     "cutlass/pingpong-64x128",
     "cutlass/cooperative-128x256",
     "triton/gemm-128x128",
@@ -42,24 +42,24 @@ EPILOGUES = {
 }
 
 
-def product(epilogue, dtype, depth, columns):
+def gemm(epilogue, dtype, k, n):
     body, oracle, slack = EPILOGUES[epilogue]
-    net = linear(body, dtype, depth, columns)
+    net = linear(body, dtype, k, n)
     net.oracle = oracle
     return net, slack
 
 
-def product_cases():
+def gemm_cases():
     for dtype in HALVES:
-        for epilogue, depth, columns in [
+        for epilogue, k, n in [
             ("plain", 8, 8),
             ("bias_residual", 840, 328),
             ("relu", 72, 40),
             ("tanh", 256, 256),
         ]:
-            net, slack = product(epilogue, dtype, depth, columns)
-            yield Case(f"{epilogue}-{dtype}", net, PRODUCTS, ROWS, slack)
-        net, _ = product("bias_residual", dtype, 67, 131)
+            net, slack = gemm(epilogue, dtype, k, n)
+            yield Case(f"{epilogue}-{dtype}", net, GEMMS, ROWS, slack)
+        net, _ = gemm("bias_residual", dtype, 67, 131)
         yield Case(f"odd-{dtype}", net, ("triton/gemm-unaligned",), ROWS)
     view = Net(
         "part = Slice(x, start, end, axis) y = MatMul(part, w)",
@@ -70,7 +70,7 @@ def product_cases():
         end=[80],
         axis=[1],
     )
-    yield Case("view", view, PRODUCTS, ROWS)
+    yield Case("view", view, GEMMS, ROWS)
 
 
 def borrowed_cases():
@@ -88,7 +88,7 @@ def borrowed_cases():
 
 RUNS = [
     pytest.param(case, kernel, id=f"{case.name}-{kernel}")
-    for case in (*product_cases(), *borrowed_cases())
+    for case in (*gemm_cases(), *borrowed_cases())
     for kernel in case.kernels
 ]
 
@@ -152,7 +152,7 @@ def trials(report):
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 @pytest.mark.parametrize("backend", ["cutlass", "triton", "cute"])
 def test_the_tuner_accepts_each_backend(load_on, hopper, tmp_path, backend, dtype):
-    net, _ = product("bias_residual", dtype, 384, 384)
+    net, _ = gemm("bias_residual", dtype, 384, 384)
     model = load_on("cuda", net, cache_dir=tmp_path, **installing(backend))
     request = net.request(m=200)
     candidates = trials(Runner(model).tune(request, 1))
@@ -191,7 +191,7 @@ def write_one_tile(entry):
 @pytest.mark.parametrize("epilogue", ["plain", "tanh"])
 @pytest.mark.parametrize("fault", [always_clamp, write_one_tile])
 def test_the_tuner_rejects_a_wrong_kernel(load_on, hopper, tampered, tmp_path, fault, epilogue):
-    net, _ = product(epilogue, F16, 64, 328)
+    net, _ = gemm(epilogue, F16, 64, 328)
     options = {"manifest": tampered(fault), "backends": "triton,cublaslt"}
     model = load_on("cuda", net, cache_dir=tmp_path, **options)
     request = net.request(m=50)

@@ -88,7 +88,7 @@ def test_settings_keep_the_answer(calls, flags):
     assert infer(*calls["test"], *flags).stdout.endswith("1 passed, 0 failed\n")
 
 
-def test_precision_rounds_products_unless_their_nodes_are_kept():
+def test_precision_rounds_gemms_unless_their_nodes_are_kept():
     x = np.float32([[1.001, 0, 0]])  # bfloat16 rounds this to 1
     case = save_case("case", AFFINE, ([x], [affine(x)]))
     lowered = ["test", case, "--rel-l2", 1e-6, "--precision", "bf16"]

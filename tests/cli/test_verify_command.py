@@ -70,7 +70,7 @@ def test_the_error_is_that_of_the_result():
     assert report["outputs"][0]["relative_l2"] == pytest.approx(2**-12 / (1.5 + 2**-12))
 
 
-def test_it_names_the_product_that_rounding_ruins():
+def test_it_names_the_gemm_that_rounding_ruins():
     flags = ["--shapes", "x:9x2", "--precision", "fp16"]
     report = verify(CANCELLING, *flags, status=1)
     assert [output["difference"] is None for output in report["outputs"]] == [False, True]
