@@ -124,6 +124,7 @@ std::string compile_cubin(const KernelSource& source, std::span<const SourceFile
                           int architecture) {
   std::vector<SourceFile> headers{{"generated.h", source.generated.c_str()}};
   headers.insert(headers.end(), files.begin(), files.end());
+  log(LogLevel::kDebug, "compiling {} for sm_{}", source.file, architecture);
   const std::string main = text("#include \"{}\"\n", source.file);
   cuda::Compilation made =
       cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, headers, architecture,
