@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the first table in docs/performance.md.
+"""Draws docs/speed.svg from the table against PyTorch in docs/performance.md.
 
 PYTHONPATH=models python3 -m benchmarks.chart
 """
