@@ -1,98 +1,20 @@
 #include "loaders/onnx/limits.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 #include <onnx-ml.pb.h>
 
 #include <array>
 #include <map>
 #include <optional>
 
+#include "loaders/onnx/framing.h"
 #include "runtime/support/error.h"
 
 namespace reprise {
 namespace {
 
-using google::protobuf::io::CodedInputStream;
-using Wire = google::protobuf::internal::WireFormatLite;
-
 constexpr Status kTooLarge = Status::kUnsupported;
 constexpr int64_t kMostParts = 4 * kMostNodes;
 constexpr int64_t kMostExpandedBytes = int64_t{1} << 30;
-
-enum class Part { kModel, kTraining, kFunction, kGraph, kNode, kAttribute, kLeaf };
-
-struct Nesting {
-  Part outer;
-  int field;
-  Part inner;
-};
-
-constexpr auto kNestings = std::to_array<Nesting>({
-    {Part::kGraph, onnx::GraphProto::kNodeFieldNumber, Part::kNode},
-    {Part::kNode, onnx::NodeProto::kAttributeFieldNumber, Part::kAttribute},
-    {Part::kGraph, onnx::GraphProto::kInitializerFieldNumber, Part::kLeaf},
-    {Part::kGraph, onnx::GraphProto::kSparseInitializerFieldNumber, Part::kLeaf},
-    {Part::kGraph, onnx::GraphProto::kInputFieldNumber, Part::kLeaf},
-    {Part::kGraph, onnx::GraphProto::kOutputFieldNumber, Part::kLeaf},
-    {Part::kGraph, onnx::GraphProto::kValueInfoFieldNumber, Part::kLeaf},
-    {Part::kAttribute, onnx::AttributeProto::kGFieldNumber, Part::kGraph},
-    {Part::kAttribute, onnx::AttributeProto::kGraphsFieldNumber, Part::kGraph},
-    {Part::kAttribute, onnx::AttributeProto::kTensorsFieldNumber, Part::kLeaf},
-    {Part::kModel, onnx::ModelProto::kGraphFieldNumber, Part::kGraph},
-    {Part::kModel, onnx::ModelProto::kFunctionsFieldNumber, Part::kFunction},
-    {Part::kModel, onnx::ModelProto::kTrainingInfoFieldNumber, Part::kTraining},
-    {Part::kTraining, onnx::TrainingInfoProto::kInitializationFieldNumber, Part::kGraph},
-    {Part::kTraining, onnx::TrainingInfoProto::kAlgorithmFieldNumber, Part::kGraph},
-    {Part::kFunction, onnx::FunctionProto::kNodeFieldNumber, Part::kNode},
-    {Part::kFunction, onnx::FunctionProto::kAttributeProtoFieldNumber, Part::kAttribute},
-});
-
-std::optional<Part> part_in(Part outer, uint32_t tag) {
-  if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) return std::nullopt;
-  for (const Nesting& nesting : kNestings) {
-    if (nesting.outer == outer && nesting.field == Wire::GetTagFieldNumber(tag))
-      return nesting.inner;
-  }
-  return std::nullopt;
-}
-
-class Framing {
- public:
-  explicit Framing(std::string_view bytes)
-      : input_(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size())) {}
-
-  /// Returns false at damage, which is the parser's to report.
-  bool count(Part part, int depth) {
-    for (uint32_t tag = 0; (tag = input_.ReadTag()) != 0;) {
-      const std::optional<Part> inner = part_in(part, tag);
-      if (!(inner ? enter(*inner, depth + (part == Part::kAttribute && inner == Part::kGraph))
-                  : Wire::SkipField(&input_, tag)))
-        return false;
-    }
-    return input_.ConsumedEntireMessage();
-  }
-
- private:
-  bool enter(Part part, int depth) {
-    require(depth <= kDeepestSubgraph, kTooLarge, "its subgraphs are nested more than {} deep",
-            kDeepestSubgraph);
-    require(part != Part::kNode || ++nodes_ <= kMostNodes, kTooLarge, "it has more than {} nodes",
-            kMostNodes);
-    require(++parts_ <= kMostParts, kTooLarge,
-            "it has more than {} nodes, attributes, tensors and declarations", kMostParts);
-    int length = 0;
-    if (!input_.ReadVarintSizeAsInt(&length)) return false;
-    if (part == Part::kLeaf) return input_.Skip(length);
-    const CodedInputStream::Limit outer = input_.PushLimit(length);
-    const bool is_whole = count(part, depth);
-    input_.PopLimit(outer);
-    return is_whole;
-  }
-
-  CodedInputStream input_;
-  int64_t nodes_ = 0, parts_ = 0;
-};
 
 class Calls {
  public:
@@ -150,7 +72,18 @@ class Calls {
 
 }  // namespace
 
-void check_size_of_file(std::string_view bytes) { Framing(bytes).count(Part::kModel, 0); }
+void check_size_of_file(std::string_view bytes) {
+  int64_t nodes = 0;
+  int64_t parts = 0;
+  walk_messages(bytes, [&](const Framed& message) {
+    require(message.depth <= kDeepestSubgraph, kTooLarge,
+            "its subgraphs are nested more than {} deep", kDeepestSubgraph);
+    require(message.kind != Framed::kNode || ++nodes <= kMostNodes, kTooLarge,
+            "it has more than {} nodes", kMostNodes);
+    require(++parts <= kMostParts, kTooLarge,
+            "it has more than {} nodes, attributes, tensors and declarations", kMostParts);
+  });
+}
 
 void check_size_of_calls(const onnx::ModelProto& model) {
   if (model.functions_size() > 0) Calls(model).expansion_of(model.graph(), 0);
