@@ -25,7 +25,7 @@ from .support import script
         ("ops/codegen/a.h", '"runtime/cuda/driver.h"', False),
         ("ops/primitives/gemm/device/a.cu", '"ops/ir/size.h"', False),
         ("graphs/a.cpp", '"loaders/model.h"', False),
-        ("ops/primitives/gemm/a.cuh", '"../../graphs/plan.h"', False),
+        ("ops/primitives/gemm/a.cuh", '"../../../graphs/plan.h"', False),
         ("engine/a.cpp", "<reprise/reprise.h>", False),
         ("graphs/a.cpp", "<onnx-ml.pb.h>", False),
     ],
