@@ -1,5 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(infer ${sources})
 # The engine is reached through the shared library only. The static ones read tensor files.

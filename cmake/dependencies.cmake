@@ -1,12 +1,19 @@
+# Every dependency of the library and of infer. scripts/setup names their Debian packages.
+find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(Protobuf REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.10 REQUIRED)
+# Regular expressions, for the operators on strings.
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 # Each image format's own library. Those that read many formats get some valid files wrong.
-find_package(PkgConfig REQUIRED)
 pkg_check_modules(IMAGE_CODECS REQUIRED IMPORTED_TARGET libjpeg libopenjp2>=2.5 libpng>=1.6
                   libtiff-4>=4.5 libwebp libwebpdemux)
+# Only infer reads tensor files: .npz archives, and JSON with a byte order mark. Of ICU it uses the
+# Unicode converters, which need none of ICU's data.
+pkg_check_modules(TENSOR_FILE_CODECS REQUIRED IMPORTED_TARGET libzip>=1.5 icu-uc>=60)
+
+find_package(CLI11 2.1 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.10 REQUIRED)
 # These three are used header-only, so that a host program's own copies cannot clash with ours.
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)

@@ -15,6 +15,5 @@ add_custom_command(
   COMMAND ${REPRISE_PYTHON} ${embedder} serialised_standard.cpp
   DEPENDS ${embedder} ${ONNX_PROTO})
 target_sources(reprise_loaders PRIVATE serialised_standard.cpp)
-target_link_libraries(reprise_loaders PRIVATE onnx_proto)
-target_link_libraries(reprise_loaders PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)  # tensor files
-target_link_libraries(reprise_loaders PRIVATE PkgConfig::IMAGE_CODECS)
+target_link_libraries(reprise_loaders PRIVATE onnx_proto nlohmann_json::nlohmann_json PkgConfig::PCRE2
+                                              PkgConfig::IMAGE_CODECS PkgConfig::TENSOR_FILE_CODECS)

@@ -1,3 +1,7 @@
+#include <unicode/errorcode.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -31,21 +35,28 @@ std::optional<double> float_spelled(std::string_view spelling) {
   return std::nullopt;
 }
 
-/// Windows tools write UTF-16 with a byte order mark. Escapes carry what is not ASCII.
-std::string without_utf16(std::string_view bytes) {
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
-  std::string narrow;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const auto high = static_cast<uint8_t>(bytes[big_endian ? at : at + 1]);
-    const auto low = static_cast<uint8_t>(bytes[big_endian ? at + 1 : at]);
-    if (high == 0 && low < 0x80) {
-      narrow.push_back(static_cast<char>(low));
-    } else {
-      narrow += text("\\u{:02x}{:02x}", high, low);
-    }
-  }
-  return narrow;
+/// Text is UTF-8 unless its byte order mark says otherwise, as PowerShell's does.
+std::string as_utf8(std::string_view bytes) {
+  icu::ErrorCode status;
+  int32_t mark = 0;
+  const std::string_view start = bytes.substr(0, 8);
+  const char* encoding =
+      ucnv_detectUnicodeSignature(start.data(), static_cast<int32_t>(start.size()), &mark, status);
+  if (encoding == nullptr) return std::string(bytes);
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding, status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      status);
+  std::u16string units(bytes.size(), 0);
+  const char* read = bytes.data() + mark;
+  char16_t* written = units.data();
+  // With no flush, an odd last byte is dropped, such as a line feed that a Unix tool has added.
+  ucnv_toUnicode(converter.getAlias(), &written, written + units.size(), &read,
+                 bytes.data() + bytes.size(), nullptr, /*flush=*/0, status);
+  require(status.isSuccess() != 0, kInvalid, "it is marked as {}, but is not that before byte {}",
+          encoding, read - bytes.data());
+  std::string utf8;
+  return icu::UnicodeString(units.data(), static_cast<int32_t>(written - units.data()))
+      .toUTF8String(utf8);
 }
 
 /// Python writes NaN and Infinity bare, which JSON does not allow. They become strings that start
@@ -71,7 +82,7 @@ std::string with_special_floats_quoted(std::string_view source) {
 }
 
 Json parse_document(std::string_view bytes) {
-  const std::string source = with_special_floats_quoted(without_utf16(bytes));
+  const std::string source = with_special_floats_quoted(as_utf8(bytes));
   // The parser would take a zero byte for the end of the file.
   require(source.find('\0') == std::string::npos, kInvalid,
           "it is not JSON text, nor an .npy, .npz or ONNX tensor file");

@@ -1,147 +1,85 @@
-// An .npz file is a ZIP archive of .npy files. The records are those of PKWARE's APPNOTE.TXT.
-#define ZLIB_CONST
-#include <zlib.h>
+// An .npz file is a ZIP archive of .npy files.
+#include <zip.h>
 
-#include <algorithm>
-#include <climits>
+#include <memory>
 
-#include "loaders/tensor_file/byte_reader.h"
 #include "loaders/tensor_file/formats.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {
 
 constexpr Status kInvalid = Status::kInvalidArgument;
-constexpr std::string_view kMemberRecord = "PK\3\4";
-constexpr std::string_view kDirectoryRecord = "PK\1\2";
-constexpr std::string_view kEndRecord = "PK\5\6";
-constexpr std::string_view kZip64EndRecord = "PK\6\6";
-constexpr std::string_view kZip64Locator = "PK\6\7";
 
-struct Directory {
-  uint64_t members = 0;
-  uint64_t offset = 0;
-};
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-struct Member {
-  std::string_view name;
-  uint64_t flags = 0;
-  uint64_t method = 0;
-  uint64_t checksum = 0;
-  uint64_t packed_size = 0;
-  uint64_t size = 0;
-  uint64_t offset = 0;
-};
-
-void expect(ByteReader& reader, std::string_view signature) {
-  require(reader.take(signature.size()) == signature, kInvalid, "the archive is damaged");
+[[noreturn]] void refuse(zip_error_t* error) {
+  const int code = zip_error_code_zip(error);
+  if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
+  require(code != ZIP_ER_NOZIP, kInvalid, "it is not an .npz archive, or is cut short");
+  require(code != ZIP_ER_CRC, kInvalid, "its checksum is wrong");
+  fail(kInvalid, "the archive is damaged: {}", zip_error_strerror(error));
 }
 
-Directory find_directory(std::string_view archive) {
-  constexpr size_t kLocatorSize = 20;
-  const size_t end = archive.rfind(kEndRecord);
-  require(end != std::string_view::npos, kInvalid, "it is not an .npz archive, or is cut short");
-  if (end >= kLocatorSize && archive.substr(end - kLocatorSize).starts_with(kZip64Locator)) {
-    ByteReader record(archive, ByteReader(archive, end - kLocatorSize + 8).integer(8));
-    expect(record, kZip64EndRecord);
-    record.take(28);  // its size, versions and disks
-    const uint64_t members = record.integer(8);
-    record.take(8);  // the directory's size
-    return {members, record.integer(8)};
-  }
-  return {ByteReader(archive, end + 10).integer(2), ByteReader(archive, end + 16).integer(4)};
-}
-
-/// Fields that overflow 32 bits have their real values in an extra block.
-void read_zip64_fields(ByteReader extras, Member& member) {
-  while (extras.rest().size() >= 4) {
-    const bool is_zip64 = extras.integer(2) == 1;
-    ByteReader block(extras.take(extras.integer(2)));
-    for (uint64_t* field : {&member.size, &member.packed_size, &member.offset}) {
-      if (is_zip64 && *field == UINT32_MAX) *field = block.integer(8);
-    }
-  }
-}
-
-Member next_member(ByteReader& directory) {
-  expect(directory, kDirectoryRecord);
-  Member member;
-  directory.take(4);  // versions
-  member.flags = directory.integer(2);
-  member.method = directory.integer(2);
-  directory.take(4);  // time and date
-  member.checksum = directory.integer(4);
-  member.packed_size = directory.integer(4);
-  member.size = directory.integer(4);
-  const uint64_t name_size = directory.integer(2);
-  const uint64_t extras_size = directory.integer(2);
-  const uint64_t comment_size = directory.integer(2);
-  directory.take(8);  // disk and attributes
-  member.offset = directory.integer(4);
-  member.name = directory.take(name_size);
-  read_zip64_fields(ByteReader(directory.take(extras_size)), member);
-  directory.take(comment_size);
-  return member;
+Archive open_archive(std::string_view bytes) {
+  zip_error_t error;
+  zip_error_init(&error);
+  const std::unique_ptr<zip_error_t, decltype(&zip_error_fini)> cleanup(&error, zip_error_fini);
+  zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
+  if (source == nullptr) refuse(&error);
+  Archive archive(zip_open_from_source(source, ZIP_RDONLY, &error), zip_discard);
+  if (archive) return archive;
+  zip_source_free(source);
+  refuse(&error);
 }
 
 /// Grows with the real data, so that a false size in the directory allocates nothing.
-std::string inflated(std::string_view packed, uint64_t size) {
+std::string contents_of(zip_t* archive, const zip_stat_t& member) {
   constexpr size_t kStep = 1 << 16;
-  z_stream stream{};
-  require(inflateInit2(&stream, -MAX_WBITS) == Z_OK, Status::kOutOfMemory, "cannot start zlib");
-  const std::unique_ptr<z_stream, int (*)(z_streamp)> cleanup(&stream, inflateEnd);
-  stream.next_in = reinterpret_cast<const Bytef*>(packed.data());
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+      zip_fopen_index(archive, member.index, 0), zip_fclose);
+  if (!file) refuse(zip_get_error(archive));
   std::string data;
-  int status = Z_OK;
-  while (status == Z_OK && stream.total_out <= size) {
-    data.resize(stream.total_out + kStep);
-    stream.next_out = reinterpret_cast<Bytef*>(data.data() + stream.total_out);
-    stream.avail_out = kStep;
-    stream.avail_in = std::min<size_t>(packed.size() - stream.total_in, UINT_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
+  for (zip_int64_t count = kStep; count > 0;) {  // the read that finds the end checks the CRC
+    const size_t size = data.size();
+    require(size <= member.size, kInvalid, "it holds more than the {} bytes that it declares",
+            member.size);
+    data.resize(size + kStep);
+    count = zip_fread(file.get(), data.data() + size, kStep);
+    if (count < 0) refuse(zip_file_get_error(file.get()));
+    data.resize(size + count);
   }
-  require(status == Z_STREAM_END && stream.total_out == size, kInvalid,
-          "its compressed data is damaged");
-  data.resize(size);
+  require(data.size() == member.size, kInvalid, "it holds less than the {} bytes that it declares",
+          member.size);
   return data;
 }
 
-Tensor read_member(std::string_view archive, const Member& member) {
-  require(member.name.ends_with(".npy"), kInvalid,
+Tensor read_member(zip_t* archive, const zip_stat_t& member) {
+  require(std::string_view(member.name).ends_with(".npy"), kInvalid,
           "an .npz archive holds only .npy files; save the tensors with numpy.savez");
-  require((member.flags & 1) == 0, kInvalid, "it is encrypted");
-  require(member.method == 0 || member.method == Z_DEFLATED, kInvalid,
-          "its compression method {} is not deflate", member.method);
-  ByteReader record(archive, member.offset);
-  expect(record, kMemberRecord);
-  record.take(22);  // a copy of the directory's fields
-  const uint64_t name_size = record.integer(2);
-  record.take(name_size + record.integer(2));
-  std::string_view data = record.take(member.packed_size);
-  std::string unpacked;
-  if (member.method == Z_DEFLATED) {
-    unpacked = inflated(data, member.size);
-    data = unpacked;
-  }
-  require(crc32_z(0, reinterpret_cast<const Bytef*>(data.data()), data.size()) == member.checksum,
-          kInvalid, "its checksum is wrong");
-  return parse_npy(data);
+  require(member.encryption_method == ZIP_EM_NONE, kInvalid, "it is encrypted");
+  // Deflate expands about a thousand times at most, and other methods by millions.
+  require(member.comp_method == ZIP_CM_STORE || member.comp_method == ZIP_CM_DEFLATE, kInvalid,
+          "its compression method {} is not deflate", member.comp_method);
+  return parse_npy(contents_of(archive, member));
 }
 
 }  // namespace
 
 std::vector<NamedTensor> parse_npz(std::string_view bytes) {
-  const auto [members, offset] = find_directory(bytes);
-  ByteReader directory(bytes, offset);
+  const Archive archive = open_archive(bytes);
   std::vector<NamedTensor> tensors;
   uint64_t unclaimed = bytes.size();
-  for (uint64_t index = 0; index < members; ++index) {
-    const Member member = next_member(directory);
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t member;
+    if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0)
+      refuse(zip_get_error(archive.get()));
     // Members that overlap could expand a small archive without bound.
-    require(member.packed_size <= unclaimed, kInvalid, "the archive is damaged");
-    unclaimed -= member.packed_size;
-    tensors.push_back({std::string(member.name.substr(0, member.name.rfind('.'))),
-                       with_context(member.name, [&] { return read_member(bytes, member); })});
+    require(member.comp_size <= unclaimed, kInvalid, "the archive is damaged: its members overlap");
+    unclaimed -= member.comp_size;
+    const std::string name = member.name;
+    Tensor tensor = with_context(name, [&] { return read_member(archive.get(), member); });
+    tensors.push_back({name.substr(0, name.rfind('.')), std::move(tensor)});
   }
   require(!tensors.empty(), kInvalid, "the archive is empty");
   return tensors;

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -40,6 +41,27 @@ def archive(name, contents, method=zipfile.ZIP_STORED):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", method) as members:
         members.writestr(name, contents)
+    return file.getvalue()
+
+
+def streamed_archive(name, contents):
+    """As through a pipe: the sizes follow the data. It has a comment too."""
+    file = io.BytesIO()
+    pipe = SimpleNamespace(write=file.write, flush=file.flush)
+    with zipfile.ZipFile(pipe, "w", zipfile.ZIP_DEFLATED) as members:
+        members.comment = b"a comment"
+        members.writestr(name, contents)
+    return file.getvalue()
+
+
+def archive_that_lies(contents, copies=1, **fields):
+    """Its directory lists its one member `copies` times, with `fields` changed."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as members:
+        members.writestr("x.npy", contents)
+        for name, value in fields.items():
+            setattr(members.filelist[0], name, value)
+        members.filelist *= copies
     return file.getvalue()
 
 
@@ -87,6 +109,10 @@ GOOD_FILES = {
     "indented.json": json.dumps(ARRAY.tolist(), indent="\t").replace("\n", "\r\n").encode(),
     "marked.json": json.dumps(ARRAY.tolist()).encode("utf-8-sig"),
     "utf16.json": json.dumps({"é NaN": ARRAY.tolist()}, ensure_ascii=False).encode("utf-16"),
+    "notepad_big_endian.json": f"\ufeff{ARRAY.tolist()}\r\n".encode("utf-16-be"),
+    "powershell_utf32.json": f"{ARRAY.tolist()}\r\n".encode("utf-32"),
+    "utf16_then_a_line_feed.json": str(ARRAY.tolist()).encode("utf-16") + b"\n",
+    "streamed.npz": streamed_archive("x.npy", npy(ARRAY)),
     "npy.bin": npy(ARRAY),
     "npz.bin": npz(ARRAY),
     "proto.bin": proto(ARRAY),
@@ -97,6 +123,15 @@ GOOD_FILES = {
 @pytest.mark.parametrize("name", GOOD_FILES)
 def test_every_form(name):
     assert_reads(name, GOOD_FILES[name], ARRAY)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_keeps_its_characters(encoding):
+    words = ["é", "日本", "\U0001f600", "\ufeffNaN"]
+    Path("x.json").write_text(json.dumps(words, ensure_ascii=False), encoding)
+    model = save_model(identity(object, [4]))
+    infer("run", model, "--input", "x.json", "--output-dir", ".", "--device", "cpu")
+    assert np.load("y.npy").tolist() == words
 
 
 def test_a_large_zip64_archive(monkeypatch):
@@ -139,6 +174,13 @@ BAD_FILES = {
     "flipped.npz": (flipped(npz(ARRAY), 200), "checksum"),
     "checkpoint.pt": (archive("data.pkl", b""), "only .npy files"),
     "bzip.npz": (archive("x.npy", npy(ARRAY), zipfile.ZIP_BZIP2), "compression method 12"),
+    "locked.npz": (archive_that_lies(npy(ARRAY), flag_bits=1), "encrypted"),
+    "overlapping.npz": (archive_that_lies(npy(np.arange(9999)), copies=99), "members overlap"),
+    "understated.npz": (archive_that_lies(bytes(1 << 22), file_size=9), "than the 9 bytes"),
+    "overstated.npz": (archive_that_lies(npy(ARRAY), file_size=1 << 50), "holds less than"),
+    "memberless.npz": (archive_that_lies(b"", copies=0), "empty"),
+    "half_a_pair.json": ('["\ud83d"]'.encode("utf-16", "surrogatepass"), "marked as UTF-16LE"),
+    "latin1.json": ('["é"]'.encode("latin-1"), "UTF-8"),
     "ragged.json": (b"[[1, 2], [3]]", "the entry at [1] should be a list of 2"),
     "uneven.json": (b"[1, [2]]", "the entry at [1] is [2]"),
     "words.json": (b'[[1, "two"]]', 'the entry at [0, 1] is "two"'),

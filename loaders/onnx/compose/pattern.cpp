@@ -4,27 +4,16 @@
 #include <pcre2.h>
 
 #include <array>
+#include <vector>
 
 #include "runtime/support/error.h"
-#include "runtime/support/shared_library.h"
 
 namespace reprise {
 namespace {
 
-const SharedLibrary& pcre() {
-  try {
-    static const SharedLibrary library("libpcre2-8.so.0");
-    return library;
-  } catch (const Error& error) {
-    fail(Status::kUnsupported, "regular expressions need PCRE2: {}", error.what());
-  }
-}
-
-#define PCRE(function) RP_SYMBOL(pcre(), pcre2_##function##_8)
-
 std::string describe(int error) {
   std::array<char, 256> message{};
-  PCRE(get_error_message)(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
+  pcre2_get_error_message(error, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
   return message.data();
 }
 
@@ -37,14 +26,14 @@ PCRE2_SPTR units(std::string_view string) {
 Pattern::Pattern(std::string_view expression) {
   int error = 0;
   size_t offset = 0;
-  pcre2_code* code = PCRE(compile)(units(expression), expression.size(),
+  pcre2_code* code = pcre2_compile(units(expression), expression.size(),
                                    PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C,
                                    &error, &offset, nullptr);
   if (code == nullptr) {
     fail(Status::kInvalidModel, "the pattern '{}' is wrong at its byte {}: {}", expression, offset,
          describe(error));
   }
-  code_ = std::shared_ptr<pcre2_code>(code, PCRE(code_free));
+  code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }
 
 bool Pattern::matches_whole(std::string_view subject) const {
@@ -60,19 +49,19 @@ std::optional<std::string_view> Pattern::match(std::string_view subject, size_t 
                                                bool anchored) const {
   constexpr size_t kMostStates = 1 << 24;
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(
-      PCRE(match_data_create)(1, nullptr), PCRE(match_data_free));
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   if (!data) throw std::bad_alloc();
   int found = PCRE2_ERROR_DFA_WSSIZE;
   for (size_t room = 256; found == PCRE2_ERROR_DFA_WSSIZE && room <= kMostStates; room *= 4) {
     std::vector<int> states(room);
     found =
-        PCRE(dfa_match)(static_cast<const pcre2_code*>(code_.get()), units(subject), subject.size(),
+        pcre2_dfa_match(static_cast<const pcre2_code*>(code_.get()), units(subject), subject.size(),
                         start, PCRE2_NO_UTF_CHECK | (anchored ? PCRE2_ANCHORED : 0), data.get(),
                         nullptr, states.data(), states.size());
   }
   if (found == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (found < 0) fail(Status::kUnsupported, "the pattern cannot be matched: {}", describe(found));
-  const size_t* bounds = PCRE(get_ovector_pointer)(data.get());
+  const size_t* bounds = pcre2_get_ovector_pointer(data.get());
   return subject.substr(bounds[0], bounds[1] - bounds[0]);
 }
 

@@ -7,7 +7,7 @@
 namespace reprise {
 
 /// A regular expression over UTF-8. Matching never backtracks, and takes the longest match.
-/// Thread-safe. Fails with kUnsupported if PCRE2, which is opened at run time, is not installed.
+/// Thread-safe.
 class Pattern {
  public:
   explicit Pattern(std::string_view expression);
