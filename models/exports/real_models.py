@@ -117,7 +117,7 @@ def with_pytorchs_angle(file: Path, angle: str) -> Callable[[Tensors], Tensors]:
 
 def kokoro(folder: Path) -> None:
     """It takes the sine of a phase in the thousands, and then the angle of values next to zero.
-    check_speech.py judges the whole of it."""
+    checks/speech.py judges the whole of it."""
     vocabulary = json.loads(fetch("kokoro-tokenizer").read_text())["model"]["vocab"]
     style = noise(1, 256) / 10  # in place of a voice
     requests: list[Tensors] = [
