@@ -24,13 +24,16 @@ LAYERS = {
 # Each of these may include only those before it.
 RUNTIME = ["support", "tensors", "files", "jit", "devices", "cuda"]
 # What a folder may not include, though the layers allow it.
-BARRED = {
-    "ops/ir/": ["ops/codegen/", "ops/external/"],
-    "ops/": ["runtime/devices/", "runtime/cuda/"],  # so that a plan needs no device
-} | {
-    f"runtime/{folder}/": [f"runtime/{later}/" for later in RUNTIME[index + 1 :]]
-    for index, folder in enumerate(RUNTIME)
-}
+BARRED = (
+    {
+        "ops/ir/": ["ops/codegen/", "ops/external/"],
+        "ops/": ["runtime/devices/", "runtime/cuda/"],  # so that a plan needs no device
+    }
+    | {
+        f"runtime/{folder}/": [f"runtime/{later}/" for later in RUNTIME[index + 1 :]]
+        for index, folder in enumerate(RUNTIME)
+    }
+)
 SUFFIXES = {".h", ".c", ".cpp", ".cuh", ".cu"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 PROTOBUF = re.compile(r"google/protobuf/|.*\.pb\.h$")
