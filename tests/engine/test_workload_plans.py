@@ -18,8 +18,8 @@ LAUNCHES = {
 }
 
 
-def load_blank(name, folder):
-    """The model, a maker of requests, and the size of its weights, which are a hole in a file."""
+def write_blank(name, folder):
+    """The graph, a maker of requests, and the size of its weights, which are a hole in a file."""
     proto, size = onnx.load(ROOT / f"models/graphs/{name}.onnx"), 0
     for blank in (tensor for tensor in proto.graph.initializer if tensor.doc_string):
         length = 2 * math.prod(blank.dims)
@@ -40,6 +40,11 @@ def load_blank(name, folder):
             for given in types
         ]
 
+    return proto, request, size
+
+
+def load_blank(name, folder):
+    proto, request, size = write_blank(name, folder)
     return (
         Model(proto.SerializeToString(), folder, device="cpu", cache_dir="", self_check=True),
         request,

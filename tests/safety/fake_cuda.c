@@ -5,9 +5,11 @@
  * FAKE_FAILURE  NAME=CODE makes the function whose name starts with NAME fail
  * FAKE_SM       the card's architecture
  * FAKE_VERSION  the driver's version of CUDA
- * FAKE_CALL_US  how long each call takes */
+ * FAKE_CALL_US  how long each call takes
+ * FAKE_RECORD   a folder for the cubins that are loaded. Their launches go to stdout, as JSON. */
 #define _GNU_SOURCE
 #include <cuda.h>
+#include <elf.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -151,5 +153,64 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   fake_mapped_bytes -= bytes;
   ++fake_unmappings;
+  return enter(__func__);
+}
+
+int cublasLtMatmulAlgoGetHeuristic(void* handle, void* operation, void* a, void* b, void* c,
+                                   void* d, void* preference, int most, void* results, int* count) {
+  *count = 1;
+  return enter(__func__);
+}
+
+CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
+                        const CUgraphEdgeData* edges, size_t count, CUgraphNodeParams* work) {
+  static CUgraph bodies[64];
+  if (work->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) work->conditional.phGraph_out = bodies;
+  return enter(__func__);
+}
+
+#define RECORD(...) (getenv("FAKE_RECORD") != NULL ? dprintf(STDOUT_FILENO, __VA_ARGS__) : 0)
+
+/* A module and its function are both the number of their cubin. */
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  static atomic_long count;
+  const long number = ++count;
+  *module = (CUmodule)number;
+  if (getenv("FAKE_RECORD") != NULL) {
+    const Elf64_Ehdr* elf = image;
+    const size_t sections_end = elf->e_shoff + elf->e_shnum * elf->e_shentsize;
+    const size_t segments_end = elf->e_phoff + elf->e_phnum * elf->e_phentsize;
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%ld.cubin", getenv("FAKE_RECORD"), number);
+    FILE* file = fopen(path, "wb");
+    fwrite(image, 1, sections_end > segments_end ? sections_end : segments_end, file);
+    fclose(file);
+  }
+  return enter(__func__);
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  *function = (CUfunction)module;
+  return enter(__func__);
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  RECORD("{\"cubin\": %ld, \"grid\": [%u, %u, %u], \"threads\": %u, \"dynamic_shared\": %u}\n",
+         (long)launch->func, launch->gridDimX, launch->gridDimY, launch->gridDimZ,
+         launch->blockDimX * launch->blockDimY * launch->blockDimZ, launch->sharedMemBytes);
+  return enter(__func__);
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID which,
+                                       const CUkernelNodeAttrValue* value) {
+  if (which == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) RECORD("{\"cluster\": true}\n");
+  return enter(__func__);
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
+                                const CUgraphEdgeData* edges, size_t count) {
+  if (edges != NULL && edges->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+    RECORD("{\"pdl\": true}\n");
   return enter(__func__);
 }

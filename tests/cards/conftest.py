@@ -1,0 +1,1 @@
+from safety.fake_cuda import fake, fake_library  # noqa: F401
