@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark import best_peer, fill_once
+from benchmark import best_peer, fill_once, measure_peers
 from benchmarks.peer_group import Peer, gpu_name, likely_modes
 from checks.logits import Float32Decoder, generate_with_logits
 from common.cases import DECODE_POSITIONS, Case, Size, load_graph
@@ -117,7 +117,7 @@ class Benchmark:
         if row.baseline in ROWS:
             return self.results["rows"].get(row.baseline, {}).get("us")  # type: ignore[no-any-return]
         case = Case.parse(row.baseline)
-        fresh = result["fresh_peers"] = [peer.measure() for peer in self.peers if peer.case == case]
+        fresh = result["fresh_peers"] = measure_peers(self.peers, case)
         peer = result["peer"] = best_peer(case, result["bench"]["device_name"], fresh)
         return peer["us"] if peer else None
 
@@ -163,7 +163,7 @@ class Benchmark:
                 if self.args.peer and row.baseline not in ROWS:  # they compile in the meantime
                     case = Case.parse(row.baseline)
                     modes = likely_modes(case, gpu_name())
-                    self.peers += [Peer(case, mode, self.args.work) for mode in modes]
+                    self.peers += [Peer(case, [mode], self.args.work) for mode in modes]
             self.write_models()
             if not self.args.skip_check:
                 with ThreadPoolExecutor() as pool:

@@ -1,6 +1,6 @@
 """Turns the weightless graphs in graphs/ into runnable ONNX test cases, in seconds, offline.
 
-    python3 models/fill.py OUT_DIR bert resnet50 llama1b ... [--expected small|all]
+    python3 models/fill.py OUT_DIR bert resnet50-fp32 llama1b ... [--expected small|all]
 
 writes OUT_DIR/NAME/model.onnx and its seeded weights. --expected adds test_data_set_N/ folders
 whose outputs come from ONNX Runtime on the CPU, in float32, with its optimiser off: `small` sizes
@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 import onnx
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from common.cases import WORKLOADS, Size, load_graph
 from common.reference import Array, Reference, Tensors, write_data_sets
@@ -25,7 +26,7 @@ WEIGHTS_FILE = "model.onnx.data"
 def draw_weight(seed: int, blank: onnx.TensorProto) -> Array:
     mean, spread = map(float, blank.doc_string.split())
     values = np.random.default_rng(seed).standard_normal(tuple(blank.dims), np.float32)
-    return (values * spread + mean).astype(np.float16)
+    return (values * spread + mean).astype(tensor_dtype_to_np_dtype(blank.data_type))
 
 
 def write_weight(data: BinaryIO, tensor: onnx.TensorProto, weight: Array) -> None:
@@ -69,7 +70,7 @@ def sample_input(value: onnx.ValueInfoProto, rng: np.random.Generator, size: Siz
     noise = rng.standard_normal(size.shape_of(value))
     if value.name == "image":  # a tint, so that pooling does not make all images alike
         noise += rng.standard_normal((size.batch, 3, 1, 1))
-    return noise.astype(np.float16)
+    return noise.astype(tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
 
 
 def sample_request(model: onnx.ModelProto, seed: int, size: Size) -> Tensors:

@@ -10,16 +10,15 @@ The figure is the median host time of one call and a wait, with inputs and outpu
 
 import argparse
 import json
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from benchmarks.peer_group import MODES, READY
+from benchmarks.peer_group import TORCH_MODES
 from benchmarks.peer_models import FusedResNet, LeanDecoder, rms_norm
-from benchmarks.timing import median_us
+from benchmarks.timing import median_us, wait_for_turn
 from common.cases import DECODE_POSITIONS, RMSNORM_WIDTH, WORKLOADS, Case
 from exports import workloads
 
@@ -89,10 +88,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("case", type=Case.parse)
-    parser.add_argument("modes", nargs="+", choices=MODES)
+    parser.add_argument("modes", nargs="+", choices=TORCH_MODES)
     parser.add_argument(
         "--wait", action="store_true", help="say when ready, and read a line before each timing"
     )
+    parser.add_argument("--duration", type=float, default=1.0, help="seconds for each mode")
     args = parser.parse_args()
 
     torch.set_grad_enabled(False)
@@ -103,10 +103,8 @@ def main() -> None:
         request = prepare(in_mode(model, mode, args.case), inputs, mode)
         prepare_s = round(time.perf_counter() - start, 1)
         if args.wait:
-            print(READY, flush=True)
-            if not sys.stdin.readline():
-                return
-        figure = {"case": str(args.case), "mode": mode, "us": median_us(request, duration_s=1.0)}
+            wait_for_turn()
+        figure = {"case": str(args.case), "mode": mode, "us": median_us(request, args.duration)}
         print(json.dumps(figure | {"prepare_s": prepare_s}), flush=True)
 
 

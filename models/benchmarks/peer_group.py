@@ -1,4 +1,4 @@
-"""The peer's recorded figures, and processes of peers.py that compile side by side."""
+"""The peers' recorded figures, and their processes, which prepare side by side."""
 
 import contextlib
 import json
@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.timing import READY
 from common.cases import Case
 from common.infer_tool import Json
 
-MODES = ("eager", "graph", "default", "max-autotune", "cudnn")
-READY = "ready to time"
+TORCH_MODES = ("eager", "graph", "default", "max-autotune", "cudnn")
+ORT_MODES = ("ort-plain", "ort-graph", "ort-fused")
 TIMING_TIMEOUT_S = 30
 FOLDER = Path(__file__).parent
 
@@ -38,25 +40,31 @@ def gpu_name() -> str | None:
 
 
 def likely_modes(case: Case, device_name: str | None) -> list[str]:
-    """The plain graph, and the mode that won on record."""
+    """PyTorch's plain graph, and its mode that won on record."""
     best = recorded_best(case, device_name) or recorded_best(case, None)
     unrecorded = "cudnn" if case.workload == "resnet50" else "default"
     return list(dict.fromkeys(["graph", best["mode"] if best else unrecorded]))
 
 
 class Peer:
-    """One case in one mode, in a process of its own, so that a failure costs only that figure."""
+    """One case in a process of its own, so that a failure costs only its figures.
 
-    def __init__(self, case: Case, mode: str, log_folder: Path) -> None:
-        self.case, self.mode = case, mode
-        self.log = log_folder / f"peer-{str(case).replace(':', '-')}-{mode}.log"
+    Its modes are all ONNX Runtime's, or one of PyTorch's. `flags` go to that peer's script.
+    """
+
+    def __init__(self, case: Case, modes: Sequence[str], log_folder: Path, *flags: object) -> None:
+        self.case, self.modes = case, modes
+        self.log = log_folder / f"peer-{str(case).replace(':', '-')}-{modes[0]}.log"
+        module = "benchmarks.ort_peer" if modes[0] in ORT_MODES else "peers"
+        search_path = os.pathsep.join(filter(None, [str(FOLDER.parent), os.getenv("PYTHONPATH")]))
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, FOLDER.parent / "peers.py", str(case), mode, "--wait"],
+                [sys.executable, "-m", module, str(case), *modes, "--wait", *map(str, flags)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
+                env=os.environ | {"PYTHONPATH": search_path},
                 process_group=0,  # so that stop() also ends its compiler workers
             )
         self.stopped = False
@@ -64,31 +72,31 @@ class Peer:
     def lines(self) -> list[str]:
         return self.log.read_text(errors="replace").splitlines()
 
-    def wait_for_line(self, start: str, deadline: float) -> str | None:
+    def wait_for_lines(self, start: str, count: int, deadline: float) -> list[str]:
         while True:
             over = self.process.poll() is not None or time.monotonic() > deadline
-            line = next((line for line in self.lines() if line.startswith(start)), None)
-            if line or over:
-                return line
-            time.sleep(0.1)
+            lines = [line for line in self.lines() if line.startswith(start)]
+            if len(lines) >= count or over:
+                return lines
+            time.sleep(0.02)
 
     def settle(self, deadline: float) -> None:
         """Returns once the process is idle: ready to be timed, failed, or stopped as too slow."""
-        if not self.wait_for_line(READY, deadline):
+        if not self.wait_for_lines(READY, 1, deadline):
             self.stop()
 
-    def measure(self) -> Json:
-        """Times the peer and ends it. Returns its figure, or its mode with an error."""
+    def measure(self) -> list[Json]:
+        """Times the peer and ends it. Returns each mode's figure, or its error."""
         if self.process.stdin and not self.stopped:
             with contextlib.suppress(BrokenPipeError):
                 self.process.stdin.write(b"\n")
-        line = self.wait_for_line('{"case"', time.monotonic() + TIMING_TIMEOUT_S)
+        lines = self.wait_for_lines('{"case"', len(self.modes), time.monotonic() + TIMING_TIMEOUT_S)
         self.stop()
-        if line:
-            return dict(json.loads(line))
+        figures = {figure["mode"]: figure for figure in map(json.loads, lines)}
         killed = self.process.returncode == -signal.SIGKILL
         cause = "not done in time" if killed else "".join(self.lines()[-1:])
-        return {"mode": self.mode, "error": f"{cause} (see {self.log})"}
+        failure = {"error": f"{cause} (see {self.log})"}
+        return [figures.get(mode, {"mode": mode} | failure) for mode in self.modes]
 
     def stop(self) -> None:
         if not self.stopped:

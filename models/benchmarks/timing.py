@@ -1,8 +1,11 @@
 """The timing loop for the programs that Reprise is compared with."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
+
+READY = "ready to time"
 
 
 def median_us(request: Callable[[], object], duration_s: float) -> float:
@@ -14,3 +17,10 @@ def median_us(request: Callable[[], object], duration_s: float) -> float:
         request()
         times.append(time.perf_counter() - start)
     return round(statistics.median(times[len(times) // 4 :]) * 1e6, 1)
+
+
+def wait_for_turn() -> None:
+    """For a peer that is prepared: the benchmark answers once the card is free."""
+    print(READY, flush=True)
+    if not sys.stdin.readline():
+        sys.exit()

@@ -1,14 +1,19 @@
 """The workloads' sizes and error bounds, and the cases that are timed on them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import onnx
 
+from common.retype import retype_graph
+
 GRAPHS = Path(__file__).parents[1] / "graphs"
 DECODE_POSITIONS = 256
+FLOAT32 = "fp32"  # NAME-fp32 is the graph NAME, with all its floats in float32
+# The largest relative L2 error of a right output, by the narrowest float that it is computed in.
+BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 5e-3, "bf16": 3e-2}
 
 
 class Size(NamedTuple):
@@ -28,15 +33,17 @@ class Workload:
     takes_tokens: bool = False
     is_decoder: bool = False
     is_convolutional: bool = False  # on images; its peer then runs channels last
+    is_float32: bool = False
 
     @property
     def has_length(self) -> bool:
         return self.small[0].length > 0
 
-    @property
-    def bound(self) -> float:
-        """The largest relative L2 error of a right output."""
-        return 1e-2 if self.is_decoder else 5e-3
+    def bound(self, precision: str) -> float:
+        """`precision` is the argument of `infer --precision`, which only float32 files heed."""
+        if self.is_float32:
+            return BOUNDS.get(precision, BOUNDS[FLOAT32])  # infer refuses any other
+        return 1e-2 if self.is_decoder else BOUNDS["fp16"]
 
 
 def encoder(*large: Size) -> Workload:
@@ -65,6 +72,11 @@ WORKLOADS = {
     "wav2vec2": Workload((Size(1, 80000), Size(3, 9999)), (Size(16, 80000),)),
     "whisper": batched(16),
     "mobilenetv3": batched(16, is_convolutional=True),
+    "lstm": Workload((Size(1, 200), Size(3, 37)), (Size(32, 200),)),
+}
+WORKLOADS |= {
+    f"{name}-{FLOAT32}": replace(WORKLOADS[name], is_float32=True)
+    for name in ("minilm", "bert", "vit", "resnet50", "whisper", "mobilenetv3", "lstm")
 }
 
 # The least ratio of the peer's time to ours that each standard case should reach.
@@ -92,12 +104,36 @@ TARGET_RATIOS = {
     "whisper:16": 1.0,
     "mobilenetv3:1": 1.0,
     "mobilenetv3:16": 1.0,
+    "minilm-fp32:1x128": 1.7,
+    "bert-fp32:1x128": 1.8,
+    "vit-fp32:1": 1.4,
+    "resnet50-fp32:1": 3.0,
+    "whisper-fp32:1": 1.8,
+    "mobilenetv3-fp32:1": 2.0,
+    "lstm-fp32:1x200": 2.0,
+    "minilm-fp32:64x128": 1.4,
+    "bert-fp32:32x128": 1.25,
+    "vit-fp32:32": 1.25,
+    "resnet50-fp32:64": 1.8,
+    "whisper-fp32:16": 2.0,
+    "mobilenetv3-fp32:16": 2.0,
+    "lstm-fp32:32x200": 1.5,
 }
 RMSNORM_WIDTH = 4096
 
 
+def graph_name(workload: str) -> str:
+    return workload.removesuffix(f"-{FLOAT32}")
+
+
 def load_graph(workload: str) -> onnx.ModelProto:
-    return onnx.load(GRAPHS / f"{workload}.onnx")
+    """A weight has no data, and its mean and spread as its doc string."""
+    model = onnx.load(GRAPHS / f"{graph_name(workload)}.onnx")
+    if WORKLOADS[workload].is_float32:
+        for blank in (tensor for tensor in model.graph.initializer if tensor.doc_string):
+            blank.data_type = onnx.TensorProto.FLOAT
+        retype_graph(model.graph, onnx.TensorProto.FLOAT)
+    return model
 
 
 @dataclass(frozen=True)

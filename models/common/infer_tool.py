@@ -1,5 +1,6 @@
 """Runs the `infer` program on behalf of the benchmark scripts."""
 
+import argparse
 import json
 import subprocess
 from collections.abc import Sequence
@@ -32,6 +33,12 @@ class Infer:
         if done.returncode != 0:
             raise InferError(f"exit status {done.returncode}\n{done.stderr}{done.stdout}".strip())
         return done.stdout
+
+    def option(self, flag: str, default: str) -> str:
+        """The value that `flags` give to one of infer's flags."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument(flag, dest="value", default=default)
+        return str(parser.parse_known_args(self.flags)[0].value)
 
     def bench(self, model: Path, shapes: str, *arguments: object) -> Json:
         report: Json = json.loads(self("bench", model, "--shapes", shapes, "--json", *arguments))

@@ -17,7 +17,7 @@ import torch
 import transformers
 from torch.fx.experimental.optimization import fuse as fuse_batch_norms
 
-from common.cases import RMSNORM_WIDTH, WORKLOADS, Size
+from common.cases import RMSNORM_WIDTH, WORKLOADS, Size, graph_name
 
 ENCODERS: dict[str, dict[str, int]] = {
     "minilm": {
@@ -231,9 +231,34 @@ def rmsnorm() -> onnx.ModelProto:
     return model
 
 
+def lstm() -> onnx.ModelProto:
+    """Two bidirectional layers of 256 units, as in a text recogniser or a voice."""
+    layers = [
+        f"""both{k} = LSTM<hidden_size = 256, direction = "bidirectional">({x}, w{k}, r{k}, b{k})
+        beside{k} = Transpose<perm = [0, 2, 1, 3]>(both{k})
+        {y} = Reshape(beside{k}, merged)"""
+        for k, (x, y) in enumerate([("steps", "hidden"), ("hidden", "y")])
+    ]
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+        lstm (float16[batch, length, 256] x) => (float16[length, batch, 512] y) {{
+            merged = Constant<value_ints = [0, 0, -1]>()
+            steps = Transpose<perm = [1, 0, 2]>(x)
+            {" ".join(layers)}
+        }}""")
+    for k, width in enumerate((256, 512)):
+        for name, dims in {"w": [2, 1024, width], "r": [2, 1024, 256], "b": [2, 2048]}.items():
+            model.graph.initializer.add(
+                name=f"{name}{k}",
+                data_type=onnx.TensorProto.FLOAT16,
+                dims=dims,
+                doc_string="0 0.04",
+            )
+    return model
+
+
 def export(name: str) -> onnx.ModelProto:
-    if name == "rmsnorm":
-        return rmsnorm()
+    if written := {"rmsnorm": rmsnorm, "lstm": lstm}.get(name):
+        return written()
     tokens = {0: "batch", 1: "length"}
     dynamic: list[Any]
     if name in ENCODERS:
@@ -269,7 +294,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("out", type=Path)
-    parser.add_argument("names", nargs="+", choices=WORKLOADS)
+    parser.add_argument("names", nargs="+", choices=sorted({*map(graph_name, WORKLOADS)}))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.names:

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from .support import INFER, ROOT, infer, script
@@ -68,6 +69,23 @@ def test_the_benchmark_reuses_its_folder_and_outlives_a_failed_check():
     assert "relative L2 error is 1," in results["errors"][0]
     assert results["cases"]["rmsnorm:2x4096"]["bench"]["requests"] == 1
     assert benchmark("rmsnorm:2x4096", "--skip-check")[1]["checks"] == {"rmsnorm": "skipped"}
+
+
+def test_the_benchmark_times_float32_beside_onnx_runtime():
+    """Its CPU provider stands in, and has no CUDA graph."""
+    flags = ["--peer", "--also=--precision bf16", "--", "--device", "cpu"]
+    printed, results = benchmark("lstm-fp32:2x5", *flags)
+    result = results["cases"]["lstm-fp32:2x5"]
+    rounded = result["also"]["--precision bf16"]
+    assert result["relative_l2"] < 1e-5 < rounded["relative_l2"]
+    plain, graph, fused = result["fresh_peers"]
+    assert plain["relative_l2"] < 1e-5
+    assert "CUDA" in graph["error"] and "transformer" in fused["error"]
+    for row in (result, rounded):
+        assert row["ratio"] == plain["us"] / row["bench"]["p50_us"]
+    assert re.search(r"--precision bf16 +passed .* ort-plain, fresh", printed)
+    weights = np.fromfile("work/lstm-fp32/model.onnx.data", np.float32)
+    assert np.mean(weights == weights.astype(np.float16)) < 0.01
 
 
 @pytest.mark.parametrize(
