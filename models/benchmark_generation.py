@@ -18,13 +18,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark import best_peer, fill_once
-from cases import DECODE_POSITIONS, Case, Size, load_graph
-from decoder_check import Float32Decoder, generate_with_logits
+from benchmark import best_peer, fill_once, measure_peers
+from benchmarks.peer_group import Peer, gpu_name, likely_modes
+from checks.logits import Float32Decoder, generate_with_logits
+from common.cases import DECODE_POSITIONS, Case, Size, load_graph
+from common.infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
+from exports.to_int4 import to_int4
 from fill import WEIGHTS_FILE, token_ids
-from infer_tool import DEFAULT_PROGRAM, Infer, InferError, Json
-from peer_group import Peer, gpu_name, likely_modes
-from to_int4 import to_int4
 
 NEW_TOKENS = 128
 CHECKED_TOKENS = 8
@@ -35,7 +35,7 @@ class Row(NamedTuple):
     model: str
     baseline: str  # a case of the peer's, or another row
     target: float
-    positions: int = DECODE_POSITIONS  # in the cache, on average
+    positions: int = DECODE_POSITIONS  # in the KV cache, on average
     new_tokens: int = NEW_TOKENS
     batch: int = 1
 
@@ -61,7 +61,7 @@ STARTUP = "startup"
 HEADER = f"{'row':12}{'check':>9}{'us':>10}{'baseline':>10}{'ratio':>7}  target"
 
 
-def cache_bytes(workload: str, positions: int) -> int:
+def kv_cache_bytes(workload: str, positions: int) -> int:
     pasts = [value for value in load_graph(workload).graph.input if value.name.startswith("past")]
     return sum(2 * int(np.prod(Size(1, 0, positions).shape_of(past))) for past in pasts)
 
@@ -117,7 +117,7 @@ class Benchmark:
         if row.baseline in ROWS:
             return self.results["rows"].get(row.baseline, {}).get("us")  # type: ignore[no-any-return]
         case = Case.parse(row.baseline)
-        fresh = result["fresh_peers"] = [peer.measure() for peer in self.peers if peer.case == case]
+        fresh = result["fresh_peers"] = measure_peers(self.peers, case)
         peer = result["peer"] = best_peer(case, result["bench"]["device_name"], fresh)
         return peer["us"] if peer else None
 
@@ -136,11 +136,11 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as cache:
             report = self.results[STARTUP] = self.bench(row, "--duration", 0, "--cache-dir", cache)
         needed = (self.args.work / row.model / WEIGHTS_FILE).stat().st_size
-        needed += cache_bytes(row.model, row.prompt_length + row.new_tokens)
+        needed += kv_cache_bytes(row.model, row.prompt_length + row.new_tokens)
         extra_mb = (report["counters"]["device_bytes"] - needed) / 1e6
         for what, value, limit in (
             ("seconds to the first token, empty kernel cache", report["ready_s"], 10),
-            ("MB of device memory beyond weights and cache", extra_mb, 300),
+            ("MB of device memory beyond weights and KV cache", extra_mb, 300),
         ):
             print(f"{row.model}: {value:.1f} {what}; at most {limit}, {verdict(value <= limit)}")
 
@@ -163,7 +163,7 @@ class Benchmark:
                 if self.args.peer and row.baseline not in ROWS:  # they compile in the meantime
                     case = Case.parse(row.baseline)
                     modes = likely_modes(case, gpu_name())
-                    self.peers += [Peer(case, mode, self.args.work) for mode in modes]
+                    self.peers += [Peer(case, [mode], self.args.work) for mode in modes]
             self.write_models()
             if not self.args.skip_check:
                 with ThreadPoolExecutor() as pool:

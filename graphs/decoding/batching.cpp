@@ -59,12 +59,12 @@ class Batcher {
     Expr element = integer_literal(base);
     std::map<int, int64_t> hints;
     size.substitute([&](int symbol, int64_t hint) { return hints[symbol] = hint; });
-    for (const auto& [symbol, places] : lengths_) {
+    for (const auto& [symbol, sequence_table] : lengths_) {
       const int64_t factor = value_at(size, symbol, 1) - base;
       if (factor == 0) continue;
       linear += Size::symbol(symbol, hints[symbol]) * factor;
       const Expr length =
-          lookup(rows_of(places), {position(0), integer_literal(0), integer_literal(1)});
+          lookup(rows_of(sequence_table), {position(0), integer_literal(0), integer_literal(1)});
       element = element + length * integer_literal(factor);
     }
     require(linear == size, Status::kUnsupported, "it computes {} from the cache's length", size);
@@ -166,7 +166,7 @@ class Batcher {
     CachedAttentionParts parts = CachedAttentionParts::of(op);
     parts.attributes.shape[0] = rows_;
     parts.attributes.length.reset();
-    for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kPlaces))
+    for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kSequenceTable))
       operand = b_.squeeze(rows_of(operand), 1);
     for (Expr& element : parts.elements) element = batched(element, cached.shape, true);
     return {b_.unsqueeze(parts.build(b_), 1)};

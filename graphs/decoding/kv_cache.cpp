@@ -68,7 +68,8 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
   };
   const KvTensor* keys = cache_of(match->inputs[1]);
   const KvTensor* values = cache_of(match->inputs[2]);
-  if (keys == nullptr || values == nullptr || keys == values || keys->places != values->places ||
+  if (keys == nullptr || values == nullptr || keys == values ||
+      keys->sequence_table != values->sequence_table ||
       keys->storage->shape != values->storage->shape)
     return;
 
@@ -83,7 +84,7 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
   CachedAttentionParts parts{
       CachedAttention{queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length,
                       attention.scale, attention.zero_rows, attention.causal_offset.has_value()},
-      {keys->storage, values->storage, keys->places},
+      {keys->storage, values->storage, keys->sequence_table},
       {queries}};
   if (attention.causal_offset &&
       (*attention.causal_offset != length || parts.attributes.appended != queries->dim(2)))

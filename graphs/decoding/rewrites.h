@@ -15,8 +15,8 @@ struct KvTensor {
   /// grow has no present.
   Value* past;
   Value* present;
-  Value* storage;  // [slots, KV heads, capacity, head size]
-  Value* places;   // [1, 2]: the slot, and the past's length
+  Value* storage;         // [slots, KV heads, capacity, head size]
+  Value* sequence_table;  // [1, 2]: the slot, and the past's length
 };
 
 /// Makes each attention to a KV cache a CachedAttention, after which nothing reads a past.
@@ -34,7 +34,7 @@ struct BatchInputs {
   int64_t rows;
   /// For an input, the same with a leading axis of rows. All rows share any other input.
   std::map<const Value*, Value*> by_row;
-  /// For a symbol, the places whose lengths it stands for.
+  /// For a symbol, the sequence table whose lengths it stands for.
   std::map<int, Value*> lengths;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graphs/execution/executor.h"
-#include "ops/primitives/sample/device/draw.h"
+#include "ops/primitives/sample/device/sample_args.h"
 
 namespace reprise {
 
@@ -20,10 +20,10 @@ class DecodeLoop : public Replay {
 struct DecodeLoopParts {
   Ports ports;
   int64_t most_tokens;
-  // As in DrawArgs.
-  Draw* draws;
+  // As in SampleArgs.
+  SampleRow* sample_rows;
   int64_t* tokens;
-  int64_t* places;
+  int64_t* sequence_table;
   float* scores;
 };
 

@@ -131,14 +131,15 @@ struct Attention {
 };
 
 /// Attention to a KV cache, two of [slots, G, capacity, D], to which it first appends new keys and
-/// values. It is the one primitive that writes to its inputs. Each row of the places [B, 2] gives a
-/// sequence's slot and how many keys that holds; a row whose slot is negative only pads the batch.
+/// values. It is the one primitive that writes to its inputs. Each row of the sequence table [B, 2]
+/// gives a sequence's slot and how many keys that holds; a row whose slot is negative only pads the
+/// batch.
 struct CachedAttention {
-  enum Slot { kKeys, kValues, kPlaces, kBias };
+  enum Slot { kKeys, kValues, kSequenceTable, kBias };
 
   Shape shape;  // of the queries
   Size appended;
-  std::optional<Size> length;  // what the places say, if there is one sequence and one slot
+  std::optional<Size> length;  // what the table says, if there is one sequence and one slot
   double scale;
   ZeroRows zero_rows;
   bool causal, has_bias = false;

@@ -122,6 +122,7 @@ std::vector<int> cuda::nvrtc_architectures() {
 
 std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
                           int architecture) {
+  log(LogLevel::kDebug, "compiling {} for sm_{}", source.file, architecture);
   const std::string main = text("#include \"{}\"\n{}", source.file, source.generated);
   cuda::Compilation made =
       cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, files, architecture,

@@ -1,12 +1,14 @@
 """Whole models against ONNX Runtime, through the scripts in models/ and examples/."""
 
 import json
+import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from .support import INFER, infer, script
+from .support import INFER, ROOT, infer, script
 
 
 @pytest.mark.parametrize(("name", "bound"), [("minilm", 1e-4), ("minilm-fp16", 5e-3)])
@@ -15,9 +17,10 @@ def test_real_minilm(hub_files, name, bound):
     assert infer("test", "case", "--rel-l2", bound).stdout.startswith("PASS case: 3 data sets")
 
 
-def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files):
+def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files, monkeypatch):
     script("models/minilm_case.py", hub_files["minilm-quantised"], "whole")
-    script("models/cut_case.py", "whole", "cut", "--before", "DynamicQuantizeLinear")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "models"), prepend=os.pathsep)
+    script("models/exports/cut_case.py", "whole", "cut", "--before", "DynamicQuantizeLinear")
     assert len([*Path("cut/test_data_set_0").glob("output_*")]) == 25
     assert infer("test", "cut", "--rel-l2", 1e-4).stdout.startswith("PASS cut: 3 data sets")
 
@@ -66,6 +69,23 @@ def test_the_benchmark_reuses_its_folder_and_outlives_a_failed_check():
     assert "relative L2 error is 1," in results["errors"][0]
     assert results["cases"]["rmsnorm:2x4096"]["bench"]["requests"] == 1
     assert benchmark("rmsnorm:2x4096", "--skip-check")[1]["checks"] == {"rmsnorm": "skipped"}
+
+
+def test_the_benchmark_times_float32_beside_onnx_runtime():
+    """Its CPU provider stands in, and has no CUDA graph."""
+    flags = ["--peer", "--also=--precision bf16", "--", "--device", "cpu"]
+    printed, results = benchmark("lstm-fp32:2x5", *flags)
+    result = results["cases"]["lstm-fp32:2x5"]
+    rounded = result["also"]["--precision bf16"]
+    assert result["relative_l2"] < 1e-5 < rounded["relative_l2"]
+    plain, graph, fused = result["fresh_peers"]
+    assert plain["relative_l2"] < 1e-5
+    assert "CUDA" in graph["error"] and "transformer" in fused["error"]
+    for row in (result, rounded):
+        assert row["ratio"] == plain["us"] / row["bench"]["p50_us"]
+    assert re.search(r"--precision bf16 +passed .* ort-plain, fresh", printed)
+    weights = np.fromfile("work/lstm-fp32/model.onnx.data", np.float32)
+    assert np.mean(weights == weights.astype(np.float16)) < 0.01
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ class Feeder {
         slots_(hints.slots == 1 ? 1 : symbol(kSlots)),
         inputs(declared_.size()),
         tokens(b.input(kTokensInput, DType::kInt64, {1, count_})),
-        places(b.input(kPlacesInput, DType::kInt64, {1, 2})),
-        source_places(b.input(kSourcePlacesInput, DType::kInt64, {1, 2})) {
+        sequence_table(b.input(kSequenceTableInput, DType::kInt64, {1, 2})),
+        source_table(b.input(kSourcePlacesInput, DType::kInt64, {1, 2})) {
     give(ports_.tokens, {1, count_}, tokens);
     give(ports_.mask, {1, past_ + count_}, integer_literal(1));
     give(ports_.positions, {1, count_}, position(1) + size_expr(past_));
@@ -46,7 +46,7 @@ class Feeder {
     }
     return {layout.name, past, nullptr,
             b_.input(port, layout.dtype, {slots_, layout.kv_heads, capacity, layout.head_size}),
-            layout.is_cross ? source_places : places};
+            layout.is_cross ? source_table : sequence_table};
   }
 
  private:
@@ -64,7 +64,7 @@ class Feeder {
   void give_source() {
     const Size source = symbol(kSource);
     Value* masks = b_.input(kSourceMaskInput, DType::kInt64, {slots_, symbol(kSourceCapacity)});
-    const Expr slot = lookup(source_places, {integer_literal(0), integer_literal(0)});
+    const Expr slot = lookup(source_table, {integer_literal(0), integer_literal(0)});
     give(ports_.encoder_mask, {1, source}, lookup(masks, {slot, position(1)}));
     if (!ports_.encoder_states) return;
     const Port& states = declared_[*ports_.encoder_states];
@@ -82,7 +82,7 @@ class Feeder {
 
  public:
   std::vector<Value*> inputs;
-  Value *tokens, *places, *source_places;
+  Value *tokens, *sequence_table, *source_table;
 };
 
 }  // namespace
@@ -123,8 +123,8 @@ void DecoderCompiler::lower_decoder(Graph& graph) {
   Builder b(graph);
   Feeder feeder(b, decoder_, hints_);
   tokens_ = feeder.tokens;
-  places_ = feeder.places;
-  source_places_ = feeder.source_places;
+  sequence_table_ = feeder.sequence_table;
+  source_table_ = feeder.source_table;
   std::vector<std::optional<int>> presents;
   for (const KvLayout& layout : layouts_) {
     const auto ports = std::ranges::find(decoder_.ports.caches, layout.name, &CachePorts::name);
@@ -164,8 +164,8 @@ void DecoderCompiler::require_no_encoder_states(const Graph& graph) const {
 void DecoderCompiler::batch(Graph& graph, int64_t rows) {
   if (logits_ == nullptr) logits_ = graph.outputs[0];
   Builder b(graph);
-  BatchInputs inputs{rows, {}, {{kPast, places_}, {kSource, source_places_}}};
-  for (const Value* input : {tokens_, places_, source_places_}) {
+  BatchInputs inputs{rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}};
+  for (const Value* input : {tokens_, sequence_table_, source_table_}) {
     inputs.by_row[input] =
         b.input(input->from<Input>()->port, input->dtype, {rows, input->dim(0), input->dim(1)});
   }

@@ -16,9 +16,9 @@ struct DecoderSizes {
 /// The inputs of a compiled decoder. Its one output is the logits of each row's last position.
 enum DecoderInput {
   kTokensInput,
-  kPlacesInput,        // for each row, its slot and its past
-  kSourcePlacesInput,  // the same for the cross-attention caches
-  kStatesInput,        // the encoder's, in a first step
+  kSequenceTableInput,  // for each row, its slot and its past
+  kSourcePlacesInput,   // the same for the cross-attention caches
+  kStatesInput,         // the encoder's, in a first step
   kSourceMaskInput,
   kFirstCacheInput,
 };
@@ -53,7 +53,7 @@ class DecoderCompiler {
   DType logits_dtype_;
   Graph graph_;
   std::vector<KvTensor> kv_tensors_;
-  Value *tokens_ = nullptr, *places_ = nullptr, *source_places_ = nullptr;
+  Value *tokens_ = nullptr, *sequence_table_ = nullptr, *source_table_ = nullptr;
   Value* logits_ = nullptr;  // of one sequence, once the list is fused
 };
 

@@ -127,9 +127,9 @@ void InPlace::check_lengths(DecoderSizes sizes) {
 
 Io InPlace::io_for(int slot, void* logits, int64_t tokens) const {
   const StepInputs::Parts parts = inputs_.on_device();
-  Ports ports{
-      {parts.tokens, parts.places, parts.source_places, nullptr, kv_cache_.source_mask(slot)},
-      {logits}};
+  Ports ports{{parts.tokens, parts.sequence_table, parts.source_table, nullptr,
+               kv_cache_.source_mask(slot)},
+              {logits}};
   std::ranges::copy(kv_cache_.caches(slot), std::back_inserter(ports.inputs));
   return {std::move(ports), {inputs_.upload(tokens)}};
 }

@@ -23,17 +23,20 @@ void InPlace::loop_on_device(std::span<const DecodeJob> jobs, const OnToken& on_
   }
   const int64_t rows = place_rows(slots);
   for (int64_t row = 0; const DecodeJob& job : jobs) {
-    Draw& draw = inputs_.prepare_sampling(row++, job, vocabulary_);
-    draw.first_logits = job.is_pending ? nullptr : kv_cache_.logits(job.slot);
-    draw.budget =
+    SampleRow& request = inputs_.prepare_sampling(row++, job, vocabulary_);
+    request.first_logits = job.is_pending ? nullptr : kv_cache_.logits(job.slot);
+    request.budget =
         static_cast<int32_t>(std::min(job.budget, reach(job.slot) + (job.is_pending ? 0 : 1)));
   }
   Executable& executable = decode_graphs_.ready_for(rows);
   const Io io = io_for(0, step_logits_.get(), rows);
   const StepInputs::Parts inputs = inputs_.on_device();
-  const DecodeLoopParts parts{io.ports,      capacity_,
-                              inputs.draws,  inputs.tokens,
-                              inputs.places, reinterpret_cast<float*>(scores_.get())};
+  const DecodeLoopParts parts{io.ports,
+                              capacity_,
+                              inputs.sample_rows,
+                              inputs.tokens,
+                              inputs.sequence_table,
+                              reinterpret_cast<float*>(scores_.get())};
   // The device may be far ahead of a slow callback, and whoever waits for the stepper must not wait
   // for all those tokens. Only the round that is usually under way at a stop is kept.
   Dims rounds(rows);

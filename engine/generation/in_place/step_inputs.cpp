@@ -4,7 +4,7 @@ namespace reprise {
 namespace {
 
 constexpr int64_t kWordBytes = sizeof(int64_t);
-constexpr int64_t kRowBytes = 4 * kWordBytes + sizeof(Draw);
+constexpr int64_t kRowBytes = 4 * kWordBytes + sizeof(SampleRow);
 static_assert(kRowBytes % kPortAlignment == 0);
 
 }  // namespace
@@ -17,17 +17,18 @@ StepInputs::StepInputs(Residency& residency, int64_t rows, int64_t tokens)
       lists_(rows) {}
 
 StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
-  auto* places = reinterpret_cast<int64_t*>(start);
-  auto* draws = reinterpret_cast<Draw*>(places + 4 * rows_);
-  return {places, places + 2 * rows_, draws, reinterpret_cast<int64_t*>(draws + rows_)};
+  auto* sequence_table = reinterpret_cast<int64_t*>(start);
+  auto* sample_rows = reinterpret_cast<SampleRow*>(sequence_table + 4 * rows_);
+  return {sequence_table, sequence_table + 2 * rows_, sample_rows,
+          reinterpret_cast<int64_t*>(sample_rows + rows_)};
 }
 
 void StepInputs::place(int64_t row, int slot, int64_t past, int64_t source) {
   const Parts parts = on_host();
-  parts.places[2 * row] = parts.source_places[2 * row] = slot;
-  parts.places[2 * row + 1] = past;
-  parts.source_places[2 * row + 1] = past > 0 ? source : 0;
-  parts.draws[row] = {};
+  parts.sequence_table[2 * row] = parts.source_table[2 * row] = slot;
+  parts.sequence_table[2 * row + 1] = past;
+  parts.source_table[2 * row + 1] = past > 0 ? source : 0;
+  parts.sample_rows[row] = {};
   parts.tokens[row] = 0;
 }
 
@@ -40,7 +41,7 @@ T* StepInputs::sent(List& list, const std::vector<T>& items, size_t spare) {
   return reinterpret_cast<T*>(list.memory.get());
 }
 
-Draw& StepInputs::prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary) {
+SampleRow& StepInputs::prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary) {
   std::vector<uint8_t> seen;
   if (job.sampling.repetition_penalty != 1) {
     seen.resize(vocabulary);
@@ -51,7 +52,7 @@ Draw& StepInputs::prepare_sampling(int64_t row, const DecodeJob& job, int64_t vo
   rules.rules = sent(lists.rules, job.rules.rules);
   rules.prefixes = sent(lists.prefixes, job.rules.prefixes);
   on_host().tokens[row] = job.tokens.back();
-  return on_host().draws[row] = {
+  return on_host().sample_rows[row] = {
              .sampling = job.sampling,
              .rules = rules,
              .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, job.tokens, job.budget),

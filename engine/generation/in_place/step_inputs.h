@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/generation/stepper.h"
-#include "ops/primitives/sample/device/draw.h"
+#include "ops/primitives/sample/device/sample_args.h"
 
 namespace reprise {
 
@@ -10,9 +10,9 @@ namespace reprise {
 class StepInputs {
  public:
   struct Parts {
-    int64_t* places;
-    int64_t* source_places;
-    Draw* draws;
+    int64_t* sequence_table;
+    int64_t* source_table;
+    SampleRow* sample_rows;
     int64_t* tokens;
   };
 
@@ -21,7 +21,7 @@ class StepInputs {
   /// A negative slot pads the batch.
   void place(int64_t row, int slot, int64_t past, int64_t source);
   /// Sets what the job's sampling needs, and gives that for the caller to finish.
-  Draw& prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary);
+  SampleRow& prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary);
   /// The copy of everything, up to the first `tokens` tokens.
   Copy upload(int64_t tokens) const;
 
@@ -29,7 +29,7 @@ class StepInputs {
   Parts on_device() const { return parts_of(device_memory_.get()); }
 
  private:
-  /// The device memory behind one of a Draw's pointers.
+  /// The device memory behind one of a SampleRow's pointers.
   struct List {
     std::shared_ptr<std::byte> memory;
     size_t bytes = 0;

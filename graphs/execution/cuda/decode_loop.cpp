@@ -18,17 +18,18 @@ class WhileGraph final : public DecodeLoop {
         rows_(plan.program->outputs[0].dim(0).hint()),
         words_((parts.most_tokens + 1) * rows_),
         shared_(allocate_mapped((words_ + 1) * sizeof(int32_t))) {
-    std::fill_n(outbox(), words_, kNotDrawn);
+    std::fill_n(outbox(), words_, kNotSampled);
 
     const PlanAddresses addresses(resources, plan);
     const Locator locate = addresses.locator(parts.ports);
     ExplicitGraph graph;
     const Condition condition = graph.make_condition(1);
     const auto add_sampler = [&](ExplicitGraph& to, const void* logits, const Nodes& after) {
-      const KernelLaunch launch = draw_launch(
+      const KernelLaunch launch = sample_launch(
           plan.program->outputs[0], plan.target,
-          {logits, parts.draws, parts.tokens, parts.places, parts.scores, outbox(), &stop(),
-           static_cast<uint32_t*>(as_pointer(resources.status_word)), as_pointer(condition)});
+          {logits, parts.sample_rows, parts.tokens, parts.sequence_table, parts.scores, outbox(),
+           &stop(), static_cast<uint32_t*>(as_pointer(resources.status_word)),
+           as_pointer(condition)});
       sampler_ = function_for(launch, resources.residency);
       const KernelParameters parameters(launch, sampler_.get(), locate);
       return to.add(closing_a_loop(kernel_node(launch, parameters, plan.target)), after);
@@ -93,9 +94,9 @@ class WhileGraph final : public DecodeLoop {
     for (int64_t row = 0; row < rows_; ++row) {
       volatile int32_t& place = outbox()[taken_[row] * rows_ + row];
       const int32_t token = place;
-      if (token == kNotDrawn) continue;
+      if (token == kNotSampled) continue;
       std::atomic_thread_fence(std::memory_order_acquire);
-      place = kNotDrawn;
+      place = kNotSampled;
       ++taken_[row];
       found = true;
       if (!deliver(row, token)) stop() = 1;

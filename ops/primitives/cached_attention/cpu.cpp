@@ -37,7 +37,7 @@ void cached_attention_cpu(const CpuCall& call) {
   const std::array fresh{computed(cached.keys, fresh_shape), computed(cached.values, fresh_shape)};
   const int64_t appended = cached.appended.evaluate(call.symbols);
 
-  const int64_t* place = call.inputs[CachedAttention::kPlaces].as<int64_t>();
+  const int64_t* place = call.inputs[CachedAttention::kSequenceTable].as<int64_t>();
   for (int64_t row = 0; row < queries.shape()[0]; ++row, place += 2) {
     const auto [slot, length] = std::pair(place[0], place[1]);
     const Strided out = entry(call.outputs[0], row);

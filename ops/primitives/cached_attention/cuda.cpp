@@ -30,7 +30,7 @@ KernelWriter start_kernel(const Problem& problem) {
   writer.size("appended", cached.appended);
   writer.size("capacity", keys.dim(2));
   writer.real("scale", cached.scale);
-  writer.input("places", inputs[CachedAttention::kPlaces]);
+  writer.input("sequence_table", inputs[CachedAttention::kSequenceTable]);
   writer.output("k", keys);
   writer.output("v", inputs[CachedAttention::kValues]);
   return writer;

@@ -4,7 +4,7 @@
 
 namespace reprise {
 
-KernelLaunch draw_launch(const Type& logits, const Target& target, const DrawArgs& args) {
+KernelLaunch sample_launch(const Type& logits, const Target& target, const SampleArgs& args) {
   KernelLaunch launch;
   launch.threads = 512;
   launch.cluster = target.has_clusters ? 8 : 1;

@@ -70,9 +70,9 @@ int32_t sample(std::span<const float> logits, std::span<const int32_t> sequence,
   float best = minus_infinity();
   for (int32_t token = 0; token < std::ssize(scores); ++token) {
     if (scores[token] < least) continue;
-    const float drawn = greedy ? scores[token] : scores[token] + gumbel_noise(key, token);
-    if (drawn > best) {
-      best = drawn;
+    const float sampled = greedy ? scores[token] : scores[token] + gumbel_noise(key, token);
+    if (sampled > best) {
+      best = sampled;
       winner = token;
     }
   }

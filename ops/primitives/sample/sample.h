@@ -22,7 +22,7 @@ struct RuleList {
 /// Fails with kInvalidArgument on a setting that is out of range.
 void check_sampling(const Sampling& sampling);
 
-/// Draws the token that follows `sequence`, whose ids are all indices of `logits`. May return
+/// Samples the token that follows `sequence`, whose ids are all indices of `logits`. May return
 /// kNoToken.
 int32_t sample(std::span<const float> logits, std::span<const int32_t> sequence,
                const Sampling& sampling, const RuleList& rules);

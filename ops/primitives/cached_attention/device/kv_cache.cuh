@@ -54,7 +54,7 @@ struct KvCache {
     int slot, length;
 
     RP_INLINE Sequence(const Args& args, Index number) {
-      const auto entry = load_vector<2>(args.places + 2 * number);
+      const auto entry = load_vector<2>(args.sequence_table + 2 * number);
       slot = entry[0];
       length = entry[1];
     }

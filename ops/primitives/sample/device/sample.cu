@@ -1,4 +1,4 @@
-// Draws a token for each row, as sampling.h and token_rules.h define it, hands it to the host and
+// Samples a token for each row, as sampling.h and token_rules.h define it, hands it to the host and
 // the next step, and ends the loop if the row is finished.
 //
 // The kBlocks blocks of a cluster take one row, each thread every kTeam-th token. Top-k and top-p
@@ -7,13 +7,13 @@
 #include "ops/device/nvidia.cuh"
 #include "ops/device/team.h"
 #include "ops/primitives/control/device/conditional.cuh"
-#include "ops/primitives/sample/device/draw.h"
+#include "ops/primitives/sample/device/sample_args.h"
 
 namespace reprise {
 
 template <class Config>
 struct SampleTokens {
-  using Args = DrawArgs;
+  using Args = SampleArgs;
   using Logit = Config::Logit;
   static constexpr int kVocabulary = Config::kVocabulary;
   static constexpr int kThreads = Config::kThreads;
@@ -51,12 +51,12 @@ struct SampleTokens {
     /// Writes the logits, with the rules' biases, to the scores. Gives this thread's best of the
     /// tokens that are forced. Each block goes through all the rules, so that none waits for
     /// another.
-    RP_INLINE Best apply(const Draw& draw, const Logit* logits, int32_t length) {
+    RP_INLINE Best apply(const SampleRow& request, const Logit* logits, int32_t length) {
       for_each_token([&](int token) { scores_[token] = convert<float>(logits[token]); });
       __syncthreads();
       Best forced;
       apply_rules(
-          draw.rules, draw.sequence, length, threadIdx.x, kThreads,
+          request.rules, request.sequence, length, threadIdx.x, kThreads,
           [&](int32_t token) {
             forced = better(forced, {forced_score(convert<float>(logits[token])), token});
           },
@@ -144,54 +144,55 @@ struct SampleTokens {
   };
 
   static RP_INLINE void run(const Args& args) {
-    // Only the host and the draws write what is read before the wait, and no draw overlaps the
+    // Only the host and the samples write what is read before the wait, and no sample overlaps the
     // next.
     const int row = blockIdx.y;
-    const Draw draw = args.draws[row];
+    const SampleRow request = args.sample_rows[row];
     const bool has_stepped = args.logits != nullptr;
     const auto* logits = has_stepped
                              ? static_cast<const Logit*>(args.logits) + int64_t(row) * kVocabulary
-                             : static_cast<const Logit*>(draw.first_logits);
-    const int64_t position = args.places[2 * row + 1] + has_stepped;
+                             : static_cast<const Logit*>(request.first_logits);
+    const int64_t position = args.sequence_table[2 * row + 1] + has_stepped;
     const bool leads = blockIdx.x == 0 && threadIdx.x == 0;
-    bool ends = draw.drawn + 1 >= draw.budget || (leads && *args.stop != 0);
+    bool ends = request.sampled + 1 >= request.budget || (leads && *args.stop != 0);
     if (kBlocks > 1) publish_to_cluster(), wait_for_cluster();  // each block has started, and read
     Nvidia::wait_for_inputs();
-    if (draw.budget == 0 || logits == nullptr) return;
+    if (request.budget == 0 || logits == nullptr) return;
 
     const bool has_faulted = leads && *args.status != 0;
-    const bool has_rules = !is_empty(draw.rules);
+    const bool has_rules = !is_empty(request.rules);
     float* scores = args.scores + int64_t(row) * kVocabulary;
     Team team(scores);
     Best best;
-    if (has_rules) best = team.apply(draw, logits, position);
+    if (has_rules) best = team.apply(request, logits, position);
     const bool is_forced = has_rules && __syncthreads_or(best.token != kNoToken);
-    const bool greedy = is_forced || is_greedy(draw.sampling);
-    if (greedy && !has_rules && draw.seen == nullptr) {
+    const bool greedy = is_forced || is_greedy(request.sampling);
+    if (greedy && !has_rules && request.seen == nullptr) {
       team.for_each_token(
           [&](int token) { best = better(best, {convert<float>(logits[token]), token}); });
     } else if (!is_forced) {
       team.for_each_token([&](int token) {
-        const bool seen = draw.seen != nullptr && draw.seen[token] != 0;
+        const bool seen = request.seen != nullptr && request.seen[token] != 0;
         const float logit = has_rules ? scores[token] : convert<float>(logits[token]);
-        scores[token] = score_of(logit, seen, draw.sampling);
+        scores[token] = score_of(logit, seen, request.sampling);
         best = better(best, {scores[token], token});
       });
     }
     best = team.merged(best, [](const Best& a, const Best& b) { return better(a, b); });
     const int32_t token = greedy || best.token == kNoToken
                               ? best.token
-                              : team.sample(draw.sampling, best.score, position);
+                              : team.sample(request.sampling, best.score, position);
     if (has_faulted) set_condition(args.condition, false);
     if (!leads || has_faulted) return;
 
-    args.outbox[draw.drawn * gridDim.y + row] = token;
-    args.draws[row].drawn = draw.drawn + 1;
+    args.outbox[request.sampled * gridDim.y + row] = token;
+    args.sample_rows[row].sampled = request.sampled + 1;
     args.tokens[row] = token;
-    args.places[2 * row + 1] = position;
-    if (has_rules) draw.sequence[position] = token;
-    if (draw.seen != nullptr && token != kNoToken) draw.seen[token] = 1;
-    for (int index = 0; index < draw.stop_count; ++index) ends |= token == draw.stop_tokens[index];
+    args.sequence_table[2 * row + 1] = position;
+    if (has_rules) request.sequence[position] = token;
+    if (request.seen != nullptr && token != kNoToken) request.seen[token] = 1;
+    for (int index = 0; index < request.stop_count; ++index)
+      ends |= token == request.stop_tokens[index];
     if (ends || token == kNoToken) set_condition(args.condition, false);
   }
 };

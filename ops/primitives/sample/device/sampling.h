@@ -1,9 +1,9 @@
-// How a token is drawn from logits. Both the host compiler and NVRTC read this file.
+// How a token is sampled from logits. Both the host compiler and NVRTC read this file.
 //
-// A draw is the token with the greatest score_of + gumbel_noise among those that top-k and then
-// top-p keep, which has the distribution of a softmax over them. A greedy draw has neither noise
+// A sample is the token with the greatest score_of + gumbel_noise among those that top-k and then
+// top-p keep, which has the distribution of a softmax over them. A greedy sample has neither noise
 // nor filters. The lowest id wins a tie. The noise is a function of the seed, the position and the
-// token alone, so a draw depends on neither the batch nor the device.
+// token alone, so a sample depends on neither the batch nor the device.
 #pragma once
 
 #include "ops/device/exponent.h"
@@ -26,7 +26,7 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
-/// The draw when every score is minus infinity.
+/// The sample when every score is minus infinity.
 inline constexpr int32_t kNoToken = -1;
 
 /// Below this temperature scores could overflow, and the noise would be lost in their rounding.
@@ -49,14 +49,14 @@ RP_INLINE uint64_t split_mix(uint64_t state, uint64_t index) {
   return word ^ word >> 31;
 }
 
-/// What all tokens of one draw share. `position` is how many tokens come before the one drawn.
+/// What all tokens of one sample share. `position` is how many tokens come before the one sampled.
 RP_INLINE uint64_t noise_key(uint64_t seed, int64_t position) {
   return split_mix(split_mix(seed, 0), static_cast<uint64_t>(position));
 }
 
 RP_INLINE float gumbel_noise(uint64_t key, int32_t token) {
   const auto bits = static_cast<uint32_t>(split_mix(key, static_cast<uint64_t>(token)) >> 32);
-  // Large noise decides a draw, so it comes from the uniforms near 0, where floats are dense.
+  // Large noise decides a sample, so it comes from the uniforms near 0, where floats are dense.
   const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
   return -logf(-log1pf(-uniform));
 }

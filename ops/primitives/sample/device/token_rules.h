@@ -10,8 +10,8 @@ struct TokenRule {
   int32_t token = 0;
   /// Added to the token's logit. Minus infinity bans it.
   float bias = 0;
-  /// While any rule that forces holds, the draw is the likeliest of their tokens, and nothing else
-  /// counts.
+  /// While any rule that forces holds, the sample is the likeliest of their tokens, and nothing
+  /// else counts.
   bool forces = false;
   int32_t from = 0, to = 0x7fffffff;
   int32_t prefix_start = 0, prefix_size = 0;  // in TokenRules::prefixes
@@ -29,7 +29,7 @@ RP_INLINE bool is_empty(const TokenRules& rules) {
   return rules.count == 0 && rules.no_repeat_ngram == 0;
 }
 
-/// What a forced token competes with, so that it is drawn whatever its logit.
+/// What a forced token competes with, so that it is sampled whatever its logit.
 RP_INLINE float forced_score(float logit) {
   constexpr float kLowest = -0x1.fffffep127F;
   return logit > kLowest ? logit : kLowest;

@@ -1,4 +1,4 @@
-// What the host and draw.cu share.
+// What the host and sample.cu share.
 #pragma once
 
 #include "ops/primitives/sample/device/sampling.h"
@@ -7,32 +7,32 @@
 namespace reprise {
 
 /// One row's part in a token loop. The pointers are into device memory.
-struct Draw {
+struct SampleRow {
   Sampling sampling;
   TokenRules rules;
   /// The row's tokens, with room for those to come. Null where there are no rules.
   int32_t* sequence;
-  /// Those of its first draw, or null if the row has a token to feed first.
+  /// Those of its first sample, or null if the row has a token to feed first.
   const void* first_logits;
   /// A byte for each token, set if the sequence holds it. Null where there is no penalty.
   uint8_t* seen;
   const int32_t* stop_tokens;
   int32_t stop_count;
-  /// The draws that it may make, and has made. A row that only pads the batch may make none.
-  int32_t budget, drawn;
+  /// The samples that it may make, and has made. A row that only pads the batch may make none.
+  int32_t budget, sampled;
 };
 
 /// In the outbox until a token takes its place.
-inline constexpr int32_t kNotDrawn = -2;
+inline constexpr int32_t kNotSampled = -2;
 
-struct DrawArgs {
-  const void* logits;  // [rows, vocabulary]; null for the draws that precede the loop
-  Draw* draws;
-  int64_t* tokens;  // the step's inputs, which a draw moves on
-  int64_t* places;
+struct SampleArgs {
+  const void* logits;  // [rows, vocabulary]; null for the samples that precede the loop
+  SampleRow* sample_rows;
+  int64_t* tokens;  // the step's inputs, which a sample moves on
+  int64_t* sequence_table;
   float* scores;  // [rows, vocabulary], scratch
   // These three are in the host's memory.
-  volatile int32_t* outbox;  // [draw, row]
+  volatile int32_t* outbox;  // [sample, row]
   const volatile int32_t* stop;
   const volatile uint32_t* status;
   void* condition;  // of the WHILE node

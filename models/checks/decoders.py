@@ -1,10 +1,10 @@
-"""Checks generation on the folders that export_decoders.py wrote. Needs no PyTorch.
+"""Checks generation on the folders that exports/decoders.py wrote. Needs no PyTorch.
 
-    python3 models/check_decoders.py DIR [FORM ...] [-- FLAGS FOR INFER]
+    PYTHONPATH=models python3 -m checks.decoders DIR [FORM ...] [-- FLAGS FOR INFER]
 
 In float32, the greedy tokens must be those of transformers, and the first prompt's logits too.
 Other forms are compared with a float32 reference that has their weights and is fed their tokens.
-Each form must write its cache in place. The exit status is 1 if a form failed.
+Each form must write its KV cache in place. The exit status is 1 if a form failed.
 """
 
 import argparse
@@ -18,16 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decoder_check import (
+from checks.logits import (
     Float32Decoder,
     WrongResultError,
     check_logits,
     generate,
     generate_with_logits,
 )
-from hub_decoders import DECODERS, NEW_TOKENS
-from infer_tool import DEFAULT_PROGRAM, Infer, InferError
-from reference import Array
+from common.hub_decoders import DECODERS, NEW_TOKENS
+from common.infer_tool import DEFAULT_PROGRAM, Infer, InferError
+from common.reference import Array
 
 FLOAT32_BOUND = 1e-4
 
@@ -87,7 +87,7 @@ def check_in_place(infer: Infer, form: Path) -> None:
     flags: list[object] = ["--prompt-length", 1, "--new-tokens", 1, "--duration", 0, "--json"]
     report = infer("bench", form, "--generate", *flags, *[source] * source.exists())
     if not json.loads(report)["in_place"] and "--stepwise" not in infer.flags:
-        raise WrongResultError("the cache is not written in place")
+        raise WrongResultError("the KV cache is not written in place")
 
 
 def is_float32(form: Path) -> bool:
