@@ -56,7 +56,7 @@ def objection(source: Path, header: str) -> str | None:
     if folder == "runtime" and source.parts[1] not in RUNTIME:
         return f"a file of runtime/ belongs in one of {', '.join(RUNTIME)}"
     if "device" in source.parent.parts and owner in LAYERS and "/device/" not in header:
-        return "NVRTC sees only the folders named device/, and generated.h"
+        return "NVRTC sees only the folders named device/"
     for inner, barred in BARRED.items():
         for other in barred:
             if source.is_relative_to(inner) and header.startswith(other):

@@ -37,7 +37,7 @@ RP_INLINE Partial merged(int count, const Part& part) {
 
 template <class Config>
 struct KvCache {
-  using Args = Config::Args;  // k, v, capacity, places; sequences, queries, appended, scale
+  using Args = Config::Args;  // k, v, capacity, sequence_table; sequences, queries, appended, scale
   using Index = Config::Index;
   using Element = Config::Element;
   static constexpr int kHeads = Config::kHeads;
