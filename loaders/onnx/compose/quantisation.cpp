@@ -18,9 +18,12 @@ Expr quantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
   expect(is_integer(zero_point.dtype()), "a quantised type must be an integer, not {}",
          zero_point.dtype());
   const Expr steps = of(Fn::kRound, widened(x / scale));
+  const DType dtype = zero_point.dtype();
+  const DType exact = size_of(dtype) > 2 ? DType::kFloat64 : steps.dtype();
+  const Expr code = cast(steps + cast(zero_point, steps.dtype()), exact);
+  const Expr least = cast(lowest(dtype), exact);
   // A NaN has no nearest step. The standard's reference and ONNX Runtime give the least.
-  return select(of(Fn::kIsNan, steps), lowest(zero_point.dtype()),
-                saturated(steps + cast(zero_point, steps.dtype()), zero_point.dtype()));
+  return cast(select(least <= code, minimum(code, cast(highest(dtype), exact)), least), dtype);
 }
 
 Expr dequantised(const Expr& x, const Expr& scale, const Expr& zero_point) {
