@@ -163,6 +163,7 @@ std::string dims_text(const Type& type, Symbols symbols) {
 
 Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Target& target,
                const Chooser& choose) {
+  if (target.is_cpu() && program->on_cpu) program = program->on_cpu;
   Plan plan{program, std::move(symbols), target, program->buffers};
   Planner(plan, choose).run();
   return plan;

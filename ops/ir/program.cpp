@@ -7,6 +7,7 @@
 #include "ops/ir/registry.h"
 #include "ops/primitives/control/regions.h"
 #include "ops/primitives/cpu.h"
+#include "ops/primitives/gemm/int16_weights.h"
 #include "ops/primitives/view/layout.h"
 #include "runtime/support/text.h"
 
@@ -100,6 +101,7 @@ class ProgramWriter {
     for (const int port : copied) {
       if (product(outputs[port]->shape) != 0) copy(outputs[port], port);
     }
+    if (pool_ != nullptr) program_.on_cpu = with_int16_weights(program_, integer_steps_, *pool_);
     return std::move(program_);
   }
 
@@ -153,7 +155,10 @@ class ProgramWriter {
     for (size_t slot = 0; slot < reader->inputs.size(); ++slot)
       step.inputs.push_back(operand(*reader, slot));
     for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    const size_t number = program_.steps.size();
     add_step(std::move(step));
+    if (program_.steps.size() > number && multiplies_small_integers(op))
+      integer_steps_.push_back(number);
   }
 
   /// `finish` adds the region's last steps. The copies that a region makes are forgotten after it,
@@ -317,6 +322,7 @@ class ProgramWriter {
   std::unordered_set<const Op*> reduced_maps_;
   int depth_ = 0;  // of the regions around what is being written
   std::vector<const Value*> copies_;
+  std::vector<size_t> integer_steps_;
   std::set<int> rewritten_;  // buffers that several steps write
 };
 

@@ -45,6 +45,8 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<Type> outputs;
+  /// The same steps as the CPU device runs them, if some read other constants there.
+  std::shared_ptr<const Program> on_cpu;
 };
 
 /// Copies are added where a kernel cannot read a view in place, and where an output is not an op's

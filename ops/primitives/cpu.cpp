@@ -9,6 +9,14 @@ Strided Strided::of(const Tensor& tensor) {
   return {tensor.data(), tensor.dtype(), tensor.shape(), dense_strides(tensor.shape())};
 }
 
+bool Strided::is_dense() const {
+  int64_t span = 1;
+  for (size_t axis = shape.size(); axis-- > 0; span *= shape[axis]) {
+    if (shape[axis] != 1 && strides[axis] != span) return false;
+  }
+  return true;
+}
+
 int64_t Strided::offset_of(int64_t index, size_t axes) const {
   int64_t offset = 0;
   for (size_t axis = axes; axis-- > 0; index /= shape[axis])
@@ -52,11 +60,7 @@ Strided as_dtype(const Strided& from, DType dtype, Tensor& keep) {
 }
 
 Strided as_dense(const Strided& from, DType dtype, Tensor& keep) {
-  const Dims dense = dense_strides(from.shape);
-  bool is_dense = true;
-  for (size_t axis = 0; axis < dense.size(); ++axis)
-    is_dense &= from.shape[axis] == 1 || from.strides[axis] == dense[axis];
-  if (is_dense && from.dtype == dtype) return from;
+  if (from.is_dense() && from.dtype == dtype) return from;
   keep = Tensor(dtype, from.shape);
   run_formula(Formula::of_input(from.dtype), {&from, 1}, nullptr, Strided::of(keep), {});
   return Strided::of(keep);

@@ -15,6 +15,7 @@ struct Strided {
   int64_t count() const { return element_count(shape); }
   int64_t columns() const { return shape.back(); }
   int64_t rows() const { return count() / columns(); }
+  bool is_dense() const;
   /// The offset of the `index`th entry of the first `axes` axes, counted in row-major order.
   int64_t offset_of(int64_t index, size_t axes) const;
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/primitives/gemm/product.h"
+#include "ops/primitives/gemm/cpu_gemm.h"
 #include "ops/primitives/primitives.h"
 #include "ops/primitives/rows.h"
 
@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kBlockRows = 64;
 
-/// Turns one query's products with the keys into weights.
+/// Turns one query's scores into weights.
 void weigh(const CpuCall& call, int64_t head, int64_t query, std::span<float> scores,
            std::span<float> bias) {
   const auto& attention = call.as<Attention>();

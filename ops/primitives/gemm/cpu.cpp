@@ -1,7 +1,8 @@
 #include "ops/primitives/cpu.h"
 
+#include "ops/primitives/gemm/cpu_gemm.h"
+#include "ops/primitives/gemm/int16_weights.h"
 #include "ops/primitives/gemm/pairs.h"
-#include "ops/primitives/gemm/product.h"
 #include "ops/primitives/map/lanes.h"
 #include "ops/primitives/primitives.h"
 #include "runtime/support/threads.h"
@@ -18,50 +19,54 @@ Strided as_rows(const Strided& a) {
 }
 
 template <class T>
-void multiply_all(const Strided& a, const Strided& b, T* out) {
-  constexpr int64_t kGrainProducts = 1 << 18;
+void multiply_all(const Strided& a, const Strided& b, const Strided& out) {
+  constexpr int64_t kGrainMacs = 1 << 18;
   const size_t row_axis = a.shape.size() - 2;
-  const int64_t rows = a.shape[row_axis];
-  const int64_t columns = b.shape[row_axis];
-  const int64_t depth = a.columns();
-  const int64_t batch = a.rows() / rows;
+  const int64_t m = a.shape[row_axis];
+  const int64_t n = b.shape[row_axis];
+  const int64_t k = a.columns();
+  const int64_t batch = a.rows() / m;
   // Each piece packs the whole of the operand that is not cut, so cut the longer side.
   const int64_t cuts = ceil_div(thread_count(), batch);
-  const int64_t piece_rows = rows > columns ? round_up(ceil_div(rows, cuts), 16) : rows;
-  const int64_t piece_columns = rows > columns ? columns : round_up(ceil_div(columns, cuts), 48);
-  const int64_t pieces = ceil_div(rows, piece_rows) * ceil_div(columns, piece_columns);
-  parallel_for(batch * pieces, kGrainProducts / (piece_rows * piece_columns * depth),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t piece = begin; piece < end; ++piece) {
-                   const int64_t matrix = piece / pieces;
-                   const int64_t row = rows > columns ? piece % pieces * piece_rows : 0;
-                   const int64_t column = rows > columns ? 0 : piece % pieces * piece_columns;
-                   const auto part = [&](const Strided& x, int64_t first) {
-                     return Matrix<T>{
-                         x.as<T>() + x.offset_of(matrix, row_axis) + first * x.strides[row_axis],
+  const int64_t block_m = m > n ? round_up(ceil_div(m, cuts), 16) : m;
+  const int64_t block_n = m > n ? n : round_up(ceil_div(n, cuts), 48);
+  const int64_t pieces = ceil_div(m, block_m) * ceil_div(n, block_n);
+  const auto multiply_pieces = [&](int64_t begin, int64_t end) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t matrix = piece / pieces;
+      const int64_t i = m > n ? piece % pieces * block_m : 0;
+      const int64_t j = m > n ? 0 : piece % pieces * block_n;
+      const auto part = [&](const Strided& x, int64_t first) {
+        return Matrix<T>{x.as<T>() + x.offset_of(matrix, row_axis) + first * x.strides[row_axis],
                          x.strides[row_axis], x.strides.back()};
-                   };
-                   multiply<T>({part(a, row), part(b, column),
-                                out + (matrix * rows + row) * columns + column, columns,
-                                std::min(piece_rows, rows - row),
-                                std::min(piece_columns, columns - column), depth});
-                 }
-               });
+      };
+      multiply<T>({part(a, i), part(b, j), out.as<GemmResult<T>>() + (matrix * m + i) * n + j, n,
+                   std::min(block_m, m - i), std::min(block_n, n - j), k});
+    }
+  };
+  parallel_for(batch * pieces, kGrainMacs / (block_m * block_n * k), multiply_pieces);
+}
+
+/// `x` as `multiply` takes it.
+Strided as_operand(const Strided& x, DType dtype, Tensor& keep) {
+  return dtype == DType::kFloat32 || x.strides.back() == 1 ? as_dtype(x, dtype, keep)
+                                                           : as_dense(x, dtype, keep);
 }
 
 }  // namespace
 
 void gemm_cpu(const CpuCall& call) {
-  const DType given = call.inputs[0].dtype;
-  const DType dtype =
-      is_float(given) || given == DType::kUInt64 ? arithmetic_dtype(given) : DType::kInt64;
+  const bool in_int16 = has_int16_weights(call);
+  const DType result = lane_dtype(call.inputs[0].dtype);
+  const DType operands = in_int16 ? DType::kInt16 : result;
   Tensor a_copy;
   Tensor b_copy;
-  const Strided b = as_dtype(call.inputs[1], dtype, b_copy);
+  const Strided b = as_operand(call.inputs[1], operands, b_copy);
   const Strided a =
-      as_dtype(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], dtype, a_copy);
-  with_product_epilogue(call, call.as<Gemm>().epilogue, dtype, [&](const Strided& out) {
-    visit_lane(dtype, [&]<class T>(T) { multiply_all(a, b, out.as<T>()); });
+      as_operand(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], operands, a_copy);
+  with_product_epilogue(call, call.as<Gemm>().epilogue, result, [&](const Strided& out) {
+    if (in_int16) return multiply_all<int16_t>(a, b, out);
+    visit_lane(result, [&]<class T>(T) { multiply_all<T>(a, b, out); });
   });
 }
 

@@ -32,20 +32,20 @@ void gemv_cpu(const CpuCall& call) {
   Tensor copy;
   const Strided a = as_dense(given, DType::kFloat32, copy);
   const Strided& weights = call.inputs[1];
-  const int64_t rows = a.rows();
-  const int64_t depth = a.columns();
+  const int64_t m = a.rows();
+  const int64_t k = a.columns();
   with_product_epilogue(call, gemv.epilogue, DType::kFloat32, [&](const Strided& out) {
-    parallel_for(out.columns(), kGrainWeights / depth, [&](int64_t begin, int64_t end) {
-      std::vector<float> column(depth);
+    parallel_for(out.columns(), kGrainWeights / k, [&](int64_t begin, int64_t end) {
+      std::vector<float> column(k);
       for (int64_t index = begin; index < end; ++index) {
         if (gemv.packing) {
           unpack_row(*gemv.packing, std::span(call.inputs).subspan(1), index, column.data());
         } else {
-          load_lanes(weights.dtype, weights.data + index * depth * size_of(weights.dtype), 1,
-                     column.data(), depth);
+          load_lanes(weights.dtype, weights.data + index * k * size_of(weights.dtype), 1,
+                     column.data(), k);
         }
-        for (int64_t row = 0; row < rows; ++row)
-          out.as<float>()[row * out.columns() + index] = dot(column, a.as<float>() + row * depth);
+        for (int64_t row = 0; row < m; ++row)
+          out.as<float>()[row * out.columns() + index] = dot(column, a.as<float>() + row * k);
       }
     });
   });

@@ -1,11 +1,10 @@
-// Formulas on the CPU: an interpreter whose registers each hold a stretch of one row.
 #include "ops/primitives/map/cpu.h"
 
 #include <algorithm>
-#include <cstring>
-#include <numeric>
 
+#include "ops/primitives/map/interpreter.h"
 #include "ops/primitives/map/lanes.h"
+#include "ops/primitives/map/quantisers.h"
 #include "ops/primitives/primitives.h"
 #include "runtime/support/error.h"
 #include "runtime/support/threads.h"
@@ -15,175 +14,52 @@ namespace {
 
 constexpr int64_t kGrainElements = 8192;
 
-struct Job {
-  const Formula& formula;
-  std::vector<Strided> inputs;  // the core, if there is one, comes last
-  Strided output;
-  Symbols symbols;
-
-  const Strided& source(const Token& term) const {
-    return term.fn == Fn::kCore ? inputs.back() : inputs[term.integer];
+/// Makes rows as long as the strides allow.
+void merge_trailing_axes(BoundFormula& bound) {
+  std::vector<Strided*> all;
+  for (const Formula::Term& term : bound.formula.terms) {
+    if (term.fn == Fn::kInput) all.push_back(&bound.inputs[term.integer]);
+    if (term.fn == Fn::kCore) all.push_back(&bound.inputs.back());
   }
-
-  /// Makes rows as long as the strides allow.
-  void merge_trailing_axes() {
-    std::vector<Strided*> all{&output};
-    for (const Formula::Term& term : formula.terms) {
-      if (term.fn == Fn::kInput) all.push_back(&inputs[term.integer]);
-      if (term.fn == Fn::kCore) all.push_back(&inputs.back());
-    }
+  Dims& shape = bound.shape;
+  if (shape.empty()) {
+    shape = {1};
+    for (Strided* x : all) x->strides = {1};
+  }
+  for (auto last = std::ssize(shape) - 1; last > 0; --last) {
+    const auto merges = [&](const Strided* x) {
+      return shape[last] == 1 || shape[last - 1] == 1 ||
+             x->strides[last - 1] == x->strides[last] * shape[last];
+    };
+    if (bound.formula.uses_axis(last) || bound.formula.uses_axis(last - 1) ||
+        !std::ranges::all_of(all, merges))
+      break;
     for (Strided* x : all) {
-      if (x->shape.empty()) x->shape = x->strides = {1};
+      if (shape[last] != 1) x->strides[last - 1] = x->strides[last];
+      x->strides.pop_back();
     }
-    for (auto last = std::ssize(output.shape) - 1; last > 0; --last) {
-      const auto merges = [&](const Strided* x) {
-        return x->shape[last] == 1 || x->shape[last - 1] == 1 ||
-               x->strides[last - 1] == x->strides[last] * x->shape[last];
-      };
-      if (formula.uses_axis(last) || formula.uses_axis(last - 1) ||
-          !std::ranges::all_of(all, merges))
-        return;
-      for (Strided* x : all) {
-        if (x->shape[last] != 1) x->strides[last - 1] = x->strides[last];
-        x->shape[last - 1] *= x->shape[last];
-        x->shape.pop_back();
-        x->strides.pop_back();
-      }
-    }
+    shape[last - 1] *= shape[last];
+    shape.pop_back();
   }
-};
+  for (Strided* x : all) x->shape = shape;
+}
 
-class Interpreter {
- public:
-  Interpreter(const Job& job, int64_t stretch)
-      : job_(job),
-        terms_(job.formula.terms),
-        last_axis_(job.output.shape.size() - 1),
-        stretch_(stretch),
-        registers_(allocate_host(std::ssize(terms_) * stretch * 8)),
-        motions_(job.formula.motions(
-            std::ssize(job.output.shape) - 1,
-            [&](const Token& term) { return job.source(term).strides.back() == 0; })),
-        spread_(terms_.size()) {
-    for (size_t index = 0; index < terms_.size(); ++index) {
-      if (motions_[index] == Motion::kUniform || terms_[index].fn == Fn::kLookup) continue;
-      for (const int argument : terms_[index].arguments) spread_[argument] = true;
-    }
-    spread_.back() = true;
-  }
+/// The largest tile of a result with these sizes.
+RowTile largest_tile(int64_t rows, int64_t columns) {
+  return {0, std::clamp<int64_t>(kStretch / columns, 1, rows), 0, std::min(columns, kStretch)};
+}
 
-  /// Leaves the result in the last register.
-  Fault run(int64_t row, int64_t column, int64_t count) {
-    for (size_t index = 0; index < terms_.size(); ++index) {
-      const Formula::Term& term = terms_[index];
-      const bool uniform = motions_[index] == Motion::kUniform;
-      if (const Fault fault = compute(term, lanes(index), row, column, uniform ? 1 : count))
-        return fault;
-      if (uniform && spread_[index]) {
-        visit_lane(term.dtype,
-                   [&]<class T>(T) { std::fill_n(lanes<T>(index), count, T(*lanes<T>(index))); });
-      }
-    }
-    return kNoFault;
-  }
-
-  template <class T = void>
-  T* lanes(size_t term) const {
-    return reinterpret_cast<T*>(registers_.get() + term * stretch_ * 8);
-  }
-
- private:
-  Fault compute(const Formula::Term& term, void* out, int64_t row, int64_t column, int64_t count) {
-    auto* integers = static_cast<int64_t*>(out);
-    switch (term.fn) {
-      case Fn::kInput:
-      case Fn::kCore: {
-        const Strided& in = job_.source(term);
-        const int64_t offset = in.offset_of(row, last_axis_) + column * in.strides.back();
-        load_lanes(in.dtype, in.data + offset * size_of(in.dtype), in.strides.back(), out, count);
-        return kNoFault;
-      }
-      case Fn::kLookup: look_up(term, static_cast<std::byte*>(out), count); return kNoFault;
-      case Fn::kSize: *integers = term.size.evaluate(job_.symbols); return kNoFault;
-      case Fn::kLiteral:
-        visit_lane(term.dtype, [&]<class T>(T) {
-          *static_cast<T*>(out) =
-              kIsFloat<T> ? static_cast<T>(term.real) : static_cast<T>(term.integer);
-        });
-        return kNoFault;
-      case Fn::kIndex:
-        std::iota(integers, integers + count, coordinate(term.integer, row, column));
-        return kNoFault;
-      default: {
-        if (job_.formula.checks_range(term) &&
-            has_overflow(term.dtype, {lanes<float>(term.arguments[0]), static_cast<size_t>(count)}))
-          return kOverflow;
-        std::array<const void*, 3> arguments{};
-        std::ranges::transform(term.arguments, arguments.begin(),
-                               [&](int argument) { return lanes(argument); });
-        return apply_to_lanes(term, terms_[term.arguments.back()].dtype,
-                              {arguments.data(), term.arguments.size()}, out, count);
-      }
-    }
-  }
-
-  int64_t coordinate(size_t axis, int64_t row, int64_t column) const {
-    if (axis == last_axis_) return column;
-    for (size_t inner = last_axis_ - 1; inner > axis; --inner) row /= job_.output.shape[inner];
-    return row % job_.output.shape[axis];
-  }
-
-  /// Reads in runs: while no index moves freely, the part that is in range is one strided load.
-  void look_up(const Formula::Term& term, std::byte* out, int64_t count) const {
-    const Strided& table = job_.source(term);
-    const int64_t lane_bytes =
-        visit_lane(term.dtype, []<class T>(T) { return int64_t{sizeof(T)}; });
-    const bool scattered = std::ranges::any_of(
-        term.arguments, [&](int argument) { return motions_[argument] == Motion::kFree; });
-    const int64_t run = scattered ? 1 : count;
-    std::memset(out, 0, count * lane_bytes);
-    for (int64_t first = 0; first < count; first += run) {
-      int64_t begin = 0;
-      int64_t end = run;
-      int64_t offset = 0;
-      int64_t stride = 0;
-      for (size_t axis = 0; axis < table.shape.size() && begin < end; ++axis) {
-        const int argument = term.arguments[axis];
-        const int64_t index =
-            lanes<int64_t>(argument)[motions_[argument] == Motion::kUniform ? 0 : first];
-        const bool ramps = motions_[argument] == Motion::kRamp;
-        if (index >= table.shape[axis] || index < (ramps ? 1 - run : 0)) {
-          end = 0;
-          break;
-        }
-        offset += index * table.strides[axis];
-        if (ramps) {
-          begin = std::max(begin, -index);
-          end = std::min(end, table.shape[axis] - index);
-          stride += table.strides[axis];
-        }
-      }
-      if (begin >= end) continue;
-      load_lanes(table.dtype, table.data + (offset + begin * stride) * size_of(table.dtype), stride,
-                 out + (first + begin) * lane_bytes, end - begin);
-    }
-  }
-
-  const Job& job_;
-  const std::vector<Formula::Term>& terms_;
-  size_t last_axis_;
-  int64_t stretch_;
-  std::shared_ptr<std::byte> registers_;
-  std::vector<Motion> motions_;
-  std::vector<bool> spread_;  // whether a uniform value must fill its register
-};
+const void* evaluate_tile(Interpreter& interpreter, const RowTile& tile) {
+  if (const Fault fault = interpreter.run(tile)) fail(Status::kBadRequest, "{}", describe(fault));
+  return interpreter.result();
+}
 
 /// Moves elements as they are, in tiles that keep both sides of a transpose in cache.
 template <class T>
 void copy_elements(const Strided& from, const Strided& to) {
   constexpr int64_t kTileRows = 32;
-  const int64_t columns = to.columns();
-  const int64_t rows = to.rows();
+  const int64_t columns = from.columns();
+  const int64_t rows = from.rows();
   const int64_t stride = from.strides.back();
   const int64_t tile_columns = stride == 1 ? kGrainElements : 64;
   const int64_t across = ceil_div(columns, tile_columns);
@@ -209,58 +85,74 @@ void copy_elements(const Strided& from, const Strided& to) {
 void run_formula(const Formula& formula, std::span<const Strided> inputs, const Strided* core,
                  const Strided& output, Symbols symbols) {
   if (output.count() == 0) return;
-  Job job{formula, {inputs.begin(), inputs.end()}, output, symbols};
-  if (core != nullptr) job.inputs.push_back(*core);
-  job.merge_trailing_axes();
-  if (formula.is_identity() && job.source(formula.terms[0]).dtype == output.dtype &&
+  const std::optional<Formula> shorter = with_quantisers(formula);
+  BoundFormula bound{
+      shorter ? *shorter : formula, {inputs.begin(), inputs.end()}, output.shape, symbols};
+  if (core != nullptr) bound.inputs.push_back(*core);
+  merge_trailing_axes(bound);
+  const int64_t bytes = size_of(output.dtype);
+  if (formula.is_identity() && bound.source(formula.terms[0]).dtype == output.dtype &&
       output.dtype != DType::kBool && bit_width(output.dtype) >= 8) {
-    const auto copy = size_of(output.dtype) == 1   ? copy_elements<uint8_t>
-                      : size_of(output.dtype) == 2 ? copy_elements<uint16_t>
-                      : size_of(output.dtype) == 4 ? copy_elements<uint32_t>
-                                                   : copy_elements<uint64_t>;
-    copy(job.source(formula.terms[0]), job.output);
+    const auto copy = bytes == 1   ? copy_elements<uint8_t>
+                      : bytes == 2 ? copy_elements<uint16_t>
+                      : bytes == 4 ? copy_elements<uint32_t>
+                                   : copy_elements<uint64_t>;
+    copy(bound.source(formula.terms[0]), output);
     return;
   }
-  const int64_t columns = job.output.columns();
-  const int64_t stretch = std::min(columns, kStretch);
-  const int64_t across = ceil_div(columns, stretch);
-  parallel_for(
-      job.output.rows() * across, kGrainElements / stretch, [&](int64_t begin, int64_t end) {
-        Interpreter interpreter(job, stretch);
-        for (int64_t piece = begin; piece < end; ++piece) {
-          const int64_t row = piece / across;
-          const int64_t column = piece % across * stretch;
-          const int64_t count = std::min(stretch, columns - column);
-          if (const Fault fault = interpreter.run(row, column, count))
-            fail(Status::kBadRequest, "{}", describe(fault));
-          store_lanes(formula.dtype(), interpreter.lanes(formula.terms.size() - 1), output.dtype,
-                      output.data + (row * columns + column) * size_of(output.dtype), count);
-        }
-      });
+  // Tiles go down a band of rows before they go across. Those of a band share the terms that
+  // vary only by column, and the cache lines of a transposed input.
+  constexpr int64_t kBandTiles = 16;
+  const int64_t columns = bound.shape.back();
+  const int64_t rows = output.count() / columns;
+  const RowTile largest = largest_tile(rows, columns);
+  const int64_t band = std::min(rows, kBandTiles * largest.rows);
+  const int64_t across = ceil_div(columns, largest.columns);
+  const auto run_bands = [&](int64_t begin, int64_t end) {
+    Interpreter interpreter(bound, largest.count());
+    for (int64_t piece = begin; piece < end; ++piece) {
+      RowTile tile{piece / across * band, 0, piece % across * largest.columns};
+      tile.columns = std::min(largest.columns, columns - tile.column);
+      for (const int64_t stop = std::min(rows, tile.row + band); tile.row < stop;
+           tile.row += tile.rows) {
+        tile.rows = std::min(largest.rows, stop - tile.row);
+        store_lanes(formula.dtype(), evaluate_tile(interpreter, tile), output.dtype,
+                    output.data + (tile.row * columns + tile.column) * bytes, tile.count());
+      }
+    }
+  };
+  parallel_for(ceil_div(rows, band) * across, kGrainElements / (band * largest.columns), run_bands);
 }
 
 void for_each_row(const Formula& formula, std::span<const Strided> inputs, const Dims& shape,
                   Symbols symbols, const std::function<void(int64_t, const RowReader&)>& work) {
-  const Job job{
-      formula, {inputs.begin(), inputs.end()}, Strided{nullptr, formula.dtype(), shape}, symbols};
-  parallel_for(job.output.rows(), kGrainElements / shape.back(), [&](int64_t begin, int64_t end) {
-    Interpreter interpreter(job, std::min(shape.back(), kStretch));
+  const BoundFormula bound{formula, {inputs.begin(), inputs.end()}, shape, symbols};
+  const int64_t columns = shape.back();
+  const int64_t rows = element_count(shape) / columns;
+  const int64_t lane_bytes = size_of(lane_dtype(formula.dtype()));
+  parallel_for(rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
+    const RowTile largest = largest_tile(end - begin, columns);
+    Interpreter interpreter(bound, largest.count());
     int64_t row = begin;
+    RowTile tile;
+    const void* lanes = nullptr;
     const RowReader read = [&](int64_t column, int64_t count) {
-      if (const Fault fault = interpreter.run(row, column, count))
-        fail(Status::kBadRequest, "{}", describe(fault));
-      return interpreter.lanes(formula.terms.size() - 1);
+      if (count < columns || row >= tile.row + tile.rows) {
+        tile = {row, std::min(largest.rows, end - row), column, count};
+        lanes = evaluate_tile(interpreter, tile);
+      }
+      return static_cast<const std::byte*>(lanes) + (row - tile.row) * columns * lane_bytes;
     };
     for (; row < end; ++row) work(row, read);
   });
 }
 
 std::optional<Token> evaluate_literals(const Formula& formula) {
-  const Job job{formula, {}, Strided{nullptr, formula.dtype(), {1}, {1}}, {}};
-  Interpreter interpreter(job, 1);
-  if (interpreter.run(0, 0, 1) != kNoFault) return std::nullopt;
+  const BoundFormula bound{formula, {}, {1}, {}};
+  Interpreter interpreter(bound, 1);
+  if (interpreter.run({0, 1, 0, 1}) != kNoFault) return std::nullopt;
   return visit_lane(formula.dtype(), [&]<class T>(T) {
-    const T value = *interpreter.lanes<T>(formula.terms.size() - 1);
+    const T value = *static_cast<const T*>(interpreter.result());
     if constexpr (kIsFloat<T>) {
       return Token{Fn::kLiteral, formula.dtype(), 0, value};
     } else {

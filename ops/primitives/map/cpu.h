@@ -9,9 +9,9 @@ namespace reprise {
 void run_formula(const Formula& formula, std::span<const Strided> inputs, const Strided* core,
                  const Strided& output, Symbols symbols);
 
-/// The most elements of a row that are computed at once.
-constexpr int64_t kStretch = 512;
-/// Computes such a stretch. Its lanes last until the next call.
+/// The most elements that are computed at once.
+constexpr int64_t kStretch = 1024;
+/// Computes a whole row, or such a stretch of a longer one. Its lanes last until the next call.
 using RowReader = std::function<const void*(int64_t column, int64_t count)>;
 /// For a formula whose result is not stored: calls `work(row, read)` in parallel.
 void for_each_row(const Formula& formula, std::span<const Strided> inputs, const Dims& shape,

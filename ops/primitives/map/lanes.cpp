@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/primitives/map/vector_math.h"
+#include "ops/primitives/vectorised.h"
 #include "runtime/tensors/tensor.h"
 
 namespace reprise {
@@ -30,13 +32,60 @@ void loop(std::span<const void* const> arguments, void* out, int64_t count, Func
 }
 
 template <class T>
+void select_all(const int64_t* conditions, const T* a, const T* b, T* __restrict out,
+                int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const T if_true = a[i];  // both are read, so that the loop has no branch
+    const T if_false = b[i];
+    out[i] = conditions[i] != 0 ? if_true : if_false;
+  }
+}
+
+/// out[i] = in[i] after a trip through To.
+template <class To, class From, class Out>
+void convert_all(const From* in, Out* out, int64_t count) {
+  // AVX2 converts floats to and from integers of 32 bits, but not of 64.
+  if constexpr (std::is_arithmetic_v<To> && !kSame<To, bool> && kIsFloat<To> != kIsFloat<From>) {
+    using Mask = std::conditional_t<sizeof(From) == 4, int32_t, int64_t>;
+    constexpr From kLimit = 1 << 30;
+    Mask fits = -1;
+    for (int64_t i = 0; i < count; ++i)
+      fits &= -Mask{(in[i] < kLimit) & (std::is_unsigned_v<From> || in[i] > -kLimit)};
+    if (fits != 0) {
+      for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(static_cast<int32_t>(in[i]));
+      return;
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) out[i] = convert<Out>(convert<To>(in[i]));
+}
+
+/// A caller's booleans may be any byte.
+template <class T>
+using Stored = std::conditional_t<kSame<T, bool>, uint8_t, T>;
+
+template <class T>
+RP_VECTORISED()
+void load(const std::byte* from, int64_t stride, void* lanes, int64_t count) {
+  const auto* in = reinterpret_cast<const Stored<T>*>(from);
+  auto* __restrict out = static_cast<Lane<T>*>(lanes);
+  if (stride == 1) {
+    for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(in[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(in[i * stride]);
+  }
+}
+
+template <class From>
+RP_VECTORISED()
+void store(const From* lanes, DType dtype, std::byte* to, int64_t count) {
+  visit_dtype(dtype, [&]<class T>(T) { convert_all<T>(lanes, reinterpret_cast<T*>(to), count); });
+}
+
+template <class T>
+RP_VECTORISED()
 Fault apply(const Token& term, std::span<const void* const> arguments, void* out, int64_t count) {
   Fault fault = kNoFault;
   const auto in = [&](int index) { return static_cast<const T*>(arguments[index]); };
-  if (term.fn == Fn::kGelu && is_half_width(term.dtype)) {
-    loop<float, Domain::kFloat, 1, false>(arguments, out, count, fn::gelu_half);
-    return fault;
-  }
   switch (term.fn) {
 #define RP_CASE(enumerator, name, arity, domain, yields_bool)                              \
   case Fn::enumerator:                                                                     \
@@ -47,15 +96,12 @@ Fault apply(const Token& term, std::span<const void* const> arguments, void* out
 #undef RP_CASE
     case Fn::kCast:
       visit_dtype(term.dtype, [&]<class To>(To) {
-        std::transform(in(0), in(0) + count, static_cast<Lane<To>*>(out),
-                       [](T x) { return narrow<To>(x); });
+        convert_all<To>(in(0), static_cast<Lane<To>*>(out), count);
       });
       break;
     case Fn::kSelect:
-      for (int64_t i = 0; i < count; ++i) {
-        static_cast<T*>(out)[i] =
-            static_cast<const int64_t*>(arguments[0])[i] != 0 ? in(1)[i] : in(2)[i];
-      }
+      select_all(static_cast<const int64_t*>(arguments[0]), in(1), in(2), static_cast<T*>(out),
+                 count);
       break;
     case Fn::kCheckedIndex:
       loop<int64_t, Domain::kInteger, 2, false>(
@@ -81,9 +127,13 @@ Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const voi
     load_lanes(term.dtype, stored.get(), 1, out, count);
     return kNoFault;
   }
+  if (lane_dtype(operand_dtype) == DType::kFloat32 &&
+      apply_activation(term, static_cast<const float*>(arguments[0]), static_cast<float*>(out),
+                       count))
+    return kNoFault;
   const Fault fault =
       visit_lane(operand_dtype, [&]<class T>(T) { return apply<T>(term, arguments, out, count); });
-  if (is_integer(term.dtype) && size_of(term.dtype) < 8) {
+  if (term.fn != Fn::kCast && is_integer(term.dtype) && size_of(term.dtype) < 8) {
     const void* wide = out;
     apply<int64_t>({Fn::kCast, term.dtype}, {&wide, 1}, out, count);
   }
@@ -104,27 +154,21 @@ bool has_overflow(DType to, std::span<const float> numbers) {
 }
 
 void load_lanes(DType dtype, const std::byte* from, int64_t stride, void* lanes, int64_t count) {
+  visit_dtype(dtype, [&]<class T>(T) { load<T>(from, stride, lanes, count); });
+}
+
+void gather_lanes(DType dtype, const std::byte* from, const int64_t* offsets, void* lanes,
+                  int64_t count) {
   visit_dtype(dtype, [&]<class T>(T) {
-    // A caller's booleans may be any byte.
-    const auto* in = reinterpret_cast<const std::conditional_t<kSame<T, bool>, uint8_t, T>*>(from);
-    auto* __restrict out = static_cast<Lane<T>*>(lanes);
-    const auto read = [](auto x) { return convert<Lane<T>>(convert<T>(x)); };
-    if (stride == 1) {
-      std::transform(in, in + count, out, read);
-    } else {
-      for (int64_t i = 0; i < count; ++i) out[i] = read(in[i * stride]);
-    }
+    const auto* in = reinterpret_cast<const Stored<T>*>(from);
+    std::transform(offsets, offsets + count, static_cast<Lane<T>*>(lanes),
+                   [in](int64_t offset) { return offset == kOutside ? 0 : narrow<T>(in[offset]); });
   });
 }
 
-void store_lanes(DType lane_dtype, const void* lanes, DType dtype, std::byte* to, int64_t count) {
-  visit_lane(lane_dtype, [&]<class From>(From) {
-    visit_dtype(dtype, [&]<class T>(T) {
-      const auto* in = static_cast<const From*>(lanes);
-      std::transform(in, in + count, reinterpret_cast<T*>(to),
-                     [](From x) { return convert<T>(x); });
-    });
-  });
+void store_lanes(DType computed_as, const void* lanes, DType dtype, std::byte* to, int64_t count) {
+  visit_lane(computed_as,
+             [&]<class T>(T) { store(static_cast<const T*>(lanes), dtype, to, count); });
 }
 
 }  // namespace reprise

@@ -13,6 +13,11 @@ decltype(auto) visit_lane(DType dtype, Visitor&& visitor) {
   return dtype == DType::kUInt64 ? visitor(uint64_t{}) : visitor(int64_t{});
 }
 
+inline DType lane_dtype(DType dtype) {
+  if (dtype == DType::kFloat64 || dtype == DType::kUInt64) return dtype;
+  return is_float(dtype) ? DType::kFloat32 : DType::kInt64;
+}
+
 /// out = term(arguments), for any term that has arguments and is no lookup. `operand_dtype` is that
 /// of its last argument.
 Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const void* const> arguments,
@@ -22,6 +27,10 @@ Fault apply_to_lanes(const Token& term, DType operand_dtype, std::span<const voi
 bool has_overflow(DType to, std::span<const float> numbers);
 
 void load_lanes(DType dtype, const std::byte* from, int64_t stride, void* lanes, int64_t count);
-void store_lanes(DType lane_dtype, const void* lanes, DType dtype, std::byte* to, int64_t count);
+/// An offset that reads as zero.
+constexpr int64_t kOutside = INT64_MIN;
+void gather_lanes(DType dtype, const std::byte* from, const int64_t* offsets, void* lanes,
+                  int64_t count);
+void store_lanes(DType computed_as, const void* lanes, DType dtype, std::byte* to, int64_t count);
 
 }  // namespace reprise

@@ -14,11 +14,9 @@ void norm_cpu(const CpuCall& call) {
     visit_real(dtype, [&]<class T>(T) {
       for_each_row<T>(x, [&](int64_t row, std::span<T> values) {
         const auto count = static_cast<double>(values.size());
-        double sum = 0;
-        double squares = 0;
-        for (const T value : values) sum += value;
-        const double mean = norm.centred ? sum / count : 0;
-        for (const T value : values) squares += (value - mean) * (value - mean);
+        const double mean = norm.centred ? sum_in_double(values) / count : 0;
+        const double squares =
+            sum_in_double(values, [&](T value) { return (value - mean) * (value - mean); });
         const double scale = 1 / fn::sqrt(squares / count + norm.epsilon);
         T* out = x.as<T>() + row * x.columns();
         for (const T value : values) *out++ = static_cast<T>((value - mean) * scale);

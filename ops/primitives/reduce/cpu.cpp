@@ -1,5 +1,7 @@
 #include "ops/primitives/map/cpu.h"
 
+#include <utility>
+
 #include "ops/primitives/map/lanes.h"
 #include "ops/primitives/primitives.h"
 #include "ops/primitives/reduce/device/moments.h"
@@ -8,12 +10,27 @@
 namespace reprise {
 namespace {
 
+/// Whether a part of such a reduction is one number, so that many can be merged in a vector.
+constexpr bool is_plain(Folding how) {
+  return how != Folding::kMoments && how != Folding::kArgMin && how != Folding::kArgMax;
+}
+
+template <Folding kHow>
+constexpr auto kMerge = []<class T>(T a, T b) {
+  Fold<T, kHow> both{a, 0};
+  both.merge({b, 0}, false);
+  return both.value;
+};
+
 // Pairwise, so that the error of a sum grows with the logarithm of its length.
 template <class T, Folding kHow>
 Fold<T, kHow> fold(const T* row, int64_t begin, int64_t end, bool last_index) {
   constexpr int64_t kBlock = 64;
   Fold<T, kHow> result;
-  if (end - begin <= kBlock) {
+  if constexpr (is_plain(kHow)) {
+    result = {fold_pairwise<T>(std::span(row + begin, row + end), std::identity(), kMerge<kHow>),
+              begin};
+  } else if (end - begin <= kBlock) {
     for (int64_t i = begin; i < end; ++i) result.merge({row[i], i}, last_index);
   } else {
     result = fold<T, kHow>(row, begin, (begin + end) / 2, last_index);
@@ -51,11 +68,61 @@ void reduce_map(const CpuCall& call, const Map& map) {
   });
 }
 
+constexpr int64_t kBandRows = 128;
+
+/// Folds the columns [begin, end) of `rows` rows, the first at `start`, that interleave in memory.
+template <class T, Folding kHow>
+void fold_band(const Strided& x, int64_t start, int64_t begin, int64_t end, int64_t rows, T* out) {
+  constexpr int64_t kBlock = 16;
+  std::array<T, kBandRows> part;
+  const auto merge_part = [&] { std::transform(out, out + rows, part.data(), out, kMerge<kHow>); };
+  if (end - begin > kBlock) {
+    fold_band<T, kHow>(x, start, begin, (begin + end) / 2, rows, out);
+    fold_band<T, kHow>(x, start, (begin + end) / 2, end, rows, part.data());
+    return merge_part();
+  }
+  for (int64_t column = begin; column < end; ++column) {
+    const std::byte* from = x.data + (start + column * x.strides.back()) * size_of(x.dtype);
+    load_lanes(x.dtype, from, 1, column == begin ? out : part.data(), rows);
+    if (column > begin) merge_part();
+  }
+}
+
+/// For an input that is contiguous along an axis that is kept, as channels are in a pooling.
+template <class T, Folding kHow>
+void reduce_across(const Strided& x, size_t axis, const Strided& out) {
+  constexpr int64_t kGrainElements = 1 << 14;
+  Strided others = x;
+  const int64_t size = std::exchange(others.shape[axis], 1);
+  const int64_t inner = dense_strides(x.shape)[axis] / x.columns();  // in the result
+  const int64_t bands = ceil_div(size, kBandRows);
+  const auto reduce_bands = [&](int64_t begin, int64_t end) {
+    std::array<T, kBandRows> folded;
+    for (int64_t band = begin; band < end; ++band) {
+      const int64_t other = band / bands;
+      const int64_t first = band % bands * kBandRows;
+      const int64_t rows = std::min(kBandRows, size - first);
+      fold_band<T, kHow>(x, others.offset_of(other, x.shape.size() - 1) + first, 0, x.columns(),
+                         rows, folded.data());
+      const int64_t place = (other / inner * size + first) * inner + other % inner;
+      for (int64_t row = 0; row < rows; ++row)
+        store(out, place + row * inner, Fold<T, kHow>{folded[row], 0}.result(x.columns()));
+    }
+  };
+  parallel_for(others.rows() * bands, kGrainElements / (std::min(size, kBandRows) * x.columns()),
+               reduce_bands);
+}
+
 template <Folding kHow>
 void reduce_rows(const CpuCall& call) {
   if (const std::optional<Map>& map = call.as<Reduce>().source) return reduce_map<kHow>(call, *map);
   const Strided& x = call.inputs[0];
+  const size_t contiguous = std::ranges::find(x.strides, 1) - x.strides.begin();
   visit_lane(x.dtype, [&]<class T>(T) {
+    if constexpr (is_plain(kHow)) {
+      if (contiguous + 1 < x.shape.size() && x.shape[contiguous] >= 8)
+        return reduce_across<T, kHow>(x, contiguous, call.outputs[0]);
+    }
     for_each_row<T>(x, [&](int64_t row, std::span<T> values) {
       const auto whole = fold<T, kHow>(values.data(), 0, x.columns(), call.as<Reduce>().last_index);
       store(call.outputs[0], row, whole.result(x.columns()));
