@@ -36,11 +36,11 @@ Expr real(const Expr& x) { return cast(x, DType::kFloat32); }
 
 /// Where CUTLASS keeps the code (n, k). Runs of 64 from neighbouring rows take turns. Within a run,
 /// each 32-bit word holds what one thread of an MMA needs, the even codes before the odd.
-Expr cutlass_place(const Expr& n, const Expr& k, int64_t depth, int64_t bits) {
+Expr cutlass_offset(const Expr& n, const Expr& k, int64_t k_size, int64_t bits) {
   const Expr rows = integer_literal(16 / bits);
   const Expr word = integer_literal(32 / bits);
   const Expr fragment = integer_literal(128 / bits);
-  const Expr run = (n / rows * integer_literal(depth / 64) + k / 64.0) * rows + n % rows;
+  const Expr run = (n / rows * integer_literal(k_size / 64) + k / 64.0) * rows + n % rows;
   return run * 64.0 + k % 64.0 / fragment * fragment + k % 8.0 / 2.0 * word +
          k % 2.0 * (word / 2.0) + k % fragment / 8.0;
 }
@@ -72,23 +72,22 @@ int64_t Projection::inner_size(Import& in, int64_t hidden) {
   return in.divided(weights, hidden, "weights of FC2").hint();
 }
 
-Projection::Projection(Import& in, Which which, int64_t columns, int64_t depth)
-    : in_(in), which_(which), columns_(columns), depth_(depth), bits_(bits_of(in, which)) {
+Projection::Projection(Import& in, Which which, int64_t n, int64_t k)
+    : in_(in), which_(which), n_(n), k_(k), bits_(bits_of(in, which)) {
   // Older files give the two axes in the other order.
   Value* stored = in.input_of_rank(weights_index(in, which), 3);
-  const int64_t rows = in.guards.fix(stored->dim(1)) == depth ? depth : columns;
-  in.input_of_shape(weights_index(in, which),
-                    {in.input(1)->dim(-1), rows,
-                     in.divided(Size(rows == depth ? columns : depth) * bits_, 8, "bits")});
+  const int64_t rows = in.guards.fix(stored->dim(1)) == k ? k : n;
+  in.input_of_shape(
+      weights_index(in, which),
+      {in.input(1)->dim(-1), rows, in.divided(Size(rows == k ? n : k) * bits_, 8, "bits")});
 }
 
 Value* Projection::operator()(Value* number, Value* rows) const {
   Builder& b = in_.b;
-  Value* weights = b.map({columns_, depth_}, cast(weight(number), rows->dtype));
+  Value* weights = b.map({n_, k_}, cast(weight(number), rows->dtype));
   Value* y = b.matmul(rows, b.transpose(weights, {1, 0}));
   if (!in_.has_input(bias_index(in_, which_))) return y;
-  return b.map(y->shape,
-               y + lookup(shaped(bias_index(in_, which_), {columns_}), {number, position(1)}));
+  return b.map(y->shape, y + lookup(shaped(bias_index(in_, which_), {n_}), {number, position(1)}));
 }
 
 /// No attribute need say that integers are packed for ONNX Runtime's CUDA kernels. But those take
@@ -122,28 +121,28 @@ Expr Projection::code(const Expr& number) const {
   const Expr n = position(0);
   const Expr k = position(1);
   if (!is_quantised(in_) || quant_type(in_) == "fp8")
-    return lookup(as({stored->dim(0), columns_, depth_}), {number, n, k});
+    return lookup(as({stored->dim(0), n_, k_}), {number, n, k});
   const Order order = stored_order();
   if (order == Order::kByRow)
-    return packed_field(as({stored->dim(0), columns_, depth_ * bits_ / 8}), {number, n}, k, bits_);
-  expect(order != Order::kCutlass || (depth_ % 64 == 0 && columns_ % 8 == 0 && bits_ != 3),
-         "{}-bit weights of {} by {} cannot be prepacked", bits_, columns_, depth_);
-  const Expr place = order == Order::kByColumn ? k * integer_literal(columns_) + n
-                                               : cutlass_place(n, k, depth_, bits_);
-  return packed_field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {number}, place,
+    return packed_field(as({stored->dim(0), n_, k_ * bits_ / 8}), {number, n}, k, bits_);
+  expect(order != Order::kCutlass || (k_ % 64 == 0 && n_ % 8 == 0 && bits_ != 3),
+         "{}-bit weights of {} by {} cannot be prepacked", bits_, n_, k_);
+  const Expr offset =
+      order == Order::kByColumn ? k * integer_literal(n_) + n : cutlass_offset(n, k, k_, bits_);
+  return packed_field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {number}, offset,
                       bits_);
 }
 
 /// A scale and a zero point serve a row, or a block of one.
 Expr Projection::integer_weight(const Expr& number) const {
   const Value* scales = in_.float_input(scales_index(which_));
-  Shape factors{columns_};
+  Shape factors{n_};
   std::vector<Expr> at{number, position(0)};
   if (scales->rank() == 3) {
     const int64_t block = in_.integer("block_size", 0) > 0
                               ? in_.positive("block_size")
-                              : in_.guards.fix(in_.divided(depth_, scales->dim(2), "weights"));
-    factors.emplace_back(ceil_div(depth_, block));
+                              : in_.guards.fix(in_.divided(k_, scales->dim(2), "weights"));
+    factors.emplace_back(ceil_div(k_, block));
     at.push_back(position(1) / integer_literal(block));
   }
   const Expr scale = lookup(shaped(scales_index(which_), factors), at);
@@ -164,8 +163,7 @@ Expr Projection::float8_weight(const Expr& number) const {
     return real(code(number)) * real(lookup(shaped(global_scale_index(which_), {}), {number}));
   const int64_t block = in_.positive("block_size");
   const Expr side = integer_literal(block);
-  Value* scales =
-      shaped(scales_index(which_), {ceil_div(columns_, block), ceil_div(depth_, block)});
+  Value* scales = shaped(scales_index(which_), {ceil_div(n_, block), ceil_div(k_, block)});
   return real(code(number)) *
          real(lookup(scales, {number, position(0) / side, position(1) / side}));
 }
@@ -175,7 +173,7 @@ Expr Projection::float4_weight(const Expr& number) const {
                                          -0.0, -.5, -1, -1.5, -2, -3, -4, -6};
   const int64_t block = quant_type(in_) == "fp4" ? 32 : 16;
   in_.float_input(scales_index(which_));
-  Value* scales = shaped(scales_index(which_), {columns_, ceil_div(depth_, block)});
+  Value* scales = shaped(scales_index(which_), {n_, ceil_div(k_, block)});
   Value* values = in_.b.constant(Tensor::from_doubles(DType::kFloat32, {16}, kE2M1));
   return lookup(values, {code(number)}) *
          real(lookup(scales, {number, position(0), position(1) / integer_literal(block)})) *

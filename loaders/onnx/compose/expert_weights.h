@@ -16,8 +16,8 @@ class Projection {
   /// The size between the GEMMs, which only the weights tell.
   static int64_t inner_size(Import& in, int64_t hidden);
 
-  /// `columns` and `depth` are the GEMM's N and K.
-  Projection(Import& in, Which which, int64_t columns, int64_t depth);
+  /// `n` and `k` are the sizes of the GEMM.
+  Projection(Import& in, Which which, int64_t n, int64_t k);
 
   /// For a region: rows [M, K] by the weights of the expert `number`, with its bias.
   Value* operator()(Value* number, Value* rows) const;
@@ -36,7 +36,7 @@ class Projection {
 
   Import& in_;
   Which which_;
-  int64_t columns_, depth_, bits_;
+  int64_t n_, k_, bits_;
 };
 
 }  // namespace reprise

@@ -37,12 +37,12 @@ Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& f
   const double scale =
       form.scale.value_or(1 / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3)))));
   Attended stages{};
-  stages.products =
+  stages.scores =
       b.matmul(b.map(Expr(q) * scale), b.transpose(repeat_heads(in, k, q->dim(1)), {0, 1, 3, 2}));
-  const Shape& shape = stages.products->shape;
-  stages.capped = stages.products;
+  const Shape& shape = stages.scores->shape;
+  stages.capped = stages.scores;
   if (form.softcap > 0)
-    stages.capped = b.map(of(Fn::kTanh, Expr(stages.products) / form.softcap) * form.softcap);
+    stages.capped = b.map(of(Fn::kTanh, Expr(stages.scores) / form.softcap) * form.softcap);
   stages.masked = b.map(shape, form.mask(stages.capped));
   Value* scores = b.cast(stages.masked, form.softmax_dtype.value_or(dtype));
   if (form.sinks != nullptr) {

@@ -13,7 +13,7 @@ Value* repeat_heads(Import& in, Value* x, const Size& heads);
 
 /// Each stage of an attention. Those that no output reads cost nothing.
 struct Attended {
-  Value* products;
+  Value* scores;
   Value* capped;
   Value* masked;
   Value* weights;
@@ -35,7 +35,7 @@ struct AttentionForm {
 /// With the attribute 'scale', as ONNX Runtime's operators take it: 0 is the default.
 AttentionForm scaled_form(const Import& in);
 
-/// The keys and values may have fewer heads. A query that sees no key gives zeros.
+/// The keys and values may have fewer heads (GQA). A query that sees no key gives zeros.
 Attended attend(Import& in, Value* q, Value* k, Value* v, const AttentionForm& form);
 /// The scores, with minus infinity where the key is not visible.
 Expr only_visible(const Expr& visible, const Expr& scores);
@@ -45,7 +45,7 @@ Expr causal(const Expr& offset);
 /// starts, or a flag for each key or for each query and key.
 Expr visible_keys(Import& in, size_t index, const Value* q, const Value* k);
 
-/// Turns the first pairs of each head. `cos` and `sin` are [batch or 1, length, pairs].
+/// RoPE: turns the first pairs of each head. `cos` and `sin` are [batch or 1, length, pairs].
 Value* rotate(Import& in, Value* x, Value* cos, Value* sin, bool interleaved);
 /// The rows of a [positions, pairs] table at `ids`, which are [batch or 1, length].
 Value* rows_at(Builder& b, Value* table, Value* ids);

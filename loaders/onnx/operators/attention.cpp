@@ -49,13 +49,13 @@ Results attention(Import& in) {
     if (in.has_input(6)) {
       const Expr length = along_axis(in.b, in.input_of_shape(6, {q->dim(0)}), 0, 4);
       scores = only_visible(position(3) < length, scores);
-      // The queries are the last of a cache's valid keys, by the standard's erratum to opset 24.
+      // The queries are the last valid keys of the KV cache, by the standard's erratum to opset 24.
       if (!in.has_input(4)) earlier_keys = length - size_expr(q->dim(2));
     }
     return in.flag("is_causal") ? only_visible(causal(earlier_keys), scores) : scores;
   };
   const Attended a = attend(in, q, k, v, form);
-  const std::vector stages{a.products, a.capped, a.masked, a.weights};
+  const std::vector stages{a.scores, a.capped, a.masked, a.weights};
   return std::vector{in.input(0)->rank() == 3 ? merge_heads(in.b, a.result) : a.result, k, v,
                      stages[in.integer("qk_matmul_output_mode", 0)]};
 }

@@ -1,4 +1,4 @@
-// Einsum, as matrix products of two operands at a time.
+// Einsum, as GEMMs of two operands at a time.
 #include <algorithm>
 #include <cctype>
 

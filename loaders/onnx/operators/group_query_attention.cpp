@@ -45,7 +45,7 @@ void check(const NodeReader& in) {
 
 /// Each sample has its own length, and its new keys and values go where its old ones end.
 ///
-/// A sliding cache has a fixed number of rows, which hold the latest positions. Attention then
+/// A sliding KV cache has a fixed number of rows, which hold the latest positions. Attention then
 /// reads those with the new ones behind them, and the presents are cut from that.
 class GroupQueryAttention {
  public:
@@ -58,7 +58,7 @@ class GroupQueryAttention {
         kept_(in.has_input(kPastKey) ? in.input_of_rank(kPastKey, 4)->dim(2) : 0),
         window_(in.integer("local_window_size", -1)),
         slides_(in.flag("sliding_window_cache")),
-        is_prompt_(!in.has_input(kQueryLengths) && in.guards.equal(length_, total_)),
+        is_prefill_(!in.has_input(kQueryLengths) && in.guards.equal(length_, total_)),
         capacity_(slides_ ? kept_ + length_ : in.guards.max(total_, kept_)) {
     require(!in.guards.less(total_, length_) || (slides_ && in.has_input(kQueryLengths)),
             Status::kBadRequest, "total_sequence_length is {}, but there are {} new tokens",
@@ -108,11 +108,12 @@ class GroupQueryAttention {
     ends_ = b_.map(checked_offset(vector(kLastPositions), longest) + 1.0);
     const Expr fresh = in_.has_input(kQueryLengths) ? checked_count(vector(kQueryLengths), length_)
                                                     : size_expr(length_);
-    starts_ = b_.map({batch_}, is_prompt_ ? integer_literal(0)
-                                          : checked_count(ends_ - fresh, slides_ ? total_ : kept_));
+    starts_ =
+        b_.map({batch_}, is_prefill_ ? integer_literal(0)
+                                     : checked_count(ends_ - fresh, slides_ ? total_ : kept_));
   }
 
-  /// How many of this many positions have left a sliding cache. Its spare rows go all at once.
+  /// How many of this many positions have left a sliding KV cache. Its spare rows go all at once.
   Expr evicted(Value* count) const {
     const Expr batch = size_expr(kept_ - window_ + 1);
     return (maximum(count - size_expr(kept_), 0.0) + batch - 1.0) / batch * batch;
@@ -139,9 +140,9 @@ class GroupQueryAttention {
     // Padding may lie past the tables' end.
     if (in_.has_input(kQueryLengths)) ids = minimum(ids, Expr(b_.unsqueeze(ends_, 1)) - 1.0);
     if (in_.has_input(kPositionIds)) {
-      // A prompt counts on from the first id.
+      // A prefill counts on from the first id.
       Value* given = in_.input_of_rank(kPositionIds, 2);
-      ids = is_prompt_ ? ids + lookup(given, {integer_literal(0), integer_literal(0)}) : given;
+      ids = is_prefill_ ? ids + lookup(given, {integer_literal(0), integer_literal(0)}) : given;
     }
     Value* rows = b_.map({batch_, length_}, ids);
     return rotate(in_, x, rows_at(b_, in_.input(kCos), rows), rows_at(b_, in_.input(kSin), rows),
@@ -197,7 +198,7 @@ class GroupQueryAttention {
   Builder& b_;
   Size batch_, length_, total_, kept_;
   int64_t window_;
-  bool slides_, is_prompt_;
+  bool slides_, is_prefill_;
   Size capacity_;  // of the keys that attention reads
   bool is_full_;   // one sample, whose past has no room to spare
   // For each sample, the positions at which its new tokens start and end, and that of its first

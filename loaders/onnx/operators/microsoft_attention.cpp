@@ -33,7 +33,7 @@ void check_attention(const NodeReader& in) {
   in.refuse_flag("past_present_share_buffer");
 }
 
-/// GPT-NeoX's rotary embedding, with the base 10,000, for positions from `first` on.
+/// GPT-NeoX's RoPE, with the base 10,000, for positions from `first` on.
 Value* rotated_from(Import& in, Value* x, const Size& first) {
   if (!in.flag("do_rotary")) return x;
   const int64_t stated = in.integer("rotary_embedding_dim", 0);
@@ -110,7 +110,7 @@ Results multi_head_attention(Import& in) {
   const Size width = in.has_input(1) ? in.input_of_rank(0, 3)->dim(2) : unpacked(in, 0)->dim(2);
   const auto part = [&](int index) {
     Value* x = unpacked(in, index);
-    if (x->rank() == 4) return x;  // from a cache, and so with its bias
+    if (x->rank() == 4) return x;  // from a KV cache, and so with its bias
     if (in.has_input(3)) {
       const Size value_width = unpacked(in, 2)->rank() == 3 ? unpacked(in, 2)->dim(2) : width;
       Value* bias = in.input_of_shape(3, {width * 2 + value_width});

@@ -68,7 +68,7 @@ Expr swiglu(const NodeReader& in, const Expr& gate, const Expr& linear) {
   return opening * (clamp(linear, -limit, limit) + in.real("activation_beta", 0));
 }
 
-/// `linear` is 1 where the expert has no second input projection.
+/// A GLU, such as SwiGLU. `linear` is 1 where the expert has no second input projection.
 Expr activated(const NodeReader& in, const Expr& gate, const Expr& linear) {
   const std::string name = activation_of(in);
   if (name == "swiglu") return swiglu(in, gate, linear);

@@ -1,4 +1,4 @@
-// ONNX Runtime's fusions around convolutions and products, such as a diffusion model's, taken apart
+// ONNX Runtime's fusions around convolutions and GEMMs, such as a diffusion model's, taken apart
 // again.
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/norms.h"

@@ -90,9 +90,9 @@ Results attention(Import& in) {
   Value* q = part(0);
   Value* k = part(1);
   AttentionForm form;
-  form.scale = 1;  // the products are rounded before they are scaled
-  form.mask = [&](const Expr& products) {
-    Expr scores = rounded(products, 14) / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3))));
+  form.scale = 1;  // Q Kᵀ is rounded before it is scaled
+  form.mask = [&](const Expr& unscaled) {
+    Expr scores = rounded(unscaled, 14) / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3))));
     if (in.has_input(17)) scores = only_visible(visible_keys(in, 17, q, k), scores);
     return in.flag("unidirectional") ? only_visible(causal(integer_literal(0)), scores) : scores;
   };

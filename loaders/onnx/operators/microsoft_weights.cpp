@@ -48,19 +48,19 @@ constexpr std::array<double, 16> kNf4{
 Results matmul_bnb4(Import& in) {
   Builder& b = in.b;
   const DType dtype = in.float_input(0)->dtype;
-  const int64_t depth = in.positive("K");
-  const int64_t columns = in.positive("N");
+  const int64_t k = in.positive("K");
+  const int64_t n = in.positive("N");
   const int64_t block_size = in.positive("block_size");
-  Value* pairs = b.reshape(in.input(1), {ceil_div(depth * columns, 2)});
+  Value* pairs = b.reshape(in.input(1), {ceil_div(k * n, 2)});
   expect(pairs->dtype == DType::kUInt8, "the codes must be uint8, not {}", pairs->dtype);
-  Value* scales = in.input_of_shape(2, {ceil_div(depth * columns, block_size)});
+  Value* scales = in.input_of_shape(2, {ceil_div(k * n, block_size)});
   Value* values =
       b.constant(Tensor::from_doubles(DType::kFloat32, {16}, in.flag("quant_type") ? kNf4 : kFp4));
-  const Expr flat = position(0) * integer_literal(depth) + position(1);
+  const Expr flat = position(0) * integer_literal(k) + position(1);
   const Expr pair = lookup(pairs, {flat / 2.0});
   const Expr code = select(equals(flat % 2.0, 0.0), pair / 16.0, pair & 15.0);
   const Expr scale = cast(lookup(scales, {flat / integer_literal(block_size)}), DType::kFloat32);
-  Value* weights = b.map({columns, depth}, cast(lookup(values, {code}) * scale, dtype));
+  Value* weights = b.map({n, k}, cast(lookup(values, {code}) * scale, dtype));
   return b.matmul(in.input(0), in.flag("transB", true) ? b.transpose(weights, {1, 0}) : weights);
 }
 

@@ -1,4 +1,4 @@
-// Matrix products.
+// MatMul and Gemm.
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {

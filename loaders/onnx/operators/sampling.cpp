@@ -239,10 +239,10 @@ Results deformable_conv(Import& in) {
   Expr element = sample(x, positions(2), pixels);
   if (in.has_input(4)) element = element * by_place(4, points, point);
   Value* columns = b.map({x->dim(0), x->dim(1), taps, product(places)}, cast(element, x->dtype));
-  const Size depth = in.divided(x->dim(1), groups, "channels") * taps;
+  const Size k = in.divided(x->dim(1), groups, "channels") * taps;
   Value* sums =
-      b.matmul(b.reshape(weights, {groups, in.divided(weights->dim(0), groups, "outputs"), depth}),
-               b.reshape(columns, {x->dim(0), groups, depth, product(places)}));
+      b.matmul(b.reshape(weights, {groups, in.divided(weights->dim(0), groups, "outputs"), k}),
+               b.reshape(columns, {x->dim(0), groups, k, product(places)}));
   const Expr y = b.reshape(sums, image_of(weights->dim(0)));
   return in.has_input(3) ? y + along_axis(b, in.input_of_shape(3, {weights->dim(0)}), 1, x->rank())
                          : y;

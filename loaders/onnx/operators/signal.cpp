@@ -44,7 +44,7 @@ Results mel_weight_matrix(Import& in) {
                    select(equals(bin, peak), literal(1, kReal), slope));
 }
 
-/// Transforms [..., length, 1 or 2] as products with the transform's matrix. A long one is split by
+/// Transforms [..., length, 1 or 2] as GEMMs with the transform's matrix. A long one is split by
 /// its factors first, as Cooley and Tukey did.
 class Fourier {
  public:
@@ -79,11 +79,11 @@ class Fourier {
   }
 
   Value* whole(Value* x, int64_t length, int64_t bins) const {
-    const Size depth = x->dim(2) * length;
+    const Size k = x->dim(2) * length;
     Value* matrix = b_.map({bins, 2, length, x->dim(2)},
                            rotation(position(0) * position(2), length, position(3), position(1)));
-    return b_.matmul(b_.reshape(x, {x->dim(0), depth}),
-                     b_.transpose(b_.reshape(matrix, {2 * bins, depth}), {1, 0}));
+    return b_.matmul(b_.reshape(x, {x->dim(0), k}),
+                     b_.transpose(b_.reshape(matrix, {2 * bins, k}), {1, 0}));
   }
 
   Value* split(Value* x, int64_t outer, int64_t inner) const {
