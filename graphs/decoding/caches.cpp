@@ -16,19 +16,6 @@ Size length_of(const Cache& cache) {
   return cache.past != nullptr ? cache.past->dim(kLengthAxis) : 0;
 }
 
-bool same_elements(Value* a, Value* b) {
-  const Layout left = trace(a);
-  const Layout right = trace(b);
-  bool same = left.base == right.base && left.offset == right.offset && a->shape == b->shape;
-  for (size_t axis = 0; same && axis < a->shape.size(); ++axis) {
-    same = std::ranges::equal(left.runs(axis, axis + 1), right.runs(axis, axis + 1),
-                              [](const Layout::Run& x, const Layout::Run& y) {
-                                return x.size == y.size && x.stride == y.stride;
-                              });
-  }
-  return same;
-}
-
 /// Whether `operand` is `whole`, with each head repeated for the queries that share it.
 bool repeats_heads_of(Builder& b, Value* operand, Value* whole) {
   if (behind_views(operand) != behind_views(whole) || whole->rank() != 4) return false;

@@ -1,7 +1,6 @@
 // Rules that merge maps with each other.
 #include <algorithm>
 
-#include "graphs/passes/index_checks.h"
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "ops/ir/program.h"
@@ -9,8 +8,6 @@
 
 namespace reprise {
 namespace {
-
-using Worthwhile = bool (*)(const Op& reader, Value* input, bool is_table);
 
 bool is_generator(const Op& /*reader*/, Value* input, bool /*is_table*/) {
   constexpr size_t kMostTerms = 32;
@@ -43,40 +40,21 @@ bool saves_work(const Op& reader, Value* input, bool is_table) {
   return reads == 1 && source->from<Map>()->formula.terms.size() <= kMostTerms;
 }
 
-void inline_inputs(Rewriter& r, const Op& op, Worthwhile worthwhile) {
-  const auto* map = op.as<Map>();
-  if (map == nullptr) return;
-  Expr element = expr_of(op);
-  bool changed = false;
-  for (const Formula::Term& term : map->formula.terms) {
-    if (term.fn != Fn::kInput && term.fn != Fn::kLookup) continue;
-    const bool is_table = term.fn == Fn::kLookup;
-    Value* input = op.inputs[term.integer];
-    const auto* source = behind_views(input)->from<Map>();
-    // A table is also read outside its range, where a check would fail for no reason.
-    if (source == nullptr || (is_table && source->formula.can_fault()) ||
-        !worthwhile(op, input, is_table))
-      continue;
-    const std::optional<Expr> inner = formula_behind(r, input);
-    if (!inner) continue;
-    bool is_unchecked = false;
-    const Expr fused = transform(element, [&](const Expr& node) {
-      if (node.fn() != term.fn || node.value() != input) return node;
-      if (!is_table) return *inner;
-      Expr picked = at_indices(*inner, node.arguments());
-      is_unchecked |= drops_check(r, map->shape, node, picked);
-      return picked;
-    });
-    if (is_unchecked || !is_modest(fused)) continue;
-    element = fused;
-    changed = true;
+/// So it is once two of its inputs have been found equal, and that then looks like two readers.
+bool reads_an_input_twice(const Op& op) {
+  if (op.as<Map>() == nullptr) return false;
+  std::set<std::pair<Fn, const Value*>> reads;
+  for (const Token& term : op.as<Map>()->formula.terms) {
+    if (term.fn == Fn::kInput || term.fn == Fn::kLookup)
+      reads.emplace(term.fn, op.inputs[term.integer]);
   }
-  if (changed) r.replace(op, r.map(map->shape, element));
+  return reads.size() < op.inputs.size();
 }
 
 /// `value`, dense, straight from the map that it is a view of; or null.
 Value* written_dense(Builder& b, Value* value) {
-  if (value->from<View>() == nullptr || !is_private(value) || product(value->shape) == 0)
+  if (value->from<View>() == nullptr || !is_private(value->op->inputs[0]) ||
+      product(value->shape) == 0)
     return nullptr;
   const Layout layout = trace(value);
   if (layout.is_whole() || layout.has_broadcast()) return nullptr;
@@ -99,7 +77,14 @@ void narrow_scan(Rewriter& r, const Op& op) {
 }  // namespace
 
 void inline_generators(Rewriter& r, const Op& op) { inline_inputs(r, op, is_generator); }
-void fuse_maps(Rewriter& r, const Op& op) { inline_inputs(r, op, saves_work); }
+void fuse_tables(Rewriter& r, const Op& op) { inline_inputs(r, op, saves_work); }
+
+void fuse_maps(Rewriter& r, const Op& op) {
+  if (reads_an_input_twice(op)) return r.replace(op, r.map(op.outputs[0]->shape, expr_of(op)));
+  inline_inputs(r, op, [](const Op& reader, Value* input, bool is_table) {
+    return is_table ? is_generator(reader, input, true) : saves_work(reader, input, false);
+  });
+}
 
 void narrow_map(Rewriter& r, const Op& op) {
   if (op.as<Scan>() != nullptr) return narrow_scan(r, op);

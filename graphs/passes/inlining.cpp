@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/primitives/view/layout.h"
+#include "graphs/passes/index_checks.h"
 
 namespace reprise {
 namespace {
@@ -59,11 +59,6 @@ Expr at_indices(const Expr& element, const std::vector<Expr>& indices) {
   });
 }
 
-Value* behind_views(Value* value) {
-  while (value->from<View>() != nullptr) value = value->op->inputs[0];
-  return value;
-}
-
 bool is_private(const Value* value) {
   while (value->uses == 1 && value->from<View>() != nullptr) value = value->op->inputs[0];
   return value->uses == 1;
@@ -83,6 +78,37 @@ std::optional<Expr> formula_behind(Builder& b, Value* value) {
     return node.fn() != Fn::kInput || is_addressable(node.value());
   });
   return in_place ? element : std::nullopt;
+}
+
+void inline_inputs(Rewriter& r, const Op& op, const Worthwhile& worthwhile) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr) return;
+  Expr element = expr_of(op);
+  bool changed = false;
+  for (const Formula::Term& term : map->formula.terms) {
+    if (term.fn != Fn::kInput && term.fn != Fn::kLookup) continue;
+    const bool is_table = term.fn == Fn::kLookup;
+    Value* input = op.inputs[term.integer];
+    const auto* source = behind_views(input)->from<Map>();
+    // A table is also read outside its range, where a check would fail for no reason.
+    if (source == nullptr || (is_table && source->formula.can_fault()) ||
+        !worthwhile(op, input, is_table))
+      continue;
+    const std::optional<Expr> inner = formula_behind(r, input);
+    if (!inner) continue;
+    bool is_unchecked = false;
+    const Expr fused = transform(element, [&](const Expr& node) {
+      if (node.fn() != term.fn || node.value() != input) return node;
+      if (!is_table) return *inner;
+      Expr picked = at_indices(*inner, node.arguments());
+      is_unchecked |= drops_check(r, map->shape, node, picked);
+      return picked;
+    });
+    if (is_unchecked || !is_modest(fused)) continue;
+    element = fused;
+    changed = true;
+  }
+  if (changed) r.replace(op, r.map(map->shape, element));
 }
 
 Expr substitute(const Expr& root, const Value* value, const Expr& replacement) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graphs/passes/rewriter.h"
+#include "ops/primitives/view/layout.h"
 
 namespace reprise {
 
@@ -9,13 +10,14 @@ namespace reprise {
 std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to);
 /// A map's element at these indices, rather than at its own position.
 Expr at_indices(const Expr& element, const std::vector<Expr>& indices);
-/// The first value behind `value` that is no view.
-Value* behind_views(Value* value);
 /// Whether `value`, and each value back to behind_views(value), has just one reader.
 bool is_private(const Value* value);
 /// The element of `value` as an expression, if it is a map or a view of one, and the views can move
 /// onto the map's inputs without forcing a copy.
 std::optional<Expr> formula_behind(Builder& b, Value* value);
+/// Has a map compute those of its inputs that are maps, where that is worthwhile.
+using Worthwhile = std::function<bool(const Op& reader, Value* input, bool is_table)>;
+void inline_inputs(Rewriter& r, const Op& op, const Worthwhile& worthwhile);
 /// Replaces each elementwise read of `value`.
 Expr substitute(const Expr& root, const Value* value, const Expr& replacement);
 /// Replaces one node of the tree.

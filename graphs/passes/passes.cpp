@@ -55,11 +55,13 @@ class PassRunner {
 
 #define RP_NAMED(pass) #pass, pass
 
-void fuse_until_settled(PassRunner& passes) {
-  constexpr size_t kMostRounds = 12;
-  const std::array<std::function<bool()>, 6> round{
+constexpr size_t kMostRounds = 12;
+
+void fuse_elementwise(PassRunner& passes) {
+  const std::array<std::function<bool()>, 7> round{
       [&] { return passes.sweep("share_equal_ops", share_equal_ops()); },
       [&] { return passes.sweep(RP_NAMED(sink_views)); },
+      [&] { return passes.sweep(RP_NAMED(follow_layout)); },
       [&] { return passes.sweep(RP_NAMED(fuse_epilogue)); },
       [&] { return passes.sweep(RP_NAMED(narrow_lookups)); },
       [&] { return passes.sweep(RP_NAMED(narrow_map)); },
@@ -68,26 +70,39 @@ void fuse_until_settled(PassRunner& passes) {
     idle = round.at(turn % round.size())() ? 0 : idle + 1;
 }
 
-}  // namespace
+// Tables come last: an activation is better off in the epilogue before it than in a concatenation.
+void fuse_until_settled(PassRunner& passes) {
+  fuse_elementwise(passes);
+  for (size_t round = 0; round < kMostRounds && passes.sweep(RP_NAMED(fuse_tables)); ++round)
+    fuse_elementwise(passes);
+}
 
 // Patterns come first, while each map is still one operator of the file.
-void prepare_patterns(Graph& graph, const PassOptions& options) {
-  PassRunner passes(graph, options);
+void prepare_patterns(PassRunner& passes) {
   passes.sweep(RP_NAMED(inline_generators));
-  passes.sweep(RP_NAMED(drop_whole_scatter));
   passes.sweep("share_equal_ops", share_equal_ops());
   passes.sweep(RP_NAMED(recognise_norm));
+  passes.sweep(RP_NAMED(recognise_softmax));
+}
+
+}  // namespace
+
+void prepare_patterns(Graph& graph, const PassOptions& options) {
+  PassRunner passes(graph, options);
+  prepare_patterns(passes);
 }
 
 void run_passes(Graph& graph, const PassOptions& options) {
   PassRunner passes(graph, options);
   passes.sweep(RP_NAMED(recognise_atan2));
   if (options.fuse) {
-    prepare_patterns(graph, options);
+    prepare_patterns(passes);
     passes.sweep("recognise_attention",
                  [&](Rewriter& r, const Op& op) { recognise_attention(r, op, options); });
     passes.sweep(RP_NAMED(recognise_causal_mask));
     passes.sweep(RP_NAMED(spread_outer_product));
+    passes.sweep(RP_NAMED(recognise_one_hot));
+    passes.sweep(RP_NAMED(fold_padding));
   }
   passes.sweep("lower_precision",
                [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });
@@ -106,10 +121,17 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.run(RP_NAMED(bias_like_siblings));
   passes.run(RP_NAMED(merge_sibling_products));
   passes.sweep(RP_NAMED(fuse_heads));
+  passes.run(RP_NAMED(merge_sibling_convolutions));
   passes.sweep(RP_NAMED(reshape_conv));
   passes.sweep(RP_NAMED(pad_product));
   passes.sweep(RP_NAMED(fuse_prologue));
+  passes.sweep(RP_NAMED(fuse_last_epilogues));
+  for (size_t round = 0; round < kMostRounds; ++round) {
+    if (!passes.run(RP_NAMED(recompute_small_maps))) break;
+  }
+  passes.sweep(RP_NAMED(reduce_in_memory_order));
   passes.run(RP_NAMED(fuse_copies));
+  passes.sweep(RP_NAMED(split_long_reduction));
   if (options.forms_gemvs) passes.sweep(RP_NAMED(form_gemv));
 }
 

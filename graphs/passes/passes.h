@@ -38,21 +38,26 @@ void prepare_patterns(Graph& graph, const PassOptions& options);
 void recognise_atan2(Rewriter& r, const Op& op);
 /// Maps that read no tensor, such as ranges and sizes, move into their readers.
 void inline_generators(Rewriter& r, const Op& op);
-/// A scatter to each row in turn, as exporters write an assignment to a whole slice, is its
-/// updates.
-void drop_whole_scatter(Rewriter& r, const Op& op);
 /// LayerNorm and RmsNorm, as exporters write them out.
 void recognise_norm(Rewriter& r, const Op& op);
+/// Softmax and its logarithm, as JAX and TensorFlow write them out.
+void recognise_softmax(Rewriter& r, const Op& op);
 /// Two products round a softmax, in a 16-bit float.
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
 /// A cached attention loses a bias that hides nothing, or only the keys after each query.
 void recognise_causal_mask(Rewriter& r, const Op& op);
 /// A product of depth 1, such as a rotary embedding's angles, is a map.
 void spread_outer_product(Rewriter& r, const Op& op);
+/// A GEMM of one-hot rows is a lookup.
+void recognise_one_hot(Rewriter& r, const Op& op);
+/// Zeros round a convolution's input, as many at each end, are its own padding.
+void fold_padding(Rewriter& r, const Op& op);
 /// Rounds the operands of float32 products, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.
 void sink_views(Rewriter& r, const Op& op);
+/// Any other map, such as a concatenation, is stored with the innermost axis of what it reads.
+void follow_layout(Rewriter& r, const Op& op);
 /// A map moves into the product or norm whose result only it reads.
 void fuse_epilogue(Rewriter& r, const Op& op);
 /// A table is read at one place along each axis on which it does not vary.
@@ -61,6 +66,8 @@ void narrow_lookups(Rewriter& r, const Op& op);
 void narrow_map(Rewriter& r, const Op& op);
 /// A map moves into the only map that reads it.
 void fuse_maps(Rewriter& r, const Op& op);
+/// So does a short one that is read as a table.
+void fuse_tables(Rewriter& r, const Op& op);
 /// A norm whose long rows lie across memory, as InstanceNorm's do after a convolution, becomes a
 /// reduction and a map, which keep to that layout.
 void split_strided_norm(Rewriter& r, const Op& op);
@@ -82,6 +89,8 @@ bool bias_like_siblings(Graph& graph);
 bool merge_sibling_products(Graph& graph);
 /// The maps that make a cached attention's queries, keys and values move into it.
 void fuse_heads(Rewriter& r, const Op& op);
+/// Convolutions of one input with one geometry become one, even if their epilogues differ.
+bool merge_sibling_convolutions(Graph& graph);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its
 /// weights turned.
 void reshape_conv(Rewriter& r, const Op& op);
@@ -89,8 +98,16 @@ void reshape_conv(Rewriter& r, const Op& op);
 void pad_product(Rewriter& r, const Op& op);
 /// A map, such as a residual sum, moves into the norm that reads it.
 void fuse_prologue(Rewriter& r, const Op& op);
+/// Once no norm can gain a second result, its epilogue may read any tensor, such as a residual.
+void fuse_last_epilogues(Rewriter& r, const Op& op);
+/// A map is computed again by each of its readers, where that is less work than a launch.
+bool recompute_small_maps(Graph& graph);
+/// A reduction over several axes takes them in the order in which they lie, to save a copy.
+void reduce_in_memory_order(Rewriter& r, const Op& op);
 /// A map writes the layout that its reader needs, in place of a copy after it.
 bool fuse_copies(Graph& graph);
+/// A long reduction with few results, such as a global pool, takes two steps, to fill the card.
+void split_long_reduction(Rewriter& r, const Op& op);
 /// A product of a few rows with weights is a GEMV, which also takes over the norm before it.
 void form_gemv(Rewriter& r, const Op& op);
 

@@ -85,7 +85,10 @@ Value* Builder::constant(const Tensor& tensor) {
 }
 
 Value* Builder::view(const View& view, Value* x) {
-  Value* result = add(view, {x})[0];
+  // Equal sizes may be spelt in two ways, and a layout that mixes them cannot be followed.
+  View own = view;
+  for (size_t axis = 0; axis < view.axes.size(); ++axis) own.shape[axis] = x->dim(view.axes[axis]);
+  Value* result = add(std::move(own), {x})[0];
   if (product(result->shape) == 0) return result;
   const Layout layout = trace(result);
   if (!layout.is_whole()) return result;
@@ -153,6 +156,8 @@ Value* Builder::unsqueeze(Value* x, int axis) {
 Value* Builder::squeeze(Value* x, int axis) {
   require(guards.equal(x->shape[axis], 1), Status::kBadRequest, "axis {} of {} is not of size 1",
           axis, hints(x->shape));
+  // A layout could not drop a size that is 1 only by a guard, such as a quotient.
+  if (guards.simplified(x->dim(axis)) != 1) x = slice(x, axis, 0, 1);
   Shape shape = x->shape;
   shape.erase(shape.begin() + axis);
   return reshape(x, shape);

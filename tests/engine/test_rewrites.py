@@ -1,39 +1,17 @@
 """Each rewrite fires and is right, and its near misses stay unfused and right."""
 
 import math
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
 
+from . import rules
 from .checks import assert_right, primitives
 from .nets import BOOL, F16, F32, I32, I64, Input, Net, Weight, integers, matrix, normal, scalar
 
 RULES = {}
-
-
-@dataclass
-class Expectation:
-    net: Net
-    launches: str  # the plan's primitives, in any order
-    has: str  # text in some formula
-    lacks: str | None  # text in none
-
-
-class Rule:
-    """A pattern. Each expectation is on the pattern after some changes to its text or tensors."""
-
-    def __init__(self, name, body, **tensors):
-        self.name, self.body, self.tensors = name, body, tensors
-
-    def expect(self, label, launches, *swaps, has="", lacks=None, **changes):
-        body = self.body
-        for old, new in swaps:
-            assert old in body, old
-            body = body.replace(old, new)
-        net = Net(body, **self.tensors | changes)
-        RULES[f"{self.name}-{label}"] = Expectation(net, launches, has, lacks)
-
+Rule = partial(rules.Rule, RULES)
 
 X = Input(F32, ("n", 16, 16))  # square, so that the wrong axis is still a valid model
 W = matrix(F32, 16, 16)
@@ -143,7 +121,7 @@ rule.expect(
     power=scalar(F32, -0.5),
 )
 rule.expect("outside_use", "norm map reduce map", outputs="y root")
-UNFUSED = "map reduce map map"
+UNFUSED = "map reduce map"
 rule.expect("fourth_power", UNFUSED, two=scalar(F32, 4))
 rule.expect("wrong_axis", UNFUSED, ("squares, last", "squares, middle"))
 rule.expect("sum_for_mean", UNFUSED, ("ReduceMean", "ReduceSum"))
@@ -186,7 +164,7 @@ rule.expect(
 rule.expect("centred_on_another_axis", "reduce norm", ("(x, last)", "(x, middle)"))
 rule.expect("centred_on_the_maximum", "reduce norm", ("ReduceMean(x", "ReduceMax(x"))
 rule.expect("another_mean", "reduce norm", ("(x, last)", "(other, last)"), other=X)
-rule.expect("raw_variance", "reduce map reduce map map", ("Pow(centred", "Pow(x"))
+rule.expect("raw_variance", "reduce map reduce map", ("Pow(centred", "Pow(x"))
 
 HEADS = Input(F16, ("n", 2, 16, 16))
 rule = Rule(
@@ -346,7 +324,7 @@ rule = Rule(
 rule.expect("chain", "map")
 rule.expect("into_a_concat", "map", ("Mul(t, x)", "Concat<axis = 1>(t, x)"))
 rule.expect("outside_use", "map map", outputs="y a")
-rule.expect("broadcast", "map map", ("Exp(x)", "Exp(row)"), row=Input(F32, ("n", 16, 1)))
+rule.expect("broadcast", "map", ("Exp(x)", "Exp(row)"), row=Input(F32, ("n", 16, 1)))
 rule.expect(
     "cast_keeps_its_rounding",
     "map",
@@ -534,8 +512,8 @@ rule = Rule(
     w=VECTOR,
     b=VECTOR,
 )
-rule.expect("channels_last", "reduce map map", has="moments")
-rule.expect("half", "reduce map map", x=Input(F16, ("n", 300, 16), normal(1, 5)))
+rule.expect("channels_last", "reduce map", has="moments")
+rule.expect("half", "reduce map", x=Input(F16, ("n", 300, 16), normal(1, 5)))
 rule.expect("short_rows", "norm map", x=X)
 rule.expect("channels_first", "norm map", ("(t, w", "(x, w"), x=Input(F32, ("n", 16, 300)))
 
@@ -613,18 +591,12 @@ each_rule = pytest.mark.parametrize("expected", RULES.values(), ids=RULES)
 
 @each_rule
 def test_plan(load_on, expected):
-    plan = load_on("cpu", expected.net).plan(expected.net.request(n=3))
-    formulas = "\n".join(f"{step['formula']} {step['detail']}" for step in plan["launches"])
-    assert sorted(primitives(plan)) == sorted(expected.launches.split()), formulas
-    assert expected.has in formulas
-    assert expected.lacks is None or expected.lacks not in formulas
+    expected.check_plan(load_on)
 
 
 @each_rule
 def test_result(load, expected):
-    net = expected.net
-    rounds_between_launches = any(given.dtype == F16 for given in net.inputs.values())
-    assert_right(load(net), net, net.request(n=3), slack=4 if rounds_between_launches else 0)
+    expected.check_result(load)
 
 
 @pytest.mark.parametrize(("last", "is_kept"), [(0, False), (-3, True)])

@@ -53,31 +53,30 @@ bool slice(Layout& layout, const View& view, const Shape& whole) {
   return true;
 }
 
-bool compose(Layout& layout, const View& view, const Shape& from) {
-  switch (view.kind) {
-    case View::Kind::kReshape: return reshape(layout, view.shape);
-    case View::Kind::kSlice: return slice(layout, view, from);
-    case View::Kind::kTranspose: {
-      const std::vector<Axis> before = layout.axes;
-      std::ranges::transform(view.axes, layout.axes.begin(),
-                             [&](int axis) { return before[axis]; });
-      break;
-    }
-    case View::Kind::kBroadcast:
-      for (size_t axis = 0; axis < from.size(); ++axis) {
-        if (from[axis] == 1 && view.shape[axis] != 1) layout.axes[axis] = {{view.shape[axis], 0}};
-      }
-      break;
-  }
-  return true;
-}
-
 }  // namespace
 
 Layout Layout::of_dense(Value* base, const Shape& shape) {
   Layout layout{base, 0, {{{product(shape), 1}}}};
   reshape(layout, shape);
   return layout;
+}
+
+bool Layout::compose(const View& view, const Shape& from) {
+  switch (view.kind) {
+    case View::Kind::kReshape: return reshape(*this, view.shape);
+    case View::Kind::kSlice: return slice(*this, view, from);
+    case View::Kind::kTranspose: {
+      const std::vector<Axis> before = axes;
+      std::ranges::transform(view.axes, axes.begin(), [&](int axis) { return before[axis]; });
+      break;
+    }
+    case View::Kind::kBroadcast:
+      for (size_t axis = 0; axis < from.size(); ++axis) {
+        if (from[axis] == 1 && view.shape[axis] != 1) axes[axis] = {{view.shape[axis], 0}};
+      }
+      break;
+  }
+  return true;
 }
 
 Axis Layout::runs(size_t begin, size_t end) const {
@@ -119,19 +118,41 @@ bool Layout::has_broadcast() const {
   return std::ranges::any_of(runs(0, axes.size()), [](const Run& run) { return run.stride == 0; });
 }
 
+Value* behind_views(Value* value) {
+  while (value->from<View>() != nullptr) value = value->op->inputs[0];
+  return value;
+}
+
 Layout trace(Value* value) {
+  Value* source = behind_views(value);
+  return trace(value, Layout::of_dense(source, source->shape));
+}
+
+Layout trace(Value* value, Layout layout) {
   std::vector<const Op*> chain;
   for (; value->from<View>() != nullptr; value = value->op->inputs[0]) chain.push_back(value->op);
-  Layout layout = Layout::of_dense(value, value->shape);
   for (size_t step = chain.size(); step-- > 0;) {
     const View& view = *chain[step]->as<View>();
     Value* input = chain[step]->inputs[0];
-    if (!compose(layout, view, input->shape)) {
+    if (!layout.compose(view, input->shape)) {
       layout = Layout::of_dense(input, input->shape);
-      compose(layout, view, input->shape);
+      layout.compose(view, input->shape);
     }
   }
   return layout;
+}
+
+bool same_elements(Value* a, Value* b) {
+  const Layout left = trace(a);
+  const Layout right = trace(b);
+  bool same = left.base == right.base && left.offset == right.offset && a->shape == b->shape;
+  for (size_t axis = 0; same && axis < a->shape.size(); ++axis) {
+    same = std::ranges::equal(left.runs(axis, axis + 1), right.runs(axis, axis + 1),
+                              [](const Layout::Run& x, const Layout::Run& y) {
+                                return x.size == y.size && x.stride == y.stride;
+                              });
+  }
+  return same;
 }
 
 bool is_addressable(Value* value) {

@@ -22,6 +22,10 @@ struct Layout {
 
   static Layout of_dense(Value* base, const Shape& shape);
 
+  /// Applies a view of a value of the shape `from`. Returns false, and is spoilt, if the result has
+  /// no such layout.
+  bool compose(const View& view, const Shape& from);
+
   /// Whether each axis has at most one run.
   bool is_strided() const;
   /// For a strided layout. An axis of size 1 gets 0.
@@ -34,7 +38,13 @@ struct Layout {
   bool has_broadcast() const;
 };
 
+/// The first value behind `value` that is no view.
+Value* behind_views(Value* value);
 Layout trace(Value* value);
+/// The same, where what is behind the views is not dense, but lies as `layout` says.
+Layout trace(Value* value, Layout layout);
+/// Whether the two have one shape, and read the same places.
+bool same_elements(Value* a, Value* b);
 /// Whether kernels can read the value in place, through strides.
 bool is_addressable(Value* value);
 

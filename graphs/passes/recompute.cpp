@@ -1,0 +1,125 @@
+// A launch costs as much as millions of operations, so a small map is better computed again by each
+// of its readers than stored for them.
+#include <algorithm>
+
+#include "graphs/passes/inlining.h"
+#include "graphs/passes/passes.h"
+#include "ops/ir/shifted_read.h"
+#include "ops/primitives/view/layout.h"
+
+namespace reprise {
+namespace {
+
+/// Roughly, in instructions.
+int64_t cost_of(const Token& term) {
+  switch (term.fn) {
+    case Fn::kLiteral:
+    case Fn::kSize:
+    case Fn::kIndex: return 0;
+    case Fn::kInput:
+    case Fn::kCast:
+    case Fn::kSelect:
+    case Fn::kAdd:
+    case Fn::kSub:
+    case Fn::kMul:
+    case Fn::kNeg:
+    case Fn::kAbs:
+    case Fn::kMin:
+    case Fn::kMax:
+    case Fn::kAnd:
+    case Fn::kOr:
+    case Fn::kLess:
+    case Fn::kLessEqual:
+    case Fn::kEqual: return 1;
+    case Fn::kLookup: return 4;
+    default: return 8;
+  }
+}
+
+struct Read {
+  const Op* op;  // null for an output of the graph
+  Value* value;
+};
+
+/// How many elements of the source the reader would compute, if it can take the formula.
+std::optional<int64_t> elements_computed(Builder& b, const Read& read, int64_t cost) {
+  // These bound the harm in a request that is far larger than the one at hand.
+  constexpr int64_t kMostCostInEpilogue = 3;
+  constexpr int64_t kMostCostIfRepeated = 32;
+  constexpr int64_t kMostCost = 128;
+  if (read.op == nullptr) return std::nullopt;
+  const Op& op = *read.op;
+  const int64_t elements = product(op.outputs[0]->shape).hint();
+  const bool is_spread = trace(read.value).has_broadcast();
+  if (op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr) {
+    const bool fits = is_spread && cost <= kMostCostInEpilogue && read.value != op.inputs[0] &&
+                      read.value != op.inputs[1] &&
+                      is_elementwise(behind_views(read.value)->from<Map>()->formula);
+    return fits && formula_behind(b, read.value) ? std::optional(elements) : std::nullopt;
+  }
+  if (op.as<Map>() == nullptr || cost > kMostCost) return std::nullopt;
+  int64_t reads = 0;
+  bool repeats = is_spread;
+  for (const Expr& node : nodes_of(expr_of(op))) {
+    if (node.value() != read.value) continue;
+    ++reads;
+    repeats |= node.fn() == Fn::kLookup && !as_shifted_read(node, op.outputs[0]->rank());
+  }
+  if ((repeats && cost > kMostCostIfRepeated) || !formula_behind(b, read.value))
+    return std::nullopt;
+  return reads * elements;
+}
+
+bool is_worth_recomputing(Builder& b, const Op& source, std::span<const Read> reads) {
+  constexpr double kWorkOfLaunch = 1 << 24;
+  constexpr int64_t kLanes = 4;
+  constexpr size_t kMostReads = 4;
+  const Formula& formula = source.as<Map>()->formula;
+  if (source.outputs[0]->is_constant || formula.can_fault() || formula.checks_range() ||
+      reads.size() > kMostReads)
+    return false;
+  int64_t cost = 0;
+  for (const Token& term : formula.terms) cost += cost_of(term);
+  if (product(source.outputs[0]->shape) == 1) cost /= kLanes;  // a thread computes it only once
+  auto more_elements = -static_cast<double>(product(source.outputs[0]->shape).hint());
+  for (const Read& read : reads) {
+    const std::optional<int64_t> elements = elements_computed(b, read, cost);
+    if (!elements) return false;
+    more_elements += static_cast<double>(*elements);
+  }
+  return more_elements * static_cast<double>(cost) <= kWorkOfLaunch;
+}
+
+}  // namespace
+
+bool recompute_small_maps(Graph& graph) {
+  const std::vector<Op*> ops = graph.live_ops();
+  std::unordered_map<const Value*, std::vector<Read>> reads;
+  for (Value* output : graph.outputs) reads[behind_views(output)].push_back({nullptr, output});
+  for (const Op* op : ops) {
+    if (op->as<View>() != nullptr) continue;
+    for (Value* input : op->inputs) reads[behind_views(input)].push_back({op, input});
+  }
+  Builder b(graph);
+  std::unordered_set<const Value*> chosen;
+  const auto is_chosen = [&](Value* input) { return chosen.contains(behind_views(input)); };
+  for (const Op* op : ops) {
+    // A map that is about to grow is weighed in the next round.
+    if (op->as<Map>() != nullptr && std::ranges::none_of(op->inputs, is_chosen) &&
+        is_worth_recomputing(b, *op, reads[op->outputs[0]]))
+      chosen.insert(op->outputs[0]);
+  }
+  if (chosen.empty()) return false;
+  return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
+    if (op.as<View>() != nullptr || std::ranges::none_of(op.inputs, is_chosen)) return;
+    if (op.as<Map>() != nullptr)
+      return inline_inputs(r, op, [&](const Op&, Value* x, bool) { return is_chosen(x); });
+    const Expr epilogue = transform(epilogue_expr(op), [&](const Expr& node) {
+      const bool takes = node.fn() == Fn::kInput && is_chosen(node.value());
+      return takes ? formula_behind(r, node.value()).value_or(node) : node;
+    });
+    if (is_modest(epilogue)) r.replace(op, with_epilogue(r, op, epilogue)[0]);
+  });
+}
+
+}  // namespace reprise
