@@ -1,5 +1,6 @@
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
+#include "graphs/passes/statistics.h"
 #include "ops/primitives/cpu.h"
 #include "ops/primitives/view/layout.h"
 
@@ -15,92 +16,147 @@ Value* exact_source(const Expr& x) {
   return x.fn() == Fn::kInput ? x.value() : nullptr;
 }
 
-/// If `x` reads one number for each row, from a tensor that holds them in order, that tensor.
-Value* per_row(const Expr& x) {
-  if (x.fn() != Fn::kInput || x.value()->rank() == 0) return nullptr;
-  Layout layout = trace(x.value());
-  if (!layout.is_constant_along(layout.axes.size() - 1)) return nullptr;
-  layout.axes.pop_back();
-  return layout.is_whole() ? layout.base : nullptr;
+bool reads(const Expr& x, Value* value) {
+  Value* source = exact_source(x);
+  return source != nullptr && same_elements(source, value);
 }
 
-Expr opened_per_row(const Expr& x) {
-  Value* rows = per_row(x);
-  return rows != nullptr ? opened(rows) : x;
-}
+/// Matches what one value is divided by. All its means must be along one axis.
+class NormMatcher {
+ public:
+  NormMatcher(Builder& b, Value* scaled) : b_(b), scaled_(scaled) {}
 
-/// What `x` is the mean of, along its last axis; or null.
-Value* averaged(const Expr& x) {
-  const Value* rows = per_row(x);
-  const Reduce* reduce = rows != nullptr ? rows->from<Reduce>() : nullptr;
-  return reduce != nullptr && reduce->kind == Folding::kMean ? rows->op->inputs[0] : nullptr;
-}
+  /// Whether the value is y - mean(y).
+  bool match_centring() {
+    const Expr difference = opened(scaled_);
+    uncentred = difference.fn() == Fn::kSub ? exact_source(difference[0]) : nullptr;
+    return uncentred != nullptr && is_mean_of(difference[1], uncentred);
+  }
 
-/// The epsilon, if `sum` is mean(x²) + epsilon.
-std::optional<double> match_variance(const Expr& sum, const Value* x) {
-  return either_order(opened_per_row(sum), Fn::kAdd,
-                      [&](const Expr& mean, const Expr& epsilon) -> std::optional<double> {
-                        Value* squares = averaged(mean);
-                        if (squares == nullptr) return std::nullopt;
-                        const Expr square = opened(squares);
-                        const bool of_x = square.fn() == Fn::kMul && exact_source(square[0]) == x &&
-                                          exact_source(square[1]) == x;
-                        return of_x ? epsilon.as_literal() : std::nullopt;
-                      });
-}
+  /// These give the epsilon.
+  std::optional<double> match_root(const Expr& divisor) {
+    const Expr root = open(divisor);
+    return root.fn() == Fn::kSqrt ? match_padded_variance(root[0]) : std::nullopt;
+  }
 
-std::optional<double> match_root(const Expr& divisor, const Value* x) {
-  const Expr root = opened_per_row(divisor);
-  return root.fn() == Fn::kSqrt ? match_variance(root[0], x) : std::nullopt;
-}
+  std::optional<double> match_inverse_root(const Expr& factor) {
+    const Expr inverse = open(factor);
+    if (inverse.fn() == Fn::kDiv && inverse[0].as_literal() == 1) return match_root(inverse[1]);
+    if (inverse.fn() == Fn::kPow && inverse[1].as_literal() == -0.5)
+      return match_padded_variance(inverse[0]);
+    return std::nullopt;
+  }
 
-std::optional<double> match_inverse_root(const Expr& factor, const Value* x) {
-  const Expr inverse = opened_per_row(factor);
-  if (inverse.fn() == Fn::kDiv && inverse[0].as_literal() == 1) return match_root(inverse[1], x);
-  if (inverse.fn() == Fn::kPow && inverse[1].as_literal() == -0.5)
-    return match_variance(inverse[0], x);
-  return std::nullopt;
-}
+  Value* uncentred = nullptr;  // y
+  std::optional<int> axis;
 
-struct Found {
-  Value* x;
-  double epsilon;
+ private:
+  Expr open(const Expr& x) const { return opened_through_views(b_, x); }
+
+  /// What `x` is the mean of, which may be written as a scaled sum; or null.
+  Value* averaged(const Expr& x) {
+    std::optional<Statistic> mean = match_statistic(b_, x, Folding::kMean);
+    if (!mean) {
+      const Expr scaled = open(x);
+      const auto match_sum = [&](const Expr& sum, const Expr& factor) -> std::optional<Statistic> {
+        const auto found = match_statistic(b_, sum, Folding::kSum);
+        if (!found || !found->source->dim(found->axis).is_constant()) return std::nullopt;
+        const auto length = static_cast<double>(found->source->dim(found->axis).hint());
+        return factor.is_literal(scaled.fn() == Fn::kDiv ? length : 1 / length) ? found
+                                                                                : std::nullopt;
+      };
+      mean = scaled.fn() == Fn::kDiv ? match_sum(scaled[0], scaled[1])
+                                     : either_order(scaled, Fn::kMul, match_sum);
+    }
+    if (!mean || mean->axis != axis.value_or(mean->axis)) return nullptr;
+    axis = mean->axis;
+    return mean->source;
+  }
+
+  bool is_mean_of(const Expr& x, Value* value) {
+    Value* source = averaged(x);
+    return source != nullptr && reads(source, value);
+  }
+
+  bool is_mean_square_of(const Expr& x, Value* value) {
+    Value* squares = averaged(x);
+    if (squares == nullptr) return false;
+    const Expr square = opened(squares);
+    return square.fn() == Fn::kMul && reads(square[0], value) && reads(square[1], value);
+  }
+
+  /// mean(y²) - mean(y)², as Flax has it, which it keeps from falling below zero.
+  bool is_difference_of_moments(const Expr& x) {
+    const auto unclamped = either_order(open(x), Fn::kMax, [](const Expr& a, const Expr& zero) {
+      return zero.as_literal() == 0 ? std::optional(a) : std::nullopt;
+    });
+    const Expr difference = open(unclamped.value_or(x));
+    if (difference.fn() != Fn::kSub || !is_mean_square_of(difference[0], uncentred)) return false;
+    const Expr square = open(difference[1]);
+    return square.fn() == Fn::kMul && is_mean_of(square[0], uncentred) &&
+           is_mean_of(square[1], uncentred);
+  }
+
+  std::optional<double> match_padded_variance(const Expr& sum) {
+    return either_order(open(sum), Fn::kAdd, [&](const Expr& variance, const Expr& epsilon) {
+      const bool fits =
+          epsilon.as_literal() && (is_mean_square_of(variance, scaled_) ||
+                                   (uncentred != nullptr && is_difference_of_moments(variance)));
+      return fits ? epsilon.as_literal() : std::nullopt;
+    });
+  }
+
+  Builder& b_;
+  Value* scaled_;
 };
 
-std::optional<Found> match_rms(const Expr& root) {
-  const auto scaled_by = [](auto match) {
-    return [match](const Expr& scaled, const Expr& statistic) -> std::optional<Found> {
-      Value* x = exact_source(scaled);
-      const std::optional<double> epsilon = x != nullptr ? match(statistic, x) : std::nullopt;
-      return epsilon ? std::optional(Found{x, *epsilon}) : std::nullopt;
-    };
+/// The norm that `scaled` times `factor`, or divided by it, is; or null.
+Value* as_norm(Builder& b, const Expr& scaled, const Expr& factor, bool divides) {
+  Value* x = exact_source(scaled);
+  if (x == nullptr || x->rank() == 0 || factor.fn() != Fn::kInput) return nullptr;
+  NormMatcher matcher(b, x);
+  const auto match = [&] {
+    return divides ? matcher.match_root(factor) : matcher.match_inverse_root(factor);
   };
-  if (root.fn() == Fn::kDiv) return scaled_by(match_root)(root[0], root[1]);
-  return either_order(root, Fn::kMul, scaled_by(match_inverse_root));
+  std::optional<double> epsilon = matcher.match_centring() ? match() : std::nullopt;
+  if (!epsilon) {  // then as an RmsNorm, along the last axis
+    matcher.uncentred = nullptr;
+    matcher.axis = x->rank() - 1;
+    epsilon = match();
+  }
+  if (!epsilon) return nullptr;
+  const DType dtype = scaled.dtype();
+  const int last = x->rank() - 1;
+  if (matcher.uncentred != nullptr) x = matcher.uncentred;
+  if (arithmetic_dtype(x->dtype) != arithmetic_dtype(dtype)) x = b.cast(x, dtype);
+  x = b.move_axis(x, matcher.axis.value(), last);
+  const Norm norm{x->shape, matcher.uncentred != nullptr, *epsilon, Formula::of_input(x->dtype),
+                  Formula::of_core(dtype)};
+  return b.move_axis(b.add(norm, {x})[0], last, *matcher.axis);
 }
 
-/// y, if `x` is y - mean(y); or null.
-Value* before_centring(Value* x) {
-  const Expr difference = opened(x);
-  if (difference.fn() != Fn::kSub) return nullptr;
-  Value* whole = averaged(difference[1]);
-  Value* y = exact_source(difference[0]);
-  return whole != nullptr && exact_source(whole) == y ? y : nullptr;
+/// The same, where the factor may already hold the norm's scale.
+Value* as_scaled_norm(Builder& b, const Expr& scaled, const Expr& factor) {
+  if (Value* norm = as_norm(b, scaled, factor, false)) return norm;
+  if (opened(scaled).fn() != Fn::kSub) return nullptr;
+  return either_order(opened_through_views(b, factor), Fn::kMul,
+                      [&](const Expr& inverse, const Expr& scale) {
+                        Value* norm = as_norm(b, scaled, inverse, false);
+                        return norm != nullptr ? b.map(norm->shape, norm * scale) : nullptr;
+                      });
 }
 
 }  // namespace
 
 void recognise_norm(Rewriter& r, const Op& op) {
-  const Value& result = *op.outputs[0];
-  if (op.as<Map>() == nullptr || !is_float(result.dtype) || result.rank() == 0) return;
-  const std::optional<Found> found = match_rms(expr_of(op));
-  if (!found) return;
-  Value* uncentred = before_centring(found->x);
-  Value* x = uncentred != nullptr ? uncentred : found->x;
-  if (arithmetic_dtype(x->dtype) != arithmetic_dtype(result.dtype)) x = r.cast(x, result.dtype);
-  const Norm norm{result.shape, uncentred != nullptr, found->epsilon, Formula::of_input(x->dtype),
-                  Formula::of_core(result.dtype)};
-  r.replace(op, r.add(norm, {x})[0]);
+  if (op.as<Map>() == nullptr || !is_float(op.outputs[0]->dtype)) return;
+  const Expr root = expr_of(op);
+  Value* norm = root.fn() == Fn::kDiv
+                    ? as_norm(r, root[0], root[1], true)
+                    : either_order(root, Fn::kMul, [&](const Expr& scaled, const Expr& factor) {
+                        return as_scaled_norm(r, scaled, factor);
+                      });
+  if (norm != nullptr) r.replace(op, norm);
 }
 
 }  // namespace reprise
