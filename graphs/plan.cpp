@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs/arena.h"
+#include "ops/codegen/library_call.h"
 #include "ops/external/candidates.h"
 #include "ops/ir/registry.h"
 #include "ops/primitives/control/steps.h"
@@ -32,7 +33,9 @@ std::vector<Launch> build_apart_from_caller(const Problem& problem, const Candid
     operand.buffer = stand_ins[operand.buffer];
   };
   for (Operand& input : step.inputs) divert(input, false);
-  for (Operand& output : step.outputs) divert(output, true);
+  for (Operand& output : step.outputs) {
+    if (fills_buffer(problem, output)) divert(output, true);  // else a map of ours stores it
+  }
   std::ranges::move(candidate.build(problem.with_step(step)), std::back_inserter(launches));
   std::ranges::move(copies_out, std::back_inserter(launches));
   return launches;
@@ -109,7 +112,9 @@ class Planner {
       touched.insert(input.buffer);
     }
     for (const int buffer : written) {
-      users_[buffer].clear();  // only a region's results have several writers
+      // A region's results and a concatenation have several writers, which keep their order.
+      after.insert(users_[buffer].begin(), users_[buffer].end());
+      users_[buffer].clear();
       if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary || plan_.offsets[buffer] >= 0)
         continue;
       if (last_use_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);

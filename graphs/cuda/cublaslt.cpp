@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs/cuda/libraries.h"
+#include "ops/codegen/library_call.h"
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/support/error.h"
 
@@ -94,7 +95,7 @@ Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
     const int64_t bits = offset | (pitch | batch_stride) * size_of(matmul.dtype) | 256;
     return static_cast<uint32_t>(bits & -bits);
   };
-  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kLibraryWorkspaceBytes});
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_bytes(matmul)));
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});  // partial sums stay float32
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
@@ -133,7 +134,7 @@ StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
     RP_LT(cublasLtMatmul, handle, call->description, factors.data(), at(matmul.b.address), call->b,
           at(matmul.a.address), call->a, factors.data() + size_of(factors.dtype()),
           residual != nullptr ? residual : at(matmul.out), call->out, at(matmul.out), call->out,
-          &call->choice.algo, at(matmul.workspace), kLibraryWorkspaceBytes, stream);
+          &call->choice.algo, at(matmul.workspace), workspace_bytes(matmul), stream);
   };
 }
 

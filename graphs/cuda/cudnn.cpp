@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graphs/cuda/libraries.h"
+#include "ops/codegen/library_call.h"
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/cuda/green_context.h"
 #include "runtime/support/error.h"
@@ -95,11 +96,11 @@ struct Call {
     RP_CUDNN(cudnnSetConvolutionMathType, conv,
              is_half_width(given.dtype) || g.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
     RP_CUDNN(cudnnSetActivationDescriptor, relu, CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0.0);
-    choose_algorithm(handle);
+    choose_algorithm(handle, workspace_bytes(given));
   }
 
   // cuDNN's own ranking, less Winograd and FFT, which round more than the file does.
-  void choose_algorithm(cudnnHandle_t handle) {
+  void choose_algorithm(cudnnHandle_t handle, size_t room) {
     std::array<cudnnConvolutionFwdAlgoPerf_t, CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranked{};
     int count = 0;
     RP_CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, handle, x, w, conv, out, ranked.size(), &count,
@@ -112,7 +113,7 @@ struct Call {
                             return RP_SYMBOL(library(), cudnnGetConvolutionForwardWorkspaceSize)(
                                 handle, x, w, conv, out, option.algo, &workspace);
                           }) == CUDNN_STATUS_SUCCESS;
-      if (!usable || workspace > kLibraryWorkspaceBytes) continue;
+      if (!usable || workspace > room) continue;
       algorithm = option.algo;
       return;
     }
@@ -139,12 +140,12 @@ StreamWork Libraries::prepare(const CudnnConv& conv, const Locator& locate) {
     if (conv.epilogue.relu) {
       RP_CUDNN(cudnnConvolutionBiasActivationForward, handle, factors.data(), call->x, at(conv.x),
                call->w, at(conv.w), call->conv, call->algorithm, at(conv.workspace),
-               kLibraryWorkspaceBytes, second, call->out,
+               workspace_bytes(conv), second, call->out,
                residual != nullptr ? residual : at(conv.out), call->bias, at(conv.epilogue.bias),
                call->relu, call->out, at(conv.out));
     } else {
       RP_CUDNN(cudnnConvolutionForward, handle, factors.data(), call->x, at(conv.x), call->w,
-               at(conv.w), call->conv, call->algorithm, at(conv.workspace), kLibraryWorkspaceBytes,
+               at(conv.w), call->conv, call->algorithm, at(conv.workspace), workspace_bytes(conv),
                second, call->out, at(conv.out));
     }
   };

@@ -11,9 +11,16 @@ using LibraryCall =
 using LibraryFuses = std::function<bool(const LibraryEpilogue&)>;
 
 /// The launches for a step with an epilogue: the library call with as much of the epilogue as it
-/// can fuse, then a map for any rest.
+/// can fuse, then a map for any rest, or to store the result as a part of a buffer.
 std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
                                  const LibraryCall& call);
+
+/// What a call's workspace holds. It grows with the operands, up to kLibraryWorkspaceBytes.
+int64_t workspace_bytes(const LtMatmul& matmul);
+int64_t workspace_bytes(const CudnnConv& conv);
+
+/// Whether the result `x` is all of its buffer, rather than a part of a concatenation.
+bool fills_buffer(const Problem& problem, const Operand& x);
 
 inline bool is_given(const Address& address) { return address.buffer != Address::kNowhere; }
 

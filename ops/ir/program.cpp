@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ops/ir/concatenations.h"
 #include "ops/ir/registry.h"
 #include "ops/primitives/control/regions.h"
 #include "ops/primitives/cpu.h"
@@ -92,6 +93,9 @@ class ProgramWriter {
     }
     regions_ = ops_by_region(outputs);
     reduced_maps_ = reduced_maps(outputs);
+    std::vector<const Op*> stored = regions_[0];
+    std::erase_if(stored, [&](const Op* op) { return reduced_maps_.contains(op); });
+    concatenations_ = Concatenations(outputs, stored);
     for (const Op* op : regions_[0]) write_op(*op);
     // A base that is itself a view is copied only on demand, and no op may have asked for it.
     for (Value* output : outputs) {
@@ -118,7 +122,16 @@ class ProgramWriter {
     return found == ports_.end() ? -1 : found->second;
   }
 
-  Operand result_of(const Value* value) {
+  /// A part of a concatenation's buffer, which its first writer adds.
+  Operand part_of(const Type& type, const Layout& layout) {
+    const int buffer = result_of(layout.base).buffer;
+    rewritten_.insert(buffer);
+    return {type, buffer, layout.offset, layout.strides()};
+  }
+
+  Operand result_of(Value* value) {
+    if (const Layout layout = concatenations_.layout_of(value); layout.base != value)
+      return part_of(*value, layout);
     if (!buffers_.contains(value)) buffers_[value] = result_buffer(*value, port_of(value));
     return Operand::dense(*value, buffers_[value]);
   }
@@ -135,6 +148,8 @@ class ProgramWriter {
       write_loop(op);
     } else if (op.as<Enter>() != nullptr) {
       if (!buffers_.contains(first)) buffers_[first] = whole(op.inputs[0]).buffer;
+    } else if (const Concatenations::Dissolved* dissolved = concatenations_.dissolved(op)) {
+      if (dissolved->rest) write_rest(*dissolved->rest, dissolved->rest_layout, op.nodes);
     } else if (op.as<View>() == nullptr && !reduced_maps_.contains(&op)) {
       write_step(op);
     }
@@ -152,7 +167,15 @@ class ProgramWriter {
     }
     for (size_t slot = 0; slot < reader->inputs.size(); ++slot)
       step.inputs.push_back(operand(*reader, slot));
-    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    for (Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    add_step(std::move(step));
+  }
+
+  void write_rest(const Op& map, const Layout& layout, const std::vector<int>& nodes) {
+    const Type type{map.as<Map>()->formula.dtype(), map.as<Map>()->shape};
+    Step step{map.attributes, {}, {part_of(type, layout)}, nodes};
+    for (size_t slot = 0; slot < map.inputs.size(); ++slot)
+      step.inputs.push_back(operand(map, slot));
     add_step(std::move(step));
   }
 
@@ -174,7 +197,7 @@ class ProgramWriter {
 
   void write_if(const Op& op) {
     Step step{Control{}, {whole(op.inputs[0])}, {}, op.nodes};
-    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    for (Value* output : op.outputs) step.outputs.push_back(result_of(output));
     const size_t count = op.outputs.size();
     const auto write_branch = [&](int region, std::span<Value* const> results) {
       std::vector<size_t> copied;
@@ -200,7 +223,7 @@ class ProgramWriter {
     const Type progress{DType::kInt64, {2}};
     Step step{Control{{}, loop.states, loop.has_condition}, {whole(op.inputs[1])}, {}, op.nodes};
     buffers_[op.inputs[0]] = buffers_[op.outputs[0]] = result_buffer(progress, -1);
-    for (const Value* output : op.outputs) step.outputs.push_back(result_of(output));
+    for (Value* output : op.outputs) step.outputs.push_back(result_of(output));
     std::set<int> states;
     for (Value* state : std::span(op.inputs).subspan(2, loop.states)) {
       states.insert(buffers_[state] = step.outputs[step.inputs.size()].buffer);
@@ -225,13 +248,13 @@ class ProgramWriter {
 
   /// The value as all of a buffer.
   Operand whole(Value* value) {
-    const Layout layout = trace(value);
+    const Layout layout = concatenations_.layout_of(value);
     return Operand::dense(*value, dense_buffer(layout.is_whole() ? layout.base : value));
   }
 
   Operand operand(const Op& op, size_t slot) {
     Value* value = op.inputs[slot];
-    const Layout layout = trace(value);
+    const Layout layout = concatenations_.layout_of(value);
     std::optional<Operand> result = in_place(op, slot, layout);
     if (!result) return Operand::dense(*value, dense_buffer(value));
     result->buffer = dense_buffer(layout.base);
@@ -248,7 +271,7 @@ class ProgramWriter {
   int copy(Value* value, int port) { return copy_into(result_buffer(*value, port), value); }
 
   int copy_into(int buffer, Value* value) {
-    const Layout layout = trace(value);
+    const Layout layout = concatenations_.layout_of(value);
     Operand from{Type{value->dtype, {}}, dense_buffer(layout.base), layout.offset, {}};
     for (const Layout::Run& run : layout.runs(0, layout.axes.size())) {
       from.shape.push_back(run.size);
@@ -315,6 +338,7 @@ class ProgramWriter {
   std::unordered_map<int, int> calls_;  // for each folded buffer, the recipes that making it runs
   std::map<int, std::vector<const Op*>> regions_;
   std::unordered_set<const Op*> reduced_maps_;
+  Concatenations concatenations_;
   int depth_ = 0;  // of the regions around what is being written
   std::vector<const Value*> copies_;
   std::set<int> rewritten_;  // buffers that several steps write
@@ -351,6 +375,10 @@ Program make_program(std::span<Value* const> outputs, ConstantPool* pool) {
   return ProgramWriter(pool).write(outputs);
 }
 
-bool needs_copy(const Op& op, size_t slot) { return !in_place(op, slot, trace(op.inputs[slot])); }
+bool needs_copy(const Op& op, size_t slot) { return needs_copy(op, slot, trace(op.inputs[slot])); }
+
+bool needs_copy(const Op& op, size_t slot, const Layout& layout) {
+  return !in_place(op, slot, layout);
+}
 
 }  // namespace reprise

@@ -4,6 +4,8 @@
 
 namespace reprise {
 
+struct Layout;
+
 struct Buffer {
   enum class Kind { kTemporary, kInput, kOutput, kConstant };
   Kind kind;
@@ -48,10 +50,13 @@ struct Program {
 };
 
 /// Copies are added where a kernel cannot read a view in place, and where an output is not an op's
-/// whole result. A reduction takes over a map that may be far larger than its inputs. With a pool,
-/// steps that read only constants become constants themselves.
+/// whole result. A reduction takes over a map that may be far larger than its inputs. The parts of
+/// a concatenation are stored straight into it, where their kernels can do that. With a pool, steps
+/// that read only constants become constants themselves.
 Program make_program(std::span<Value* const> outputs, ConstantPool* pool);
 /// Whether make_program would copy this input of `op`.
 bool needs_copy(const Op& op, size_t slot);
+/// The same, were the input to lie like this.
+bool needs_copy(const Op& op, size_t slot, const Layout& layout);
 
 }  // namespace reprise

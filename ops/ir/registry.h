@@ -17,6 +17,8 @@ struct Schema {
   std::vector<Type> (*infer)(const Attributes&, std::span<Value* const> inputs, Guards&);
   /// Whether kernels can read an input with these strides. Null means any.
   bool (*accepts)(const Op&, size_t slot, const Operand&) = nullptr;
+  /// Whether kernels can store the result as this part of a larger buffer. Null means never.
+  bool (*stores)(const Op&, const Operand&) = nullptr;
 };
 
 using CpuKernel = void (*)(const CpuCall&);
@@ -51,6 +53,10 @@ class Registry {
 
 /// The built-in primitives.
 const Registry& registry();
+
+/// For schemas: whether `x` is dense, or with `at_pitch` has dense rows at one pitch, and each
+/// starts where a whole vector may be stored.
+bool is_aligned_block(const Operand& x, bool at_pitch);
 
 /// For schemas: checks that a formula suits the op's inputs and a result of `shape`.
 void check_formula(const Formula& formula, std::span<Value* const> inputs, const Shape& shape,

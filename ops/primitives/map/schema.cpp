@@ -10,8 +10,10 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   return {{map.formula.dtype(), map.shape}};
 }
 
+bool stores(const Op& /*op*/, const Operand& x) { return is_aligned_block(x, false); }
+
 }  // namespace
 
-Schema map_schema() { return {"map", infer}; }
+Schema map_schema() { return {"map", infer, nullptr, stores}; }
 
 }  // namespace reprise
