@@ -66,4 +66,23 @@ bool Guards::hold(Symbols symbols) const {
   });
 }
 
+// A linear difference that has one sign at both ends has it in between.
+bool Guards::hold_for_any(const Size& count) const {
+  const int symbol = count.as_symbol().value();
+  return std::ranges::all_of(guards_, [&](const Guard& guard) {
+    if (!guard.is_about(symbol)) return true;
+    const Size difference = guard.a - guard.b;
+    const auto at = [&](int64_t value) {
+      return difference.substitute([&](int, int64_t) { return value; }).hint();
+    };
+    if (difference != (count - 1) * (at(2) - at(1)) + at(1)) return false;
+    return guard.is_less ? (at(1) < 0) == (at(INT32_MAX) < 0)
+                         : (at(1) <=> 0) == (at(INT32_MAX) <=> 0);
+  });
+}
+
+void Guards::forget(int symbol) {
+  std::erase_if(guards_, [&](const Guard& guard) { return guard.is_about(symbol); });
+}
+
 }  // namespace reprise

@@ -25,11 +25,18 @@ class Guards {
   Size simplified(const Size& size) const;
   bool hold(Symbols symbols) const;
 
+  /// Whether each answer about a symbol would be the same for any count from 1 on.
+  bool hold_for_any(const Size& count) const;
+  /// Drops the answers about a symbol that no request will bind.
+  void forget(int symbol);
+
  private:
   struct Guard {
     Size a, b;
     bool is_less;
     bool answer;
+
+    bool is_about(int symbol) const { return mentions(a, symbol) || mentions(b, symbol); }
   };
   bool ask(const Size& a, const Size& b, bool is_less);
   void learn_equal(const Size& a, const Size& b);

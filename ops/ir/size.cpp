@@ -220,6 +220,15 @@ std::string to_string(const Size& size) {
   return join(terms, "+");
 }
 
+bool mentions(const Size& size, int symbol) {
+  bool found = false;
+  size.substitute([&](int index, int64_t hint) {
+    found |= index == symbol;
+    return hint;
+  });
+  return found;
+}
+
 Size product(std::span<const Size> sizes) {
   Size result = 1;
   for (const Size& size : sizes) result *= size;

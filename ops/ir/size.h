@@ -55,6 +55,8 @@ class Size {
 
 using Shape = std::vector<Size>;
 
+/// Whether the size is spelt with that symbol.
+bool mentions(const Size& size, int symbol);
 Size product(std::span<const Size> sizes);
 bool is_static(std::span<const Size> sizes);
 Shape to_shape(const Dims& dims);

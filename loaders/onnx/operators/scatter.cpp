@@ -1,5 +1,6 @@
 // Operators that write at computed positions.
 #include "loaders/onnx/compose/elements.h"
+#include "loaders/onnx/compose/slice_assignment.h"
 #include "loaders/onnx/compose/window.h"
 #include "loaders/onnx/operator_table.h"
 
@@ -51,6 +52,8 @@ Results scatter_nd(Import& in) {
   const Size count = product(shape);
   shape.insert(shape.end(), data->shape.begin() + depth, data->shape.end());
   Value* updates = in.input_of_shape(2, shape);
+  if (Value* assigned = reduction(in) ? nullptr : assign_slice(b, data, indices, updates))
+    return assigned;
   indices = b.reshape(indices, {count, depth});
   Expr target = integer_literal(0);
   for (int axis = 0; axis < depth; ++axis) {
