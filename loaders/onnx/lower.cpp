@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loaders/onnx/limits.h"
+#include "loaders/onnx/masked_update.h"
 #include "loaders/onnx/operator_table.h"
 #include "loaders/onnx/ports.h"
 #include "loaders/onnx/standard.h"
@@ -21,6 +22,10 @@ void check_dtypes(const Node& node, const std::vector<Value*>& inputs) {
   for (size_t index = 0; standard != nullptr && index < inputs.size(); ++index) {
     if (inputs[index] != nullptr) standard->check_input(index, inputs[index]->dtype);
   }
+}
+
+Tensor refuse_to_read(int /*port*/) {
+  fail(Status::kUnsupported, "a size depends on an input's values");
 }
 
 /// Lowers one graph: the model's, or a subgraph, which also sees the values of those around it.
@@ -46,12 +51,8 @@ class Lowering {
 
   /// Gives the graph's outputs.
   std::vector<Binding> add_nodes() {
-    for (; current_ < std::ssize(source_.nodes); ++current_) {
-      const Node& node = source_.nodes[current_];
-      if (outer_ == nullptr) builder_.nodes = {current_};
-      with_context(text("node '{}' ({})", node.name, node.operator_name()),
-                   [&] { add_node(node); });
-      drop_dead_sequences(node);
+    while (current_ < std::ssize(source_.nodes)) {
+      if (!add_masked_update()) add_next_node();
     }
     std::vector<Binding> outputs;
     for (const Port& port : source_.outputs) {
@@ -72,7 +73,49 @@ class Lowering {
   }
 
  private:
-  void add_node(const Node& node) {
+  void add_next_node(MaskedUpdate* masked = nullptr) {
+    const Node& node = source_.nodes[current_];
+    if (outer_ == nullptr) builder_.nodes = {current_};
+    with_context(text("node '{}' ({})", node.name, node.operator_name()),
+                 [&] { add_node(node, masked); });
+    drop_dead_sequences(node);
+    ++current_;
+  }
+
+  /// Adds the nodes of a masked update that starts here, if they can do without ending a stage.
+  bool add_masked_update() {
+    if (source_.nodes[current_].operator_name() != "NonZero") return false;
+    if (last_readers_.empty()) find_last_readers();
+    const std::optional<int> last = end_of_masked_update(source_, current_, last_readers_);
+    if (!last) return false;
+    Stages no_stages(builder_, {}, nullptr);
+    Evaluator evaluator(builder_.graph, refuse_to_read, no_stages);
+    Lowering trial(source_, builder_, evaluator, outer_);
+    trial.current_ = current_;
+    trial.values_ = values_;
+    trial.last_readers_ = last_readers_;
+    try {
+      MaskedUpdate masked;
+      while (trial.current_ <= *last) trial.add_next_node(&masked);
+      masked.finish(trial.live_values());
+    } catch (const Error& error) {
+      if (error.status() == Status::kCancelled) throw;
+      return false;  // a fault of the model's own will show again
+    }
+    current_ = trial.current_;
+    values_ = std::move(trial.values_);
+    return true;
+  }
+
+  /// The passes merge equal ops, but by then each NonZero would have ended a stage of its own.
+  Results import_once(const Operator& entry, Import& import) {
+    if (import.node.operator_name() != "NonZero") return entry.import(import);
+    if (const auto known = non_zeros_.find(import.input(0)); known != non_zeros_.end())
+      return known->second;
+    return non_zeros_.emplace(import.input(0), entry.import(import)).first->second;
+  }
+
+  void add_node(const Node& node, MaskedUpdate* masked) {
     const Operator& entry = find_operator(node);
     Import import(builder_, evaluator_, node);
     if (entry.first_input == FirstInput::kSequence) {
@@ -88,7 +131,8 @@ class Lowering {
     check_dtypes(node, import.inputs);
     import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
     import.random_key = std::bind_front(&Lowering::random_key, this);
-    Results results = entry.import(import);
+    Value* unmasked = masked != nullptr ? masked->lower(import) : nullptr;
+    Results results = unmasked != nullptr ? unmasked : import_once(entry, import);
     if (results.element) results.values = {builder_.map(*results.element)};
     results.values.resize(node.outputs.size());
     for (size_t output = 0; output < node.outputs.size(); ++output) {
@@ -213,6 +257,7 @@ class Lowering {
   int current_ = 0;  // node
   std::unordered_map<std::string, Binding> values_;
   std::map<std::string, int> last_readers_;
+  std::map<const Value*, Results> non_zeros_;  // by their input
   Stages::Holding holding_;
 };
 
@@ -244,11 +289,8 @@ std::optional<StageEnd> lower(const OnnxModel& model, const std::vector<Dims>& i
 
 std::vector<Value*> lower_with_inputs(const OnnxModel& model, Builder& builder,
                                       const std::vector<Value*>& inputs) {
-  const auto refuse = [](int /*port*/) -> Tensor {
-    fail(Status::kUnsupported, "a size depends on an input's values");
-  };
   Stages stages(builder, {}, nullptr);
-  Evaluator evaluator(builder.graph, refuse, stages);
+  Evaluator evaluator(builder.graph, refuse_to_read, stages);
   Lowering lowering(model, builder, evaluator);
   lowering.bind_inputs({inputs.begin(), inputs.end()});
   std::vector<Value*> outputs;
