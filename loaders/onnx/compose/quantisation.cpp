@@ -38,13 +38,22 @@ Expr zero_point(Import& in, size_t index, DType dtype) {
 }
 
 Quantised quantise_dynamically(Builder& b, Value* x) {
-  const auto extreme = [&](Folding how) {
-    // Rows first, so that a large tensor is not left to one block of threads.
-    Value* rows = x->rank() > 1 ? b.reduce({how}, x, {x->rank() - 1}, false) : x;
-    return Expr(b.reduce({how}, rows, axis_range(0, rows->rank()), false));
-  };
-  const Expr least = minimum(extreme(Folding::kMin), 0.0);
-  const Expr span = maximum(extreme(Folding::kMax), 0.0) - least;
+  // max(x) and max(-x) share their launches. Rows go first, so that a large tensor is not left to
+  // one block of threads. An image most likely lies channels last, and its lines are the rows.
+  const bool is_image = x->rank() > 3;
+  Value* rows = is_image ? b.move_axis(x, 1, x->rank() - 1) : x;
+  const auto inner = rows->shape.end() - std::min(x->rank(), is_image ? 2 : 1);
+  Shape shape(rows->shape.begin(), inner);
+  shape.push_back(product({inner, rows->shape.end()}));
+  rows = b.reshape(rows, shape);
+  shape.insert(shape.begin(), 2);
+  Value* peaks = b.map(shape, select(position(0) < 1.0, rows, -Expr(rows)));
+  peaks = b.reduce({Folding::kMax}, peaks, {rows->rank()}, false);
+  if (peaks->rank() > 1)
+    peaks = b.reduce({Folding::kMax}, peaks, axis_range(1, peaks->rank()), false);
+  const auto peak = [&](int side) { return Expr(b.reshape(b.slice(peaks, 0, side, 1), {})); };
+  const Expr least = minimum(-peak(1), 0.0);
+  const Expr span = maximum(peak(0), 0.0) - least;
   Value* scale = b.map(select(equals(span, 0.0), literal(1, x->dtype), span / 255.0));
   Value* zero = b.map(saturated(-least / scale, DType::kUInt8));
   return {b.map(quantised(x, scale, zero)), scale, zero};
