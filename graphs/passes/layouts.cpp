@@ -64,6 +64,33 @@ std::optional<int> innermost_axis_of_tables(const Op& map) {
   return found;
 }
 
+constexpr int kNoAxis = -1;
+
+/// The axis of the value behind an input that a map's neighbouring threads walk, if they do.
+int walked_axis(const Op& op, size_t slot) {
+  const int last = op.outputs[0]->rank() - 1;
+  if (op.as<Map>() == nullptr || last < 0 || !is_addressable(op.inputs[slot])) return kNoAxis;
+  Value* input = op.inputs[slot];
+  int walked = kNoAxis;
+  for (const Expr& node : nodes_of(expr_of(op))) {
+    if (node.value() != input) continue;
+    const std::optional<ShiftedRead> read = as_shifted_read(node, last + 1);
+    walked = node.fn() == Fn::kInput ? last : read ? read->axes[last] : kNoAxis;
+  }
+  const Layout layout = trace(input);
+  if (walked == kNoAxis || layout.is_constant_along(walked)) return kNoAxis;
+  const Shape strides = trace(layout.base).strides();
+  const auto found = std::ranges::find(strides, layout.strides()[walked]);
+  return found == strides.end() ? kNoAxis : static_cast<int>(found - strides.begin());
+}
+
+void store_innermost(Rewriter& r, const Op& map, int axis) {
+  const int last = map.outputs[0]->rank() - 1;
+  Value* turned = r.move_axis(map.outputs[0], axis, last);
+  if (const std::optional<Expr> element = formula_behind(r, turned))
+    r.replace(map, r.move_axis(r.map(turned->shape, *element), last, axis));
+}
+
 std::optional<View> inverse_of(const Op& op) {
   const View& view = *op.as<View>();
   View inverse{view.kind, op.inputs[0]->shape, view.axes};
@@ -108,10 +135,33 @@ void follow_layout(Rewriter& r, const Op& op) {
   Value* leader = leading_input(op);
   const auto axis = leader != nullptr ? innermost_axis(leader) : innermost_axis_of_tables(op);
   if (!axis || is_last(result, *axis) || result->dim(*axis) == 1) return;
-  const int last = result->rank() - 1;
-  Value* turned = r.move_axis(result, *axis, last);
-  if (const std::optional<Expr> element = formula_behind(r, turned))
-    r.replace(op, r.move_axis(r.map(turned->shape, *element), last, *axis));
+  store_innermost(r, op, *axis);
+}
+
+bool turn_for_readers(Graph& graph) {
+  struct Wish {
+    std::set<int> axes;
+    int64_t elements = 0;
+  };
+  std::unordered_map<const Value*, Wish> wishes;
+  for (Value* output : graph.outputs) wishes[behind_views(output)].axes.insert(kNoAxis);
+  for (const Op* op : graph.live_ops()) {
+    for (size_t slot = 0; op->as<View>() == nullptr && slot < op->inputs.size(); ++slot) {
+      const Value* source = behind_views(op->inputs[slot]);
+      if (source->from<Map>() == nullptr || source->is_constant) continue;
+      wishes[source].axes.insert(walked_axis(*op, slot));
+      wishes[source].elements += product(op->outputs[0]->shape).hint();
+    }
+  }
+  return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
+    const Value* result = op.outputs[0];
+    const auto wish = wishes.find(result);
+    if (wish == wishes.end() || wish->second.axes.size() > 1) return;
+    const int axis = *wish->second.axes.begin();
+    if (axis != kNoAxis && !is_last(result, axis) &&
+        wish->second.elements > product(result->shape).hint())
+      store_innermost(r, op, axis);
+  });
 }
 
 }  // namespace reprise

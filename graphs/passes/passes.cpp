@@ -114,6 +114,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
   changed |= passes.sweep(RP_NAMED(drop_round_trip));
   changed |= passes.run(RP_NAMED(narrow_at_source));
   if (changed) fuse_until_settled(passes);
+  passes.run(RP_NAMED(turn_for_readers));
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
   passes.sweep(RP_NAMED(fold_conv_scale));

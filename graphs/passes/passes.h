@@ -75,6 +75,8 @@ void split_strided_norm(Rewriter& r, const Op& op);
 void drop_round_trip(Rewriter& r, const Op& op);
 /// A result that is only read narrowed, such as Q, K and V in one tensor, is stored that way.
 bool narrow_at_source(Graph& graph);
+/// A map that is read many times, always across memory, as RoPE's tables may be, is turned round.
+bool turn_for_readers(Graph& graph);
 /// Attention loses a bias that is known to be zero.
 void drop_zero_bias(Rewriter& r, const Op& op);
 /// x (1 + erf(x / √2)) / 2, with its factors in any order.

@@ -36,6 +36,15 @@ int64_t cost_of(const Token& term) {
   }
 }
 
+/// Not so a KV cache and the step that is appended to it.
+bool grow_alike(const Shape& a, const Shape& b) {
+  const auto dynamic_part = [](Shape shape) {
+    std::erase_if(shape, std::mem_fn(&Size::is_constant));
+    return product(shape);
+  };
+  return dynamic_part(a) == dynamic_part(b);
+}
+
 struct Read {
   const Op* op;  // null for an output of the graph
   Value* value;
@@ -59,7 +68,7 @@ std::optional<int64_t> elements_computed(Builder& b, const Read& read, int64_t c
   }
   if (op.as<Map>() == nullptr || cost > kMostCost) return std::nullopt;
   int64_t reads = 0;
-  bool repeats = is_spread;
+  bool repeats = is_spread || !grow_alike(op.outputs[0]->shape, read.value->shape);
   for (const Expr& node : nodes_of(expr_of(op))) {
     if (node.value() != read.value) continue;
     ++reads;

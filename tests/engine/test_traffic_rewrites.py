@@ -160,6 +160,21 @@ rule = Rule(
 rule.expect("gate", "conv map conv")
 
 rule = Rule(
+    "turn_for_readers",
+    "t = Transpose(angles) a = Sin(t) b = Exp(a) c = Sin(b) d = Exp(c) table = Sin(d) y = Mul(x, table)",
+    angles=Input(F32, (16, 5)),
+    x=Input(F32, ("n", 5, 16)),
+)
+rule.expect("read_for_each_sample", "map map", has="map [5, 16]")
+rule.expect(
+    "also_reduced",
+    "map map reduce",
+    ("y =", "s = ReduceSum(table) y ="),
+    outputs="y s",
+    has="map [16, 5]",
+)
+
+rule = Rule(
     "recompute",
     "s = Add(g, one) a = Mul(x, s) b = Softmax(a) y = Div(b, s)",
     x=CUBE,
