@@ -136,6 +136,17 @@ def test_an_integer_weight_takes_two_bytes(load):
     assert model.counters()["weight_bytes"] == 2 * 300 * 200
 
 
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 1, 0]])
+def test_an_integer_filter_takes_two_bytes(load, pads):
+    net = Net(
+        f"y = ConvInteger<{pads=}>(x, w, p)",
+        x=Input(U8, (1, 20, 6, 7), integers(0, 256)),
+        p=Input(U8, (), integers(0, 256)),
+        w=Weight(U8, (30, 20, 3, 3), integers(0, 256)),
+    )
+    assert check(load, net).counters()["weight_bytes"] == 2 * 30 * 20 * 9
+
+
 @pytest.mark.parametrize("offset", [0.5, 40_000])
 def test_other_float64_operands_are_not_taken_for_int16(load, offset):
     net = Net(
