@@ -586,17 +586,7 @@ rule.expect(
     epsilon=scalar(F16, 0.5),
 )
 
-each_rule = pytest.mark.parametrize("expected", RULES.values(), ids=RULES)
-
-
-@each_rule
-def test_plan(load_on, expected):
-    expected.check_plan(load_on)
-
-
-@each_rule
-def test_result(load, expected):
-    expected.check_result(load)
+test_plan, test_result = rules.tests_of(RULES)
 
 
 @pytest.mark.parametrize(("last", "is_kept"), [(0, False), (-3, True)])

@@ -161,7 +161,8 @@ rule.expect("gate", "conv map conv")
 
 rule = Rule(
     "turn_for_readers",
-    "t = Transpose(angles) a = Sin(t) b = Exp(a) c = Sin(b) d = Exp(c) table = Sin(d) y = Mul(x, table)",
+    "t = Transpose(angles) a = Sin(t) b = Exp(a) c = Sin(b) d = Exp(c) table = Sin(d) "
+    "y = Mul(x, table)",
     angles=Input(F32, (16, 5)),
     x=Input(F32, ("n", 5, 16)),
 )
@@ -273,17 +274,7 @@ rule.expect(
 rule = Rule("dynamic_range", "y, scale, zero = DynamicQuantizeLinear(x)", x=CUBE)
 rule.expect("both_ends_at_once", "reduce reduce map")
 
-each_rule = pytest.mark.parametrize("expected", RULES.values(), ids=RULES)
-
-
-@each_rule
-def test_plan(load_on, expected):
-    expected.check_plan(load_on)
-
-
-@each_rule
-def test_result(load, expected):
-    expected.check_result(load)
+test_plan, test_result = rules.tests_of(RULES)
 
 
 def test_a_feature_pyramid_of_any_size_needs_no_copy(load):
