@@ -5,6 +5,7 @@
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
+#include "ops/ir/shifted_read.h"
 #include "ops/primitives/view/layout.h"
 
 namespace reprise {
@@ -23,12 +24,6 @@ struct Scores {
 const Op* plain_product(const Value* value) {
   const auto* gemm = value->from<Gemm>();
   return gemm != nullptr && gemm->epilogue.is_identity() ? value->op : nullptr;
-}
-
-std::optional<Size> as_size(const Expr& x) {
-  if (x.fn() == Fn::kSize) return x.token().size;
-  return x.fn() == Fn::kLiteral && is_integer(x.dtype()) ? std::optional<Size>(x.token().integer)
-                                                         : std::nullopt;
 }
 
 /// The offset, if `visible` is key <= query + offset.
