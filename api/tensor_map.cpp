@@ -32,7 +32,7 @@ void finish(const Array& x, const TensorMapLayout& layout, rp_tensor_map* map) {
   layout.check();
   if (map == nullptr) return;
   // Every card with PDL has TMA, and no other does.
-  require(x.device().spec.has_pdl, Status::kUnsupported,
+  require(x.device().spec.has_tma, Status::kUnsupported,
           "a tensor map needs an array on a GPU of sm_90 or later, not on {}", x.device());
   encode_tensor_map(x.device(), layout, map);
 }

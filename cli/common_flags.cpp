@@ -26,7 +26,7 @@ Flags common_flags(Options& options) {
               "The most device memory to use, such as 500MB or 2GiB. Default: no limit"),
       {"--threads", "N", "CPU threads. Default: 0, one for each core",
        [](const std::string& word) { check(rp_set_thread_count(parse_count(word, 0))); }},
-      setting("--precision", "fp32|tf32|fp16|bf16", "precision",
+      setting("--precision", "fp32|ieee|tf32|fp16|bf16", "precision",
               "How a float32 model's GEMMs are computed. Default: fp32"),
       keep_float32,
       fixed("--no-fuse", "fuse", "false", "Run one kernel for each primitive"),

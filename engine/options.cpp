@@ -94,7 +94,7 @@ std::optional<ArchSpec> parse_architecture(std::string_view name) {
           name.data() + name.size())
     return std::nullopt;
   const ArchSpec spec = arch_spec(number);
-  return spec.shared_bytes > 0 ? std::optional(spec) : std::nullopt;
+  return spec.is_supported() ? std::optional(spec) : std::nullopt;
 }
 
 ArchSpec Options::usable_part(const ArchSpec& card) const {
@@ -117,7 +117,7 @@ void Options::set(std::string_view key, const std::string& value) {
   } else if (key == "memory_limit") {
     memory_limit = parse_memory_limit(value);
   } else if (key == "precision") {
-    precision = static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16"}));
+    precision = static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16", "ieee"}));
   } else if (key == "plan_for") {
     const std::optional<ArchSpec> spec = parse_architecture(value);
     require(spec.has_value(), kInvalid, "plan_for must be sm_{} or later, such as sm_120, not '{}'",

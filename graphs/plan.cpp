@@ -8,6 +8,7 @@
 #include "ops/ir/registry.h"
 #include "ops/primitives/control/steps.h"
 #include "ops/primitives/map/cuda.h"
+#include "runtime/files/bus_errors.h"
 #include "runtime/support/interruption.h"
 #include "runtime/support/text.h"
 
@@ -48,16 +49,8 @@ class Planner {
         steps_(plan.program->steps),
         choose_(choose),
         last_use_(last_uses(*plan.program)),
-        next_weights_(steps_.size(), Address::kNowhere),
+        weights_(steps_.size(), Address::kNowhere),
         expiring_(steps_.size()) {
-    for (size_t number = steps_.size(); number-- > 1;) {
-      const Step& step = steps_[number];
-      const bool is_gemm = std::holds_alternative<Gemm>(step.attributes) ||
-                           std::holds_alternative<Gemv>(step.attributes) ||
-                           std::holds_alternative<Conv>(step.attributes);
-      const bool has_weights = is_gemm && plan.buffers[step.inputs[1].buffer].constant;
-      next_weights_[number - 1] = has_weights ? step.inputs[1].buffer : next_weights_[number];
-    }
     measure_new_buffers();
   }
 
@@ -69,10 +62,17 @@ class Planner {
       measure_new_buffers();
       std::vector<int> written;
       for (const Operand& output : steps_[number].outputs) written.push_back(output.buffer);
-      for (int scratch = first_scratch; scratch < std::ssize(plan_.buffers); ++scratch)
-        written.push_back(scratch);
+      weights_[number] = weights_of(steps_[number]);
+      for (int added = first_scratch; added < std::ssize(plan_.buffers); ++added) {
+        if (plan_.buffers[added].constant) {
+          weights_[number] = added;
+        } else {
+          written.push_back(added);
+        }
+      }
       add_nodes(number, std::move(launches), written);
     }
+    aim_prefetches();
     for (const int buffer : long_lived_) plan_.offsets[buffer] += brief_.size();
     plan_.arena_bytes = brief_.size() + lasting_.size();
   }
@@ -81,12 +81,31 @@ class Planner {
   std::vector<Launch> launches_for(int number) {
     const Step& step = steps_[number];
     if (plan_.target.is_cpu()) return {{"cpu", registry().schema(step.attributes).name}};
-    const Problem problem{step,         number,        plan_.symbols,
-                          plan_.target, plan_.buffers, next_weights_[number]};
+    const Problem problem{step, number, plan_.symbols, plan_.target, plan_.buffers};
     const std::vector<Candidate> candidates = candidates_for(problem);
     const Candidate& chosen = candidates.at(choose_(problem, candidates));
     plan_.choices.push_back(chosen.name());
     return chosen.calls_library ? build_apart_from_caller(problem, chosen) : chosen.build(problem);
+  }
+
+  int weights_of(const Step& step) const {
+    const bool is_gemm = std::holds_alternative<Gemm>(step.attributes) ||
+                         std::holds_alternative<Gemv>(step.attributes) ||
+                         std::holds_alternative<Conv>(step.attributes);
+    return is_gemm && plan_.buffers[step.inputs[1].buffer].constant ? step.inputs[1].buffer
+                                                                    : Address::kNowhere;
+  }
+
+  void aim_prefetches() {
+    for (Plan::Node& node : plan_.nodes) {
+      auto* kernel = std::get_if<KernelLaunch>(&node.launch.work);
+      if (kernel == nullptr || !kernel->prefetch_word) continue;
+      const auto next = std::find_if(weights_.begin() + node.step + 1, weights_.end(),
+                                     [](int buffer) { return buffer != Address::kNowhere; });
+      if (next == weights_.end()) continue;
+      kernel->words[*kernel->prefetch_word] = Address{*next};
+      kernel->words[*kernel->prefetch_word + 1] = std::min(plan_.bytes[*next], kPrefetchedBytes);
+    }
   }
 
   ArenaLayout& region_of(int buffer) { return long_lived_.contains(buffer) ? lasting_ : brief_; }
@@ -148,7 +167,8 @@ class Planner {
   Plan& plan_;
   const std::vector<Step>& steps_;
   const Chooser& choose_;
-  std::vector<int> last_use_, next_weights_;
+  std::vector<int> last_use_;
+  std::vector<int> weights_;  // for each GEMM step, the buffer that it reads them from
   std::vector<std::vector<int>> expiring_;  // for each step, the buffers that end with it
   std::set<int> loose_ends_;                // the nodes that none follows yet
   int last_control_ = -1;                   // node
@@ -170,6 +190,7 @@ Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Targe
                const Chooser& choose) {
   if (target.is_cpu() && program->on_cpu) program = program->on_cpu;
   Plan plan{program, std::move(symbols), target, program->buffers};
+  if (!target.is_cpu()) BusErrorShield::install_handler();  // the choice of a split reads weights
   Planner(plan, choose).run();
   return plan;
 }
@@ -186,13 +207,29 @@ std::vector<const KernelSource*> Plan::kernel_sources() const {
 std::vector<ConstantPtr> Plan::constants() const {
   std::vector<ConstantPtr> result;
   std::set<const Constant*> seen;
-  for (const Step& step : program->steps) {
-    for (const Operand& input : step.inputs) {
-      const ConstantPtr& constant = buffers[input.buffer].constant;
-      if (constant && seen.insert(constant.get()).second) result.push_back(constant);
+  const auto add = [&](int buffer) {
+    const ConstantPtr& constant = buffers[buffer].constant;
+    if (constant && seen.insert(constant.get()).second) result.push_back(constant);
+  };
+  for (const Node& node : nodes) {
+    if (const auto* kernel = std::get_if<KernelLaunch>(&node.launch.work)) {
+      std::ranges::for_each(buffers_of(*kernel), add);
+    } else {
+      std::ranges::for_each(program->steps[node.step].inputs, add, &Operand::buffer);
     }
   }
   return result;
+}
+
+std::vector<int> buffers_of(const KernelLaunch& launch) {
+  std::vector<int> buffers;
+  for (const Word& word : launch.words) {
+    if (const auto* address = std::get_if<Address>(&word);
+        address != nullptr && address->buffer >= 0)
+      buffers.push_back(address->buffer);
+  }
+  for (const TensorMap& map : launch.tensor_maps) buffers.push_back(map.address.buffer);
+  return buffers;
 }
 
 std::string problem_key(const Step& step, Symbols symbols) {

@@ -33,6 +33,9 @@ using Chooser = std::function<size_t(const Problem&, std::span<const Candidate>)
 Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Target& target,
                const Chooser& choose);
 
+/// Those that its arguments point into.
+std::vector<int> buffers_of(const KernelLaunch& launch);
+
 /// Equal for problems that one candidate would run equally fast.
 std::string problem_key(const Step& step, Symbols symbols);
 /// The sizes of a step, for people.

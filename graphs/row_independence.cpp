@@ -183,6 +183,16 @@ class RowTracker {
     return checked(conv.epilogue, op, x);
   }
 
+  Placement place(const Recurrent& /*layer*/, const Op& op) const {
+    const Placement x = of(op.inputs[Recurrent::kX]);
+    need(!x || x->axis == 1, kAcrossRows);
+    for (int slot = 0; slot < std::ssize(op.inputs); ++slot) {
+      const bool is_shared = slot == Recurrent::kWeights || slot == Recurrent::kBias;
+      need(of(op.inputs[slot]) == (is_shared ? Placement() : x), kAcrossRows);
+    }
+    return x;
+  }
+
   Placement place(const Attention& attention, const Op& op) const {
     const Placement q = of(op.inputs[0]);
     need(!q || q->axis == 0, kAcrossRows);

@@ -31,13 +31,7 @@ double tolerance(const Step& step) {
                               : dtype == DType::kFloat16 ? 2e-3
                                                          : 0);
   }
-  const bool tf32 = std::visit(
-      [](const auto& a) {
-        if constexpr (requires { a.tf32; }) return a.tf32;
-        return false;
-      },
-      step.attributes);
-  return tf32 ? 2e-3 : widest;
+  return math_of(step.attributes) == Math::kTf32 ? 2e-3 : widest;
 }
 
 /// An external kernel is never a guess, so those rank after all the others.
@@ -153,7 +147,11 @@ class Tuner {
     const Executable through = executable_.with_plan(plan, nodes_before(step + 1));
     std::byte* data = buffer.is_callers() ? static_cast<std::byte*>(io_.ports.of(buffer))
                                           : through.arena() + plan->offsets[out.buffer];
-    const int64_t count = plan->bytes[out.buffer] / size_of(out.dtype);
+    // It may be a part of a concatenation, with other parts between its rows.
+    data += out.offset.evaluate(plan->symbols) * size_of(out.dtype);
+    int64_t count = 1;
+    for (int axis = 0; axis < out.rank(); ++axis)
+      count += ((out.dim(axis) - 1) * out.stride(axis)).evaluate(plan->symbols);
     const Tensor window(out.dtype, {std::min<int64_t>(count, 1 << 17)});
     const std::set<int64_t> starts{0, (count - window.count()) / 2, count - window.count()};
     // Poison first, or a kernel that wrote nothing could pass on what the last one left.
@@ -161,7 +159,7 @@ class Tuner {
     std::set<std::pair<std::byte*, int64_t>> results{{data, size_of(out.dtype)}};
     for (size_t index = plan->program->buffers.size(); index < plan->buffers.size(); ++index) {
       const int64_t width = size_of(plan->buffers[index].type.dtype);
-      if (plan->bytes[index] == count * width)
+      if (plan->offsets[index] >= 0 && plan->bytes[index] == count * width)
         results.emplace(through.arena() + plan->offsets[index], width);
     }
     for (const auto& [result, width] : results) {

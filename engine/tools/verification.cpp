@@ -139,7 +139,7 @@ class Verifier {
     fast_.device = model.device().is_cpu() ? Options::DeviceKind::kCpu : Options::DeviceKind::kCuda;
     reference_ = fast_;
     reference_.device = Options::DeviceKind::kCpu;
-    reference_.precision = Precision::kFloat32;
+    reference_.precision = Precision::kIeee;
     reference_.fuse = false;
     reference_.pool = nullptr;
     reference_.timeout_ms = 0;
@@ -179,7 +179,9 @@ class Verifier {
       return std::ranges::any_of(log_.tensors, [&](const auto& t) { return t.second == dtype; });
     };
     if (fast_.precision == Precision::kBFloat16 || computes_in(DType::kBFloat16)) return 3e-2;
-    return fast_.precision != Precision::kFloat32 || computes_in(DType::kFloat16) ? 5e-3 : 1e-4;
+    const bool rounds =
+        fast_.precision == Precision::kTensorFloat32 || fast_.precision == Precision::kFloat16;
+    return rounds || computes_in(DType::kFloat16) ? 5e-3 : 1e-4;
   }
 
   // Sequences may differ in length, so results are matched by name.

@@ -62,7 +62,7 @@ class LastPosition {
     if (const auto* gemm = op.as<Gemm>(); gemm != nullptr && is_row && op.inputs[1]->rank() == 2) {
       inputs = {of(op.inputs[0], axis, depth), op.inputs[1]};
       const Formula epilogue = to_formula(sliced(gemm->epilogue), inputs);
-      return add(Gemm{epilogue, gemm->tf32}, inputs);
+      return add(Gemm{epilogue, gemm->math}, inputs);
     }
     return nullptr;
   }

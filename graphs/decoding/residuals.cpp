@@ -14,19 +14,18 @@ Expr unrounded(const Expr& x, const Widened& widened) {
   return found != widened.end() ? found->second : cast(x, kWide);
 }
 
-void widen_sum(Rewriter& r, const Op& product, Widened& widened) {
-  const Expr sum = epilogue_expr(product);
+void widen_sum(Rewriter& r, const Op& gemm, Widened& widened) {
+  const Expr sum = epilogue_expr(gemm);
   const auto is_residual = [](const Expr& x) {
     return x.fn() == Fn::kInput && !behind_views(x.value())->is_constant;
   };
   if (sum.fn() != Fn::kAdd || !is_half_width(sum.dtype()) ||
       !(is_residual(sum[0]) || is_residual(sum[1])))
     return;
-  Value* wide =
-      with_epilogue(r, product, unrounded(sum[0], widened) + unrounded(sum[1], widened))[0];
+  Value* wide = with_epilogue(r, gemm, unrounded(sum[0], widened) + unrounded(sum[1], widened))[0];
   Value* rounded = r.cast(wide, sum.dtype());
   widened[rounded] = wide;
-  r.replace(product, rounded);
+  r.replace(gemm, rounded);
 }
 
 void widen_input(Rewriter& r, const Op& op, const Widened& widened) {

@@ -53,7 +53,7 @@ Value* thickened(Builder& b, const Op& op) {
       b, x, {out.dim(0), out.dim(1) + (height - 1), out.dim(2) + (width - 1), channels},
       conv.strides, conv.pads);
   inputs[1] = gather_blocks(b, w, {w->dim(0), height, width, channels}, conv.strides, {0, 0});
-  return b.add(Conv{{1, 1}, {1, 1}, {0, 0}, 1, conv.epilogue}, inputs)[0];
+  return b.add(Conv{{1, 1}, {1, 1}, {0, 0}, 1, conv.epilogue, conv.math}, inputs)[0];
 }
 
 Value* as_gemm(Builder& b, const Op& op) {
@@ -64,7 +64,7 @@ Value* as_gemm(Builder& b, const Op& op) {
   if (!pointwise) return op.outputs[0];
   std::vector<Value*> inputs = op.inputs;
   inputs[1] = b.reshape(w, {w->dim(0), w->dim(-1)});
-  return b.add(Gemm{conv.epilogue, conv.tf32}, inputs)[0];
+  return b.add(Gemm{conv.epilogue, conv.math}, inputs)[0];
 }
 
 /// A depthwise kernel's threads take neighbouring channels, so their weights should be neighbours.
@@ -103,8 +103,13 @@ void reshape_conv(Rewriter& r, const Op& op) {
   if (conv == nullptr) return;
   if (conv->groups != 1) return r.replace(op, with_filters_innermost(r, op));
   const Value* w = op.inputs[1];
-  const bool thin = is_half_width(w->dtype) && w->rank() == 4 && is_static(w->shape) &&
-                    !w->dim(3).is_multiple_of(8) && all_are(conv->dilations, 1) &&
+  // In float32 only patches gain, which become a GEMM with no zeros in it.
+  const bool is_patchwise = w->rank() == 4 && w->dim(1) == conv->strides[0] &&
+                            w->dim(2) == conv->strides[1] &&
+                            product(std::span(w->shape).subspan(1)).is_multiple_of(8);
+  const bool thin = (is_half_width(w->dtype) || (w->dtype == DType::kFloat32 && is_patchwise)) &&
+                    w->rank() == 4 && is_static(w->shape) && !w->dim(3).is_multiple_of(8) &&
+                    all_are(conv->dilations, 1) &&
                     std::ranges::max(conv->strides) <= kLargestStride;
   r.replace(op, as_gemm(r, thin ? *thickened(r, op)->op : op));
 }

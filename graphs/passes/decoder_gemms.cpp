@@ -4,6 +4,7 @@
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
 #include "graphs/passes/weights.h"
+#include "ops/codegen/mma.h"
 
 namespace reprise {
 namespace {
@@ -33,13 +34,14 @@ void spread_outer_product(Rewriter& r, const Op& op) {
 }
 
 void fuse_gated_gemms(Rewriter& r, const Op& op) {
-  if (!has_weights(op) || !is_half_width(op.inputs[1]->dtype)) return;
+  if (!has_weights(op)) return;
   Value* weights = op.inputs[1];
+  if (find_mma(weights->dtype, op.as<Gemm>()->math) == nullptr) return;
   if (!weights->dim(0).is_multiple_of(8) || !weights->dim(1).is_multiple_of(8)) return;
   for (Value* cell : std::span(op.inputs).subspan(2)) {
     const Op& other = *cell->op;
     if (cell->uses != 1 || !has_weights(other) || other.inputs[0] != op.inputs[0] ||
-        other.inputs[1]->shape != weights->shape ||
+        other.inputs[1]->shape != weights->shape || other.as<Gemm>()->math != op.as<Gemm>()->math ||
         packing_of(other.inputs[1]) != packing_of(weights))
       continue;
     const Expr epilogue = substitute(epilogue_expr(op), cell,

@@ -112,6 +112,10 @@ void run_passes(Graph& graph, const PassOptions& options) {
   // These need to see the fused maps, and leave more to fuse.
   bool changed = passes.sweep(RP_NAMED(split_strided_norm));
   changed |= passes.sweep(RP_NAMED(drop_round_trip));
+  if (const DType lowered = options.gemm_dtype(DType::kFloat32, {}); lowered != DType::kFloat32) {
+    changed |= passes.run("share_rounded_operands",
+                          [&](Graph& g) { return share_rounded_operands(g, lowered); });
+  }
   changed |= passes.run(RP_NAMED(narrow_at_source));
   if (changed) fuse_until_settled(passes);
   passes.run(RP_NAMED(turn_for_readers));

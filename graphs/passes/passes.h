@@ -42,7 +42,7 @@ void inline_generators(Rewriter& r, const Op& op);
 void recognise_norm(Rewriter& r, const Op& op);
 /// Softmax and its logarithm, as JAX and TensorFlow write them out.
 void recognise_softmax(Rewriter& r, const Op& op);
-/// Two GEMMs round a softmax, in a 16-bit float.
+/// Two GEMMs round a softmax.
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
 /// A cached attention loses a bias that hides nothing, or only the keys after each query.
 void recognise_causal_mask(Rewriter& r, const Op& op);
@@ -73,6 +73,9 @@ void fuse_tables(Rewriter& r, const Op& op);
 void split_strided_norm(Rewriter& r, const Op& op);
 /// A float that is only widened and narrowed again is itself.
 void drop_round_trip(Rewriter& r, const Op& op);
+/// Under a lower precision, a GEMM's epilogue reads a residual as it was rounded for another GEMM,
+/// if nothing else needs it in float32.
+bool share_rounded_operands(Graph& graph, DType lowered);
 /// A result that is only read narrowed, such as Q, K and V in one tensor, is stored that way.
 bool narrow_at_source(Graph& graph);
 /// A map that is read many times, always across memory, as RoPE's tables may be, is turned round.

@@ -14,6 +14,7 @@ bool PassOptions::keeps(const std::vector<int>& nodes) const {
 
 bool PassOptions::round_operands(Builder& b, std::span<Value*> operands, DType dtype) const {
   for (Value*& x : operands) {
+    if (x->dtype == dtype) continue;
     const bool can_overflow = x->dtype == DType::kFloat32 && dtype == DType::kFloat16;
     const std::optional<bool> fits = can_overflow ? range->holds(b, behind_views(x)) : true;
     if (fits == false) return false;
@@ -32,12 +33,13 @@ DType PassOptions::gemm_dtype(DType dtype, const std::vector<int>& nodes) const 
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options) {
   const bool is_gemm = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
   if (!is_gemm || op.inputs[0]->dtype != DType::kFloat32 || op.outputs[0]->is_constant) return;
-  if (options.precision == Precision::kFloat32 || options.keeps(op.nodes)) return;
-  if (options.precision == Precision::kTensorFloat32) {
+  const bool is_ieee = options.precision == Precision::kIeee;
+  if (options.precision == Precision::kFloat32 || (options.keeps(op.nodes) && !is_ieee)) return;
+  if (is_ieee || options.precision == Precision::kTensorFloat32) {
     Attributes attributes = op.attributes;
     std::visit(
-        [](auto& a) {
-          if constexpr (requires { a.tf32; }) a.tf32 = true;
+        [&](auto& a) {
+          if constexpr (requires { a.math; }) a.math = is_ieee ? Math::kIeee : Math::kTf32;
         },
         attributes);
     return r.replace(op, r.add(attributes, op.inputs)[0]);

@@ -234,7 +234,9 @@ void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) 
   std::optional<AttentionMatch> match = match_attention(r, op);
   if (!match) return;
   const DType dtype = options.gemm_dtype(op.outputs[0]->dtype, match->nodes);
-  if (!is_half_width(dtype) || !options.round_operands(r, std::span(match->inputs).first(3), dtype))
+  const bool is_plain = dtype == DType::kFloat32 && options.precision == Precision::kIeee;
+  if (is_plain || !Attention::supports(dtype, match->inputs[0]->dim(3)) ||
+      !options.round_operands(r, std::span(match->inputs).first(3), dtype))
     return;
   AttentionMatch::replace(r, op, r.add(match->attention, match->inputs)[0]);
 }

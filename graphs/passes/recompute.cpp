@@ -99,6 +99,16 @@ bool is_worth_recomputing(Builder& b, const Op& source, std::span<const Read> re
   return more_elements * static_cast<double>(cost) <= kWorkOfLaunch;
 }
 
+/// All readers must get the same bits, or x - min(x) could be negative. So no product may be fused
+/// into the sum that takes it, nor may the last product of a function.
+void round_products(Formula& formula) {
+  for (Formula::Term& term : formula.terms) {
+    const bool may_multiply = term.fn == Fn::kMul || term.fn == Fn::kDiv || term.fn == Fn::kPow ||
+                              (term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu);
+    if (may_multiply && is_float(term.dtype)) term.integer = 1;
+  }
+}
+
 }  // namespace
 
 bool recompute_small_maps(Graph& graph) {
@@ -112,11 +122,13 @@ bool recompute_small_maps(Graph& graph) {
   Builder b(graph);
   std::unordered_set<const Value*> chosen;
   const auto is_chosen = [&](Value* input) { return chosen.contains(behind_views(input)); };
-  for (const Op* op : ops) {
+  for (Op* op : ops) {
     // A map that is about to grow is weighed in the next round.
-    if (op->as<Map>() != nullptr && std::ranges::none_of(op->inputs, is_chosen) &&
-        is_worth_recomputing(b, *op, reads[op->outputs[0]]))
-      chosen.insert(op->outputs[0]);
+    if (op->as<Map>() == nullptr || std::ranges::any_of(op->inputs, is_chosen) ||
+        !is_worth_recomputing(b, *op, reads[op->outputs[0]]))
+      continue;
+    chosen.insert(op->outputs[0]);
+    if (reads[op->outputs[0]].size() > 1) round_products(std::get<Map>(op->attributes).formula);
   }
   if (chosen.empty()) return false;
   return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {

@@ -41,7 +41,7 @@ std::map<std::string, Operator> all_operators() {
                             optimiser_operators,
                             optional_operators,
                             pooling_operators,
-                            product_operators,
+                            matmul_operators,
                             quantised_operators,
                             random_operators,
                             recurrent_operators,

@@ -54,7 +54,7 @@ OperatorTable normalisation_operators();
 OperatorTable optimiser_operators();
 OperatorTable optional_operators();
 OperatorTable pooling_operators();
-OperatorTable product_operators();
+OperatorTable matmul_operators();
 OperatorTable quantised_operators();
 OperatorTable random_operators();
 OperatorTable recurrent_operators();

@@ -22,6 +22,10 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 }
 
 Archive open_archive(std::string_view bytes) {
+  // libzip looks for the directory only this far from the end, and a tape or a block device pads.
+  constexpr size_t kLongestEnd = 22 + 65535;
+  if (const size_t end = bytes.rfind("PK\5\6"); end != std::string_view::npos)
+    bytes = bytes.substr(0, end + kLongestEnd);
   zip_error_t error;
   zip_error_init(&error);
   const std::unique_ptr<zip_error_t, decltype(&zip_error_fini)> cleanup(&error, zip_error_fini);

@@ -130,6 +130,10 @@ struct {0} {{
         (term.fn == Fn::kGelu || term.fn == Fn::kSigmoid) && is_half_width(term.dtype);
     const std::string call =
         text("fn::{}{}({})", info(term.fn).name, is_quick ? "_half" : "", join(x));
+    if (term.integer != 0) {
+      return term.fn == Fn::kMul ? text("rounded_product({})", join(x))
+                                 : text("rounded_product({}, Lane<{}>(1))", call, type);
+    }
     return is_float(term.dtype) ? call : text("narrow<{}>({})", type, call);
   }
 

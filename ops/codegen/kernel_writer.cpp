@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/codegen/mma.h"
 #include "runtime/support/text.h"
 
 namespace reprise {
@@ -72,12 +71,15 @@ std::string KernelWriter::output(std::string_view name, const Operand& operand) 
   return pointer(name, type_name(operand.dtype), problem_.address(operand));
 }
 
-void KernelWriter::next_weights(int64_t most_bytes) {
-  const int buffer = problem_.next_weights;
-  const int64_t bytes =
-      buffer == Address::kNowhere ? 0 : problem_.value(problem_.buffers[buffer].bytes());
-  pointer("next_weights", "const char", {buffer});
-  number("next_bytes", std::min(bytes, most_bytes));
+void KernelWriter::output_rows(const Operand& out) {
+  output("out", out);
+  size("out_pitch", out.is_dense() ? out.dim(-1) : out.merged_stride(0, out.rank() - 1).value());
+}
+
+void KernelWriter::next_weights() {
+  prefetch_word_ = words_.size();
+  pointer("next_weights", "const char", {});
+  number("next_bytes", 0);
 }
 
 std::string KernelWriter::spell(const Size& size) {
@@ -88,15 +90,12 @@ std::string KernelWriter::spell(const Size& size) {
   return number(text("size{}", index), problem_.value(size));
 }
 
-void KernelWriter::mma(std::string_view name, DType dtype, int64_t wgmma_n) {
-  declare(mma_source(name, *find_mma(dtype), wgmma_n));
-}
-
 KernelLaunch KernelWriter::finish(std::string_view file, std::string_view kernel) {
   declare(text("\nstruct Args {{\n{}}};\n{}", args_, formulas_));
   return {.source = source(text("ops/primitives/{}", file), kernel, tensor_maps_.size()),
           .words = std::move(words_),
-          .tensor_maps = std::move(tensor_maps_)};
+          .tensor_maps = std::move(tensor_maps_),
+          .prefetch_word = prefetch_word_};
 }
 
 }  // namespace reprise

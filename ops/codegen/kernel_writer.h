@@ -2,6 +2,7 @@
 
 #include "ops/codegen/config_writer.h"
 #include "ops/codegen/launch.h"
+#include "ops/codegen/mma.h"
 
 namespace reprise {
 
@@ -32,16 +33,20 @@ class KernelWriter : public ConfigWriter {
   std::string input(std::string_view name, const Operand& operand);
   std::string output(std::string_view name, const Operand& operand);
   std::string pointer(std::string_view name, std::string_view element_type, Address address);
+  /// `out`, and `out_pitch` from one of its rows to the next.
+  void output_rows(const Operand& out);
 
   /// What prefetch_next_weights() reads: the start of the next GEMM's weights.
-  void next_weights(int64_t most_bytes);
+  void next_weights();
 
   /// A struct that evaluates `formula` over the step's inputs. ops/device/formula.h has its
   /// interface.
   void formula(std::string_view name, const Formula& formula, const Frame& frame);
 
-  /// The MMA for `dtype`, as mma_source() describes it.
-  void mma(std::string_view name, DType dtype, int64_t wgmma_n = 0);
+  /// As mma_source() describes it.
+  void mma(std::string_view name, const Mma& mma, int64_t wgmma_n = 0) {
+    declare(mma_source(name, mma, wgmma_n));
+  }
   /// The kernel's next parameter after Args.
   void tensor_map(TensorMap map) { tensor_maps_.push_back(std::move(map)); }
 
@@ -58,6 +63,7 @@ class KernelWriter : public ConfigWriter {
   std::string args_, formulas_;
   std::vector<Word> words_;
   std::vector<TensorMap> tensor_maps_;
+  std::optional<size_t> prefetch_word_;
   std::vector<Size> spelt_;
 };
 

@@ -32,7 +32,7 @@ struct Address {
 /// One eight-byte field of a kernel's Args.
 using Word = std::variant<int64_t, Address>;
 
-/// A TMA descriptor for 16-bit elements, with the 128-byte swizzle. Axes are innermost first.
+/// A TMA descriptor with the 128-byte swizzle. Axes are innermost first.
 struct TensorMap {
   /// A box is then `pixels` window positions of box[0] channels, for a tensor [C, W, H, N].
   struct Im2col {
@@ -44,6 +44,8 @@ struct TensorMap {
   Dims strides;  // in elements, from the second axis on
   Dims box;
   std::optional<Im2col> im2col;
+  DType dtype = DType::kFloat16;
+  bool rounds_to_tf32 = false;
 };
 
 /// One of our kernels. It takes Args, then each tensor map, and waits for its predecessors itself.
@@ -55,6 +57,9 @@ struct KernelLaunch {
   int64_t shared_bytes = 0;
   std::vector<Word> words;
   std::vector<TensorMap> tensor_maps;
+  /// If it pulls the next GEMM's weights into the L2 cache: the word for their address, which that
+  /// for their size follows. The plan fills both in.
+  std::optional<size_t> prefetch_word;
 };
 
 /// What the libraries can fuse: relu(result + bias + residual), each part optional.
@@ -63,6 +68,7 @@ struct LibraryEpilogue {
   bool relu = false;
 };
 
+constexpr int64_t kPrefetchedBytes = 12 << 20;  // a quarter of the L2 cache
 constexpr int64_t kLibraryWorkspaceBytes = 32 << 20;
 
 /// out = A Bᵀ through cuBLASLt.
@@ -73,7 +79,7 @@ struct LtMatmul {
     int64_t pitch, batch_stride;
   };
   DType dtype;
-  bool tf32;
+  Math math;
   int64_t batch, m, n, k;
   Matrix a, b;
   Address out, workspace;
@@ -132,8 +138,6 @@ struct Problem {
   Symbols symbols;
   const Target& target;
   std::vector<Buffer>& buffers;
-  /// The weights that the next GEMM will read, which a kernel may pull into the L2 cache.
-  int next_weights = Address::kNowhere;
 
   template <class T>
   const T& as() const {
@@ -148,9 +152,13 @@ struct Problem {
     buffers.push_back({Buffer::Kind::kTemporary, type});
     return Operand::dense(type, static_cast<int>(buffers.size()) - 1);
   }
-  Problem with_step(const Step& other) const {
-    return {other, number, symbols, target, buffers, next_weights};
+  /// A buffer for another form of the step's weights. A device holds only those that launches read.
+  int packed_weights(const ConstantPtr& packed) const {
+    buffers.push_back(
+        {Buffer::Kind::kConstant, Type{packed->dtype, to_shape(packed->shape)}, -1, packed});
+    return static_cast<int>(buffers.size()) - 1;
   }
+  Problem with_step(const Step& other) const { return {other, number, symbols, target, buffers}; }
 };
 
 /// One way to run a step. Whatever the dynamic sizes, one name stands for the same kernel source.

@@ -8,9 +8,11 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<Mma, 2> kMmas{{
-    {DType::kFloat16, "f16", 16, DType::kFloat32},
-    {DType::kBFloat16, "bf16", 16, DType::kFloat32},
+constexpr std::array<Mma, 4> kMmas{{
+    {DType::kFloat16, Math::kDefault, "f16", 16, DType::kFloat32, 1},
+    {DType::kBFloat16, Math::kDefault, "bf16", 16, DType::kFloat32, 1},
+    {DType::kFloat32, Math::kDefault, "f16", 16, DType::kFloat32, 3},
+    {DType::kFloat32, Math::kTf32, "tf32", 8, DType::kFloat32, 1},
 }};
 
 constexpr const char* kFragments = R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))";
@@ -57,19 +59,23 @@ std::string wgmma(const char* name, const Mma& mma, int64_t n, bool takes_fragme
 
 }  // namespace
 
-const Mma* find_mma(DType dtype) {
-  const auto* found = std::ranges::find(kMmas, dtype, &Mma::dtype);
+const Mma* find_mma(DType dtype, Math math) {
+  const auto* found = std::ranges::find_if(
+      kMmas, [&](const Mma& mma) { return mma.dtype == dtype && mma.math == math; });
   return found == kMmas.end() ? nullptr : found;
 }
 
 std::string mma_source(std::string_view name, const Mma& mma, int64_t n) {
+  const bool can_transpose = mma.k == 16;
   std::string instructions = mma_sync(mma);
   if (n > 0) {
-    instructions += wgmma("wgmma", mma, n, false, ", 0, 0") + wgmma("wgmma", mma, n, true, ", 0") +
-                    wgmma("wgmma_nn", mma, n, true, ", 1");
+    instructions += wgmma("wgmma", mma, n, false, can_transpose ? ", 0, 0" : "") +
+                    wgmma("wgmma", mma, n, true, can_transpose ? ", 0" : "") +
+                    (can_transpose ? wgmma("wgmma_nn", mma, n, true, ", 1") : "");
   }
-  return text("struct {} {{\n  using Element = {};\n  static constexpr int kK = {};{}\n}};\n", name,
-              type_name(mma.dtype), mma.k, instructions);
+  return text(
+      "struct {} {{\n  using Element = {};\n  static constexpr int kK = {}, kTerms = {};{}\n}};\n",
+      name, type_name(mma.dtype), mma.k, mma.terms, instructions);
 }
 
 }  // namespace reprise

@@ -21,8 +21,11 @@
 
 namespace reprise {
 
+/// The greatest power of two that divides the size, up to that of the widest load.
+constexpr unsigned vector_alignment(unsigned bytes) { return bytes < 16 ? bytes & -bytes : 16; }
+
 template <class T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
+struct alignas(vector_alignment(sizeof(T) * kCount)) Vector {
   T items[kCount];
 
   RP_INLINE T& operator[](int i) { return items[i]; }
@@ -128,6 +131,11 @@ RP_INLINE auto evaluate(const Args& args, Index row, Index column, const Core& c
   return F::apply(args, row, column, F::load_columns(args, column),
                   F::load_cells(args, row, column), core);
 }
+
+#ifdef __CUDACC_RTC__
+RP_INLINE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+RP_INLINE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+#endif
 
 // Coordinates are never negative, and unsigned division is the cheaper kind.
 RP_INLINE int32_t quotient(int32_t a, int32_t b) {

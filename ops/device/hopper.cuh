@@ -9,7 +9,6 @@
 
 namespace reprise {
 
-constexpr int kSwizzleBytes = 128;
 constexpr int kWarpgroupThreads = 128;
 
 struct alignas(64) TensorMap {
@@ -64,6 +63,19 @@ RP_INLINE void st_async(uint32_t to, Barrier done, int rank, const Vector<float,
       "[%1];" ::"r"(in_block(to, rank)),
       "r"(in_block(done.address, rank)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3])
       : "memory");
+}
+
+RP_INLINE void st_async(uint32_t to, Barrier done, int rank, float x) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(
+          in_block(to, rank)),
+      "r"(in_block(done.address, rank)), "f"(x)
+      : "memory");
+}
+
+/// Between a thread's own stores to shared memory and the barrier before a wgmma that reads them.
+RP_INLINE void fence_for_async_reads() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 /// Taking it from lane 0 tells the compiler that a warp agrees on it.
@@ -132,6 +144,14 @@ RP_INLINE void tma_load_im2col(uint32_t to, const TensorMap& map, Barrier done, 
                : "memory");
 }
 
+/// Contiguous bytes, a multiple of 16.
+RP_INLINE void bulk_load(uint32_t to, const void* from, uint32_t bytes, Barrier done) {
+  asm volatile("cp.async.bulk.shared::cluster.global" RP_SIGNALLED
+               " [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(done.address)
+               : "memory");
+}
+
 #undef RP_TMA
 #undef RP_SIGNALLED
 
@@ -149,11 +169,42 @@ RP_INLINE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kInFlight) : "memory");
 }
 
+/// ptxas 13.0 can move a conversion of the sums to the top of its basic block, past a wait there.
+/// So a branch that is never taken ends the wait's block.
+RP_INLINE void wgmma_wait_all() {
+  asm volatile(
+      "{ .reg .pred never; .reg .u32 bytes;\n"
+      "again: wgmma.wait_group.sync.aligned 0;\n"
+      "mov.u32 bytes, %dynamic_smem_size; setp.eq.u32 never, bytes, 0; @never bra.uni again; }" ::
+          : "memory");
+}
+
+/// Replaces the fragments of wgmmas that have been waited for. From one turn of a loop to the next,
+/// ptxas 13.0 lends their registers out while those are in flight. So this seems to read them.
+RP_INLINE void replace_fragments(uint32_t (&held)[4], const uint32_t (&next)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm volatile(
+        "{ .reg .pred always; .reg .u32 bytes; mov.u32 bytes, %%dynamic_smem_size;\n"
+        "setp.ne.u32 always, bytes, 1; @always mov.b32 %0, %1; }"
+        : "+r"(held[i])
+        : "r"(next[i]));
+  }
+}
+
+/// For accumulators. A plain choice could become an index, which puts them all in local memory.
+RP_INLINE float chosen(bool condition, float yes, float no) {
+  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p; }"
+      : "+f"(yes)
+      : "f"(no), "r"(int(condition)));
+  return yes;
+}
+
 /// Keeps the compiler from moving uses of an accumulator across the wait before this call.
 template <int kCount>
 RP_INLINE void pin(float (&registers)[kCount]) {
 #pragma unroll
-  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 }  // namespace reprise

@@ -16,11 +16,25 @@ namespace reprise {
 
 RP_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+/// Tiles in shared memory have rows of this size.
+constexpr int kSwizzleBytes = 128;
+
+/// The offset of a row's piece of 16 bytes, in the swizzle that TMA writes and wgmma reads. Eight
+/// rows' pieces then lie on different banks.
+constexpr int swizzled(int row, int piece) { return row * kSwizzleBytes + (piece ^ row % 8) * 16; }
+
 /// Starts to copy 16 bytes into shared memory, or zeros if not `inside`. It takes no cache policy:
 /// with one, ptxas 13.0 can emit an illegal instruction.
 RP_INLINE void cp_async(void* to, const void* from, bool inside = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(inside ? 16 : 0)
+               : "memory");
+}
+
+/// The same for four bytes.
+RP_INLINE void cp_async_word(void* to, const void* from, bool inside) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(inside ? 4 : 0)
                : "memory");
 }
 

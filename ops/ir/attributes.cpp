@@ -7,11 +7,16 @@
 namespace reprise {
 namespace {
 
+// Tuning results are stored under this spelling.
+const char* describe(Math math) {
+  return math == Math::kIeee ? "ieee" : math == Math::kTf32 ? "tf32=true" : "tf32=false";
+}
+
 std::string describe(const Input& a) { return text("input {}", a.port); }
 std::string describe(const Weight& a) { return text("weight {}", a.constant->id); }
 std::string describe(const Map& a) { return text("map {} {}", a.shape, a.formula); }
 std::string describe(const Custom& a) { return a.description; }
-std::string describe(const Gemm& a) { return text("gemm tf32={} {}", a.tf32, a.epilogue); }
+std::string describe(const Gemm& a) { return text("gemm {} {}", describe(a.math), a.epilogue); }
 
 std::string describe(const Softmax& a) {
   return text("{}softmax{}", a.log ? "log " : "", a.zero_masked_rows ? " zero_masked_rows" : "");
@@ -40,8 +45,8 @@ std::string describe(const Norm& a) {
 }
 
 std::string describe(const Conv& a) {
-  return text("conv strides={} dilations={} pads={} groups={} tf32={} {}", a.strides, a.dilations,
-              a.pads, a.groups, a.tf32, a.epilogue);
+  return text("conv strides={} dilations={} pads={} groups={} {} {}", a.strides, a.dilations,
+              a.pads, a.groups, describe(a.math), a.epilogue);
 }
 
 std::string describe(const Attention& a) {
@@ -64,6 +69,11 @@ std::string describe(const CachedAttention& a) {
   return text("cached {} {} appending {} has_bias={} known={} {} {} {}",
               describe(a.after(a.length.value_or(0))), a.shape, a.appended, a.has_bias,
               a.length.has_value(), a.queries, a.keys, a.values);
+}
+
+std::string describe(const Recurrent& a) {
+  static constexpr std::array kNames = {"lstm", "gru", "gru linear_before_reset"};
+  return text("{}{}", kNames.at(static_cast<size_t>(a.cell)), a.reversed ? " reversed" : "");
 }
 
 std::string describe(const Compact& /*a*/) { return "compact"; }
@@ -111,6 +121,15 @@ auto find_epilogue(Variant& attributes) {
 
 const Formula* epilogue_of(const Attributes& attributes) { return find_epilogue(attributes); }
 Formula* epilogue_of(Attributes& attributes) { return find_epilogue(attributes); }
+
+Math math_of(const Attributes& attributes) {
+  return std::visit(
+      [](const auto& a) {
+        if constexpr (requires { a.math; }) return a.math;
+        return Math::kDefault;
+      },
+      attributes);
+}
 
 int own_operand_count(const Attributes& attributes) {
   if (const auto* gemv = std::get_if<Gemv>(&attributes)) return gemv->operand_count();

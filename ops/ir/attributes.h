@@ -8,6 +8,7 @@
 
 #include "ops/ir/constant.h"
 #include "ops/primitives/map/formula.h"
+#include "ops/primitives/recurrent/device/cell.h"
 #include "ops/primitives/reduce/device/fold.h"
 
 namespace reprise {
@@ -65,11 +66,18 @@ struct Norm {
   bool keeps_input = false;
 };
 
+/// How a GPU may multiply float32 operands.
+enum class Math {
+  kDefault,  // as accurately as float32 does: see ops/device/split.h
+  kIeee,     // by FMA instructions alone
+  kTf32,
+};
+
 /// epilogue(A Bᵀ), for A [..., M, K] and B [N, K] or [..., N, K]. A *gated* epilogue, such as
 /// SwiGLU, makes N / 2 columns: each from its own and from its partner, which is N / 2 further on.
 struct Gemm {
   Formula epilogue;
-  bool tf32 = false;
+  Math math = Math::kDefault;
 };
 
 /// Weights (code - zero) × scale, from rows of 4-bit or 8-bit codes, low bits first. Each *piece*
@@ -104,7 +112,7 @@ struct Conv {
   Dims strides, dilations, pads;
   int64_t groups = 1;
   Formula epilogue;
-  bool tf32 = false;
+  Math math = Math::kDefault;
 
   /// One small two-dimensional filter for each channel. Such weights may also lie filters
   /// innermost.
@@ -117,9 +125,9 @@ struct Conv {
 /// Which of an attention's rows give zeros rather than NaN: those with no visible key, or all.
 enum class ZeroRows { kNone, kMasked, kAllNan };
 
-/// softmax(scale Q Kᵀ + bias) V in a 16-bit float, for Q [B, H, M, D], K and V [B, G, N, D], where
-/// G divides H (GQA), and an optional bias [B, H, M, N] of any float type. The result is [B, M, H,
-/// D].
+/// softmax(scale Q Kᵀ + bias) V in a 16-bit float or in float32, for Q [B, H, M, D], K and V [B, G,
+/// N, D], where G divides H (GQA), and an optional bias [B, H, M, N] of any float type. The result
+/// is [B, M, H, D].
 struct Attention {
   double scale;
   ZeroRows zero_rows = ZeroRows::kNone;
@@ -127,6 +135,10 @@ struct Attention {
 
   static bool supports_head_size(const Size& size) {
     return size.is_constant() && size.is_multiple_of(8) && size.hint() <= 256;
+  }
+  static bool supports(DType dtype, const Size& head_size) {
+    return supports_head_size(head_size) &&
+           (is_half_width(dtype) || (dtype == DType::kFloat32 && head_size.hint() <= 128));
   }
 };
 
@@ -151,6 +163,23 @@ struct CachedAttention {
   /// What is left to do once a cache of `past` keys has the new ones.
   Attention after(const Size& past) const {
     return {scale, zero_rows, causal ? std::optional(past) : std::nullopt};
+  }
+};
+
+/// The steps of an LSTM or GRU layer, for D directions, G gates and H hidden units. X [T, B, D G H]
+/// is the inputs' share of the gates. The recurrent weights are [D, G H, H], their bias [D, G H],
+/// the lengths [1, B], and the first states [D, B, H]. It gives Y [T, B, D, H], which is zero past
+/// a sample's length, and then the last states.
+struct Recurrent {
+  enum Slot { kX, kWeights, kBias, kLengths, kFirstH, kFirstC };
+
+  Cell cell;
+  bool reversed = false;  // a second direction always is
+
+  static bool supports(Cell cell, DType dtype, int64_t hidden) {
+    constexpr int64_t kMostWeights = 4 * 320 * 320;  // a cluster's registers hold most of these
+    return (is_half_width(dtype) || dtype == DType::kFloat32) && hidden > 0 &&
+           hidden <= kMostWeights / gates_of(cell) / hidden;
   }
 };
 
@@ -227,12 +256,14 @@ struct Custom {
 };
 
 using Attributes = std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv,
-                                Conv, Attention, CachedAttention, Scan, Compact, Sort, Scatter,
-                                Suppress, Enter, If, Loop, Control, Custom>;
+                                Conv, Attention, CachedAttention, Recurrent, Scan, Compact, Sort,
+                                Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);
 Formula* epilogue_of(Attributes& attributes);
+/// The math of a primitive that has a choice, else the default.
+Math math_of(const Attributes& attributes);
 /// How many of the op's inputs are its own operands, for a primitive with an epilogue.
 int own_operand_count(const Attributes& attributes);
 /// Calls `visit` on each Size in the attributes.

@@ -1,8 +1,21 @@
 #include "ops/ir/constant.h"
 
+#include <atomic>
+
 #include "runtime/support/text.h"
 
 namespace reprise {
+namespace {
+
+int64_t new_id() {
+  static std::atomic<int64_t> next = 0;
+  return next++;
+}
+
+}  // namespace
+
+Constant::Constant(DType dtype, Dims shape, std::function<Tensor()> make)
+    : id(new_id()), dtype(dtype), shape(std::move(shape)), make(std::move(make)) {}
 
 ConstantPtr ConstantPool::of_tensor(const Tensor& tensor) {
   constexpr int64_t kSmallBytes = 1024;
@@ -23,8 +36,7 @@ ConstantPtr ConstantPool::of_recipe(const std::string& recipe, DType dtype, cons
   std::weak_ptr<const Constant>& known = constants_[text("{}{} ", dtype, shape) + recipe];
   ConstantPtr constant = known.lock();
   if (!constant) {
-    known = constant =
-        std::make_shared<const Constant>(Constant{next_id_++, dtype, shape, std::move(make)});
+    known = constant = std::make_shared<const Constant>(dtype, shape, std::move(make));
   }
   return constant;
 }

@@ -186,35 +186,37 @@ std::optional<Size> Evaluator::derive_term(const Op& map, const Formula::Term& t
   return wraps ? std::nullopt : result;
 }
 
-// Each value of a steering input makes a variant, so it must be a setting rather than data: a few
+// Each value of a shape input makes a variant, so it must be a setting rather than data: a few
 // elements, which only maps and views lead from.
-bool Evaluator::is_steered(Value* value, int64_t most_elements, bool by_floats) {
-  std::unordered_set<const Value*> steered;
+bool Evaluator::follows_shape_inputs(Value* value, int64_t most_elements, bool by_floats) {
+  std::unordered_set<const Value*> followers;
   for (const Op* op : ops_behind({&value, 1}, std::mem_fn(&Value::is_constant))) {
     if (op->as<Enter>() != nullptr || op->as<If>() != nullptr) return false;
     const auto* map = op->as<Map>();
     if (map != nullptr && map->formula.contains(Fn::kPhilox)) return false;
     const auto* input = op->as<Input>();
-    const auto is_steered = [&](const Value* source) { return steered.contains(source); };
-    if (input == nullptr && std::ranges::none_of(op->inputs, is_steered)) continue;
+    const auto follows_shape_inputs = [&](const Value* source) {
+      return followers.contains(source);
+    };
+    if (input == nullptr && std::ranges::none_of(op->inputs, follows_shape_inputs)) continue;
     if (!by_floats && is_float(op->outputs[0]->dtype)) return false;
     if (input == nullptr && map == nullptr && op->as<View>() == nullptr) return false;
     if (input != nullptr &&
         (stages.is_carried(*input) || graph_.guards.less(most_elements, product(input->shape))))
       return false;
-    steered.insert(op->outputs[0]);
+    followers.insert(op->outputs[0]);
   }
   // Nor should a size that was read back be fixed, as computing with it here would do. But a fill
   // has only its shape to fix, which reading it would fix too.
   const auto* map = value->from<Map>();
   const bool is_fill =
       map != nullptr && value->op->inputs.empty() && !map->formula.contains(Fn::kSize);
-  return value->is_constant || is_fill || !steered.empty() || !stages.has_ended();
+  return value->is_constant || is_fill || !followers.empty() || !stages.has_ended();
 }
 
 bool Evaluator::depends_on_data(Value* value) {
   constexpr int64_t kMostElements = 64;
-  return !try_sizes(value) && !is_steered(value, kMostElements, false);
+  return !try_sizes(value) && !follows_shape_inputs(value, kMostElements, false);
 }
 
 // To read these back, rather than `value` itself, keeps what is known about its other elements, and
@@ -262,7 +264,7 @@ Shape Evaluator::sizes(Value* value) {
 
 Tensor Evaluator::tensor(Value* value) {
   constexpr int64_t kMostElements = 1024;
-  if (is_steered(value, kMostElements, true)) return compute(value);
+  if (follows_shape_inputs(value, kMostElements, true)) return compute(value);
   const Dims shape = graph_.guards.fix(value->shape);
   if (!is_float(value->dtype))
     return Tensor::from_integers(value->dtype, shape, graph_.guards.fix(sizes(value)));

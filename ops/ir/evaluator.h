@@ -32,7 +32,7 @@ class Evaluator {
   Stages& stages;
 
  private:
-  bool is_steered(Value* value, int64_t most_elements, bool by_floats);
+  bool follows_shape_inputs(Value* value, int64_t most_elements, bool by_floats);
   std::vector<Value*> first_unknowns(Value* value);
   bool is_worth_computing(Value* value);
   Tensor compute(Value* value);

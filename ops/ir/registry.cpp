@@ -51,11 +51,11 @@ const Registry& registry() {
   return instance;
 }
 
-bool is_aligned_block(const Operand& x, bool at_pitch) {
+bool is_aligned_block(const Operand& x) {
   constexpr int64_t kWidestVector = 8;
   if (bit_width(x.dtype) < 8 || !x.offset.is_multiple_of(kWidestVector)) return false;
   return x.is_dense() ||
-         (at_pitch && x.merged_stride(0, x.rank() - 1) && x.is_aligned_along(-1, kWidestVector));
+         (x.merged_stride(0, x.rank() - 1) && x.is_aligned_along(-1, kWidestVector));
 }
 
 void check_formula(const Formula& formula, Inputs inputs, const Shape& shape, Guards& guards) {

@@ -54,9 +54,9 @@ class Registry {
 /// The built-in primitives.
 const Registry& registry();
 
-/// For schemas: whether `x` is dense, or with `at_pitch` has dense rows at one pitch, and each
+/// For schemas: whether `x` is dense, or has dense rows at one pitch, and each
 /// starts where a whole vector may be stored.
-bool is_aligned_block(const Operand& x, bool at_pitch);
+bool is_aligned_block(const Operand& x);
 
 /// For schemas: checks that a formula suits the op's inputs and a result of `shape`.
 void check_formula(const Formula& formula, std::span<Value* const> inputs, const Shape& shape,

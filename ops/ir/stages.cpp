@@ -92,8 +92,8 @@ void Stages::end_stage(const std::vector<Value*>& wanted, HostFunction function)
 }
 
 Size Stages::next_symbol() {
-  const int64_t reading = past_->readings.at(readings_used_);
-  const Size symbol = Size::symbol(first_symbol_ + static_cast<int>(readings_used_++), reading);
+  const int64_t size = past_->data_sizes.at(data_sizes_used_);
+  const Size symbol = Size::symbol(first_symbol_ + static_cast<int>(data_sizes_used_++), size);
   // The builder takes a symbol's sign as guarded, as an input's dimensions are.
   return b_.guards.less(0, symbol) || !b_.guards.equal(symbol, 0) ? symbol : 0;
 }

@@ -50,7 +50,7 @@ class Stages {
   /// What a request has been through so far.
   struct Past {
     std::vector<const StageEnd*> ends;
-    Dims readings;
+    Dims data_sizes;
   };
 
   /// Without a past, no stage may end.
@@ -79,7 +79,7 @@ class Stages {
   std::vector<Holding::List> holders_;
   int model_inputs_, next_port_;
   int first_symbol_ = 0;
-  size_t passed_ = 0, readings_used_ = 0;
+  size_t passed_ = 0, data_sizes_used_ = 0;
 };
 
 }  // namespace reprise

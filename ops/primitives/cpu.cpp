@@ -1,5 +1,7 @@
 #include "ops/primitives/cpu.h"
 
+#include <cstring>
+
 #include "ops/ir/registry.h"
 #include "ops/primitives/map/cpu.h"
 
@@ -33,7 +35,19 @@ void run_on_cpu(const Step& step, Symbols symbols, const std::function<std::byte
   CpuCall call{step.attributes, {}, {}, symbols};
   for (const Operand& input : step.inputs) call.inputs.push_back(bind(input));
   for (const Operand& output : step.outputs) call.outputs.push_back(bind(output));
+  if (step.outputs.empty() || step.outputs[0].is_dense())
+    return registry().cpu(step.attributes)(call);
+  // Kernels store densely, and this is a part of a concatenation, with gaps between its rows.
+  const Strided part = call.outputs[0];
+  const Tensor dense(part.dtype, part.shape);
+  call.outputs[0] = Strided::of(dense);
   registry().cpu(step.attributes)(call);
+  const int64_t bytes = size_of(part.dtype);
+  const int64_t row_bytes = part.columns() * bytes;
+  const int64_t pitch =
+      step.outputs[0].merged_stride(0, step.outputs[0].rank() - 1)->evaluate(symbols);
+  for (int64_t row = 0; row * row_bytes < dense.bytes(); ++row)
+    std::memcpy(part.data + row * pitch * bytes, dense.data() + row * row_bytes, row_bytes);
 }
 
 Tensor compute_constant(const Step& step, std::span<const ConstantPtr> sources, const Dims& shape) {

@@ -25,6 +25,7 @@ Schema loop_schema();
   X(Unpack, unpack)                    \
   X(Gemv, gemv)                        \
   X(CachedAttention, cached_attention) \
+  X(Recurrent, recurrent)              \
   X(Custom, custom)                    \
   X(Conv, conv)                        \
   X(Attention, attention)

@@ -10,7 +10,9 @@
 namespace reprise {
 namespace {
 
-CUtensorMapDataType element_type(DType dtype) {
+CUtensorMapDataType element_type(const TensorMapLayout& layout) {
+  const DType dtype = layout.dtype;
+  if (layout.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   switch (dtype) {
     case DType::kFloat16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
     case DType::kBFloat16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
@@ -54,12 +56,12 @@ void encode_tensor_map(const TensorMapLayout& layout, void* map) {
                                           : CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
   CUtensorMap encoded;
   if (const auto& window = layout.im2col) {
-    RP_CUDA(cuTensorMapEncodeIm2col, &encoded, element_type(layout.dtype), rank, layout.address,
+    RP_CUDA(cuTensorMapEncodeIm2col, &encoded, element_type(layout), rank, layout.address,
             sizes.data(), strides.data(), as_array<int>(window->lower).data(),
             as_array<int>(window->upper).data(), box[0], window->pixels, steps.data(),
             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, fill);
   } else {
-    RP_CUDA(cuTensorMapEncodeTiled, &encoded, element_type(layout.dtype), rank, layout.address,
+    RP_CUDA(cuTensorMapEncodeTiled, &encoded, element_type(layout), rank, layout.address,
             sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle, promotion, fill);
   }

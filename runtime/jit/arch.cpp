@@ -10,13 +10,13 @@ constexpr int64_t kLeastSharedBytes = 99 << 10;
 
 // Blackwell has clusters too, but no kernel that uses them has run there.
 constexpr std::array<ArchSpec, 6> kSpecs{{
-    // sm, SMs, shared memory, PDL, clusters, wgmma
-    {80, 108, 163 << 10, false, false, false},  // A100
-    {86, 84, 99 << 10, false, false, false},    // A40, RTX 30
-    {89, 128, 99 << 10, false, false, false},   // L40, RTX 40
-    {90, 132, 227 << 10, true, true, true},     // H100, H200
-    {100, 148, 227 << 10, true, false, false},  // B200
-    {120, 170, 99 << 10, true, false, false},   // RTX 50
+    // sm, SMs, shared memory, PDL, clusters, wgmma, TMA
+    {80, 108, 163 << 10, false, false, false, false},  // A100
+    {86, 84, 99 << 10, false, false, false, false},    // A40, RTX 30
+    {89, 128, 99 << 10, false, false, false, false},   // L40, RTX 40
+    {90, 132, 227 << 10, true, true, true, true},      // H100, H200
+    {100, 148, 227 << 10, true, false, false, true},   // B200
+    {120, 170, 99 << 10, true, false, false, true},    // RTX 50
 }};
 
 }  // namespace
@@ -27,7 +27,8 @@ ArchSpec ArchSpec::within(const ArchSpec& other) const {
           std::min(shared_bytes, other.shared_bytes),
           has_pdl && other.has_pdl,
           has_clusters && other.has_clusters,
-          has_wgmma && other.has_wgmma};
+          has_wgmma && other.has_wgmma,
+          has_tma && other.has_tma};
 }
 
 ArchSpec ArchSpec::portable() const { return {architecture, multiprocessors, shared_bytes}; }
@@ -37,7 +38,8 @@ ArchSpec arch_spec(int architecture) {
   for (const ArchSpec& spec : kSpecs) {
     if (spec.architecture == architecture) return spec;
     if (spec.architecture < architecture)
-      found = {architecture, spec.multiprocessors, kLeastSharedBytes, spec.has_pdl};
+      found = {architecture, spec.multiprocessors, kLeastSharedBytes, spec.has_pdl, false,
+               false,        spec.has_tma};
   }
   return found;
 }

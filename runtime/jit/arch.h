@@ -11,8 +11,10 @@ struct ArchSpec {
   int64_t shared_bytes = 0;  // the most for one block
   bool has_pdl = false;      // programmatic dependent launch
   bool has_clusters = false;
-  /// With TMA. Every card has mma.sync.
-  bool has_wgmma = false;
+  bool has_wgmma = false;  // every card has mma.sync
+  bool has_tma = false;
+
+  bool is_supported() const { return shared_bytes > 0; }
 
   /// Each block on a multiprocessor also costs 1 KiB.
   int64_t shared_bytes_for(int blocks) const { return (shared_bytes + 1024) / blocks - 1024; }

@@ -24,6 +24,7 @@ struct TensorMapLayout {
   int64_t swizzle_bytes = 0, l2_promotion_bytes = 0;
   bool fills_with_nan = false;
   std::optional<Im2col> im2col;
+  bool rounds_to_tf32 = false;  // as float32 is loaded; tensor cores would truncate it
 
   /// Fails with kInvalidArgument and the rule that is broken. Errors count axes from the outermost.
   void check() const;

@@ -33,9 +33,9 @@ def uses_mine(launches):
     return any(name.startswith("external/mine@") for name in launches)
 
 
-@pytest.mark.parametrize("columns", [40, 41], ids=["beside_ours", "beside_the_library_alone"])
-def test_it_runs_untuned_only_if_it_is_named(planned, columns):
-    net = linear(columns=columns)
+@pytest.mark.parametrize("n", [40, 41], ids=["beside_ours", "beside_the_library_alone"])
+def test_it_runs_untuned_only_if_it_is_named(planned, n):
+    net = linear(n=n)
     assert uses_mine(planned(net, entry()))
     assert uses_mine(planned(net, entry(), backends="external/mine"))
     for others in ("", "cudnn", "reprise", "external/yours"):

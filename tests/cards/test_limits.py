@@ -83,14 +83,14 @@ def excesses(launch, architecture):
     return [limit for limit, holds in fits.items() if not holds]
 
 
-def uses_wgmma(file):
-    included = re.findall(r'#include "(ops/primitives/\S+)"', (ROOT / file).read_text())
-    return "wgmma" in (ROOT / file).read_text() or any(map(uses_wgmma, included))
+def needs_hopper(file):
+    """Only the kernels that take tensor maps do."""
+    return "const TensorMap&" in file.read_text()
 
 
 def portable_kernel_files():
     found = (file for folder in ("ops", "runtime") for file in (ROOT / folder).rglob("*.cu"))
-    return {str(file.relative_to(ROOT)) for file in found if not uses_wgmma(file)}
+    return {str(file.relative_to(ROOT)) for file in found if not needs_hopper(file)}
 
 
 @pytest.mark.parametrize("architecture", CARDS, ids="sm_{}".format)

@@ -50,8 +50,11 @@ NETS = {
 QUICK_CASES = [
     "attention-head_256-bfloat16",
     "conv-depthwise-float16",
+    "float32-gemm-portable",
+    "float32-head_128",
     "gemm-integer-int32",
     "gemv-int4-block32-many_rows",
+    "recurrent-lstm-150",
     "rows-Softmax-2-float16",
     "rows-Sum-last-float16",
     "rows-columns-49x72",

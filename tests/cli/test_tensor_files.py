@@ -134,6 +134,10 @@ def test_text_keeps_its_characters(encoding):
     assert np.load("y.npy").tolist() == words
 
 
+def test_an_archive_with_padding_after_it():
+    assert_reads("x.npz", npz(ARRAY, np.savez) + bytes(100_000), ARRAY)
+
+
 def test_a_large_zip64_archive(monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
     array = np.random.default_rng(0).integers(0, 9, 100_000)

@@ -1,4 +1,4 @@
-"""Reads a cubin's instructions, to find what touches a wgmma's sums before they are waited for."""
+"""Reads a cubin's instructions, to find what touches a wgmma's registers before its wait."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ from importlib.metadata import files
 
 LABEL = re.compile(r"(\.L\w+):")
 INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(@\S+ )?(.*?) ?;")
-PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+)")
+PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+), (?:R(\d+))?")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x(\w+)")
 BRANCH = re.compile(r"BRA\S* (.*?)`\((\S+)\)")
 MOST_GROUPS = 4  # in flight; a loop that never waits would have no end of them
@@ -40,7 +40,8 @@ def early_uses(listing):
         is_conditional, text = instructions[at]
         if product := PRODUCT.match(text):
             first, count = int(product[2]), int(product[1]) // 2
-            groups = (*groups[:-1], groups[-1] | set(range(first, first + count)))
+            fragments = range(int(product[3]), int(product[3]) + 4) if product[3] else ()
+            groups = (*groups[:-1], groups[-1] | {*range(first, first + count), *fragments})
             if "gsb0" in text:
                 groups = (*groups[-MOST_GROUPS:], frozenset())
         elif wait := WAIT.match(text):

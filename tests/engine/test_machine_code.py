@@ -1,5 +1,7 @@
 """What the compiler made of the Hopper kernels, which needs no GPU to check."""
 
+import re
+
 import pytest
 
 from .machine import needs_no_gpu, needs_nvrtc
@@ -23,12 +25,21 @@ def test_an_early_use_is_found():
     assert early_uses(LISTING) == ["MOV R4, R31"]
 
 
+SPLIT_RUNS = {
+    "float32-long_k-narrow/64x48-split3",
+    "float32-long_k-narrow/64x96-c2-split3",
+    "float32-long_k-wide/128x192",
+    "float32-long_k-wide/128x128-pair",
+    "float32-head_64-flash_split/128",
+}
+
+
 def sample():
     """Each run that rounds its sums at once, and the first of each kind of kernel."""
     kinds = {"reprise/narrow", "reprise/wide/128x96-split2", "reprise/flash_wgmma"}
     kinds |= {"reprise/wide", "reprise/flash_long"}
     for run in GPU_RUNS:
-        if "rounded_sums" in run.id or run.values[1] in kinds:
+        if "rounded_sums" in run.id or run.id in SPLIT_RUNS or run.values[1] in kinds:
             kinds.discard(run.values[1])
             yield run
     assert not kinds
@@ -46,4 +57,6 @@ def test_no_sum_is_used_before_its_wait(load_on, tmp_path, case, kernel):
         (tmp_path / "bare.cubin").write_bytes(cubin)
         listings.append(disassemble(tmp_path / "bare.cubin"))
     assert any("HGMMA" in listing for listing in listings)
+    # Where ptxas cannot keep the sums in registers, it waits after each wgmma.
+    assert any(re.search(r"HGMMA(?!.*gsb0)", listing) for listing in listings)
     assert [use for listing in listings for use in early_uses(listing)] == []

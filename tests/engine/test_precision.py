@@ -63,7 +63,7 @@ def test_a_float32_mask_keeps_its_range_in_lowered_attention(load):
     assert "attention" in primitives(model.plan(request))
     assert_right(model, net, request, slack=6, computed_in=F16)
     kept = load(net, precision="fp16", keep_float32="w")
-    assert "attention" not in primitives(kept.plan(request))
+    assert_right(kept, net, request)
 
 
 @pytest.mark.parametrize(("outputs", "maps"), [("y", 1), ("y v", 5)])

@@ -260,7 +260,7 @@ rule.expect("narrower_values", APART, v=Input(F16, ("n", 2, 16, 8)))
 rule.expect("odd_head_size", APART, **dict.fromkeys("qkv", Input(F16, ("n", 2, 16, 12))))
 rule.expect(
     "float32",
-    APART,
+    "attention",
     scale=scalar(F32, 0.3),
     **dict.fromkeys(["q", "k", "v", "mask"], Input(F32, HEADS.shape)),
 )

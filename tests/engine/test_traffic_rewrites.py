@@ -128,7 +128,7 @@ rule = Rule(
     w=filters(4, 8),
     bias=Weight(F32, (4,)),
 )
-rule.expect("with_other_epilogues", "conv map", has="select")
+rule.expect("with_other_epilogues", "conv", has="select")
 rule.expect(
     "with_another_geometry",
     "conv conv map",
@@ -271,6 +271,21 @@ rule.expect(
     has="lookup",
 )
 
+rule = Rule(
+    "channels_in_place",
+    TO_NCHW + "a = Conv(x, u) left, right = Split<axis = 1, num_outputs = 2>(a) "
+    "b = Conv<pads = [1, 1, 1, 1]>(right, v) c = Add(b, right) "
+    "joined = Concat<axis = 1>(left, right, c) z = Conv(joined, w)" + TO_NHWC,
+    image=IMAGE,
+    u=filters(16, 8),
+    v=filters(8, 8),
+    w=filters(8, 24, 1),
+)
+rule.expect("whole_vectors", "conv conv gemm")
+rule.expect(
+    "not_aligned", "conv map conv map gemm", u=filters(6, 8), v=filters(3, 3), w=filters(8, 9, 1)
+)
+
 rule = Rule("dynamic_range", "y, scale, zero = DynamicQuantizeLinear(x)", x=CUBE)
 rule.expect("both_ends_at_once", "reduce reduce map")
 
@@ -303,3 +318,15 @@ def test_a_small_library_call_takes_a_small_workspace(load, body):
     model = load(net)
     assert model.plan(net.request(), "sm_80")["arena_bytes"] < 1 << 20
     assert_right(model, net, net.request())
+
+
+def test_readers_of_a_recomputed_map_get_the_same_bits(load):
+    """Were the product fused into the difference, that would be its rounding error."""
+    net = Net(
+        "p = Mul(a, b) both = Concat<axis = 0>(p, p) least = ReduceMin(both, first) "
+        "d = Sub(p, least) y = Sqrt(d)",
+        a=Input(F32, (1, 999)),
+        b=Input(F32, (1, 999)),
+        first=[0],
+    )
+    assert_right(load(net), net, net.request())

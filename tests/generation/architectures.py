@@ -130,7 +130,7 @@ def frequencies(s):
 
 
 def llama(s, dtype):
-    """Grouped heads, rotary positions and a gated MLP, in standard operators."""
+    """GQA, rotary positions and a gated MLP, in standard operators."""
     g = Writer(dtype)
     usual_inputs(g)
     half = s.head_width // 2

@@ -1,4 +1,4 @@
-"""If, Loop and Scan where the data steers them."""
+"""If, Loop and Scan where the data decides them."""
 
 import threading
 

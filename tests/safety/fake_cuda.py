@@ -22,7 +22,7 @@ def fake_library(tmp_path_factory):
         pytest.skip("this build has no CUDA device")
     folder = tmp_path_factory.mktemp("fake_cuda")
     library = (BUILD / "libreprise.so").read_bytes()
-    names = set(re.findall(rb"(?<=\0)(?:cu|cudnn|cublasLt|nvrtc)[A-Z]\w+(?=\0)", library))
+    names = set(re.findall(rb"(?:cu|cudnn|cublasLt|nvrtc)[A-Z]\w+(?=\0)", library))
     stubs = (
         f"__attribute__((weak)) int {n.decode()}() {{ return enter(__func__); }}" for n in names
     )

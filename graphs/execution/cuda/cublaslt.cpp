@@ -67,9 +67,9 @@ Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
   const bool is_double = matmul.dtype == DType::kFloat64;
   cublasLtMatmulDesc_t created = nullptr;
   RP_LT(cublasLtMatmulDescCreate, &created,
-        is_double     ? CUBLAS_COMPUTE_64F
-        : matmul.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                      : CUBLAS_COMPUTE_32F,
+        is_double                    ? CUBLAS_COMPUTE_64F
+        : matmul.math == Math::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                     : CUBLAS_COMPUTE_32F,
         is_double ? CUDA_R_64F : CUDA_R_32F);
   auto description = RP_OWN(library(), created, cublasLtMatmulDescDestroy);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
@@ -121,9 +121,8 @@ StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
   int found = 0;
   RP_LT(cublasLtMatmulAlgoGetHeuristic, handle, call->description, call->b, call->a, call->out,
         call->out, preferences(matmul), 1, &call->choice, &found);
-  require(found > 0, Status::kUnsupported,
-          "cuBLASLt has no kernel for {} products of {} by {} by {}", matmul.batch, matmul.m,
-          matmul.n, matmul.k);
+  require(found > 0, Status::kUnsupported, "cuBLASLt has no kernel for {} GEMMs of {} by {} by {}",
+          matmul.batch, matmul.m, matmul.n, matmul.k);
   return [=](CUstream stream) {
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(matmul.epilogue.residual);

@@ -94,7 +94,8 @@ struct Call {
              type == CUDNN_DATA_DOUBLE ? type : CUDNN_DATA_FLOAT);
     RP_CUDNN(cudnnSetConvolutionGroupCount, conv, static_cast<int>(g.groups));
     RP_CUDNN(cudnnSetConvolutionMathType, conv,
-             is_half_width(given.dtype) || g.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
+             is_half_width(given.dtype) || g.math == Math::kTf32 ? CUDNN_TENSOR_OP_MATH
+                                                                 : CUDNN_FMA_MATH);
     RP_CUDNN(cudnnSetActivationDescriptor, relu, CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0.0);
     choose_algorithm(handle, workspace_bytes(given));
   }

@@ -8,13 +8,14 @@ namespace reprise::cuda {
 namespace {
 
 TensorMapLayout layout_of(const TensorMap& map) {
-  TensorMapLayout layout{.dtype = DType::kUInt16,
+  TensorMapLayout layout{.dtype = map.dtype,
                          .sizes = map.sizes,
                          .strides = {1},
                          .box = map.box,
                          .steps = Dims(map.sizes.size(), 1),
                          .swizzle_bytes = 128,
-                         .l2_promotion_bytes = 128};
+                         .l2_promotion_bytes = 128,
+                         .rounds_to_tf32 = map.rounds_to_tf32};
   layout.strides.insert(layout.strides.end(), map.strides.begin(), map.strides.end());
   if (const auto& reach = map.im2col) {
     std::ranges::copy(reach->steps, layout.steps.begin() + 1);
@@ -82,17 +83,6 @@ KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& param
           .cluster = {static_cast<unsigned>(launch.cluster), 1, 1},
           .uses_pdl = target.has_pdl,
           .prefers_shared_memory = target.has_pdl && (launch.shared_bytes > 0 || is_small)};
-}
-
-std::vector<int> buffers_of(const KernelLaunch& launch) {
-  std::vector<int> buffers;
-  for (const Word& word : launch.words) {
-    if (const auto* address = std::get_if<Address>(&word);
-        address != nullptr && address->buffer >= 0)
-      buffers.push_back(address->buffer);
-  }
-  for (const TensorMap& map : launch.tensor_maps) buffers.push_back(map.address.buffer);
-  return buffers;
 }
 
 }  // namespace reprise::cuda

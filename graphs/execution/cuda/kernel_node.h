@@ -49,7 +49,5 @@ inline KernelNode closing_a_loop(KernelNode node) {
   node.uses_pdl = false;
   return node;
 }
-/// The buffers that the launch's parameters point into.
-std::vector<int> buffers_of(const KernelLaunch& launch);
 
 }  // namespace reprise::cuda

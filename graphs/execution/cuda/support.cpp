@@ -16,7 +16,7 @@ Device& supported_gpu(int ordinal) {
                  cuda::nvrtc_architectures);
   Device& gpu = Device::gpu(ordinal);
   const int architecture = gpu.spec.architecture;
-  require(gpu.spec.shared_bytes > 0, Status::kNoDevice, "{} is sm_{}, but sm_{} or later is needed",
+  require(gpu.spec.is_supported(), Status::kNoDevice, "{} is sm_{}, but sm_{} or later is needed",
           gpu.name, architecture, kOldestArchitecture);
   if (std::ranges::count(known.get(), architecture) > 0) return gpu;
   fail(Status::kNoDevice, "{} is sm_{}, which NVRTC {} cannot compile for; a newer NVRTC is needed",

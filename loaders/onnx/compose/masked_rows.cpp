@@ -94,14 +94,13 @@ Value* MaskedRows::for_all_rows(const Op& op) {
     return b_.map(shape,
                   without_faults(to_expr(map->formula, inputs), axis, op.outputs[0]->rank()));
   }
-  // GEMMs and convolutions are left out, since they cost too much to run for nothing.
+  // GEMMs, convolutions and sorts are left out, since they cost too much to run for nothing.
   need(op.outputs.size() == 1 && inputs.size() == 1 && axis < inputs[0]->rank() - 1);
   Attributes attributes = op.attributes;
   if (auto* norm = std::get_if<Norm>(&attributes)) {
     norm->shape = shape;
   } else {
-    need(op.as<Reduce>() != nullptr || op.as<Softmax>() != nullptr || op.as<Scan>() != nullptr ||
-         op.as<Sort>() != nullptr);
+    need(op.as<Reduce>() != nullptr || op.as<Softmax>() != nullptr || op.as<Scan>() != nullptr);
   }
   need(all_rows_.contains(op.inputs[0]) && row_axis(op.inputs[0]) == axis);
   return b_.add(std::move(attributes), std::move(inputs))[0];

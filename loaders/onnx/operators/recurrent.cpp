@@ -1,5 +1,6 @@
-// Recurrent layers. The inputs of all steps go through one product. A loop then takes the steps, in
-// both directions at once: a state is [directions, batch, hidden].
+// Recurrent layers. The inputs of all steps go through one GEMM. The Recurrent primitive then takes
+// the steps of a usual layer, and a loop those of any other, in both directions at once: a state is
+// [directions, batch, hidden].
 #include <algorithm>
 
 #include "loaders/onnx/compose/elements.h"
@@ -81,11 +82,12 @@ struct TimeStep {
 
 using States = std::vector<Value*>;
 
-struct Cell {
+struct CellRules {
   int gates, states;
   std::vector<std::string> activations;
   /// The next states, from the last.
   std::vector<Expr> (*step)(const TimeStep&, const States&);
+  std::optional<Cell> primitive;
 };
 
 std::vector<Expr> rnn_step(const TimeStep& t, const States& states) {
@@ -120,7 +122,7 @@ std::vector<Expr> lstm_step(const TimeStep& t, const States& states) {
 
 class Layer {
  public:
-  Layer(Import& in, Cell cell)
+  Layer(Import& in, CellRules cell)
       : in_(in),
         b_(in.b),
         cell_(std::move(cell)),
@@ -137,6 +139,8 @@ class Layer {
     const auto names = in.attribute<std::vector<std::string>>("activations", defaults);
     expect(names.size() >= defaults.size(), "there are {} activations, but {} are needed",
            names.size(), defaults.size());
+    has_usual_activations_ =
+        std::ranges::equal(std::span(names).first(defaults.size()), defaults, is_same_word);
     Parameters alphas(in, "activation_alpha");
     Parameters betas(in, "activation_beta");
     for (const std::string& name : names) activations_.push_back(activation(name, alphas, betas));
@@ -156,10 +160,15 @@ class Layer {
     const Size width = hidden_ * cell_.gates;
     Value* biases = in_.has_input(3) ? parameter(3, {width * 2})
                                      : b_.fill({directions_, width * 2}, literal(0, dtype));
+    Value* projected = project(b_.slice(biases, 1, 0, width));
+    if (in_.has_input(4)) {
+      lengths_ = b_.map(checked_count(in_.input_of_shape(4, {x_->dim(1)}), x_->dim(0)));
+    }
+    if (suits_primitive()) return as_primitive(projected, b_.slice(biases, 1, width, width));
     const TimeStep outside{
         in_,
         hidden_,
-        project(b_.slice(biases, 1, 0, width)),
+        b_.reshape(projected, {x_->dim(0), x_->dim(1), directions_, cell_.gates, hidden_}),
         b_.transpose(parameter(2, {width, hidden_}), {0, 2, 1}),
         b_.unsqueeze(b_.slice(biases, 1, width, width), 1),
         in_.has_input(7) ? b_.unsqueeze(parameter(7, {hidden_ * 3}), 1) : nullptr,
@@ -168,9 +177,6 @@ class Layer {
     // Only the state that goes into a product is rounded at each step.
     States first{initial_state(5, dtype)};
     if (cell_.states == 2) first.push_back(initial_state(6, arithmetic_dtype(dtype)));
-    if (in_.has_input(4)) {
-      lengths_ = b_.map(checked_count(in_.input_of_shape(4, {x_->dim(1)}), x_->dim(0)));
-    }
     const LoopResults results = take_steps(outside, first);
 
     Value* rounds = results.stacks[0];
@@ -186,6 +192,30 @@ class Layer {
   }
 
  private:
+  /// A large batch is faster with a GEMM for each step.
+  bool suits_primitive() const {
+    constexpr int64_t kMostWork = 1 << 25;
+    return cell_.primitive && has_usual_activations_ && !in_.has("clip") && !in_.has_input(7) &&
+           !in_.flag("input_forget") && Recurrent::supports(*cell_.primitive, x_->dtype, hidden_) &&
+           in_.guards.less(0, x_->dim(0)) && in_.guards.less(0, x_->dim(1)) &&
+           !in_.guards.less(kMostWork / (hidden_ * hidden_ * cell_.gates * directions_),
+                            x_->dim(1));
+  }
+
+  std::vector<Value*> as_primitive(Value* projected, Value* bias) const {
+    Value* lengths = lengths_ != nullptr ? b_.cast(b_.unsqueeze(lengths_, 0), DType::kInt64)
+                                         : b_.fill({1, x_->dim(1)}, integer_literal(INT64_MAX));
+    std::vector inputs{projected, parameter(2, {hidden_ * cell_.gates, hidden_}), bias, lengths};
+    for (int state = 0; state < cell_.states; ++state)
+      inputs.push_back(initial_state(5 + state, x_->dtype));
+    std::vector<Value*> outputs =
+        b_.add(Recurrent{*cell_.primitive, direction_ == "reverse"}, inputs);
+    outputs[0] =
+        in_.flag("layout") ? b_.move_axis(outputs[0], 1, 0) : b_.move_axis(outputs[0], 2, 1);
+    for (Value*& state : std::span(outputs).subspan(1)) state = swap_layout(state);
+    return outputs;
+  }
+
   Value* swap_layout(Value* x) const { return in_.flag("layout") ? b_.move_axis(x, 0, 1) : x; }
 
   /// An input that has a part of `shape` for each direction.
@@ -205,9 +235,8 @@ class Layer {
     const Size width = hidden_ * cell_.gates;
     Value* weights =
         b_.reshape(parameter(1, {width, x_->dim(2)}), {width * directions_, x_->dim(2)});
-    Value* all = b_.map(Expr(b_.matmul(x_, b_.transpose(weights, {1, 0}))) +
-                        b_.reshape(bias, {width * directions_}));
-    return b_.reshape(all, {x_->dim(0), x_->dim(1), directions_, cell_.gates, hidden_});
+    return b_.map(Expr(b_.matmul(x_, b_.transpose(weights, {1, 0}))) +
+                  b_.reshape(bias, {width * directions_}));
   }
 
   /// The time at which a direction takes a step, and also the step that it takes at a time.
@@ -259,19 +288,23 @@ class Layer {
 
   Import& in_;
   Builder& b_;
-  Cell cell_;
+  CellRules cell_;
   std::string direction_;
   int directions_;
   Value* x_;  // [steps, batch, features]
   int64_t hidden_;
   std::vector<Activation> activations_;  // the first few serve both directions
+  bool has_usual_activations_;
   Value* lengths_ = nullptr;
 };
 
 Results rnn(Import& in) { return Layer(in, {1, 1, {"Tanh"}, rnn_step}).lower(); }
-Results gru(Import& in) { return Layer(in, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }
+Results gru(Import& in) {
+  const Cell cell = in.flag("linear_before_reset") ? Cell::kGruResetLate : Cell::kGru;
+  return Layer(in, {3, 1, {"Sigmoid", "Tanh"}, gru_step, cell}).lower();
+}
 Results lstm(Import& in) {
-  return Layer(in, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).lower();
+  return Layer(in, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, Cell::kLstm}).lower();
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ops/primitives/attention/cuda.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/primitives/primitives.h"
 #include "runtime/support/text.h"
@@ -52,11 +53,8 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   return writer;
 }
 
-KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
-  const int64_t shared_bytes =
-      (kQueries + 2 * keys) * (round_up(head_size(problem), 16) + 8) * 2 + keys * 4;
-  KernelWriter writer = start_kernel(problem, kQueries, keys, shared_bytes);
-  for (const int slot : {0, 1, 2}) {
+void write_heads(KernelWriter& writer, const Problem& problem, std::initializer_list<int> slots) {
+  for (const int slot : slots) {
     const Operand& x = problem.step.inputs[slot];
     const std::string name(1, "qkv"[slot]);
     writer.input(name, x);
@@ -64,7 +62,89 @@ KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
     writer.size(name + "_head", x.stride(1));
     writer.size(name + "_row", x.stride(2));
   }
-  writer.mma("Mma", problem.step.inputs[0].dtype);
+}
+
+/// The tiles of split_tile.cuh.
+struct SplitTiles {
+  int64_t padded_dim, keys;
+
+  explicit SplitTiles(const Problem& problem)
+      : padded_dim(std::max<int64_t>(32, std::bit_ceil<uint32_t>(head_size(problem)))),
+        keys(padded_dim > 64 ? 32 : 64) {}
+  int64_t floats() const { return 2 * keys * (padded_dim + 1); }
+  int64_t shared_bytes(int64_t queries) const {
+    return (queries * (padded_dim + 1) + 2 * (floats() + keys) + 4) * 4;
+  }
+};
+
+KernelLaunch split_kv_kernel(const Problem& problem, const Operand& split) {
+  constexpr int64_t kSplitThreads = 256;
+  const SplitTiles tiles(problem);
+  const Operand& k = problem.step.inputs[1];
+  KernelWriter writer(problem);
+  writer.constant("kThreads", kSplitThreads);
+  writer.constant("kHeadDim", head_size(problem));
+  writer.constant("kPaddedDim", tiles.padded_dim);
+  writer.constant("kBlockN", tiles.keys);
+  writer.size("kv_heads", k.dim(1));
+  writer.size("keys", k.dim(2));
+  writer.pointer("split", "void", problem.address(split));
+  write_heads(writer, problem, {1, 2});
+  KernelLaunch launch = writer.finish("attention/device/split_kv.cu", "SplitKv");
+  launch.grid = {split.dim(0).hint(), 2, 1};
+  launch.threads = kSplitThreads;
+  return launch;
+}
+
+KernelLaunch split_kernel(const Problem& problem, int64_t queries, const Operand& split) {
+  const SplitTiles tiles(problem);
+  const int64_t threads = 2 * queries;
+  const bool uses_wgmma = problem.target.has_wgmma;
+  const Mma& mma = *find_mma(DType::kFloat32);
+  KernelWriter writer = start_kernel(problem, queries, tiles.keys, tiles.shared_bytes(queries));
+  write_heads(writer, problem, {0});
+  writer.pointer("split", "const void", problem.address(split));
+  writer.constant("kPaddedDim", tiles.padded_dim);
+  writer.constant("kMinBlocks",
+                  tiles.shared_bytes(queries) <= problem.target.shared_bytes_for(2) ? 2 : 1);
+  writer.flag("kUsesWgmma", uses_wgmma);
+  writer.mma("QkMma", mma, uses_wgmma ? tiles.keys : 0);
+  writer.mma("PvMma", mma, uses_wgmma ? std::min<int64_t>(tiles.padded_dim, 64) : 0);
+  KernelLaunch launch = writer.finish("attention/device/flash_split.cu", "FlashSplit");
+  launch.grid[0] = count_pieces(problem, queries);
+  launch.threads = threads;
+  launch.shared_bytes = tiles.shared_bytes(queries);
+  return launch;
+}
+
+/// Large pieces load each key fewer times, but leave a small problem fewer blocks.
+std::vector<Candidate> split_candidates(const Problem& problem) {
+  const SplitTiles tiles(problem);
+  const int64_t large = count_pieces(problem, 2 * kQueries);
+  const bool favours_large =
+      large > problem.target.multiprocessors && 2 * count_pieces(problem) >= 3 * large;
+  std::vector<Candidate> candidates;
+  for (const int64_t queries : favours_large ? Dims{128, 64} : Dims{64, 128}) {
+    if (tiles.shared_bytes(queries) > problem.target.shared_bytes) continue;
+    const std::string name = text("flash_split/{}", queries);
+    candidates.push_back(
+        {kOwnBackend, name, [=](const Problem& p) {
+           const Dims k = evaluate(p.step.inputs[1].shape, p.symbols);
+           const Operand split = p.scratch(
+               {DType::kFloat32, {k[0] * k[1] * ceil_div(k[2], tiles.keys), tiles.floats()}});
+           return std::vector<Launch>{{kOwnBackend, "split_kv", split_kv_kernel(p, split)},
+                                      {kOwnBackend, name, split_kernel(p, queries, split)}};
+         }});
+  }
+  return candidates;
+}
+
+KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
+  const int64_t shared_bytes =
+      (kQueries + 2 * keys) * (round_up(head_size(problem), 16) + 8) * 2 + keys * 4;
+  KernelWriter writer = start_kernel(problem, kQueries, keys, shared_bytes);
+  write_heads(writer, problem, {0, 1, 2});
+  writer.mma("Mma", *find_mma(problem.step.inputs[0].dtype));
   KernelLaunch launch = writer.finish("attention/device/flash_mma.cu", "FlashMma");
   launch.grid[0] = count_pieces(problem);
   launch.threads = kThreads;
@@ -87,8 +167,8 @@ int64_t panel_columns(const Problem& problem) { return head_size(problem) <= 32 
 void write_gemms(KernelWriter& writer, const Problem& problem, int64_t queries, int64_t keys) {
   const std::vector<Operand>& inputs = problem.step.inputs;
   writer.constant("kPanelColumns", panel_columns(problem));
-  writer.mma("QkMma", inputs[0].dtype, keys);
-  writer.mma("PvMma", inputs[0].dtype, panel_columns(problem));
+  writer.mma("QkMma", *find_mma(inputs[0].dtype), keys);
+  writer.mma("PvMma", *find_mma(inputs[0].dtype), panel_columns(problem));
   for (const int slot : {0, 1, 2})
     writer.tensor_map(head_map(problem, inputs[slot], slot == 0 ? queries : keys));
 }
@@ -160,6 +240,7 @@ void write_bias(KernelWriter& writer, const Operand* bias) {
 }
 
 std::vector<Candidate> attention_candidates(const Problem& problem) {
+  if (problem.step.inputs[0].dtype == DType::kFloat32) return split_candidates(problem);
   std::vector<Candidate> candidates;
   if (problem.target.has_wgmma) {
     for (const int64_t keys : rank_tile_keys(problem)) {

@@ -9,8 +9,8 @@ std::vector<Type> infer(const Attributes& /*attributes*/, std::span<Value* const
   const Value& q = *inputs[0];
   const Value& k = *inputs[1];
   const Value& v = *inputs[2];
-  require(is_half_width(q.dtype) && k.dtype == q.dtype && v.dtype == q.dtype && q.rank() == 4 &&
-              k.rank() == 4 && Attention::supports_head_size(q.dim(3)),
+  require(k.dtype == q.dtype && v.dtype == q.dtype && q.rank() == 4 && k.rank() == 4 &&
+              Attention::supports(q.dtype, q.dim(3)),
           Status::kUnsupported, "fused attention cannot take {}, {} and {}", q, k, v);
   const bool grouped = guards.equal(floor_div(q.dim(1), k.dim(1)) * k.dim(1), q.dim(1));
   require(grouped && guards.equal(k.shape, v.shape) && guards.equal(q.dim(0), k.dim(0)) &&

@@ -64,7 +64,7 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
   KernelWriter writer = start_kernel(problem);
-  writer.mma("Mma", keys.dtype);
+  writer.mma("Mma", *find_mma(keys.dtype));
   writer.constant("kSplitKv", split);
   writer.constant("kStages", stages);
   writer.constant("kSharedBytes", shared_bytes);

@@ -3,6 +3,7 @@
 #include "ops/codegen/kernel_writer.h"
 #include "ops/codegen/library_call.h"
 #include "ops/primitives/gemm/hopper.h"
+#include "ops/primitives/gemm/multistage.h"
 #include "ops/primitives/map/cuda.h"
 #include "ops/primitives/primitives.h"
 
@@ -20,14 +21,18 @@ Window window_of(const Problem& problem) {
           small(conv.pads[1]),    small(conv.pads[0])};
 }
 
+Size pixel_pitch(const Operand& x) {
+  return x.is_dense() ? x.dim(-1) : x.merged_stride(0, x.rank() - 1).value();
+}
+
 SourceOfA im2col_a(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const Dims shape = evaluate(x.shape, problem.symbols);
-  const Dims strides = dense_strides(shape);
+  const int64_t pitch = problem.value(pixel_pitch(x));
   Window w = window_of(problem);
   int64_t channels = shape[3];
   int64_t width = shape[2];
-  if (channels % block_k(problem) != 0 && w.pad_x == 0 && w.dilation_x == 1) {
+  if (channels % block_k(problem) != 0 && w.pad_x == 0 && w.dilation_x == 1 && x.is_dense()) {
     // A line of the window is contiguous, so it can count as one wide pixel that overlaps the next.
     channels *= w.width;
     width -= w.width - 1;
@@ -39,7 +44,7 @@ SourceOfA im2col_a(const Problem& problem) {
       {w.stride_x, w.stride_y}};
   return {TensorMap{problem.address(x),
                     {channels, width, shape[1], shape[0]},
-                    {strides[2], strides[1], strides[0]},
+                    {pitch, shape[2] * pitch, shape[1] * shape[2] * pitch},
                     {},
                     reach},
           channels, w};
@@ -52,6 +57,7 @@ SourceOfA grouped_a(const Problem& problem) {
   const Dims shape = evaluate(x.shape, problem.symbols);
   const int64_t groups = problem.as<Conv>().groups;
   const int64_t channels = shape[3] / groups;
+  const int64_t pitch = problem.value(pixel_pitch(x));
   const Window w = window_of(problem);
   const TensorMap::Im2col reach{
       {-w.pad_x, 0},
@@ -59,17 +65,44 @@ SourceOfA grouped_a(const Problem& problem) {
       {w.stride_x, 1}};
   return {TensorMap{problem.address(x),
                     {channels, shape[2], groups, shape[0]},
-                    {shape[3], channels, shape[2] * shape[3]},
+                    {pitch, channels, shape[2] * pitch},
                     {},
                     reach},
           channels, w, problem.step.inputs[1].dim(0).hint() / groups};
+}
+
+MultistageOperands gathered_operands(const Problem& problem) {
+  const Operand& x = problem.step.inputs[0];
+  const Operand& w = problem.step.inputs[1];
+  const int64_t groups = problem.as<Conv>().groups;
+  const int64_t n = w.dim(0).hint() / groups;
+  const Size k = product(std::span(w.shape).subspan(1));
+  const Size pixels = product(std::span(problem.step.outputs[0].shape).first(3));
+  return {Matrices{groups, pixels, k, w.dim(3), pixel_pitch(x), 1},
+          Matrices{groups, n, k, k * n, k, 1}, window_of(problem)};
+}
+
+/// The multistage kernel's coordinates have 32 bits.
+bool suits_multistage(const Problem& problem) {
+  constexpr int64_t kFarthest = 1 << 28;
+  const auto& conv = problem.as<Conv>();
+  const Operand& x = problem.step.inputs[0];
+  const Operand& w = problem.step.inputs[1];
+  if (x.rank() != 4 || x.dtype != DType::kFloat32 || conv.math != Math::kDefault ||
+      conv.is_depthwise(w.shape) || product(w.shape).hint() > kFarthest)
+    return false;
+  return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+    return std::max({conv.strides[axis], conv.dilations[axis],
+                     problem.value(x.dim(axis + 1)) + 2 * conv.pads[axis]}) <= kFarthest;
+  });
 }
 
 /// The limits are those of an im2col tensor map.
 bool suits_tensor_map(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const int64_t groups = problem.as<Conv>().groups;
-  if (x.rank() != 4 || !problem.step.inputs[1].dim(3).is_multiple_of(8)) return false;
+  if (x.rank() != 4 || !problem.step.inputs[1].dim(3).is_multiple_of(16 / size_of(x.dtype)))
+    return false;
   const Window w = window_of(problem);
   if (groups > 1 && (x.dim(1) != 1 || w.pad_y != 0)) return false;
   return std::max(w.stride_x, w.stride_y) <= 8 &&
@@ -80,11 +113,13 @@ bool suits_tensor_map(const Problem& problem) {
 std::vector<Launch> through_cudnn(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
   const Operand& w = problem.step.inputs[1];
-  if (!w.is_dense()) {  // packed for the depthwise kernel
-    Step unpacked = problem.step;
-    unpacked.inputs[1] = problem.scratch(w);
-    std::vector<Launch> launches = through_cudnn(problem.with_step(unpacked));
-    launches.insert(launches.begin(), copy_launch(problem, w, unpacked.inputs[1]));
+  for (const int slot : {0, 1}) {
+    const Operand& strided = problem.step.inputs[slot];
+    if (strided.is_dense()) continue;
+    Step step = problem.step;
+    step.inputs[slot] = problem.scratch(strided);
+    std::vector<Launch> launches = through_cudnn(problem.with_step(step));
+    launches.insert(launches.begin(), copy_launch(problem, strided, step.inputs[slot]));
     return launches;
   }
   const LibraryFuses with_bias_and_relu = [](const LibraryEpilogue& e) {
@@ -116,10 +151,11 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
   writer.constant("kRun", run);
   writer.alias("Element", x.dtype);
   writer.input("x", x);
+  writer.size("x_pitch", pixel_pitch(x));
   writer.input("weights", problem.step.inputs[1]);
   writer.size("filter_stride", problem.step.inputs[1].stride(0));
   writer.size("tap_stride", problem.step.inputs[1].merged_stride(1, 3).value());
-  writer.output("out", out);
+  writer.output_rows(out);
   writer.size("images", x.dim(0));
   writer.size("height", x.dim(1));
   writer.size("width", x.dim(2));
@@ -143,6 +179,10 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
     candidates =
         hopper_gemm_candidates(problem, problem.as<Conv>().groups > 1 ? grouped_a : im2col_a);
   }
+  if (suits_multistage(problem)) {
+    std::ranges::move(multistage_candidates(problem, gathered_operands),
+                      std::back_inserter(candidates));
+  }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;
     const bool large = problem.value(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;
@@ -152,7 +192,10 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
       }));
     }
   }
-  candidates.push_back({"cudnn", "conv", through_cudnn, true});
+  const bool is_first =
+      suits_multistage(problem) && favours_library(problem, gathered_operands(problem));
+  candidates.insert(is_first ? candidates.begin() : candidates.end(),
+                    {"cudnn", "conv", through_cudnn, true});
   return candidates;
 }
 

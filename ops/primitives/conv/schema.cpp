@@ -37,13 +37,19 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
 
 bool accepts(const Op& op, size_t slot, const Operand& x) {
   if (slot >= 2) return true;
-  const bool filters_innermost = slot == 1 && op.as<Conv>()->is_depthwise(x.shape) &&
-                                 x.stride(0) == 1 && x.merged_stride(1, 3) == x.dim(0);
+  // A slice of the channels is read in place.
+  if (slot == 0)
+    return is_aligned_block(x) &&
+           (x.is_dense() || x.merged_stride(0, x.rank() - 1)->hint() > x.dim(-1).hint());
+  const bool filters_innermost =
+      op.as<Conv>()->is_depthwise(x.shape) && x.stride(0) == 1 && x.merged_stride(1, 3) == x.dim(0);
   return (x.is_dense() || filters_innermost) && x.offset.is_multiple_of(8);
 }
 
+bool stores(const Op& /*op*/, const Operand& x) { return is_aligned_block(x); }
+
 }  // namespace
 
-Schema conv_schema() { return {"conv", infer, accepts}; }
+Schema conv_schema() { return {"conv", infer, accepts, stores}; }
 
 }  // namespace reprise

@@ -2,17 +2,13 @@
 #include "ops/codegen/library_call.h"
 #include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/hopper.h"
+#include "ops/primitives/gemm/multistage.h"
 #include "ops/primitives/primitives.h"
 
 namespace reprise {
 namespace {
 
-/// An operand as a batch of matrices. With one B for all, A's leading axes are only more rows.
-struct Matrices {
-  Size batch, rows, k;
-  Size batch_stride, row_stride, k_stride;
-};
-
+/// With one B for all, A's leading axes are only more rows.
 Matrices matrices(const Step& step, int slot) {
   const Operand& x = step.inputs[slot];
   const int first_row_axis = step.inputs[1].rank() == 2 ? 0 : x.rank() - 2;
@@ -31,6 +27,10 @@ SourceOfA plain_a(const Problem& problem) {
   const int64_t pitch = a.rows == 1 ? round_up(k, 8) : problem.value(a.row_stride);
   return {TensorMap{problem.address(problem.step.inputs[0]), {k, problem.value(a.rows)}, {pitch}},
           k};
+}
+
+MultistageOperands plain_operands(const Problem& problem) {
+  return {matrices(problem.step, 0), matrices(problem.step, 1)};
 }
 
 LtMatmul::Matrix lt_matrix(const Problem& problem, int slot) {
@@ -54,7 +54,7 @@ std::vector<Launch> through_cublaslt(const Problem& problem) {
       [&](const Address& out, const Address& workspace, const LibraryEpilogue& epilogue) {
         return Launch{
             "cublaslt", "matmul",
-            LtMatmul{dtype, problem.as<Gemm>().tf32, problem.value(a.batch), problem.value(a.rows),
+            LtMatmul{dtype, problem.as<Gemm>().math, problem.value(a.batch), problem.value(a.rows),
                      problem.value(problem.step.inputs[1].dim(-2)), problem.value(a.k),
                      lt_matrix(problem, 0), lt_matrix(problem, 1), out, workspace, epilogue}};
       });
@@ -93,13 +93,19 @@ std::vector<Candidate> gemm_candidates(const Problem& problem) {
   const Operand& a = problem.step.inputs[0];
   if (!is_float(a.dtype)) return {own_kernel("plain", plain_kernel)};
   std::vector<Candidate> candidates;
-  if (problem.step.inputs[1].rank() == 2 && a.is_aligned_along(-1, 8) &&
+  if (problem.step.inputs[1].rank() == 2 && a.is_aligned_along(-1, 16 / size_of(a.dtype)) &&
       suits_hopper_gemm(problem)) {
     candidates = hopper_gemm_candidates(problem, plain_a);
   }
+  const bool is_ours = a.dtype == DType::kFloat32 && problem.as<Gemm>().math == Math::kDefault;
+  if (is_ours)
+    std::ranges::move(multistage_candidates(problem, plain_operands),
+                      std::back_inserter(candidates));
   const Candidate library{"cublaslt", "matmul", through_cublaslt, true};
-  candidates.push_back(problem.as<Gemm>().epilogue.is_gated() ? gated_afterwards(library)
-                                                              : library);
+  candidates.insert(is_ours && favours_library(problem, plain_operands(problem))
+                        ? candidates.begin()
+                        : candidates.end(),
+                    problem.as<Gemm>().epilogue.is_gated() ? gated_afterwards(library) : library);
   return candidates;
 }
 

@@ -42,7 +42,7 @@ Candidate gated_afterwards(Candidate plain) {
     type.shape.back() *= 2;
     Operand both = problem.scratch(type);
     const Step both_halves{
-        Gemm{Formula::of_core(type.dtype), gemm.tf32}, {inputs[0], inputs[1]}, {both}};
+        Gemm{Formula::of_core(type.dtype), gemm.math}, {inputs[0], inputs[1]}, {both}};
     std::vector<Launch> launches = build(problem.with_step(both_halves));
 
     Step gate{Map{out.shape, reading_halves(gemm.epilogue, inputs.size())}, inputs, {out}};

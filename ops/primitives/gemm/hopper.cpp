@@ -1,14 +1,16 @@
 #include "ops/primitives/gemm/hopper.h"
 
-#include "ops/codegen/mma.h"
 #include "ops/primitives/gemm/gated.h"
+#include "ops/primitives/gemm/split_weights.h"
 #include "ops/primitives/gemm/tiling.h"
 #include "runtime/support/text.h"
 
 namespace reprise {
 namespace {
 
-constexpr int64_t kPrefetchedBytes = 12 << 20;  // a quarter of the L2 cache
+const Mma* mma_of(const Problem& problem) {
+  return find_mma(problem.step.inputs[0].dtype, math_of(problem.step.attributes));
+}
 
 bool is_gated(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_gated(); }
 
@@ -24,7 +26,8 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
                   k_tiles_of(problem, source),
                   1,
                   false,
-                  source.window.has_value()};
+                  source.window.has_value(),
+                  mma_of(problem)->terms > 1};
   for (const Formula::Term& term : epilogue_of(problem.step.attributes)->terms) {
     sizes.reads_cells |= term.fn == Fn::kInput &&
                          problem.step.inputs[term.integer].merged_stride(0, out.rank() - 1) != 0;
@@ -37,8 +40,8 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
 }
 
 /// B's rows in the order that tile.cuh explains.
-TensorMap weights_map(const Problem& problem, int64_t width, const Tiling& tiling) {
-  const Operand& b = problem.step.inputs[1];
+TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width,
+                      const Tiling& tiling) {
   const int64_t pitch = problem.value(b.stride(0));
   const int64_t n = b.dim(0).hint();
   const int64_t k = product(b.shape).hint() / n;
@@ -60,12 +63,15 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
                 SourceOfA source) {
   const Operand& out = problem.step.outputs[0];
   // One store of a quad should fill whole sectors.
-  const bool has_short_vectors = tiling.kind == Tiling::Kind::kSmallM || size_of(out.dtype) > 2;
+  const bool has_short_vectors =
+      tiling.kind == Tiling::Kind::kSmallM ||
+      std::max(size_of(out.dtype), size_of(problem.step.inputs[0].dtype)) > 2;
   const Frame frame{out.shape, out.rank() - 1, has_short_vectors ? 4 : 8};
-  writer.mma("Mma", problem.step.inputs[0].dtype, tiling.block_n);
+  writer.mma("Mma", *mma_of(problem), tiling.block_n);
   writer.constant("kBlockM", tiling.block_m);
   writer.constant("kBlockN", tiling.block_n);
   writer.constant("kKTiles", k_tiles_of(problem, source));
+  writer.constant("kPromotionTiles", tiling.promotion_tiles());
   writer.flag("kGated", is_gated(problem));
   writer.flag("kIsConv", source.window.has_value());
   declare_window(writer, source.window.value_or(Window{1, 1}));
@@ -73,16 +79,22 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.constant("kGroupN", source.group_n);
   writer.size("out_height", source.window ? out.dim(1) : 1);
   writer.size("out_width", source.window ? out.dim(2) : 1);
-  writer.next_weights(kPrefetchedBytes);
+  writer.next_weights();
   writer.size("m", frame.rows());
   writer.size("n", frame.columns());
-  writer.output("out", out);
+  writer.output_rows(out);
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
 
   source.map.box = {block_k(problem), tiling.block_m};
   if (source.map.im2col) source.map.im2col->pixels = tiling.block_m;
-  writer.tensor_map(source.map);
-  writer.tensor_map(weights_map(problem, frame.width, tiling));
+  const Operand b = mma_of(problem)->terms > 1
+                        ? write_split_weights(writer, problem, source.channels)
+                        : problem.step.inputs[1];
+  for (TensorMap map : {source.map, weights_map(problem, b, frame.width, tiling)}) {
+    map.dtype = b.dtype;
+    map.rounds_to_tf32 = mma_of(problem)->math == Math::kTf32;
+    writer.tensor_map(map);
+  }
 }
 
 KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const SourceOfA& source) {
@@ -98,11 +110,12 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
 
   KernelLaunch launch;
   if (tiling.kind == Tiling::Kind::kSmallM) {
+    writer.constant("kConsumers", tiling.consumers);
     writer.constant("kStagesA", tiling.stages_a);
     writer.constant("kStagesB", tiling.stages_b);
     launch = writer.finish("gemm/device/small_m.cu", "SmallMGemm");
     launch.grid = {down * tiling.cluster, across, 1};
-    launch.threads = 160;
+    launch.threads = 128 * tiling.consumers + 32;
   } else {
     writer.constant("kStages", tiling.stages_a);
     writer.flag("kPingPong", tiling.kind == Tiling::Kind::kPingPong);
@@ -137,15 +150,20 @@ bool suits_hopper_gemm(const Problem& problem) {
   constexpr int64_t kMostM = 1 << 30;
   const Operand& b = problem.step.inputs[1];
   const Operand& out = problem.step.outputs[0];
-  return problem.target.has_wgmma && find_mma(b.dtype) != nullptr && is_static(b.shape) &&
-         b.is_aligned_along(-1, 8) && b.dim(0).is_multiple_of(8) && b.dim(0).hint() <= kMostN &&
-         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostM;
+  const Mma* mma = mma_of(problem);
+  const int64_t vector = 16 / size_of(b.dtype);
+  return problem.target.has_wgmma && mma != nullptr && is_static(b.shape) &&
+         b.dim(0).is_multiple_of(vector) && b.dim(0).hint() <= kMostN &&
+         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostM &&
+         (mma->terms > 1 ? splits(problem) : b.is_aligned_along(-1, vector));
 }
 
 std::vector<Candidate> hopper_gemm_candidates(const Problem& problem,
                                               SourceOfA (*source_of)(const Problem&)) {
   std::vector<Candidate> candidates;
   const SourceOfA source = source_of(problem);
+  // A split would pad each tap's few channels to a whole K tile, weights and all.
+  if (mma_of(problem)->terms > 1 && 2 * source.channels <= block_k(problem)) return {};
   for (const Tiling& tiling : rank_tilings(sizes_of(problem, source), problem.target)) {
     if (source.group_n % tiling.block_n != 0) continue;
     const Candidate candidate = own_kernel(

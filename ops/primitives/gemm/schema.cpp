@@ -40,8 +40,12 @@ bool accepts(const Op& op, size_t slot, const Operand& x) {
          steps_forward(x, rank - 2, rank - 1) && steps_forward(x, rank - 1, rank);
 }
 
+bool stores(const Op& op, const Operand& x) {
+  return is_float(op.inputs[0]->dtype) && is_aligned_block(x);
+}
+
 }  // namespace
 
-Schema gemm_schema() { return {"gemm", infer, accepts}; }
+Schema gemm_schema() { return {"gemm", infer, accepts, stores}; }
 
 }  // namespace reprise

@@ -10,18 +10,18 @@ namespace {
 
 using Kind = Tiling::Kind;
 
-void add_small_m(const GemmSizes& sizes, int64_t block_n, int64_t split_k, const ArchSpec& card,
-                 std::vector<Tiling>& all) {
+void add_small_m(const GemmSizes& sizes, int64_t block_n, int64_t split_k, int64_t consumers,
+                 const ArchSpec& card, std::vector<Tiling>& all) {
   constexpr int64_t kMostKTiles = 64;
   const int64_t k_tiles = ceil_div(sizes.k_tiles, split_k);
   const bool every_block_has_work =
-      (split_k - 1) * k_tiles < sizes.k_tiles && split_k <= block_n / 8;
+      (split_k - 1) * k_tiles + consumers <= sizes.k_tiles && split_k <= block_n / 8;
   if (!every_block_has_work || k_tiles > kMostKTiles || (split_k > 1 && k_tiles < 2)) return;
   for (const int64_t budget : {card.shared_bytes_for(2), card.shared_bytes}) {
     // Give up stages of A first: weights that are fetched early cost no time at all.
-    Tiling tiling{Kind::kSmallM, 64, block_n, split_k, k_tiles, k_tiles};
-    while (tiling.shared_bytes(sizes.k_tiles) > budget && tiling.stages_b > 3) {
-      if (tiling.stages_a > 4 || tiling.stages_a == tiling.stages_b) {
+    Tiling tiling{Kind::kSmallM, 64, block_n, split_k, k_tiles, k_tiles, consumers};
+    while (tiling.shared_bytes(sizes.k_tiles) > budget && tiling.stages_b > 1 + 2 * consumers) {
+      if (tiling.stages_a > 4 * consumers || tiling.stages_a == tiling.stages_b) {
         --tiling.stages_a;
       } else {
         --tiling.stages_b;
@@ -51,6 +51,13 @@ void add_split_k(const GemmSizes& sizes, int64_t block_n, const ArchSpec& card,
   all.push_back(tiling);
 }
 
+/// A consumer of a split GEMM also holds fragments of A, and promoted sums.
+bool fits_registers(const Tiling& t, const GemmSizes& sizes) {
+  return !sizes.is_split ||
+         (t.block_m == (t.kind == Kind::kSmallM || t.kind == Kind::kPingPong ? 64 : 128) &&
+          t.block_n <= 192);
+}
+
 std::vector<Tiling> all_tilings(const GemmSizes& sizes, const ArchSpec& card) {
   std::vector<Tiling> all;
   const auto wastes_little = [&](int64_t block_n, int64_t least) {
@@ -58,8 +65,10 @@ std::vector<Tiling> all_tilings(const GemmSizes& sizes, const ArchSpec& card) {
   };
   for (const int64_t block_n : {16, 32, 48, 64, 96, 128}) {
     if (!wastes_little(block_n, 16)) continue;
-    for (const int64_t split_k : {1, 2, 3, 4, 6, 8})
-      add_small_m(sizes, block_n, split_k, card, all);
+    for (const int64_t split_k : {1, 2, 3, 4, 6, 8}) {
+      add_small_m(sizes, block_n, split_k, 1, card, all);
+      if (sizes.is_split && block_n <= 96) add_small_m(sizes, block_n, split_k, 2, card, all);
+    }
   }
   for (const int64_t block_n : {64, 96, 128, 160, 192, 256}) {
     if (!wastes_little(block_n, 64)) continue;
@@ -70,6 +79,7 @@ std::vector<Tiling> all_tilings(const GemmSizes& sizes, const ArchSpec& card) {
     add_persistent(Kind::kPingPong, 128, block_n, card, all);
     add_split_k(sizes, block_n, card, all);
   }
+  std::erase_if(all, [&](const Tiling& t) { return !fits_registers(t, sizes); });
   return all;
 }
 
@@ -87,14 +97,20 @@ double estimate_small_m(const Tiling& t, const GemmSizes& sizes, const ArchSpec&
       blocks, t.cluster > 2 ? card.multiprocessors - kLostToClusters : card.multiprocessors));
   const bool starts_late = t.shared_bytes(sizes.k_tiles) > card.shared_bytes_for(2);
 
+  // A second consumer hides the split of A, as a second block does, but leaves no room for one.
+  const bool is_alone = starts_late || t.consumers > 1 || (sizes.is_split && t.block_n > 64);
+  const double splitters = t.consumers > 1 || (waves > 1 && !is_alone) ? 2 : 1;
   const double fetching =
       0.012 * kilobytes(k_tiles * t.block_m + (k_tiles - t.stages_b) * t.block_n);
-  const double mmas = 0.0012 * real(k_tiles * t.block_n);
+  const double mmas =
+      real(k_tiles) * (sizes.is_split ? std::max(0.27 / splitters, 0.03 + 0.0018 * real(t.block_n))
+                                      : 0.0012 * real(t.block_n));
   const double weights = starts_late ? 0.0073 * kilobytes(t.stages_b * t.block_n) : 0;
   const double exchange = t.cluster > 1 ? 0.15 + 0.0083 * real(t.block_n) : 0;
   const double epilogue = 0.00049 * real(t.block_n * (sizes.epilogue_steps + 6)) / real(t.cluster);
-  return waves * (std::max(fetching, mmas) + weights + exchange + epilogue) +
-         (waves - 1) * (starts_late ? 1.7 : 0.022);
+  const double crowding = sizes.is_split && waves > 1 ? 1.4 : 1;
+  return waves * (crowding * std::max(fetching, mmas) + weights + exchange + epilogue) +
+         (waves - 1) * (is_alone ? 1.7 : 0.022);
 }
 
 double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSpec& card) {
@@ -103,9 +119,12 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
   const double rounds = real(ceil_div(tiles, card.multiprocessors / t.cluster));
   const double elements = real(t.block_m * t.block_n) / 1e4;
 
+  // Splitting A takes longer than a narrow tile's MMAs, and in ping-pong nothing hides it.
+  const double split_k_tile = t.kind == Kind::kPingPong ? std::max(0.25, 0.09 + 0.25 * elements)
+                                                        : std::max(0.35, 0.11 + 0.21 * elements);
   // A K tile is bound by the tensor cores, by the L2 cache, or by wgmma's reads of shared memory.
   const double k_tile =
-      std::max({0.15 * elements,
+      std::max({sizes.is_split ? split_k_tile : 0.15 * elements,
                 0.0077 * (kilobytes(t.block_m) + (multicasts ? 0.82 : 1) * kilobytes(t.block_n)),
                 0.081 * real(t.block_m * (64 + t.block_n)) / 1e4});
   const double mmas =
@@ -114,7 +133,8 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
   const bool is_cramped =
       t.block_m * t.block_n / (t.kind == Kind::kCooperative ? 2 : 1) > int64_t{128} * 96;
   const double loading = !sizes.reads_cells ? 0 : is_cramped ? 0.81 : 0.39;
-  const double epilogue = elements * (0.037 + 0.029 * real(sizes.epilogue_steps) + loading);
+  const double epilogue =
+      elements * ((sizes.is_split ? 0.3 : 0.037) + 0.029 * real(sizes.epilogue_steps) + loading);
   const double start = t.cluster > 1 ? 1.1 : 0.59;
   if (t.kind == Kind::kSplitK) return rounds * (start + mmas + elements + 0.5 * epilogue + 2.2);
   if (t.kind == Kind::kCooperative) return start + rounds * (mmas + epilogue + 0.42);
@@ -127,14 +147,15 @@ int64_t Tiling::shared_bytes(int64_t k_tiles) const {
   const int64_t tiles = (stages_a * block_m + stages_b * block_n) * kKTileBytes;
   if (kind != Kind::kSmallM)
     return tiles + (kind == Kind::kSplitK ? block_m * block_n * 2 : 16) + 16 * (stages_a + 1);
-  const int64_t inbox = cluster > 1 ? round_up(block_n / 8, cluster) * 128 * 16 : 16;
+  const int64_t inbox =
+      cluster > 1 ? round_up(block_n / 8 / consumers, cluster) * consumers * 128 * 16 : 16;
   return tiles + inbox + 16 * (ceil_div(k_tiles, cluster) + 1);
 }
 
 std::string to_string(const Tiling& t) {
   if (t.kind == Kind::kSmallM)
-    return text("narrow/{}x{}-split{}-a{}b{}", t.block_m, t.block_n, t.cluster, t.stages_a,
-                t.stages_b);
+    return text("narrow/{}x{}{}-split{}-a{}b{}", t.block_m, t.block_n, t.consumers > 1 ? "-c2" : "",
+                t.cluster, t.stages_a, t.stages_b);
   return text("wide/{}x{}{}{}", t.block_m, t.block_n, t.kind == Kind::kPingPong ? "-turns" : "",
               t.split_k() > 1 ? "-split2"
               : t.cluster > 1 ? "-pair"

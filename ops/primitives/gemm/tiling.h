@@ -23,10 +23,13 @@ struct Tiling {
   int64_t block_m, block_n;
   int64_t cluster;  // blocks that split K, or else multicast B
   int64_t stages_a, stages_b;
-  double estimate = 0;  // of its time, for ranking
+  int64_t consumers = 1;  // of the small-M kernel
+  double estimate = 0;    // of its time, for ranking
 
   int64_t split_k() const { return kind == Kind::kSmallM || kind == Kind::kSplitK ? cluster : 1; }
   int64_t multicast() const { return cluster / split_k(); }
+  /// Split float32 promotes its sums this often. The persistent kernel pays for that in time.
+  int64_t promotion_tiles() const { return kind == Kind::kSmallM ? 4 : 6; }
   int64_t shared_bytes(int64_t k_tiles) const;
 };
 /// Its name in `--backends` and in tuning results: "narrow" is small-M, "wide" persistent, "turns"
@@ -39,6 +42,7 @@ struct GemmSizes {
   int64_t epilogue_steps;  // roughly, instructions for each element
   bool reads_cells;        // the epilogue loads an operand for each element
   bool is_conv;
+  bool is_split;  // float32, as three MMAs
 };
 
 /// Best guess first. The set depends only on what the model fixes, never on M.

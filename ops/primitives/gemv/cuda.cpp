@@ -99,7 +99,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   KernelWriter writer(problem);
   const DType dtype = inputs[gemv.packing ? 2 : 1].dtype;
   const std::string factor = text("const {}", type_name(dtype));
-  writer.mma("Mma", dtype);
+  writer.mma("Mma", *find_mma(dtype));
   writer.constant("kWarps", warps);
   writer.constant("kSplitK", split);
   writer.constant("kStages", blocking.stages);

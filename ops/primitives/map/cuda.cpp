@@ -18,7 +18,7 @@ int first_column_axis(const Step& step, const Map& map) {
            });
   };
   int split = std::max(rank - 1, 0);
-  while (split > 0 && merges_from(split - 1)) --split;
+  while (split > 0 && step.outputs[0].is_dense() && merges_from(split - 1)) --split;
   return split;
 }
 
@@ -35,6 +35,8 @@ KernelLaunch map_kernel(const Problem& problem) {
   writer.size("count", product(map.shape));
   writer.size("columns", frame.columns());
   writer.output("out", out);
+  writer.size("gap",
+              out.is_dense() ? 0 : out.merged_stride(0, out.rank() - 1).value() - out.dim(-1));
   writer.formula("Element", map.formula, frame);
   KernelLaunch launch = writer.finish("map/device/map.cu", "Elementwise");
   launch.threads = kThreads;

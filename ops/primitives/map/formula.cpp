@@ -38,7 +38,8 @@ std::string to_string(const Token& token) {
     case Fn::kSize: return to_string(token.size);
     case Fn::kCast: return text("{}{}", token.integer != 0 ? "checked_" : "", token.dtype);
     case Fn::kBitCast: return text("bits_as_{}", token.dtype);
-    default: return info(token.fn).name;
+    // A function with an `integer` of 1 is never fused into an FMA.
+    default: return text("{}{}", token.integer != 0 ? "rounded_" : "", info(token.fn).name);
   }
 }
 

@@ -10,7 +10,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   return {{map.formula.dtype(), map.shape}};
 }
 
-bool stores(const Op& /*op*/, const Operand& x) { return is_aligned_block(x, false); }
+bool stores(const Op& /*op*/, const Operand& x) { return is_aligned_block(x); }
 
 }  // namespace
 

@@ -42,7 +42,7 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
   const Problem problem = given.with_step(step);
   // Narrow vectors leave each thread few parts to merge at the end.
   const Frame frame{x.shape, last, vector_width(x.dim(-1), size_of(x.dtype) < 8 ? 2 : 1)};
-  const int64_t lanes = std::max<int64_t>(16, 128 / team);
+  const int64_t lanes = std::min(1024 / team, std::max<int64_t>(16, 128 / team));
   const Size count = product(step.outputs[0].shape);
 
   KernelWriter writer = start_kernel(problem);
@@ -63,9 +63,14 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
 std::vector<Candidate> column_candidates(const Problem& problem) {
   constexpr int64_t kStepsPerThread = 8;
   const Size& length = problem.step.inputs[0].dim(-1);
-  // Two sizes serve all dynamic lengths, so that a new length finds its kernel compiled.
+  // A few sizes serve all dynamic lengths, so that a new length finds its kernel compiled.
   Dims teams = length.is_constant() ? Dims{1, 2, 4, 8, 16, 32, 64} : Dims{8, 64};
-  const auto wanted = static_cast<double>(ceil_div(problem.value(length), kStepsPerThread));
+  teams.push_back(256);
+  // The largest team reads single sectors, which pays only where few results leave most SMs idle.
+  const bool has_few = problem.value(product(problem.step.outputs[0].shape)) <=
+                       8 * int64_t{problem.target.multiprocessors};
+  const auto wanted = static_cast<double>(
+      std::min<int64_t>(ceil_div(problem.value(length), kStepsPerThread), has_few ? 256 : 64));
   std::ranges::stable_sort(teams, {}, [&](int64_t team) {
     return std::abs(std::log(static_cast<double>(team) / wanted));
   });

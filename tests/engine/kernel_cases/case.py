@@ -5,8 +5,10 @@ from ..nets import Net
 NARROW, WIDE, DEPTHWISE = "reprise/narrow", "reprise/wide", "reprise/depthwise"
 FLASH_MMA, FLASH_WGMMA = "reprise/flash_mma", "reprise/flash_wgmma"
 FLASH_LONG = "reprise/flash_long"
+MMA, FMA, FLASH_SPLIT = "reprise/mma", "reprise/fma", "reprise/flash_split"
+RECURRENT = "reprise/recurrent"
 CUBLASLT, CUDNN = "cublaslt", "cudnn"
-HOPPER_ONLY = (NARROW, WIDE, FLASH_WGMMA, FLASH_LONG)
+HOPPER_ONLY = (NARROW, WIDE, FLASH_WGMMA, FLASH_LONG, f"{RECURRENT}/3", f"{RECURRENT}/8")
 LIBRARIES = (CUBLASLT, CUDNN)
 # Options that give a Hopper card the plans of others.
 OTHER_CARDS = {

@@ -72,8 +72,7 @@ def geometries():
     for number, (name, (image, filters, attributes, kernels)) in enumerate(GEOMETRIES.items()):
         dtype = HALVES[number % 2]
         yield Case(f"{name}-{dtype}", conv(dtype, image, filters, attributes), kernels)
-        kernels = (CUDNN,) if name == "patches" else in_float32(kernels)
-        yield Case(f"{name}-{F32}", conv(F32, image, filters, attributes), kernels)
+        yield Case(f"{name}-{F32}", conv(F32, image, filters, attributes), in_float32(kernels))
 
 
 def epilogues():

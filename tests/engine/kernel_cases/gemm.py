@@ -32,7 +32,7 @@ EPILOGUES = {
     "row_scale": "y = Mul(p, other)",
     "float32_output": f"q = Cast<to = {code(F32)}>(p) y = Add(q, other)",
 }
-# Each structure of the two Hopper kernels: splits of the depth, tile shapes, turns and pairs.
+# Each structure of the two Hopper kernels: split-K, tile shapes, ping-pong and multicast.
 TILINGS = (
     "narrow/64x16-split1",
     "narrow/64x32-split2",
@@ -51,16 +51,16 @@ TILINGS = (
 )
 
 
-def linear(dtype, rows, depth, columns, epilogue="bias"):
+def linear(dtype, rows, k, n, epilogue="bias"):
     other = {
         "row_scale": Input(dtype, (*rows, 1)),
-        "float32_output": Input(F32, (*rows, columns)),
-    }.get(epilogue, Input(dtype, (*rows, columns)))
+        "float32_output": Input(F32, (*rows, n)),
+    }.get(epilogue, Input(dtype, (*rows, n)))
     return Net(
         "p = MatMul(x, w) " + EPILOGUES[epilogue],
-        x=Input(dtype, (*rows, depth)),
-        w=matrix(dtype, depth, columns),
-        bias=Weight(dtype, (columns,)),
+        x=Input(dtype, (*rows, k)),
+        w=matrix(dtype, k, n),
+        bias=Weight(dtype, (n,)),
         **({"other": other} if "other" in EPILOGUES[epilogue] else {}),
     )
 
@@ -84,40 +84,40 @@ def tilings():
     # More tiles than multiprocessors, so that a persistent block takes several.
     wide = tuple(f"reprise/{tiling}" for tiling in TILINGS if tiling.startswith("wide"))
     yield Case("many_tiles", linear(F16, ("m",), 136, 760, "residual"), wide, rows(12001))
-    # Only a deep product has its depth split, and the second has more blocks than fit at once.
-    split = tuple(f"reprise/wide/128x{columns}-split2" for columns in (96, 128, 192))
-    yield Case("split_depth", linear(F16, ("m",), 1000, 760, "residual"), split, rows(2, 137, 3001))
+    # Only a long K is split, and the second has more blocks than fit at once.
+    split = tuple(f"reprise/wide/128x{n}-split2" for n in (96, 128, 192))
+    yield Case("split_k", linear(F16, ("m",), 1000, 760, "residual"), split, rows(2, 137, 3001))
     net = linear(BF16, (70,), 2048, 384, "float32_output")
-    yield Case("split_depth_float32", net, split, computed_in=BF16)
+    yield Case("split_k_float32", net, split, computed_in=BF16)
 
 
 def rounded_sums():
     """An epilogue that starts by rounding is one that the compiler likes to start too early."""
-    for depth in (64, 384, 640):
+    for k in (64, 384, 640):
         net = Net(
             f"p = MatMul(x, w) y = Cast<to = {code(F16)}>(p)",
-            x=Input(F32, (300, depth), integers(-3, 4)),
-            w=Weight(F32, (depth, 384), integers(-3, 4)),
+            x=Input(F32, (300, k), integers(-3, 4)),
+            w=Weight(F32, (k, 384), integers(-3, 4)),
         )
         kernels = ("reprise/narrow/64x96-split1", "reprise/wide/64x96-turns")
-        yield Case(f"rounded_sums-{depth}", net, kernels, options={"precision": "fp16"})
+        yield Case(f"rounded_sums-{k}", net, kernels, options={"precision": "fp16"})
 
 
-def gated(dtype, rows, depth, columns):
+def gated(dtype, rows, k, n):
     return Net(
         "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) t = Mul(g, s) y = Mul(t, u)",
-        x=Input(dtype, (*rows, depth)),
-        gate=matrix(dtype, depth, columns),
-        up=matrix(dtype, depth, columns),
+        x=Input(dtype, (*rows, k)),
+        gate=matrix(dtype, k, n),
+        up=matrix(dtype, k, n),
     )
 
 
-def paired_products():
-    """The narrow kernel and the library round both products before they pair them."""
+def gated_gemms():
+    """The small-M kernel and the library round both halves before the gate."""
     wide = ("wide/128x64", "wide/128x256-pair", "wide/256x192", "wide/64x128-turns")
     net = gated(F16, ("m",), 200, 376)
-    yield Case("paired", net, tuple(f"reprise/{tiling}" for tiling in wide), rows(3, 391))
-    yield Case("paired_split", gated(F16, (150,), 1024, 376), ("reprise/wide/128x128-split2",))
+    yield Case("gated", net, tuple(f"reprise/{tiling}" for tiling in wide), rows(3, 391))
+    yield Case("gated_split", gated(F16, (150,), 1024, 376), ("reprise/wide/128x128-split2",))
     yield Case("gated_afterwards", gated(BF16, (70,), 72, 40), (NARROW, CUBLASLT), slack=2)
 
 
@@ -206,7 +206,7 @@ def float32_sums():
 
 
 def other_results():
-    """Small integers keep the products exact."""
+    """Small integers keep the sums exact."""
     operands = {
         "x": Input(F16, (70, 72), integers(-3, 4)),
         "w": Weight(F16, (72, 40), integers(-3, 4)),
@@ -246,7 +246,7 @@ CASES = [
     *epilogues(),
     *tilings(),
     *rounded_sums(),
-    *paired_products(),
+    *gated_gemms(),
     *ragged_sizes(),
     *operand_layouts(),
     *batches(),

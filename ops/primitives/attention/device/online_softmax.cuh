@@ -65,12 +65,11 @@ struct Flash {
 
   class OnlineSoftmax {
    public:
-    /// Turns one tile's Q Kᵀ into P, packed as the A operands of P V, and
-    /// scales `out` down if a row's maximum rose. `key_bias` is in shared memory.
-    template <int kOut>
+    /// Turns one tile's Q Kᵀ into P, and scales `out` down if a row's maximum rose. `key_bias` is
+    /// in shared memory. It calls `emit(j, r, low, high)` with the pair j of the row r.
+    template <int kOut, class Emit>
     RP_INLINE void absorb(const Args& args, const Work& work, int tile, const float* key_bias,
-                          float (&s)[kBlockN / 2], uint32_t (&p)[kBlockN / 16][4],
-                          float (&out)[kOut]) {
+                          float (&s)[kBlockN / 2], float (&out)[kOut], const Emit& emit) {
       // With a bias the maximum comes off first: a mask of the lowest float would overflow in
       // base 2.
       constexpr bool kHasBias = kBiasByKey || kBiasByCell;
@@ -109,7 +108,7 @@ struct Flash {
           const float low = exponential(s[4 * j + 2 * r] * late - shift);
           const float high = exponential(s[4 * j + 2 * r + 1] * late - shift);
           sum += low + high;
-          p[j / 2][j % 2 * 2 + r] = pack<Element>(low, high);
+          emit(j, r, low, high);
         }
         sum_[r] = sum_[r] * shrink + sum;
 #pragma unroll
@@ -118,7 +117,16 @@ struct Flash {
       }
     }
 
-    /// Neighbouring threads trade pairs, so that a quad writes whole 32-byte sectors.
+    /// The same, with P packed as the A operands of P V.
+    template <int kOut>
+    RP_INLINE void absorb(const Args& args, const Work& work, int tile, const float* key_bias,
+                          float (&s)[kBlockN / 2], uint32_t (&p)[kBlockN / 16][4],
+                          float (&out)[kOut]) {
+      absorb(args, work, tile, key_bias, s, out, [&](int j, int r, float low, float high) {
+        p[j / 2][j % 2 * 2 + r] = pack<Element>(low, high);
+      });
+    }
+
     template <int kOut>
     RP_INLINE void store(const Args& args, const Work& work, const float (&out)[kOut]) const {
       const bool odd = threadIdx.x % 2;
@@ -131,6 +139,16 @@ struct Flash {
         Element* to = args.out + ((Index(work.batch) * args.queries + work.query(r)) * args.heads +
                                   work.head) *
                                      kHeadDim;
+        if constexpr (kSame<Element, float>) {
+#pragma unroll
+          for (int j = 0; j < kHeadDim / 8 && work.query(r) < args.queries; ++j) {
+            store_vector(to + 8 * j + threadIdx.x % 4 * 2, lanes<2>([&](int e) {
+                           return kept ? out[4 * j + 2 * r + e] * share : 0;
+                         }));
+          }
+          continue;
+        }
+        // Neighbouring threads trade pairs, so that a quad writes whole 32-byte sectors.
 #pragma unroll
         for (int j = 0; j < (kHeadDim + 15) / 16 * 2; j += 2) {
           const uint32_t left =

@@ -9,8 +9,8 @@ namespace reprise {
 
 template <class Config>
 struct DepthwiseConv {
-  // x, weights, filter_stride, tap_stride, out, images, height, width, out_height, out_width,
-  // channels
+  // x, x_pitch, weights, filter_stride, tap_stride, out, out_pitch, images, height, width,
+  // out_height, out_width, channels
   using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
@@ -53,7 +53,7 @@ struct DepthwiseConv {
     for (int tap_y = 0; tap_y < kWindow.height; ++tap_y) {
       const Index y = out_y * kWindow.stride_y + tap_y * kWindow.dilation_y - kWindow.pad_y;
       const Element* line =
-          args.x + (image * args.height + y) * args.width * args.channels + channel;
+          args.x + (image * args.height + y) * args.width * args.x_pitch + channel;
       Vector<Element, kWidth> weights[kWindow.width];
 #pragma unroll
       for (int tap_x = 0; tap_x < kWindow.width; ++tap_x) {
@@ -67,7 +67,7 @@ struct DepthwiseConv {
       for (int place = 0; place < kPlaces; ++place) {
         const Index x = left + offset_of(place);
         const auto in = load_lanes_if<Element, kWidth>(
-            is_within(y, args.height) & is_within(x, args.width), line + x * args.channels);
+            is_within(y, args.height) & is_within(x, args.width), line + x * args.x_pitch);
 #pragma unroll
         for (int pixel = 0; pixel < kRun; ++pixel) {
           const int tap_x = place - pixel * kPitch;
@@ -82,7 +82,7 @@ struct DepthwiseConv {
     for (int pixel = 0; pixel < kRun; ++pixel) {
       if (out_x + pixel >= args.out_width) break;
       const Index row = (image * args.out_height + out_y) * args.out_width + out_x + pixel;
-      store_vector(args.out + row * args.channels + channel,
+      store_vector(args.out + row * args.out_pitch + channel,
                    evaluate<Epilogue>(args, row, channel, sums[pixel]));
     }
   }

@@ -10,7 +10,7 @@
 // With a split-K of 2, two blocks take one tile and no other, each half of its K. A GEMM with few
 // tiles then needs no smaller ones, which would load more than an SM can take in. The first block
 // finishes each thread's upper rows and the second its lower ones.
-#include "ops/primitives/gemm/device/tile.cuh"
+#include "ops/primitives/gemm/device/mainloop.cuh"
 
 namespace reprise {
 
@@ -44,6 +44,9 @@ struct PersistentGemm {
   static constexpr int kOwnKTiles = kKTiles / kSplitK;
   static constexpr int kOwnRows = 2 * kStrips / kSplitK;  // of a thread
   static_assert(kSplitK == 1 || (kCluster == 2 && kStrips == 1 && !kPingPong && kKTiles % 2 == 0));
+
+  using Loop = Mainloop<Config, kStrips, kOwnKTiles>;
+  static constexpr int kConsumerRegisters = Loop::kRegisters > 200 ? 240 : 232;
 
   struct Shared {
     struct Stage {
@@ -150,9 +153,10 @@ struct PersistentGemm {
 
   /// How many bands' operands are loaded, or on their way, when `done` bands have been stored: as
   /// many as the registers that the accumulators leave can hold.
-  static constexpr int bands_loaded(int done) {
-    const int spare_registers = 196 - kStrips * kBlockN / 2 + done * kStrips * 2 * kWidth;
-    const int bands = done + spare_registers / int(sizeof(BandOperands) / 4 + 1);
+  static constexpr int bands_loaded(int done, int busy_registers = Loop::kEpilogueRegisters) {
+    const int spare_registers = 196 - busy_registers + done * kStrips * 2 * kWidth;
+    const int bands =
+        done + spare_registers * (spare_registers > 0) / int(sizeof(BandOperands) / 4 + 1);
     return bands < Tile::kOutBands ? bands : Tile::kOutBands;
   }
 
@@ -170,7 +174,7 @@ struct PersistentGemm {
       return &shared.inbox[(2 * v - 1) * kWarpgroupThreads + threadIdx.x];
     };
     const auto sum = [&](int v, int i, bool lower) {
-      return lower ? d[8 * v + i / 2 * 4 + i % 2 + 2] : d[8 * v + i / 2 * 4 + i % 2];
+      return chosen(lower, d[8 * v + i / 2 * 4 + i % 2 + 2], d[8 * v + i / 2 * 4 + i % 2]);
     };
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
@@ -197,7 +201,7 @@ struct PersistentGemm {
     for (int turn = kPingPong ? group : 0; tiles.has(turn); turn += kPingPong ? 2 : 1) {
       const Index first_row =
           tiles.row(turn) + group_row + Tile::row_in_group() + blockIdx.x % kSplitK * 8;
-      const Index first_column = tiles.column(turn) + Tile::column_in_band();
+      const Index first_column = tiles.column(turn) + Tile::Layout::column();
       const auto row_of = [&](int r) { return first_row + r / 2 * 64 + r % 2 * 8; };
       BandOperands operands[Tile::kOutBands];
       const auto load_bands = [&](int begin, int end) {
@@ -215,28 +219,31 @@ struct PersistentGemm {
                 Epilogue::load_cells(args, min(row_of(r), args.m - 1), column);
         }
       };
-      load_bands(0, bands_loaded(0));
+      constexpr int kEarlyBands = bands_loaded(0, Loop::kRegisters);
+      load_bands(0, kEarlyBands);
 
       Accumulators d[kStrips];
+      Loop mainloop(args, tiles.column(turn), blockIdx.x % kSplitK * kOwnKTiles);
       if (kPingPong && turn > 0) wait_for_turn(group);
       Barrier previous;
 #pragma unroll 1
       for (int k_tile = 0; k_tile < kOwnKTiles; ++k_tile, at.advance()) {
         at.full().wait(at.parity);
-        Tile::mma_k_tile(d, at.tile_a() + group_row * kSwizzleBytes, at.tile_b(), k_tile > 0);
+        mainloop.add(d, at.tile_a() + group_row * kSwizzleBytes, at.tile_b(), k_tile);
         wgmma_wait<1>();
         if (k_tile > 0) release(previous);
         previous = at.empty();
       }
       if (kPingPong && tiles.has(turn + 1)) give_turn(1 - group);
       if (kPingPong) at.skip_tile();
-      Tile::finish_mmas(d);
+      mainloop.finish(d);
       release(previous);
+      mainloop.unscale(d);
       if constexpr (kSplitK > 1) add_halves(d[0], shared);
 
 #pragma unroll
       for (int band = 0; band < Tile::kOutBands; ++band) {
-        const int loaded = band == 0 ? bands_loaded(0) : max(bands_loaded(band - 1), band);
+        const int loaded = band == 0 ? kEarlyBands : max(bands_loaded(band - 1), band);
         load_bands(loaded, max(bands_loaded(band), band + 1));
         const Index column = first_column + band * 4 * kWidth;
         if (!Tile::has_column(args, column)) continue;
@@ -247,11 +254,12 @@ struct PersistentGemm {
             if (row_of(r) >= args.m) continue;
           }
           const auto core = core_of<kGated>([&](int part) {
-            return Tile::band_of(d[r / 2], band + part * Tile::kOutBands, r % 2);
+            return Tile::Layout::vector(d[r / 2], band + part * Tile::kOutBands, r % 2);
           });
           const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,
                                               operands[band].cells[r], core);
-          if (row_of(r) < args.m) store_vector(args.out + row_of(r) * args.n + column, result);
+          if (row_of(r) < args.m)
+            store_vector(args.out + row_of(r) * args.out_pitch + column, result);
         }
       }
     }
@@ -276,12 +284,12 @@ struct PersistentGemm {
 
     const int group = warpgroup();
     if (group == 0) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(504 - 2 * kConsumerRegisters));
       if (threadIdx.x == 0) produce(args, a, b, shared);
       __syncwarp();
       if (threadIdx.x < 32) prefetch_next_weights(args);
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
       consume(args, shared, group - 1);
     }
   }

@@ -1,12 +1,14 @@
 // The GEMM for a small M, where latency is everything. tile.cuh has the layout.
 //
 // A block makes one tile of 64 rows. With PDL it starts while its predecessor still runs, and loads
-// as much of its weights as shared memory holds before it waits for its input. Warps 0 to 3 are the
-// consumer. One thread of warp 4 is the producer, with more pipeline stages for B than for A.
+// as much of its weights as shared memory holds before it waits for its input. One thread of the
+// last warp is the producer, with more pipeline stages for B than for A. The consumer is one
+// warpgroup. Split float32 may have two, which take the K tiles in turn and each finish half of the
+// rows.
 //
 // Split-K: the blocks of a cluster share out the K of one tile. Each then sends every vector of its
 // sums to the block that owns that vector, which adds them up and runs the epilogue.
-#include "ops/primitives/gemm/device/tile.cuh"
+#include "ops/primitives/gemm/device/mainloop.cuh"
 
 namespace reprise {
 
@@ -19,26 +21,30 @@ struct SmallMGemm {
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr int kKTiles = Config::kKTiles;
   static constexpr int kSplitK = Config::kSplitK;
+  static constexpr int kConsumers = Config::kConsumers;
   static constexpr int kStagesA = Config::kStagesA;
   static constexpr int kStagesB = Config::kStagesB;
   static constexpr int kSharedBytes = Config::kSharedBytes;
   static constexpr bool kWeightsAreConstant = Config::kWeightsAreConstant;
-  static constexpr int kThreads = kWarpgroupThreads + 32;
+  static constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
+  static constexpr int kThreads = kConsumerThreads + 32;
 
   using Tile = GemmTile<Config>;
   using Accumulators = Tile::Accumulators;
   static constexpr int kWidth = Tile::kWidth;
 
   static constexpr int kOwnKTiles = (kKTiles + kSplitK - 1) / kSplitK;
-  static constexpr int kVectors = 2 * Tile::kBands;  // for each thread
+  static constexpr int kRows = 2 / kConsumers;                   // that a thread finishes
+  static constexpr int kVectors = kRows * Tile::Layout::kCount;  // for each thread
   static constexpr int kOwnedVectors = (kVectors + kSplitK - 1) / kSplitK;
+  using Loop = Mainloop<Config, 1, (kOwnKTiles + kConsumers - 1) / kConsumers, kConsumers>;
   using Sums = Vector<float, kWidth>;
   static_assert(kBlockM == 64 && kStagesA <= kStagesB && sizeof(Sums) == 16);
 
   struct Shared {
     char a[kStagesA][Tile::kTileABytes];
     char b[kStagesB][Tile::kTileBBytes];
-    Sums inbox[kSplitK > 1 ? kOwnedVectors * kSplitK * kWarpgroupThreads : 1];
+    Sums inbox[kSplitK > 1 ? kOwnedVectors * kSplitK * kConsumerThreads : 1];
     // Each K tile has barriers of its own, so that none is used twice.
     uint64_t full[kOwnKTiles], consumed[kOwnKTiles], delivered;
   };
@@ -82,66 +88,102 @@ struct SmallMGemm {
     }
   }
 
-  static RP_INLINE void consume(const Args& args, const Block& block) {
-    // Vector v is band v / 2 of the upper or lower row, and belongs to the block v % kSplitK.
+  /// The two consumers trade sums through the stages, and leave whole ones in the upper row.
+  static RP_INLINE void add_halves(Accumulators& d, Shared& shared, int consumer) {
+    Sums* trade = reinterpret_cast<Sums*>(&shared);
+    const auto of_row = [&](int band, bool is_lower) {
+      const Sums upper = Tile::Layout::vector(d, band, 0);
+      const Sums lower = Tile::Layout::vector(d, band, 1);
+      return lanes<kWidth>([&](int i) { return chosen(is_lower, lower[i], upper[i]); });
+    };
+    const auto sync_consumers = [] { asm volatile("bar.sync 1, 256;" ::: "memory"); };
+    sync_consumers();
+#pragma unroll
+    for (int band = 0; band < kVectors; ++band)
+      trade[band * kConsumerThreads + (threadIdx.x ^ kWarpgroupThreads)] = of_row(band, !consumer);
+    sync_consumers();
+#pragma unroll
+    for (int band = 0; band < kVectors; ++band) {
+      const Sums own = of_row(band, consumer);
+      const Sums more = trade[band * kConsumerThreads + threadIdx.x];
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) d[Tile::Layout::slot(band, 0, i)] = own[i] + more[i];
+    }
+  }
+
+  static RP_INLINE void consume(const Args& args, const Block& block, int consumer) {
+    // Vector v is band v / kRows of one of the rows, and belongs to the block v % kSplitK.
     const auto for_each_owned = [&](const auto& visit) {
 #pragma unroll
       for (int slot = 0; slot < kOwnedVectors; ++slot) {
         const int v = slot * kSplitK + block.part;
-        const Index row = block.row + Tile::row_in_group() + v % 2 * 8;
-        const Index column = block.column + v / 2 * 4 * kWidth + Tile::column_in_band();
+        const Index row = block.row + Tile::row_in_group() + (v % kRows + consumer) * 8;
+        const Index column = block.column + v / kRows * 4 * kWidth + Tile::Layout::column();
         if ((kVectors % kSplitK == 0 || v < kVectors) && Tile::has_column(args, column))
           visit(slot, row, column);
       }
     };
     typename Epilogue::Columns columns[kOwnedVectors];
     typename Epilogue::Cells cells[kOwnedVectors];
+    const auto load_columns = [&] {
+      for_each_owned([&](int slot, Index, Index column) {
+        columns[slot] = Epilogue::load_columns(args, column);
+      });
+    };
+    const auto load_cells = [&] {
+      for_each_owned([&](int slot, Index row, Index column) {
+        cells[slot] = Epilogue::load_cells(args, min(row, args.m - 1), column);
+      });
+    };
+    constexpr bool kLoadsAhead =
+        Loop::kRegisters + (sizeof columns + sizeof cells) / 4 <= (kConsumers > 1 ? 168 : 255);
+    Loop mainloop(args, block.column, block.first_k_tile + consumer);
     if (!Epilogue::kColumnsAreConstant) wait_for_inputs();
-    for_each_owned([&](int slot, Index, Index column) {
-      columns[slot] = Epilogue::load_columns(args, column);
-    });
+    if constexpr (kLoadsAhead) load_columns();
     wait_for_inputs();
     let_next_kernel_start();
-    for_each_owned([&](int slot, Index row, Index column) {
-      cells[slot] = Epilogue::load_cells(args, min(row, args.m - 1), column);
-    });
+    if constexpr (kLoadsAhead) load_cells();
 
     Accumulators d[1];
-
 #pragma unroll 1
-    for (int k_tile = 0, stage_a = 0, stage_b = 0; k_tile < block.k_tiles; ++k_tile) {
+    for (int k_tile = consumer, stage_a = consumer, stage_b = consumer; k_tile < block.k_tiles;
+         k_tile += kConsumers) {
       block.full(k_tile).wait();
-      Tile::mma_k_tile(d, block.tile_a(stage_a), block.tile_b(stage_b), k_tile > 0);
-      if (++stage_a == kStagesA) stage_a = 0;
-      if (++stage_b == kStagesB) stage_b = 0;
+      mainloop.add(d, block.tile_a(stage_a), block.tile_b(stage_b), k_tile / kConsumers);
+      if ((stage_a += kConsumers) >= kStagesA) stage_a -= kStagesA;
+      if ((stage_b += kConsumers) >= kStagesB) stage_b -= kStagesB;
       if constexpr (kStagesA < kOwnKTiles) {
         wgmma_wait<1>();
-        if (k_tile > 0 && threadIdx.x % 32 == 0) block.consumed(k_tile - 1).arrive();
+        if (k_tile >= kConsumers && threadIdx.x % 32 == 0)
+          block.consumed(k_tile - kConsumers).arrive();
       }
     }
-
-    Tile::finish_mmas(d);
+    mainloop.finish(d);
+    if constexpr (!kLoadsAhead) load_columns(), load_cells();
+    mainloop.unscale(d);
+    if constexpr (kConsumers > 1) add_halves(d[0], block.shared, consumer);
 
     const auto inbox = [&](int slot, int sender) {
-      return &block.shared.inbox[(slot * kSplitK + sender) * kWarpgroupThreads + threadIdx.x];
+      return &block.shared.inbox[(slot * kSplitK + sender) * kConsumerThreads + threadIdx.x];
     };
     if constexpr (kSplitK > 1) {
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
         st_async(shared_address(inbox(v / kSplitK, block.part)), block.delivered(), v % kSplitK,
-                 Tile::band_of(d[0], v / 2, v % 2));
+                 Tile::Layout::vector(d[0], v / kRows, v % kRows));
       }
       block.delivered().wait();
     }
     for_each_owned([&](int slot, Index row, Index column) {
-      Sums sums = kSplitK == 1 ? Tile::band_of(d[0], slot / 2, slot % 2) : *inbox(slot, 0);
+      Sums sums =
+          kSplitK == 1 ? Tile::Layout::vector(d[0], slot / kRows, slot % kRows) : *inbox(slot, 0);
 #pragma unroll
       for (int sender = 1; sender < kSplitK; ++sender) {
         const Sums more = *inbox(slot, sender);
         sums = lanes<kWidth>([&](int i) { return sums[i] + more[i]; });
       }
       const auto result = Epilogue::apply(args, row, column, columns[slot], cells[slot], sums);
-      if (row < args.m) store_vector(args.out + row * args.n + column, result);
+      if (row < args.m) store_vector(args.out + row * args.out_pitch + column, result);
     });
   }
 
@@ -160,19 +202,19 @@ struct SmallMGemm {
       block.full(k_tile).init(1);
       block.consumed(k_tile).init(kWarpgroupThreads / 32);
     }
-    if (kSplitK > 1 && threadIdx.x == kWarpgroupThreads) {
+    if (kSplitK > 1 && threadIdx.x == kConsumerThreads) {
       block.delivered().init(1);
       block.delivered().expect((kVectors - part + kSplitK - 1) / kSplitK * kSplitK *
-                               kWarpgroupThreads * sizeof(Sums));
+                               kConsumerThreads * sizeof(Sums));
     }
     if (kSplitK > 1) cluster_arrive();
     __syncthreads();
 
-    if (warpgroup() == 0) {
+    if (const int group = warpgroup(); group < kConsumers) {
       if (kSplitK > 1) cluster_wait();
-      consume(args, block);
+      consume(args, block, kConsumers > 1 ? group : 0);
     } else {
-      if (threadIdx.x == kWarpgroupThreads) produce(args, a, b, block);
+      if (threadIdx.x == kConsumerThreads) produce(args, a, b, block);
       __syncwarp();
       prefetch_next_weights(args);
       if (kSplitK > 1) cluster_wait();

@@ -1,4 +1,4 @@
-// One formula over a tensor. Each thread makes one vector of the dense result.
+// One formula over a tensor. Each thread makes one vector of the result.
 #include "ops/device/formula.h"
 #include "ops/device/pdl.cuh"
 
@@ -6,7 +6,7 @@ namespace reprise {
 
 template <class Config>
 struct Elementwise {
-  using Args = Config::Args;  // count, columns, out
+  using Args = Config::Args;  // count, columns, out, and the gap between its rows
   using Index = Config::Index;
   using Element = Config::Element;  // the formula
   static constexpr int kThreads = Config::kThreads;
@@ -18,7 +18,8 @@ struct Elementwise {
     const Index column = first - row * args.columns;
     wait_for_inputs();
     let_next_kernel_start();
-    if (first < args.count) store_vector(args.out + first, evaluate<Element>(args, row, column));
+    if (first < args.count)
+      store_vector(args.out + first + row * args.gap, evaluate<Element>(args, row, column));
   }
 };
 

@@ -22,7 +22,7 @@ Results gemm(Import& in) {
 
 }  // namespace
 
-OperatorTable product_operators() {
+OperatorTable matmul_operators() {
   return {
       {"Gemm", 1, 2, 3, gemm},
       {"MatMul", 1, 2, 2,

@@ -1,0 +1,194 @@
+#include "ops/primitives/gemm/multistage.h"
+
+#include <algorithm>
+
+#include "ops/primitives/gemm/gated.h"
+#include "ops/primitives/gemm/hopper.h"
+#include "ops/primitives/gemm/split_weights.h"
+#include "runtime/support/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kBlockK = 32;
+constexpr int64_t kRowBytes = 128;
+constexpr int64_t kMostSharedBytes = 96 << 10;  // every card has this, and some have it twice
+
+struct Warps {
+  int64_t along_m, along_k;
+  int64_t strips, n;  // each warp has 16 × strips rows and n columns
+
+  int64_t count() const { return along_m * along_k; }
+  int64_t block_m() const { return 16 * strips * along_m; }
+  int64_t steps(int64_t k) const { return ceil_div(k, along_k * kBlockK); }
+  int64_t stage_bytes() const { return along_k * (block_m() + n) * kRowBytes; }
+  /// The blocks that an SM's registers hold.
+  int64_t resident() const {
+    const int64_t registers = strips * (n / 2 + 32) + 56;
+    return std::clamp<int64_t>(2048 / (count() * registers), 1, 4);
+  }
+  int64_t stages() const { return std::min<int64_t>(kMostSharedBytes / stage_bytes(), 3); }
+};
+
+int64_t epilogue_width(const MultistageOperands& x) { return vector_width(x.b.rows, 4); }
+
+/// FMA sums of a long K are also kept in two levels, whose errors grow far more slowly.
+bool promotes(const MultistageOperands& x) { return !x.a.k.is_constant() || x.a.k.hint() > 512; }
+
+int64_t count_blocks(const Problem& problem, const MultistageOperands& x, const Warps& warps) {
+  return problem.value(x.a.batch) * ceil_div(problem.value(x.a.rows), warps.block_m()) *
+         ceil_div(problem.value(x.b.rows), warps.n);
+}
+
+/// A short K leaves stages unused, and room for more blocks.
+int64_t shared_bytes(const Warps& warps, const Size& k) {
+  const int64_t partial_sums = (warps.along_k - 1) * warps.block_m() * warps.n * 4;
+  return std::max(std::min(warps.stages(), k.is_constant() ? warps.steps(k.hint()) : INT64_MAX) *
+                      warps.stage_bytes(),
+                  partial_sums);
+}
+
+/// Whether each four of K are one aligned vector.
+bool is_aligned(const Operand& operand, const Matrices& x, const Size& run) {
+  return x.k_stride == 1 &&
+         std::ranges::all_of(std::array{operand.offset, x.batch_stride, x.row_stride, run},
+                             [](const Size& size) { return size.is_multiple_of(4); });
+}
+
+void write_operand(KernelWriter& writer, const std::string& name, const Operand& operand,
+                   const Matrices& x) {
+  writer.input(name, operand);
+  writer.size(name + "_batch", x.batch_stride);
+  writer.size(name + "_row", x.row_stride);
+  writer.size(name + "_k", x.k_stride);
+}
+
+KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, Warps warps,
+                               bool is_split) {
+  const Operand& a = problem.step.inputs[0];
+  const Operand& out = problem.step.outputs[0];
+  Operand b = problem.step.inputs[1];
+  const int64_t k = problem.value(x.a.k);
+  const Size run = x.window ? b.dim(-1) : x.a.k;
+  KernelWriter writer(problem);
+  if (is_split) {
+    b = write_split_weights(writer, problem, k);
+    x.b = {x.b.batch, x.b.rows, b.dim(1), x.b.rows * b.dim(1), b.dim(1), 1};
+  } else {
+    writer.flag("kHasKScales", false);
+  }
+  writer.mma("Mma", *find_mma(DType::kFloat32));
+  writer.constant("kWarpsM", warps.along_m);
+  writer.constant("kWarpsK", warps.along_k);
+  writer.constant("kStrips", warps.strips);
+  writer.constant("kBlockN", warps.n);
+  writer.constant("kMinBlocks", warps.resident());
+  writer.constant("kStages", warps.stages());
+  writer.flag("kSplits", is_split);
+  writer.flag("kPromotesFma", !is_split && promotes(x));
+  writer.flag("kIsConv", x.window.has_value());
+  declare_window(writer, x.window.value_or(Window{1, 1}));
+  writer.constant("kChannels", x.window ? run.hint() : 1);
+  writer.flag("kAlignedA", is_aligned(a, x.a, run));
+  writer.flag("kAlignedB", is_aligned(b, x.b, x.b.k));
+  writer.flag("kWeightsAreConstant", problem.is_constant(b));
+
+  writer.size("m", x.a.rows);
+  writer.size("n", x.b.rows);
+  writer.size("k", x.a.k);
+  write_operand(writer, "a", a, x.a);
+  write_operand(writer, "b", b, x.b);
+  writer.size("b_length", x.b.k);
+  writer.size("height", x.window ? a.dim(1) : 1);
+  writer.size("width", x.window ? a.dim(2) : 1);
+  writer.size("out_height", x.window ? out.dim(1) : 1);
+  writer.size("out_width", x.window ? out.dim(2) : 1);
+  writer.output_rows(out);
+  writer.formula("Epilogue", *epilogue_of(problem.step.attributes),
+                 {out.shape, out.rank() - 1, epilogue_width(x)});
+  KernelLaunch launch = writer.finish("gemm/device/multistage.cu", "MultistageGemm");
+  launch.grid[0] = count_blocks(problem, x, warps);
+  launch.threads = 32 * warps.count();
+  launch.shared_bytes = shared_bytes(warps, x.a.k);
+  return launch;
+}
+
+/// They depend only on what the model fixes.
+std::vector<Warps> all_warps(const MultistageOperands& x, bool is_split) {
+  std::vector<Warps> all;
+  const int64_t least_n = is_split || epilogue_width(x) == 4 ? 16 : 8;
+  const auto is_useful = [&](const Size& size, int64_t share) {
+    return !size.is_constant() || share < 2 * size.hint();
+  };
+  for (Warps warps :
+       std::initializer_list<Warps>{{4, 1, 2}, {4, 1, 1}, {4, 2, 1}, {2, 4, 1}, {1, 8, 1}}) {
+    for (const int64_t n : {8, 16, 32, 64, 96, 128}) {
+      warps.n = n;
+      const bool fits = warps.stages() > 1 &&
+                        warps.strips * n <= (is_split      ? 192
+                                             : promotes(x) ? 64
+                                                           : 128) &&
+                        (n <= 64 || (is_split && warps.along_k == 1));
+      if (fits && (n == least_n || (n > least_n && is_useful(x.b.rows, n))) &&
+          (warps.along_k == 1 || is_useful(x.a.k, warps.along_k * kBlockK)))
+        all.push_back(warps);
+    }
+  }
+  return all;
+}
+
+/// In cycles. An SM is bound by its instructions, by its loads, or by each block's latencies. The
+/// warps of one block move in step, so only other blocks fill the gaps in its MMAs.
+double estimate(const Problem& problem, const MultistageOperands& x, const Warps& warps,
+                bool is_split) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t k = problem.value(x.a.k);
+  const int64_t blocks = ceil_div(count_blocks(problem, x, warps), problem.target.multiprocessors);
+  const int64_t resident = std::clamp<int64_t>(
+      problem.target.shared_bytes / (shared_bytes(warps, x.a.k) + 1024), 1, warps.resident());
+  const double elements = real(warps.strips * warps.n);
+  const double loading = 12 * real(warps.stage_bytes()) / real(512 * warps.count());
+  const double k_tile = 40 + loading +
+                        (is_split ? 90 * real(warps.strips) + 3.5 * elements + 2.2 * real(warps.n)
+                                  : 16 * elements + 8 * real(warps.n + 8 * warps.strips));
+  const double steps = real(warps.steps(k));
+  const double issuing = real(warps.count()) / 4 * (steps * k_tile + 8 * elements + 150);
+  const double fetching = steps * real(warps.stage_bytes()) / 48;
+  const double latency = 1500 + steps * (k_tile + 300 / real(warps.stages() - 1));
+  return real(blocks) * std::max(issuing * (1 + 0.7 / real(std::min(resident, blocks))), fetching) +
+         real(ceil_div(blocks, resident)) * std::max(latency - issuing / 2, latency / 4);
+}
+
+}  // namespace
+
+bool favours_library(const Problem& problem, const MultistageOperands& x) {
+  const int64_t k = std::max<int64_t>(problem.value(x.a.k), 1);
+  const int64_t results = problem.value(product(problem.step.outputs[0].shape));
+  const bool is_large = std::min(k, problem.value(x.b.rows)) >= 64 &&
+                        results >= (int64_t{1} << (x.window ? 31 : 29)) / k;
+  const bool is_long = !x.window && k >= 1 << 14 && results <= 1 << 14;
+  return (is_large || is_long) && !splits(problem);
+}
+
+std::vector<Candidate> multistage_candidates(const Problem& problem,
+                                             MultistageOperands (*operands_of)(const Problem&)) {
+  const bool is_split = splits(problem);
+  const MultistageOperands x = operands_of(problem);
+  std::vector<std::pair<double, Warps>> ranked;
+  for (const Warps& warps : all_warps(x, is_split))
+    ranked.emplace_back(estimate(problem, x, warps, is_split), warps);
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, Warps>::first);
+  std::vector<Candidate> candidates;
+  for (const auto& entry : ranked) {
+    const Warps warps = entry.second;
+    const Candidate candidate = own_kernel(
+        text("{}/{}x{}-k{}{}", is_split ? "mma" : "fma", warps.block_m(), warps.n, warps.along_k,
+             warps.strips > 1 ? "-s2" : ""),
+        [=](const Problem& p) { return multistage_kernel(p, operands_of(p), warps, is_split); });
+    candidates.push_back(
+        epilogue_of(problem.step.attributes)->is_gated() ? gated_afterwards(candidate) : candidate);
+  }
+  return candidates;
+}
+
+}  // namespace reprise
