@@ -70,7 +70,7 @@ TEST_F(CacheFolder, StaysNearItsLimitThoughEachWriterIsNew) {
 TEST(KernelCache, KeepsWhatIsHeldOrWantedAndTheLatestOthers) {
   const SourceFile file{"k.cu", "extern \"C\" __global__ void k() {}"};
   KernelCache cache("", {&file, 1}, 1);
-  const auto source = [](char name) { return KernelSource{"k.cu", "k", {name}}; };
+  const auto source = [](char name) { return KernelSource{"k.cu", "k", text("// {}", name)}; };
   const auto compilations_for = [&](std::string_view names) {
     std::vector<KernelSource> sources;
     std::vector<const KernelSource*> wanted;
