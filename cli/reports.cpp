@@ -105,6 +105,8 @@ void print_plan(const Json& plan) {
   print_launches(plan, false);
   print("arena: {}", describe_bytes(plan.at("arena_bytes").get<uint64_t>()));
   print("packed weights: {}", describe_bytes(plan.at("weight_bytes").get<uint64_t>()));
+  if (plan.contains("padding_mask"))
+    print("padding is left out, by the mask '{}'", field(plan, "padding_mask"));
 }
 
 void print_profile(const Json& profile) {

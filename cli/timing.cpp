@@ -45,7 +45,7 @@ Record run_stream(Stream& stream, const Schedule& schedule) {
   return record;
 }
 
-Timings summarise(const std::vector<Record>& records) {
+Timings summarise_all(const std::vector<Record>& records) {
   std::vector<float> latencies;
   Clock::time_point begin = Clock::time_point::max();
   Clock::time_point end;
@@ -54,19 +54,23 @@ Timings summarise(const std::vector<Record>& records) {
     begin = std::min(begin, record.begin);
     end = std::max(end, record.end);
   }
-  std::ranges::sort(latencies);
-  const size_t count = latencies.size();
-  const auto percentile = [&](size_t percent) { return latencies[(count * percent - 1) / 100]; };
-  const double total_us = std::accumulate(latencies.begin(), latencies.end(), 0.0);
+  return summarise(std::move(latencies), end - begin);
+}
+
+}  // namespace
+
+Timings summarise(std::vector<float> latencies_us, Seconds duration) {
+  std::ranges::sort(latencies_us);
+  const size_t count = latencies_us.size();
+  const auto percentile = [&](size_t percent) { return latencies_us[(count * percent - 1) / 100]; };
+  const double total_us = std::accumulate(latencies_us.begin(), latencies_us.end(), 0.0);
   return {.requests = count,
-          .duration_s = Seconds(end - begin).count(),
-          .min_us = latencies.front(),
+          .duration_s = duration.count(),
+          .min_us = latencies_us.front(),
           .mean_us = total_us / static_cast<double>(count),
           .p50_us = percentile(50),
           .p99_us = percentile(99)};
 }
-
-}  // namespace
 
 double seconds_since_process_start() { return Seconds(Clock::now() - kProcessStart).count(); }
 
@@ -98,7 +102,7 @@ Timings time_streams(std::deque<Stream>& streams, Seconds duration) {
     } while (stream.wait_for(std::chrono::seconds(1)) != std::future_status::ready);
     records.push_back(stream.get());
   }
-  return summarise(records);
+  return summarise_all(records);
 }
 
 }  // namespace reprise::cli

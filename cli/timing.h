@@ -33,6 +33,9 @@ struct Timings {
   double p99_us = 0;
 };
 
+/// There must be at least one.
+Timings summarise(std::vector<float> latencies_us, Seconds duration);
+
 /// Runs each stream on a thread of its own: a warm-up, and then at least one timed request.
 Timings time_streams(std::deque<Stream>& streams, Seconds duration);
 

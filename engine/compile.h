@@ -1,6 +1,7 @@
 // From a model's file to a program.
 #pragma once
 
+#include "graphs/padding/padding.h"
 #include "graphs/passes/passes.h"
 #include "loaders/onnx/forms.h"
 #include "ops/ir/program.h"
@@ -9,6 +10,11 @@
 namespace reprise {
 
 class Model;
+struct Variant;
+
+struct Packing : TokenPacking {
+  std::shared_ptr<Variant> variant;
+};
 
 /// The model, or one stage of it, lowered and fused for all requests that pass its guards.
 struct Variant : std::enable_shared_from_this<Variant> {
@@ -22,6 +28,10 @@ struct Variant : std::enable_shared_from_this<Variant> {
   PortForms forms;
   /// The inputs whose values decided a shape, with those values.
   std::map<int, Tensor> shape_inputs;
+
+  /// Set if it has a twin that leaves out padding.
+  std::optional<Packing> packing;
+  bool is_packed = false;  // it is that twin
 
   /// Set unless it is the last stage. The program's outputs are then what it hands on.
   std::optional<StageEnd> end;

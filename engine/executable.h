@@ -3,13 +3,13 @@
 
 #include <list>
 
-#include "engine/model.h"
+#include "engine/shared_graphs.h"
 #include "graphs/execution/decode_loop.h"
 
 namespace reprise {
 
-/// A variant at one set of sizes: its plan, and that plan's graph on one executor. The model and
-/// the executor must outlive it.
+/// A variant at one set of sizes: a plan, and that plan's graph on one executor. Both are its own,
+/// or else borrowed from other sizes. The model and the executor must outlive it.
 class Executable {
  public:
   /// Nothing is planned yet. Throws a ShapeError if an output is too large to count.
@@ -17,8 +17,9 @@ class Executable {
 
   /// Plans again, and waits for the best kernels.
   void build_best();
-  /// Makes do with kernels that are already compiled. A later call takes up the faster ones.
-  void make_ready();
+  /// Makes do with a graph of `shared`, or with kernels that are already compiled. A later call
+  /// takes up what has been built meanwhile.
+  void make_ready(SharedGraphs& shared);
   /// build_best, from another variant with the same outputs. A failure changes nothing.
   void rebuild_from(const std::shared_ptr<Variant>& other) { build(other, true); }
   /// For tools: the first `node_count` launches of a loaded plan, on the same executor.
@@ -26,6 +27,7 @@ class Executable {
 
   /// On `stream`, or on the executor's own if that is null.
   void launch(const Io& io, void* stream, Wait when) const {
+    if (sizing_) executor_.resize(*replay_, sizing_);
     executor_.launch(*replay_, io, stream, when);
   }
   /// Throws what went wrong. A StepError names the nodes of its step.
@@ -51,12 +53,18 @@ class Executable {
 
  private:
   void build(const std::shared_ptr<Variant>& source, bool wait_for_best);
+  void adopt(BuiltGraph built);
+  void adopt_if_built();
+  bool borrow(SharedGraphs& shared);
 
   Model& model_;
   Executor& executor_;
-  std::unique_ptr<Replay> replay_;
+  std::shared_ptr<Replay> replay_;
+  std::shared_ptr<const Sizing> sizing_;  // set while the graph is borrowed
+  int64_t borrowed_runs_ = 0;
   std::unique_ptr<DecodeLoop> loop_;
   std::shared_future<void> better_;  // set while faster kernels are being compiled
+  std::shared_future<BuiltGraph> building_;
 };
 
 /// An executor, and the executables that share its stream and arena. It keeps those that are
@@ -64,7 +72,10 @@ class Executable {
 class ExecutableCache {
  public:
   ExecutableCache(Model& model, int64_t capacity)
-      : model_(model), capacity_(capacity), executor_(model.make_executor()) {}
+      : model_(model),
+        capacity_(capacity),
+        executor_(model.make_executor()),
+        shared_(model, *executor_) {}
 
   /// One that was added under `key`, and whose variant `suits`; or null.
   template <class Test>
@@ -81,6 +92,8 @@ class ExecutableCache {
   }
   /// It is not built yet. Another may be evicted.
   Executable& add(const Dims& key, std::shared_ptr<Variant> variant, Dims symbols);
+  /// As Executable's two calls do. The plan may then serve other sizes too.
+  void build(Executable& executable, bool wait_for_best);
   void evict_unpinned();
 
   bool empty() const { return executables_.empty(); }
@@ -90,6 +103,7 @@ class ExecutableCache {
   Model& model_;
   int64_t capacity_;
   std::unique_ptr<Executor> executor_;
+  SharedGraphs shared_;
   std::list<Executable> executables_;  // most recently used first
   std::multimap<Dims, std::list<Executable>::iterator> by_key_;
 };

@@ -7,6 +7,7 @@
 #include "loaders/onnx/lower.h"
 #include "runtime/support/interruption.h"
 #include "runtime/support/log.h"
+#include "runtime/support/threads.h"
 
 namespace reprise {
 namespace {
@@ -62,10 +63,6 @@ Dims ranks_of(const Request& request) {
   if (!read_data && file.overridable.empty() && std::ranges::all_of(file.inputs, is_fixed))
     fail(Status::kInvalidModel, "{}", error.what());
   fail(Status::kBadRequest, "for the inputs {}: {}", request.describe(), error.what());
-}
-
-bool is_ready(const std::shared_future<void>& future) {
-  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 /// Another request's lowering may hold it for long.
@@ -204,15 +201,36 @@ std::shared_ptr<Variant> Model::lower_variant(const Request& request, const Vari
     } catch (const Error& error) {
       fail_to_lower(error, file_, request, read_data);
     }
+    if (!options_.skip_padding || end || zero_padded_rows(graph)) return;
+    std::call_once(lacks_mask_, [] {
+      log(LogLevel::kWarning, "skip_padding changes nothing: no input is a padding mask");
+    });
   };
   Graph graph(constants_);
+  graph.ignores_hints = options_.deterministic;
   std::shared_ptr<Variant> variant = compile(*this, graph, {lower_file});
   variant->ranks = ranks_of(request);
   variant->forms = std::move(forms);
   variant->shape_inputs = std::move(shape_inputs);
   variant->end = std::move(end);
   if (previous != nullptr) variant->previous = previous->shared_from_this();
+  if (previous == nullptr && !variant->end) variant->packing = pack(graph, *variant, request);
   return variant;
+}
+
+std::optional<Packing> Model::pack(Graph& graph, const Variant& dense, const Request& request) {
+  std::optional<TokenPacking> packing;
+  read_mapped(file_.mapped_files, [&] {
+    packing = pack_tokens(graph, static_cast<int>(request.inputs.size()),
+                          static_cast<int>(request.symbols().size()));
+  });
+  if (!packing) return std::nullopt;
+  std::shared_ptr<Variant> packed = compile(*this, graph, {});
+  packed->is_packed = true;
+  packed->ranks = dense.ranks;
+  packed->forms = dense.forms;
+  packed->shape_inputs = dense.shape_inputs;
+  return Packing{*packing, std::move(packed)};
 }
 
 bool Model::allows(const Candidate& candidate) const {
@@ -244,19 +262,47 @@ Plan Model::best_plan(const Variant& variant, const Dims& symbols, const Target&
                    });
 }
 
-void Model::load(Variant& variant, const Plan& plan) {
-  residency_->load(plan);
+void Model::load(Variant& variant, const Plan& plan, const Plan* also_compiled) {
+  residency_->load(plan, also_compiled);
   const std::scoped_lock lock(mutex_);
-  for (size_t step = 0; step < plan.choices.size(); ++step)
+  for (size_t step = 0; step < plan.choices.size(); ++step) {
     variant.compiled[step].insert(plan.choices[step]);
+    if (also_compiled != nullptr) variant.compiled[step].insert(also_compiled->choices[step]);
+  }
+}
+
+// A first request is often a small one, whose kernels are several times too slow for a large one.
+// Cores that its compilation leaves idle make those for a large one.
+std::optional<Plan> Model::plan_ahead(const Variant& variant, const Plan& first) {
+  constexpr int64_t kSmallArenaBytes = 8 << 20;
+  if (!first.resizing || variant.previous || first.arena_bytes > kSmallArenaBytes)
+    return std::nullopt;
+  for (const int64_t factor : {16, 4}) {
+    Dims larger = first.symbols;
+    for (int64_t& size : larger) size *= factor;
+    try {
+      if (!variant.guards.hold(larger)) continue;
+      Plan ahead = best_plan(variant, larger, residency_->target);
+      std::set<std::string_view> added;
+      for (const KernelSource* source : ahead.kernel_sources()) added.insert(source->generated);
+      for (const KernelSource* source : first.kernel_sources()) added.erase(source->generated);
+      if (2 * std::ssize(added) > thread_count()) break;
+      return ahead;
+    } catch (const Error&) {  // the model cannot take such sizes
+      check_interruption();
+    }
+  }
+  return std::nullopt;
 }
 
 Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool wait_for_best) {
   bool makes_do = false;
+  bool is_first = true;
   const Chooser choose = [&](const Problem& problem,
                              std::span<const Candidate> candidates) -> size_t {
     const size_t best = best_candidate(problem, candidates);
     const std::scoped_lock lock(mutex_);
+    is_first &= variant.compiled[problem.number].empty();
     const auto is_compiled = [&](const Candidate& candidate) {
       return variant.compiled[problem.number].contains(candidate.name());
     };
@@ -269,7 +315,9 @@ Model::ReadyPlan Model::ready_plan(Variant& variant, const Dims& symbols, bool w
   };
   auto plan =
       std::make_shared<const Plan>(make_plan(variant.program, symbols, residency_->target, choose));
-  load(variant, *plan);
+  const std::optional<Plan> ahead =
+      is_first && !wait_for_best ? plan_ahead(variant, *plan) : std::nullopt;
+  load(variant, *plan, ahead ? &*ahead : nullptr);
   return {plan, makes_do ? improve_later(variant, symbols) : std::shared_future<void>()};
 }
 

@@ -69,9 +69,11 @@ class Model {
   Tensor read_shape_input(const Request& request, int port);
   std::shared_ptr<Variant> lower_variant(const Request& request, const Variant* previous,
                                          const Dims& data_sizes);
+  std::optional<Packing> pack(Graph& graph, const Variant& dense, const Request& request);
   void evict_while_locked(size_t kept);
   size_t best_candidate(const Problem& problem, std::span<const Candidate> candidates);
-  void load(Variant& variant, const Plan& plan);
+  void load(Variant& variant, const Plan& plan, const Plan* also_compiled = nullptr);
+  std::optional<Plan> plan_ahead(const Variant& variant, const Plan& first);
   std::shared_future<void> improve_later(Variant& variant, const Dims& symbols);
 
   Options options_;
@@ -87,6 +89,7 @@ class Model {
   std::mutex mutex_;
   std::list<std::shared_ptr<Variant>> variants_;  // of all stages, most recently asked for first
   std::shared_future<void> improvement_;
+  std::once_flag lacks_mask_;
 };
 
 }  // namespace reprise

@@ -105,6 +105,8 @@ ArchSpec Options::usable_part(const ArchSpec& card) const {
 void Options::set(std::string_view key, const std::string& value) {
   const std::map<std::string_view, bool*> flags{{"strict_shapes", &strict_shapes},
                                                 {"fuse", &fuse},
+                                                {"deterministic", &deterministic},
+                                                {"skip_padding", &skip_padding},
                                                 {"portable", &portable},
                                                 {"self_check", &self_check},
                                                 {"stepwise", &stepwise}};

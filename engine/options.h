@@ -25,6 +25,7 @@ struct Options {
   uint64_t memory_limit = 0;  // in bytes; 0 for none
   int timeout_ms = 0;         // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
+  bool deterministic = false, skip_padding = false;
   std::optional<ArchSpec> plan_for;
   std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.

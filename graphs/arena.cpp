@@ -1,12 +1,20 @@
 #include "graphs/arena.h"
 
+#include <algorithm>
+
 #include "ops/ir/size.h"
 
 namespace reprise {
+namespace {
+
+int64_t padded(int64_t bytes) {
+  return round_up(std::max<int64_t>(bytes, 1), ArenaLayout::kAlignment);
+}
+
+}  // namespace
 
 ArenaLayout::Allocation ArenaLayout::place(int buffer, int64_t bytes) {
-  constexpr int64_t kAlignment = 256;
-  bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  bytes = padded(bytes);
   Allocation place{take(bytes)};
   const int64_t end = place.offset + bytes;
   size_ = std::max(size_, end);
@@ -64,6 +72,18 @@ void ArenaLayout::split_at(int64_t offset) {
   if (before.end <= offset) return;
   last_occupants_[offset] = before;
   before.end = offset;
+}
+
+int64_t stack_buffers(std::span<const Lifetime> lifetimes, std::span<const int64_t> bytes,
+                      std::span<int64_t> offsets) {
+  if (lifetimes.empty()) return 0;
+  Dims heights(std::ranges::max(lifetimes, {}, &Lifetime::last_step).last_step + 1);  // by step
+  for (const auto& [buffer, first_step, last_step] : lifetimes) {
+    const std::span during(heights.begin() + first_step, heights.begin() + last_step + 1);
+    offsets[buffer] = std::ranges::max(during);
+    std::ranges::fill(during, offsets[buffer] + padded(bytes[buffer]));
+  }
+  return std::ranges::max(heights);
 }
 
 }  // namespace reprise

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <span>
 #include <vector>
 
 namespace reprise {
@@ -10,6 +11,8 @@ namespace reprise {
 /// Places buffers in one range of bytes, lowest address first, and remembers who lay where.
 class ArenaLayout {
  public:
+  static constexpr int64_t kAlignment = 256;
+
   struct Allocation {
     int64_t offset;
     std::vector<int> evicted;  // the buffers that last held any of these bytes
@@ -34,5 +37,15 @@ class ArenaLayout {
   std::map<int64_t, Occupant> last_occupants_;
   int64_t size_ = 0;
 };
+
+struct Lifetime {
+  int buffer;
+  int first_step, last_step;
+};
+
+/// Lays each buffer just above the earlier ones that live at the same time, and returns the top. If
+/// they come in the order of a good layout for other sizes, this one is good too.
+int64_t stack_buffers(std::span<const Lifetime> lifetimes, std::span<const int64_t> bytes,
+                      std::span<int64_t> offsets);
 
 }  // namespace reprise

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graphs/arena.h"
 #include "ops/codegen/library_call.h"
 #include "ops/external/candidates.h"
 #include "ops/ir/registry.h"
@@ -50,7 +49,8 @@ class Planner {
         choose_(choose),
         last_use_(last_uses(*plan.program)),
         weights_(steps_.size(), Address::kNowhere),
-        expiring_(steps_.size()) {
+        expiring_(steps_.size()),
+        guards_(plan.symbols) {
     measure_new_buffers();
   }
 
@@ -75,17 +75,39 @@ class Planner {
     aim_prefetches();
     for (const int buffer : long_lived_) plan_.offsets[buffer] += brief_.size();
     plan_.arena_bytes = brief_.size() + lasting_.size();
+    if (can_resize()) describe_resizing();
   }
 
  private:
   std::vector<Launch> launches_for(int number) {
     const Step& step = steps_[number];
     if (plan_.target.is_cpu()) return {{"cpu", registry().schema(step.attributes).name}};
-    const Problem problem{step, number, plan_.symbols, plan_.target, plan_.buffers};
+    const Problem problem{step, number, plan_.symbols, plan_.target, plan_.buffers, guards_};
     const std::vector<Candidate> candidates = candidates_for(problem);
     const Candidate& chosen = candidates.at(choose_(problem, candidates));
     plan_.choices.push_back(chosen.name());
     return chosen.calls_library ? build_apart_from_caller(problem, chosen) : chosen.build(problem);
+  }
+
+  /// At other sizes a library is called directly, which a conditional node's body cannot do. Only
+  /// cuBLASLt takes new sizes quickly enough for that.
+  bool can_resize() const {
+    int regions_end = 0;
+    return !plan_.target.is_cpu() && std::ranges::all_of(plan_.nodes, [&](const Plan::Node& node) {
+      const auto& work = node.launch.work;
+      if (std::holds_alternative<LtMatmul>(work)) return node.step >= regions_end;
+      if (node.step >= regions_end && begins_regions(control_of(steps_[node.step])))
+        regions_end = step_after(steps_, node.step);
+      return std::holds_alternative<KernelLaunch>(work) || std::holds_alternative<CpuLaunch>(work);
+    });
+  }
+
+  void describe_resizing() {
+    Shape bytes;
+    for (const Buffer& buffer : plan_.buffers) bytes.push_back(buffer.bytes());
+    std::ranges::stable_sort(lifetimes_, {},
+                             [&](const Lifetime& life) { return plan_.offsets[life.buffer]; });
+    plan_.resizing = {std::move(guards_), std::move(bytes), std::move(lifetimes_)};
   }
 
   int weights_of(const Step& step) const {
@@ -137,7 +159,8 @@ class Planner {
       if (plan_.buffers[buffer].kind != Buffer::Kind::kTemporary || plan_.offsets[buffer] >= 0)
         continue;
       if (last_use_[buffer] - number > kBriefSteps) long_lived_.insert(buffer);
-      expiring_[std::max(last_use_[buffer], number)].push_back(buffer);
+      lifetimes_.push_back({buffer, number, std::max(last_use_[buffer], number)});
+      expiring_[lifetimes_.back().last_step].push_back(buffer);
       const auto place = region_of(buffer).place(buffer, plan_.bytes[buffer]);
       plan_.offsets[buffer] = place.offset;
       for (const int evicted : place.evicted) {
@@ -178,6 +201,8 @@ class Planner {
   static constexpr int kBriefSteps = 24;
   std::set<int> long_lived_;
   ArenaLayout brief_, lasting_;
+  std::vector<Lifetime> lifetimes_;
+  Guards guards_;
 };
 
 std::string dims_text(const Type& type, Symbols symbols) {
@@ -189,10 +214,31 @@ std::string dims_text(const Type& type, Symbols symbols) {
 Plan make_plan(std::shared_ptr<const Program> program, Dims symbols, const Target& target,
                const Chooser& choose) {
   if (target.is_cpu() && program->on_cpu) program = program->on_cpu;
-  Plan plan{program, std::move(symbols), target, program->buffers};
+  Plan plan;
+  plan.symbols = std::move(symbols);
+  plan.program = program;
+  plan.target = target;
+  plan.buffers = program->buffers;
   if (!target.is_cpu()) BusErrorShield::install_handler();  // the choice of a split reads weights
   Planner(plan, choose).run();
   return plan;
+}
+
+std::optional<Sizing> Plan::resized(Symbols other) const {
+  constexpr int64_t kMostBytes = int64_t{1} << 40;  // past any card's memory, and no sum overflows
+  if (!resizing || !resizing->guards.hold(other)) return std::nullopt;
+  Sizing sizing{{other.begin(), other.end()}, evaluate(resizing->bytes, other), offsets};
+  if (std::ranges::any_of(sizing.bytes, [](int64_t size) { return size > kMostBytes; }))
+    return std::nullopt;
+  sizing.arena_bytes = stack_buffers(resizing->lifetimes, sizing.bytes, sizing.offsets);
+  return sizing;
+}
+
+double Plan::activation_bytes(Symbols other) const {
+  double sum = 0;
+  for (const Size& size : std::span(resizing.value().bytes).first(program->buffers.size()))
+    sum += size.is_constant() ? 0 : static_cast<double>(size.evaluate(other));
+  return sum;
 }
 
 std::vector<const KernelSource*> Plan::kernel_sources() const {

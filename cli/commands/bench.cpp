@@ -5,8 +5,7 @@
 #include "cli/console.h"
 #include "cli/generation_bench.h"
 #include "cli/reports.h"
-#include "cli/shapes.h"
-#include "cli/timing.h"
+#include "cli/traffic.h"
 #include "runtime/support/error.h"
 
 namespace reprise::cli {
@@ -26,6 +25,12 @@ void add_timings(const Timings& timings, Json& report) {
   report["min_us"] = rounded_us(timings.min_us);
 }
 
+void print_latency(const char* label, const Json& timings) {
+  const auto number = [&](const char* key) { return timings.at(key).get<double>(); };
+  print("{:<11} p50 {:.1f} us, p99 {:.1f} us, mean {:.1f} us, least {:.1f} us", label,
+        number("p50_us"), number("p99_us"), number("mean_us"), number("min_us"));
+}
+
 void print_report(const Json& report) {
   const auto word = [&](const char* key) { return report.at(key).get<std::string>(); };
   const auto number = [&](const char* key) { return report.at(key).get<double>(); };
@@ -35,8 +40,8 @@ void print_report(const Json& report) {
   print("device      {} ({})", word("device"), word("device_name"));
   print("shapes      {}", word("shapes"));
   print("ready       {:.3f} s from process start to first answer", number("ready_s"));
-  print("latency     p50 {:.1f} us, p99 {:.1f} us, mean {:.1f} us, least {:.1f} us",
-        number("p50_us"), number("p99_us"), number("mean_us"), number("min_us"));
+  if (report.contains("first_pass")) print_latency("first pass", report.at("first_pass"));
+  print_latency(report.contains("first_pass") ? "second pass" : "latency", report);
   print("throughput  {:.1f} requests/s ({} requests in {:.2f} s; streams: {})",
         number("requests_per_s"), number("requests"), number("duration_s"), number("streams"));
   print("memory      weights {}, arenas {}", describe_bytes(counter("weight_bytes")),
@@ -73,6 +78,8 @@ class Bench : public Command {
                switch_flag("--rotate", rotate_, "Give each request other buffers than the last"),
                list_flag("--then-shapes", "NAME:AxB,...", later_shapes_,
                          "Afterwards, time the first request at these shapes; may be repeated"),
+               text_flag("--traffic", "FILE", traffic_,
+                         "Run twice through a list of requests, a line of shapes for each"),
                switch_flag("--profile", profile_, "Also show the time of each launch"),
                switch_flag("--json", json_, "Print one JSON object"),
            } +
@@ -83,6 +90,7 @@ class Bench : public Command {
     if (generation_.is_wanted()) return time_generation(options);
     const Model model(path_, options);
     const GivenInputs given = read_inputs(model, inputs_);
+    if (traffic_) return replay(model, *traffic_, given);
     const std::vector<Tensor> inputs = with_default_values(shaped_inputs(model, shapes_, given));
     std::vector<std::vector<Tensor>> later;  // resolved now, so that a mistake shows at once
     later.reserve(later_shapes_.size());
@@ -120,12 +128,31 @@ class Bench : public Command {
 
   Outcome time_generation(Options& options) const {
     require(shapes_.empty() && later_shapes_.empty() && stream_count_ == 1 && !transfers_ &&
-                !rotate_ && !profile_,
+                !rotate_ && !profile_ && !traffic_,
             Status::kInvalidArgument,
-            "--generate takes none of --shapes, --then-shapes, --streams, --transfers, --rotate "
-            "and --profile");
+            "--generate takes none of --shapes, --then-shapes, --traffic, --streams, --transfers, "
+            "--rotate and --profile");
     (json_ ? print_json
            : GenerationBench::print_report)(generation_.run(path_, options, inputs_, duration()));
+    return Outcome::kSuccess;
+  }
+
+  Outcome replay(const Model& model, const std::string& path, const GivenInputs& given) const {
+    require(shapes_.empty() && later_shapes_.empty() && !duration_s_ && stream_count_ == 1 &&
+                !rotate_ && !profile_,
+            Status::kInvalidArgument,
+            "--traffic takes none of --shapes, --then-shapes, --duration, --streams, --rotate and "
+            "--profile");
+    const auto requests = read_traffic(path, model, fixed_inputs(model, given));
+    Json report = describe_setup(model, requests[0]);
+    const Runner runner(model);
+    time_traffic(model, runner, std::span(requests).first(1), memory());
+    report["ready_s"] = seconds_since_process_start();
+    add_timings(time_traffic(model, runner, requests, memory()), report["first_pass"]);
+    add_timings(time_traffic(model, runner, requests, memory()), report);
+    report["counters"] = counters_of(model.get());
+    report["then_shapes"] = Json::array();
+    (json_ ? print_json : print_report)(report);
     return Outcome::kSuccess;
   }
 
@@ -160,6 +187,7 @@ class Bench : public Command {
   std::vector<std::string> shapes_;
   std::vector<std::string> inputs_;
   std::vector<std::string> later_shapes_;
+  std::optional<std::string> traffic_;
   std::optional<double> duration_s_;
   GenerationBench generation_;
   int stream_count_ = 1;

@@ -28,6 +28,8 @@ std::set<int> nodes_around(const Program& program, const Step& step) {
 /// need not outlive the submission, so they are taken from there.
 std::shared_ptr<Variant> current_variant(Model& model, Request request,
                                          const Executable& executable) {
+  const bool is_packed = executable.variant->is_packed;
+  request.inputs.resize(executable.variant->ranks.size());
   std::span<const int64_t> symbols = executable.symbols;
   for (InputView& input : request.inputs) {
     input.shape = symbols.first(input.shape.size());
@@ -37,8 +39,13 @@ std::shared_ptr<Variant> current_variant(Model& model, Request request,
     request.inputs[port].data = values.data();
     request.inputs[port].on_device = false;
   }
-  return model.variant_for(request, executable.variant->previous.get(),
-                           {symbols.begin(), symbols.end()});
+  const Dims data_sizes = is_packed ? Dims() : Dims(symbols.begin(), symbols.end());
+  std::shared_ptr<Variant> variant =
+      model.variant_for(request, executable.variant->previous.get(), data_sizes);
+  const std::optional<Packing>& packing = variant->packing;
+  return is_packed && packing && packing->variant->guards.hold(executable.symbols)
+             ? packing->variant
+             : variant;
 }
 
 }  // namespace
@@ -58,7 +65,8 @@ void Model::keep_in_float32(const Program& program, std::optional<int> step) {
 bool Runner::repeat_in_float32(Executable& executable, const StepError& error, int repeats) {
   constexpr int kMostRepeats = 8;  // each lowers the model, so the last one takes all of it
   const bool is_overflow = std::string_view(error.what()).starts_with(reprise::describe(kOverflow));
-  if (!is_overflow || repeats == kMostRepeats) return false;
+  // The model would remember, and that would change the bits of other requests.
+  if (!is_overflow || repeats == kMostRepeats || model_->options().deterministic) return false;
   if (watchdog_) watchdog_->pause();
   model_->keep_in_float32(*executable.plan->program,
                           repeats + 1 < kMostRepeats ? std::optional(error.step) : std::nullopt);

@@ -83,7 +83,7 @@ Executable& Runner::add_executable(const Dims& key, const Variant* previous,
 }
 
 void Runner::build(Executable& executable, bool wait_for_best) {
-  blaming(request_, [&] { wait_for_best ? executable.build_best() : executable.make_ready(); });
+  blaming(request_, [&] { executables_.build(executable, wait_for_best); });
 }
 
 template <class Work>
@@ -121,7 +121,7 @@ Executable& Runner::prepare(std::span<const InputView> inputs, std::vector<Stage
     Executable& first = executable_for(inputs, true);
     build(first, true);
     first.is_pinned = true;
-    if (!first.variant->end || !request_.has_all_data()) return first;
+    if (!first.variant->end || !request_.has_all_data()) return prepare_packed(first);
     bind_inputs();
     return pass_stages(first, nullptr, true, passed);
   });
@@ -142,6 +142,10 @@ const Executable& Runner::describe(std::span<const InputView> inputs) {
 void* Runner::staged(Staging& staging, int64_t bytes, bool on_device) {
   if (bytes > staging.bytes) {
     Residency& residency = model_->residency();
+    // To allocate on a GPU is slow, and to free there waits for all its work.
+    constexpr int64_t kMostHeadroom = 32 << 20;
+    if (on_device && !residency.device.is_cpu() && residency.pool->options.limit == 0)
+      bytes += std::clamp<int64_t>(staging.bytes, 0, kMostHeadroom);
     std::shared_ptr<std::byte> larger =
         on_device ? residency.pool->allocate(bytes) : allocate_host(bytes);
     outgrown_.push_back(staging);
@@ -183,7 +187,7 @@ const std::string& Runner::output_name(const Executable& executable, size_t inde
   return model_->file().outputs[port].name;
 }
 
-void Runner::bind_output(const Executable& executable, OutputView& output, bool blocking) {
+void Runner::bind_output(const Executable& executable, OutputView& output) {
   const size_t index = io_.ports.outputs.size();
   const int64_t bytes = executable.output_bytes(index);
   const bool reachable = output.on_device || model_->device().is_cpu();
@@ -199,18 +203,14 @@ void Runner::bind_output(const Executable& executable, OutputView& output, bool 
   void* port = output.data;
   if (bytes > 0 && !(reachable && is_aligned(port))) {
     port = staged(output_staging_[index], bytes, true);
-    // A copy to pageable memory would make the submission wait for the whole request.
-    (reachable || blocking ? io_.copies_out : copies_after_wait_)
-        .push_back({output.data, port, bytes});
+    io_.copies_out.push_back({output.data, port, bytes});
   }
   io_.ports.outputs.push_back(port);
 }
 
-void Runner::bind_outputs(const Executable& executable, std::span<OutputView> outputs,
-                          bool blocking) {
+void Runner::bind_outputs(const Executable& executable, std::span<OutputView> outputs) {
   io_.ports.outputs.clear();
   io_.copies_out.clear();
-  copies_after_wait_.clear();
   output_items_.clear();
   output_staging_.resize(std::max(output_staging_.size(), executable.output_shapes.size()));
   host_outputs_.resize(output_staging_.size());
@@ -219,9 +219,9 @@ void Runner::bind_outputs(const Executable& executable, std::span<OutputView> ou
     OutputView borrowed{given.on_device, nullptr, 0};
     const bool is_tensor = form.kind == Form::Kind::kTensor;
     if (!is_tensor) output_items_.insert(output_items_.end(), form.count, borrowed);
-    bind_output(executable, is_tensor ? given : borrowed, blocking);
+    bind_output(executable, is_tensor ? given : borrowed);
   }
-  for (OutputView& item : output_items_) bind_output(executable, item, blocking);
+  for (OutputView& item : output_items_) bind_output(executable, item);
 }
 
 // Kernels write outputs while others still read the inputs.
@@ -290,11 +290,12 @@ const Executable& Runner::submit(std::span<const InputView> inputs, std::span<Ou
                                  void* stream, bool blocking) {
   ++request_.random_state[0];
   return with_room(outputs, [&]() -> Executable& {
-    Executable& first = executable_for(inputs, !model_->options().strict_shapes);
+    Executable& first =
+        without_padding(executable_for(inputs, !model_->options().strict_shapes), stream);
     build(first, false);
     bind_inputs();
     Executable& executable = pass_stages(first, stream, false);
-    bind_outputs(executable, outputs, blocking);
+    bind_outputs(executable, outputs);
     check_apart(executable);
     launch(executable, stream, blocking);
     ++model_->replays;
@@ -328,7 +329,7 @@ void Runner::wait() {
   if (executable == nullptr) return;
   const auto outgrown = std::exchange(outgrown_, {});
   finish(*executable);
-  for (const Copy& copy : copies_after_wait_) model_->device().copy(copy.to, copy.from, copy.bytes);
+  executables_.executor().deliver();
 }
 
 void Runner::experiment(std::span<const InputView> inputs,
@@ -337,7 +338,7 @@ void Runner::experiment(std::span<const InputView> inputs,
   Executable& last = prepare(inputs, &stages);
   if (stages.empty()) bind_inputs();
   std::vector<OutputView> outputs(last.output_shapes.size(), {true, nullptr, 0});
-  bind_outputs(last, outputs, true);
+  bind_outputs(last, outputs);
   launch(last, nullptr, true);
   finish(last);
   stages.push_back({last.variant, last.plan, io_.ports});

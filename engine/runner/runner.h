@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/executable.h"
+#include "engine/runner/token_spans.h"
 #include "engine/runner/watchdog.h"
 #include "runtime/support/interruption.h"
 #include "runtime/support/process.h"
@@ -84,8 +85,8 @@ class Runner {
   void require_not_stopped() const;
   void* staged(Staging& staging, int64_t bytes, bool on_device);
   void bind_inputs();
-  void bind_outputs(const Executable& executable, std::span<OutputView> outputs, bool blocking);
-  void bind_output(const Executable& executable, OutputView& output, bool blocking);
+  void bind_outputs(const Executable& executable, std::span<OutputView> outputs);
+  void bind_output(const Executable& executable, OutputView& output);
   const std::string& output_name(const Executable& executable, size_t index) const;
   void check_apart(const Executable& executable);
 
@@ -98,6 +99,13 @@ class Runner {
   Executable& with_room(std::optional<std::span<OutputView>> outputs, const Work& work);
   void make_room(std::optional<std::span<const OutputView>> outputs);
   void release(Staging& staging);
+
+  /// Null unless the request's shapes could gain from leaving out padding.
+  const Packing* packing_of(const Executable& dense) const;
+  Executable* packed_executable(const Executable& dense, int64_t tokens);
+  /// What runs the request in the place of `dense`. The request gains the inputs that it takes.
+  Executable& without_padding(Executable& dense, void* stream);
+  Executable& prepare_packed(Executable& dense);
 
   /// Runs all stages but the last, and gives that one ready to launch.
   Executable& pass_stages(Executable& first, void* stream, bool wait_for_best,
@@ -116,7 +124,7 @@ class Runner {
   Io io_;
   std::vector<OutputView> output_items_;
   std::vector<OutputView> outputs_as_given_;
-  std::vector<Copy> copies_after_wait_;
+  TokenSpans token_spans_;
   std::vector<Extent> extents_;
   // Replaced by larger memory. A caller may have passed it back as an input.
   std::vector<Staging> outgrown_;

@@ -159,8 +159,15 @@ std::string plan_report(Model& model, std::span<const InputView> inputs, const s
     report.add(plan);
   };
   if (const auto first = model.variant_for(request); !first->end || !request.has_all_data()) {
-    add_stage(*first, request.symbols());
-    return dumped(report.json(!first->end));
+    const std::optional<Packing>& packing = first->packing;
+    TokenSpans spans;
+    const bool is_packed = packing && request.has_all_data() && !model.options().strict_shapes &&
+                           spans.add_to(request, *packing, model.device(), planned.is_cpu()) &&
+                           packing->variant->guards.hold(request.symbols());
+    add_stage(is_packed ? *packing->variant : *first, request.symbols());
+    Json json = report.json(!first->end);
+    if (packing) json["padding_mask"] = request.inputs[packing->mask_port].name;
+    return dumped(json);
   }
   Runner runner({std::shared_ptr<Model>(), &model});
   std::vector<Runner::Stage> passed;

@@ -55,9 +55,10 @@ class Tuner {
     std::vector<TunedProblem> problems;
     std::vector<Launch> launches;
     std::vector<Buffer> buffers = start_.program->buffers;
+    Guards guards(start_.symbols);
     for (int number = 0; number < std::ssize(start_.program->steps); ++number) {
-      const Problem problem{start_.program->steps[number], number, start_.symbols, start_.target,
-                            buffers};
+      const Problem problem{
+          start_.program->steps[number], number, start_.symbols, start_.target, buffers, guards};
       const std::string key = problem_key(problem.step, problem.symbols);
       if (const auto known = std::ranges::find(problems, key, &TunedProblem::key);
           known != problems.end()) {

@@ -62,7 +62,8 @@ class CpuExecutor final : public Executor {
     residency_.arena_bytes -= arena_bytes_;
   }
 
-  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
+  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count,
+                                Sizes /*sizes*/) override {
     if (plan->arena_bytes > arena_bytes_) {
       arena_ = residency_.pool->allocate(plan->arena_bytes);
       residency_.arena_bytes += plan->arena_bytes - std::exchange(arena_bytes_, plan->arena_bytes);

@@ -47,6 +47,12 @@ class StepError : public Error {
   int step;
 };
 
+/// Which requests a replay serves.
+enum class Sizes {
+  kPlanned,
+  kAny,  // all that Plan::resized takes
+};
+
 /// A plan, or the first nodes of one, in the form that the executor which built it runs.
 class Replay {
  public:
@@ -66,13 +72,21 @@ class Executor {
   virtual ~Executor() = default;
 
   /// For the first `node_count` nodes. The plan must have been through Residency::load.
-  virtual std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) = 0;
+  /// One that can be resized may be built by another thread, while launches go on.
+  virtual std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count,
+                                        Sizes sizes) = 0;
+  /// For a replay of any sizes, before its launch.
+  virtual void resize(Replay& /*replay*/, const std::shared_ptr<const Sizing>& /*sizing*/) {
+    fail(Status::kInternal, "this work cannot be resized");
+  }
 
   /// On `stream`, or on the executor's own if that is null.
   virtual void launch(Replay& replay, const Io& io, void* stream, Wait when) = 0;
   virtual bool is_done() = 0;
   /// Throws what went wrong.
   virtual void wait() = 0;
+  /// After the wait for a launch with Wait::kLater: ends its copies to host memory.
+  virtual void deliver() {}
   /// From any thread. While it is set, a GPU cuts its loops short, and the CPU device stops at its
   /// next launch. If either did, wait() fails with kCancelled.
   virtual void set_stop(bool stop) = 0;

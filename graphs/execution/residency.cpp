@@ -17,7 +17,7 @@ Residency::Residency(std::shared_ptr<Pool> pool, Target target, const std::strin
       mapped_files(mapped_files),
       kernels(cache_dir, device_files()) {}
 
-void Residency::load(const Plan& plan) {
+void Residency::load(const Plan& plan, const Plan* also_compiled) {
   const std::vector<ConstantPtr> constants = plan.constants();
   if (device.is_cpu()) {
     return read_mapped(mapped_files, [&] {
@@ -31,8 +31,11 @@ void Residency::load(const Plan& plan) {
       upload(constants);
     });
   }
+  std::vector<const KernelSource*> sources = plan.kernel_sources();
+  if (also_compiled != nullptr)
+    std::ranges::copy(also_compiled->kernel_sources(), std::back_inserter(sources));
   // No lock is held while kernels compile: a request must not wait for another plan's.
-  kernels.fill(plan.kernel_sources(), target.architecture);
+  kernels.fill(sources, target.architecture);
   if (uploaded.valid()) uploaded.get();
 }
 

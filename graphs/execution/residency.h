@@ -17,7 +17,7 @@ class Residency {
             std::span<const MappedFile> mapped_files);
 
   /// Compiles the plan's kernels and uploads its constants, where that has not been done.
-  void load(const Plan& plan);
+  void load(const Plan& plan, const Plan* also_compiled = nullptr);
   /// Null for a constant that no loaded plan reads.
   std::byte* address_of(const Constant& constant);
   /// Frees the constants that no program reads any more.

@@ -48,15 +48,15 @@ bool is_last(const Value* value, int axis) {
 
 /// The axis of the map that walks the innermost one of its largest table. A map over the taps of
 /// windows has more axes than its table, and must keep the last for its reduction.
-std::optional<int> innermost_axis_of_tables(const Op& map) {
+std::optional<int> innermost_axis_of_tables(const Graph& graph, const Op& map) {
   std::optional<int> found;
   int64_t largest = 0;
   for (const Expr& node : nodes_of(expr_of(map))) {
     Value* table = node.value();
     if (node.fn() != Fn::kLookup || table->is_constant || table->rank() != map.outputs[0]->rank() ||
-        product(table->shape).hint() <= largest)
+        graph.typical(product(table->shape)) <= largest)
       continue;
-    largest = product(table->shape).hint();
+    largest = graph.typical(product(table->shape));
     const std::optional<int> axis = innermost_axis(table);
     const auto index = axis ? as_shifted_index(node[*axis]) : std::nullopt;
     found = index ? std::optional(index->axis) : std::nullopt;
@@ -133,7 +133,8 @@ void follow_layout(Rewriter& r, const Op& op) {
   Value* result = op.outputs[0];
   if (op.as<Map>() == nullptr || result->is_constant || result->rank() < 2) return;
   Value* leader = leading_input(op);
-  const auto axis = leader != nullptr ? innermost_axis(leader) : innermost_axis_of_tables(op);
+  const auto axis =
+      leader != nullptr ? innermost_axis(leader) : innermost_axis_of_tables(r.graph, op);
   if (!axis || is_last(result, *axis) || result->dim(*axis) == 1) return;
   store_innermost(r, op, *axis);
 }
@@ -150,7 +151,7 @@ bool turn_for_readers(Graph& graph) {
       const Value* source = behind_views(op->inputs[slot]);
       if (source->from<Map>() == nullptr || source->is_constant) continue;
       wishes[source].axes.insert(walked_axis(*op, slot));
-      wishes[source].elements += product(op->outputs[0]->shape).hint();
+      wishes[source].elements += graph.typical(product(op->outputs[0]->shape));
     }
   }
   return Rewriter::sweep(graph, [&](Rewriter& r, const Op& op) {
@@ -159,7 +160,7 @@ bool turn_for_readers(Graph& graph) {
     if (wish == wishes.end() || wish->second.axes.size() > 1) return;
     const int axis = *wish->second.axes.begin();
     if (axis != kNoAxis && !is_last(result, axis) &&
-        wish->second.elements > product(result->shape).hint())
+        wish->second.elements > graph.typical(product(result->shape)))
       store_innermost(r, op, axis);
   });
 }

@@ -58,7 +58,7 @@ std::optional<int64_t> elements_computed(Builder& b, const Read& read, int64_t c
   constexpr int64_t kMostCost = 128;
   if (read.op == nullptr) return std::nullopt;
   const Op& op = *read.op;
-  const int64_t elements = product(op.outputs[0]->shape).hint();
+  const int64_t elements = b.graph.typical(product(op.outputs[0]->shape));
   const bool is_spread = trace(read.value).has_broadcast();
   if (op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr) {
     const bool fits = is_spread && cost <= kMostCostInEpilogue && read.value != op.inputs[0] &&
@@ -90,7 +90,7 @@ bool is_worth_recomputing(Builder& b, const Op& source, std::span<const Read> re
   int64_t cost = 0;
   for (const Token& term : formula.terms) cost += cost_of(term);
   if (product(source.outputs[0]->shape) == 1) cost /= kLanes;  // a thread computes it only once
-  auto more_elements = -static_cast<double>(product(source.outputs[0]->shape).hint());
+  auto more_elements = -static_cast<double>(b.graph.typical(product(source.outputs[0]->shape)));
   for (const Read& read : reads) {
     const std::optional<int64_t> elements = elements_computed(b, read, cost);
     if (!elements) return false;

@@ -39,7 +39,7 @@ void reduce_in_memory_order(Rewriter& r, const Op& op) {
   std::vector<int> order(parted.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(std::span(order).subspan(last), std::greater(),
-                           [&](int axis) { return runs[axis - last].stride.hint(); });
+                           [&](int axis) { return r.graph.typical(runs[axis - last].stride); });
   Value* ordered = r.reshape(r.transpose(r.reshape(x, parted), order), x->shape);
   if (is_addressable(ordered)) r.replace(op, r.add(op.attributes, {ordered})[0]);
 }
@@ -57,14 +57,14 @@ void split_long_reduction(Rewriter& r, const Op& op) {
     return;
   const int last = x->rank() - 1;
   const bool goes_down_columns = last > 0 && trace(x).strides()[last - 1] == 1;
-  const int64_t results = product(op.outputs[0]->shape).hint();
+  const int64_t results = r.graph.typical(product(op.outputs[0]->shape));
   const int64_t together = goes_down_columns ? kColumnsOfBlock : 1;
   if (results >= kBlocksToFillCard * together ||
-      x->dim(last).hint() <= kMostElementsOfBlock / together)
+      r.graph.typical(x->dim(last)) <= kMostElementsOfBlock / together)
     return;
   const Size inner = factor_of_length(x);
   const Size outer = exact_div(x->dim(last), inner).value();
-  if (std::min(inner.hint(), outer.hint()) < kLeastFactor) return;
+  if (std::min(r.graph.typical(inner), r.graph.typical(outer)) < kLeastFactor) return;
 
   Shape parted = op.outputs[0]->shape;
   parted.insert(parted.end(), {outer, inner});

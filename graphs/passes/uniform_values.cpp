@@ -65,7 +65,7 @@ void narrow_lookups(Rewriter& r, const Op& op) {
 }
 
 void drop_zero_bias(Rewriter& r, const Op& op) {
-  constexpr size_t kBias = 3;
+  constexpr size_t kBias = Attention::kBias;
   if (op.as<Attention>() == nullptr || op.inputs.size() != kBias + 1) return;
   if (is_all_zeros(r, behind_views(op.inputs[kBias])))
     r.replace(op, r.add(op.attributes, {op.inputs.begin(), op.inputs.begin() + kBias})[0]);

@@ -148,6 +148,10 @@ RP_API void rp_options_release(rp_options* options);
  * keep_float32   a node that `precision` leaves alone; set it once for each node
  * output         an output to compute; set it once for each, in order (default: all)
  * strict_shapes  true or false (default): refuse shapes that were not prepared
+ * deterministic  true or false (default): equal requests give equal bits, from the first on. A new
+ *                shape then waits for its best kernels.
+ * skip_padding   true or false (default): give zeros for the rows of padded tokens, and leave out
+ *                their work (docs/shapes.md)
  * timeout_ms     stop a request that runs for longer, as rp_runner_cancel does (default: 0, never)
  * fuse           true (default) or false: false runs one kernel for each primitive
  * portable       true or false (default): on a Hopper card, use the path for earlier ones

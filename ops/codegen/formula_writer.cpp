@@ -108,8 +108,7 @@ struct {0} {{
       }
       case Fn::kLiteral: return literal(term);
       case Fn::kSize:
-        return kernel_.field("int64_t", text("{}_size{}", name_, sizes_++),
-                             kernel_.problem_.value(term.size));
+        return kernel_.field("int64_t", text("{}_size{}", name_, sizes_++), term.size);
       case Fn::kIndex:
         return term.integer == frame_.split
                    ? "widen(column + i)"

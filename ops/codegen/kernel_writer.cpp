@@ -15,11 +15,12 @@ const char* stored_type(DType dtype) {
 bool needs_wide_indices(const Problem& problem) {
   constexpr int64_t kMost = INT32_MAX - (1 << 24);  // leaves room for a last, partial tile
   const auto is_large = [&](const Operand& x) {
-    return problem.value(product(x.shape)) > kMost ||
-           problem.value(product(problem.buffers[x.buffer].type.shape)) > kMost;
+    return !problem.is_at_most(product(x.shape), kMost) ||
+           !problem.is_at_most(product(problem.buffers[x.buffer].type.shape), kMost);
   };
   const auto* reduce = std::get_if<Reduce>(&problem.step.attributes);
-  if (reduce != nullptr && reduce->source && problem.value(reduce->source->shape.back()) > kMost)
+  if (reduce != nullptr && reduce->source &&
+      !problem.is_at_most(reduce->source->shape.back(), kMost))
     return true;
   return std::ranges::any_of(problem.step.inputs, is_large) ||
          std::ranges::any_of(problem.step.outputs, is_large);
@@ -44,12 +45,12 @@ std::string KernelWriter::field(std::string_view type, std::string_view name, Wo
 }
 
 std::string KernelWriter::size(std::string_view name, const Size& size) {
-  if (!size.is_constant()) return number(name, problem_.value(size));
+  if (!size.is_constant()) return number(name, size);
   args_ += text("  static constexpr Index {} = {};\n", name, size.hint());
   return text("args.{}", name);
 }
 
-std::string KernelWriter::number(std::string_view name, int64_t value) {
+std::string KernelWriter::number(std::string_view name, const Size& value) {
   return field("Index", name, value);
 }
 
@@ -87,7 +88,7 @@ std::string KernelWriter::spell(const Size& size) {
   const auto index = std::ranges::find(spelt_, size) - spelt_.begin();
   if (index < std::ssize(spelt_)) return text("args.size{}", index);
   spelt_.push_back(size);
-  return number(text("size{}", index), problem_.value(size));
+  return number(text("size{}", index), size);
 }
 
 KernelLaunch KernelWriter::finish(std::string_view file, std::string_view kernel) {

@@ -28,7 +28,8 @@ class KernelWriter : public ConfigWriter {
 
   /// Members of Args. Each returns the expression that reads it.
   std::string size(std::string_view name, const Size& size);
-  std::string number(std::string_view name, int64_t value);
+  /// A field, even for a constant.
+  std::string number(std::string_view name, const Size& value);
   std::string real(std::string_view name, double value, DType dtype = DType::kFloat32);
   std::string input(std::string_view name, const Operand& operand);
   std::string output(std::string_view name, const Operand& operand);

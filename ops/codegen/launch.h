@@ -1,5 +1,5 @@
 // How a step runs on a GPU, as plain data. Nothing here needs CUDA, so plans are made and tested
-// without it.
+// without it. Sizes stay expressions, so one launch serves all that pass its plan's guards.
 #pragma once
 
 #include <array>
@@ -26,11 +26,11 @@ struct Address {
   static constexpr int kCondition = -4;
 
   int buffer = kNowhere;
-  int64_t offset = 0;  // in bytes
+  Size offset;  // in bytes
 };
 
 /// One eight-byte field of a kernel's Args.
-using Word = std::variant<int64_t, Address>;
+using Word = std::variant<Size, Address>;
 
 /// A TMA descriptor with the 128-byte swizzle. Axes are innermost first.
 struct TensorMap {
@@ -40,8 +40,8 @@ struct TensorMap {
     int64_t pixels;
   };
   Address address;
-  Dims sizes;
-  Dims strides;  // in elements, from the second axis on
+  Shape sizes;
+  Shape strides;  // in elements, from the second axis on
   Dims box;
   std::optional<Im2col> im2col;
   DType dtype = DType::kFloat16;
@@ -51,7 +51,8 @@ struct TensorMap {
 /// One of our kernels. It takes Args, then each tensor map, and waits for its predecessors itself.
 struct KernelLaunch {
   KernelSource source;
-  std::array<int64_t, 3> grid{1, 1, 1};
+  std::array<Size, 3> grid{1, 1, 1};
+  int64_t most_blocks = INT64_MAX;  // along x, for a persistent kernel
   int64_t threads = 0;
   int64_t cluster = 1;  // blocks along x
   int64_t shared_bytes = 0;
@@ -60,6 +61,11 @@ struct KernelLaunch {
   /// If it pulls the next GEMM's weights into the L2 cache: the word for their address, which that
   /// for their size follows. The plan fills both in.
   std::optional<size_t> prefetch_word;
+
+  std::array<int64_t, 3> grid_at(Symbols symbols) const {
+    return {std::min(grid[0].evaluate(symbols), most_blocks), grid[1].evaluate(symbols),
+            grid[2].evaluate(symbols)};
+  }
 };
 
 /// What the libraries can fuse: relu(result + bias + residual), each part optional.
@@ -68,21 +74,26 @@ struct LibraryEpilogue {
   bool relu = false;
 };
 
+struct Workspace {
+  Address address;
+  int64_t bytes;
+};
+
 constexpr int64_t kPrefetchedBytes = 12 << 20;  // a quarter of the L2 cache
-constexpr int64_t kLibraryWorkspaceBytes = 32 << 20;
 
 /// out = A Bᵀ through cuBLASLt.
 struct LtMatmul {
   struct Matrix {
     Address address;
     bool is_k_major;
-    int64_t pitch, batch_stride;
+    Size pitch, batch_stride;
   };
   DType dtype;
   Math math;
-  int64_t batch, m, n, k;
+  Size batch, m, n, k;
   Matrix a, b;
-  Address out, workspace;
+  Address out;
+  Workspace workspace;
   LibraryEpilogue epilogue;
 };
 
@@ -91,7 +102,8 @@ struct CudnnConv {
   DType dtype;
   Conv geometry;
   Dims x_shape, w_shape, out_shape;
-  Address x, w, out, workspace;
+  Address x, w, out;
+  Workspace workspace;
   LibraryEpilogue epilogue;
 };
 
@@ -138,13 +150,19 @@ struct Problem {
   Symbols symbols;
   const Target& target;
   std::vector<Buffer>& buffers;
+  /// What the launches assume of the sizes.
+  Guards& guards;
 
   template <class T>
   const T& as() const {
     return std::get<T>(step.attributes);
   }
-  int64_t value(const Size& size) const { return size.evaluate(symbols); }
-  Address address(const Operand& x) const { return {x.buffer, value(x.offset) * size_of(x.dtype)}; }
+  /// For a choice that decides only the speed.
+  int64_t estimate(const Size& size) const { return size.evaluate(symbols); }
+  /// The launches then serve no other value.
+  int64_t fix(const Size& size) const { return guards.fix(size); }
+  bool is_at_most(const Size& size, int64_t most) const { return !guards.less(most, size); }
+  static Address address(const Operand& x) { return {x.buffer, x.offset * size_of(x.dtype)}; }
   bool is_constant(const Operand& x) const { return buffers[x.buffer].constant != nullptr; }
 
   /// Memory that lasts for this step.
@@ -158,7 +176,9 @@ struct Problem {
         {Buffer::Kind::kConstant, Type{packed->dtype, to_shape(packed->shape)}, -1, packed});
     return static_cast<int>(buffers.size()) - 1;
   }
-  Problem with_step(const Step& other) const { return {other, number, symbols, target, buffers}; }
+  Problem with_step(const Step& other) const {
+    return {other, number, symbols, target, buffers, guards};
+  }
 };
 
 /// One way to run a step. Whatever the dynamic sizes, one name stands for the same kernel source.

@@ -63,41 +63,19 @@ Formula rest_after(const Formula& formula, int done, int64_t slot) {
   return rest;
 }
 
-// Enough for split-K's partial sums, or for the operands in another layout, with room to spare.
-int64_t workspace_for(int64_t operand_elements) {
-  constexpr int64_t kBytesForElement = 16;
-  constexpr int64_t kGrain = 256 << 10;
-  return std::min(round_up(operand_elements * kBytesForElement, kGrain), kLibraryWorkspaceBytes);
-}
-
-/// The call, with the workspace that it wants.
-Launch with_workspace(const Problem& problem, const LibraryCall& call, const Operand& out,
-                      const LibraryEpilogue& epilogue) {
-  const Operand workspace = problem.scratch({DType::kUInt8, {0}});
-  Launch launch = call(problem.address(out), problem.address(workspace), epilogue);
-  const auto* matmul = std::get_if<LtMatmul>(&launch.work);
-  const auto* conv = std::get_if<CudnnConv>(&launch.work);
-  problem.buffers[workspace.buffer].type.shape = {matmul != nullptr ? workspace_bytes(*matmul)
-                                                  : conv != nullptr ? workspace_bytes(*conv)
-                                                                    : 0};
-  return launch;
-}
-
 }  // namespace
 
-int64_t workspace_bytes(const LtMatmul& matmul) {
-  const int64_t operands = (matmul.m + matmul.n) * matmul.k;
-  return workspace_for(matmul.batch * (operands + matmul.m * matmul.n));
-}
-
-int64_t workspace_bytes(const CudnnConv& conv) {
-  return workspace_for(element_count(conv.x_shape) + element_count(conv.w_shape) +
-                       element_count(conv.out_shape));
+Workspace workspace_for(const Problem& problem, const Size& operand_elements) {
+  constexpr int64_t kBytesForElement = 16;
+  constexpr int64_t kGrain = 256 << 10;
+  constexpr int64_t kMostBytes = 32 << 20;
+  const int64_t bytes =
+      std::min(round_up(problem.estimate(operand_elements) * kBytesForElement, kGrain), kMostBytes);
+  return {problem.address(problem.scratch({DType::kUInt8, {bytes}})), bytes};
 }
 
 bool fills_buffer(const Problem& problem, const Operand& x) {
-  return problem.value(product(x.shape)) ==
-         problem.value(product(problem.buffers[x.buffer].type.shape));
+  return problem.guards.equal(product(x.shape), product(problem.buffers[x.buffer].type.shape));
 }
 
 std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
@@ -119,13 +97,13 @@ std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fus
 
   const Operand& out = problem.step.outputs[0];
   if (done + 1 == std::ssize(formula.terms) && fills_buffer(problem, out))
-    return {with_workspace(problem, call, out, fused)};
+    return {call(problem.address(out), fused)};
   const Operand partial = problem.scratch({problem.step.inputs[0].dtype, out.shape});
   Step rest{Map{out.shape, rest_after(formula, done, std::ssize(problem.step.inputs))},
             problem.step.inputs,
             {out}};
   rest.inputs.push_back(partial);
-  return {with_workspace(problem, call, partial, fused), map_launch(problem.with_step(rest))};
+  return {call(problem.address(partial), fused), map_launch(problem.with_step(rest))};
 }
 
 }  // namespace reprise

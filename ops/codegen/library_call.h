@@ -5,8 +5,7 @@
 namespace reprise {
 
 /// Makes a library's launch: it writes to `out`, in the dtype of the step's first input.
-using LibraryCall =
-    std::function<Launch(const Address& out, const Address& workspace, const LibraryEpilogue&)>;
+using LibraryCall = std::function<Launch(const Address& out, const LibraryEpilogue&)>;
 /// Whether the library can fuse this.
 using LibraryFuses = std::function<bool(const LibraryEpilogue&)>;
 
@@ -15,9 +14,8 @@ using LibraryFuses = std::function<bool(const LibraryEpilogue&)>;
 std::vector<Launch> call_library(const Problem& problem, const LibraryFuses& fuses,
                                  const LibraryCall& call);
 
-/// What a call's workspace holds. It grows with the operands, up to kLibraryWorkspaceBytes.
-int64_t workspace_bytes(const LtMatmul& matmul);
-int64_t workspace_bytes(const CudnnConv& conv);
+/// Enough for split-K's partial sums, or for the operands in another layout, with room to spare.
+Workspace workspace_for(const Problem& problem, const Size& operand_elements);
 
 /// Whether the result `x` is all of its buffer, rather than a part of a concatenation.
 bool fills_buffer(const Problem& problem, const Operand& x);

@@ -22,7 +22,7 @@ KernelLaunch finish_row_kernel(KernelWriter& writer, const Problem& problem, con
   writer.output("out", problem.step.outputs[0]);
   KernelLaunch launch = writer.finish(file, kernel);
   launch.threads = threads;
-  launch.grid[0] = ceil_div(problem.value(frame.rows()), threads / team);
+  launch.grid[0] = ceil_div(frame.rows(), threads / team);
   return launch;
 }
 
@@ -31,7 +31,7 @@ std::vector<Candidate> row_candidates(const Problem& problem, const Frame& frame
                                       KernelLaunch (*make)(const Problem&, int64_t)) {
   constexpr int64_t kVectorsPerThread = 4;
   const auto vectors = static_cast<uint64_t>(
-      ceil_div(problem.value(frame.columns()), frame.width * kVectorsPerThread));
+      ceil_div(problem.estimate(frame.columns()), frame.width * kVectorsPerThread));
   const auto best = static_cast<int64_t>(std::min<uint64_t>(std::bit_ceil(vectors), 512));
   // Two sizes serve all dynamic lengths, so that a new length finds its kernel compiled.
   const Dims teams = frame.columns().is_constant() ? Dims{best, best * 2, best * 4, best / 2}

@@ -128,7 +128,13 @@ enum class ZeroRows { kNone, kMasked, kAllNan };
 /// softmax(scale Q Kᵀ + bias) V in a 16-bit float or in float32, for Q [B, H, M, D], K and V [B, G,
 /// N, D], where G divides H (GQA), and an optional bias [B, H, M, N] of any float type. The result
 /// is [B, M, H, D].
+///
+/// With spans [B, 3] of int32, the sequences are *packed*: Q, K, V and the result have one batch of
+/// T rows. A span gives a sequence's first row there, its first position in the bias, and its
+/// length.
 struct Attention {
+  enum Slot { kBias = 3, kSpans };
+
   double scale;
   ZeroRows zero_rows = ZeroRows::kNone;
   std::optional<Size> causal_offset;  // query i sees the keys up to i + offset

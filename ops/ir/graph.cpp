@@ -71,6 +71,16 @@ void Graph::simplify_sizes() {
   }
 }
 
+int64_t Graph::typical(const Size& size) const {
+  constexpr int64_t kUsualDimension = 64;
+  if (!ignores_hints) return size.hint();
+  try {
+    return size.substitute([](int /*symbol*/, int64_t /*hint*/) { return kUsualDimension; }).hint();
+  } catch (const Error&) {  // no request could have such dimensions
+    return kUsualDimension;
+  }
+}
+
 void Graph::verify() {
   for (const Op* op : live_ops()) {
     try {

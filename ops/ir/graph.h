@@ -65,10 +65,14 @@ class Graph {
   void simplify_sizes();
   /// Checks each live op against its schema. Fails with kInternal.
   void verify();
+  /// For a choice that decides the speed, and perhaps the last bits: the size's hint.
+  int64_t typical(const Size& size) const;
 
   ConstantPool& constants;
   Guards guards;
   std::vector<Value*> outputs;
+  /// Such choices then do not depend on the request that happens to be lowered.
+  bool ignores_hints = false;
 
  private:
   std::deque<Op> ops_;

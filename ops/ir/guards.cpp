@@ -7,13 +7,13 @@
 namespace reprise {
 
 bool Guards::ask(const Size& a, const Size& b, bool is_less) {
-  const bool answer = is_less ? a.hint() < b.hint() : a.hint() == b.hint();
+  const bool answer = is_less ? value_of(a) < value_of(b) : value_of(a) == value_of(b);
   if (a == b || (a.is_constant() && b.is_constant())) return answer;
   const Size left = simplified(a);
   const Size right = simplified(b);
   if (left != right && asked_.insert(text("{}{}{}", left, is_less ? '<' : '=', right)).second) {
     guards_.push_back({left, right, is_less, answer});
-    if (answer && !is_less) learn_equal(left, right);
+    if (answer && !is_less && !symbols_) learn_equal(left, right);
   }
   return answer;
 }
@@ -40,13 +40,15 @@ bool Guards::equal(const Shape& a, const Shape& b) {
 }
 
 int64_t Guards::fix(const Size& size) {
-  equal(size, size.hint());
-  return size.hint();
+  const int64_t value = value_of(size);
+  equal(size, value);
+  return value;
 }
 
 Dims Guards::fix(const Shape& sizes) {
-  for (const Size& size : sizes) fix(size);
-  return hints(sizes);
+  Dims values;
+  for (const Size& size : sizes) values.push_back(fix(size));
+  return values;
 }
 
 Size Guards::simplified(const Size& size) const {

@@ -11,10 +11,14 @@ namespace reprise {
 /// these answers serves any request that gives the same ones.
 class Guards {
  public:
+  Guards() = default;
+  /// For another request than the one that was lowered: these take the place of the hints.
+  explicit Guards(Dims symbols) : symbols_(std::move(symbols)) {}
+
   bool equal(const Size& a, const Size& b);
   bool equal(const Shape& a, const Shape& b);
   bool less(const Size& a, const Size& b);
-  /// The hint, which every request must then share.
+  /// Its value, which every request must then share.
   int64_t fix(const Size& size);
   Dims fix(const Shape& sizes);
 
@@ -38,9 +42,13 @@ class Guards {
 
     bool is_about(int symbol) const { return mentions(a, symbol) || mentions(b, symbol); }
   };
+  int64_t value_of(const Size& size) const {
+    return symbols_ ? size.evaluate(*symbols_) : size.hint();
+  }
   bool ask(const Size& a, const Size& b, bool is_less);
   void learn_equal(const Size& a, const Size& b);
 
+  std::optional<Dims> symbols_;
   std::vector<Guard> guards_;
   std::set<std::string> asked_;
   std::map<int, Size> known_;

@@ -64,6 +64,7 @@ Dims hints(std::span<const Size> sizes);
 Dims evaluate(std::span<const Size> sizes, Symbols symbols);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+inline Size ceil_div(const Size& a, const Size& b) { return floor_div(a + b - 1, b); }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 }  // namespace reprise

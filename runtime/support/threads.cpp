@@ -61,24 +61,28 @@ class Workers {
     if (busy_.exchange(true)) return false;
     if (std::ssize(threads_) != helpers) restart(helpers);
     range_ = &range;
-    running_ = static_cast<int>(threads_.size());
+    running_ = kOpen;
     announce();
     range.drain();
+    running_ -= kOpen;  // on a busy machine, a worker that has not woken yet may take long to
     for (int left = 0; (left = running_) != 0;) await_change(running_, left);
     busy_ = false;
     return true;
   }
 
  private:
+  static constexpr int kOpen = 1 << 30;  // in `running_`, while workers may join
+
   void announce() {
     ++round_;
     round_.notify_all();
   }
 
   void restart(int helpers) {
-    range_ = nullptr;
+    is_ending_ = true;
     announce();
     threads_.clear();
+    is_ending_ = false;
     try {
       while (std::ssize(threads_) < helpers)
         threads_.emplace_back(&Workers::serve, this, round_.load());
@@ -87,15 +91,20 @@ class Workers {
   }
 
   void serve(int seen) {
-    for (;; ++seen) {
+    while (true) {
       await_change(round_, seen);
-      if (range_ == nullptr) return;
+      seen = round_;
+      if (is_ending_) return;
+      int state = running_;
+      while (state >= kOpen && !running_.compare_exchange_weak(state, state + 1)) {
+      }
+      if (state < kOpen) continue;
       range_->drain();
       if (--running_ == 0) running_.notify_one();
     }
   }
 
-  std::atomic<bool> busy_ = false;
+  std::atomic<bool> busy_ = false, is_ending_ = false;
   std::atomic<int> round_ = 0, running_ = 0;
   SharedRange* range_ = nullptr;
   std::vector<std::jthread> threads_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 
 namespace reprise {
 
@@ -16,5 +17,10 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
 /// Calls `work(index)` for each index on threads of its own: for a few jobs that take long or
 /// block.
 void run_jobs(int64_t count, const std::function<void(int64_t)>& work);
+
+template <class T>
+bool is_ready(const std::shared_future<T>& future) {
+  return future.valid() && future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 }  // namespace reprise

@@ -150,3 +150,29 @@ def test_an_endless_model_times_out():
     done = infer("bench", save_model(endless), "--timeout-ms", 50, status=None)
     assert done.returncode != 0
     assert "timed out after 50 ms" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_traffic_is_run_twice(encoding, newline):
+    np.savez("real.npz", x=np.ones((7, 3), np.float32))
+    lines = ["x:4x3", "", "# a comment", " x:9x3 ", "real.npz"]
+    Path("traffic.txt").write_text(newline.join(lines), encoding, newline="")
+    done = infer("bench", save_model(AFFINE), "--json", "--traffic", "traffic.txt")
+    report = json.loads(done.stdout)
+    assert (report["first_pass"]["requests"], report["requests"]) == (3, 3)
+    assert (report["shapes"], report["counters"]["replays"]) == ("x:4x3", 7)
+
+
+@pytest.mark.parametrize(
+    ("contents", "flags", "message"),
+    [
+        ("x:4x3\nz:1", [], "traffic.txt, line 2"),
+        ("# nothing\n", [], "lists no request"),
+        ("missing.npz", [], "missing.npz"),
+        ("x:4x3", ["--rotate"], "--traffic takes none"),
+    ],
+)
+def test_bad_traffic(contents, flags, message):
+    Path("traffic.txt").write_text(contents)
+    assert message in refusal("bench", save_model(AFFINE), "--traffic", "traffic.txt", *flags)

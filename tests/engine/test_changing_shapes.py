@@ -14,8 +14,9 @@ def work_after(runner, net, request):
     return counters["lowerings"], counters["graph_builds"]
 
 
-def test_a_then_b_then_a(load):
-    runner = Runner(load(CENTRE))
+def test_a_then_b_then_a(load, device):
+    # By default a GPU serves B from the graph of A: see test_new_shapes.py.
+    runner = Runner(load(CENTRE, deterministic=device != "cpu"))
     assert work_after(runner, CENTRE, CENTRE.request(rows=5)) == (1, 1)
     first = runner.model.counters()
     assert work_after(runner, CENTRE, CENTRE.request(rows=70001)) == (1, 2)

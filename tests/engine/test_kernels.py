@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from .binding import Runner
-from .checks import ROUNDOFF, assert_right, kernels
+from .checks import ROUNDOFF, assert_all_close, assert_right, kernels, run_fenced
 from .kernel_cases import attention, conv, float32, gemm, gemv, maps, norm, recurrent, rows
 from .kernel_cases.case import HOPPER_ONLY
 from .machine import needs_gpu, needs_no_gpu, needs_nvrtc
@@ -49,6 +49,20 @@ def test_on_cuda(load_on, case, kernel):
         request = case.net.request(**sizes)
         assert_uses(model.plan(request), kernel)
         assert_right(model, case.net, request, case.slack_for(kernel), case.computed_in)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("case", "kernel"), [run for run in GPU_RUNS if run.values[0].sizes[1:]])
+def test_a_graph_serves_other_sizes_than_its_own(load_on, case, kernel):
+    model = load_on("cuda", case.net, **forcing(case, kernel))
+    requests = [case.net.request(**sizes) for sizes in case.sizes]
+    wanted = list(zip(requests, map(case.net.expected, requests), strict=True))
+    for order in (wanted, wanted[::-1]):
+        runner = Runner(model)
+        runner.prepare(order[0][0])
+        for request, results in order[1:]:
+            got = run_fenced(runner, request)
+            assert_all_close(got, results, case.slack_for(kernel), case.computed_in)
 
 
 @needs_no_gpu

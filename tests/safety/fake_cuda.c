@@ -6,6 +6,7 @@
  * FAKE_SM       the card's architecture
  * FAKE_VERSION  the driver's version of CUDA
  * FAKE_CALL_US  how long each call takes
+ * FAKE_TRACE    each launch goes to stdout with its arguments, as JSON. NVRTC must be faked too.
  * FAKE_RECORD   a folder for the cubins that are loaded. Their launches go to stdout, as JSON. */
 #define _GNU_SOURCE
 #include <cuda.h>
@@ -17,9 +18,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "fake_trace.h"
+
 static const size_t kDeviceBytes = 80ULL << 30;
 static atomic_int has_shut_down;
 atomic_long fake_reserved_bytes, fake_mapped_bytes, fake_pieces, fake_unmappings;
+atomic_long fake_patched_blocks, fake_pinned_bytes;
 
 static int setting(const char* name, int usual) {
   return getenv(name) != NULL ? atoi(getenv(name)) : usual;
@@ -95,6 +99,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
+  fake_pinned_bytes += bytes;
   return cuMemAlloc((CUdeviceptr*)address, bytes);
 }
 
@@ -118,6 +123,7 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t alignmen
   void* range = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (range == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = (CUdeviceptr)range;
+  if (TRACES) dprintf(STDOUT_FILENO, "{\"arena\": [%llu, %zu]}\n", *address, bytes);
   fake_reserved_bytes += bytes;
   return 0;
 }
@@ -164,7 +170,8 @@ int cublasLtMatmulAlgoGetHeuristic(void* handle, void* operation, void* a, void*
 
 CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
                         const CUgraphEdgeData* edges, size_t count, CUgraphNodeParams* work) {
-  static CUgraph bodies[64];
+  static _Thread_local CUgraph bodies[64];
+  for (int body = 0; body < 64; ++body) bodies[body] = graph;
   if (work->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) work->conditional.phGraph_out = bodies;
   return enter(__func__);
 }
@@ -175,7 +182,7 @@ CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* aft
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   static atomic_long count;
   const long number = ++count;
-  *module = (CUmodule)number;
+  *module = TRACES ? trace_module(image) : (CUmodule)number;
   if (getenv("FAKE_RECORD") != NULL) {
     const Elf64_Ehdr* elf = image;
     const size_t sections_end = elf->e_shoff + elf->e_shnum * elf->e_shentsize;
@@ -199,6 +206,14 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
   RECORD("{\"cubin\": %ld, \"grid\": [%u, %u, %u], \"threads\": %u, \"dynamic_shared\": %u}\n",
          (long)launch->func, launch->gridDimX, launch->gridDimY, launch->gridDimZ,
          launch->blockDimX * launch->blockDimY * launch->blockDimZ, launch->sharedMemBytes);
+  if (TRACES) *node = trace_kernel(graph, launch);
+  return enter(__func__);
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  fake_patched_blocks = launch->gridDimX;
+  if (TRACES) trace_patch(node, launch);
   return enter(__func__);
 }
 

@@ -27,7 +27,7 @@ def fake_library(tmp_path_factory):
         f"__attribute__((weak)) int {n.decode()}() {{ return enter(__func__); }}" for n in names
     )
     (folder / "stubs.c").write_text("\n".join(["int enter(const char*);", *stubs]))
-    sources = [Path(__file__).with_suffix(".c"), folder / "stubs.c"]
+    sources = [*Path(__file__).parent.glob("fake_*.c"), folder / "stubs.c"]
     flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{cuda_headers()}"]
     execute("cc", *flags, *sources, "-o", folder / "fake.so")
     return folder / "fake.so"

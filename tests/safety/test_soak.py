@@ -45,7 +45,7 @@ def resident_bytes():
 
 
 @needs_plain_build
-def test_memory_is_flat_after_warm_up(load):
+def test_memory_is_flat_after_warm_up(load, device):
     model = load(NET, self_check=False)
     runner = Runner(model)
     requests = [NET.request(a=1 + n % 40, b=1 + n // 40) for n in range(SHAPES)]
@@ -73,4 +73,5 @@ def test_memory_is_flat_after_warm_up(load):
         # The graphs that are kept differ a little in size.
         assert (heap < 200_000, resident < 4_000_000, device) == (True, True, 0)
     print(model.counters())
-    assert model.counters()["graph_builds"] > 1.2 * SHAPES
+    # On a GPU the rare shapes share graphs.
+    assert model.counters()["graph_builds"] > (1.2 * SHAPES if device == "cpu" else 0.1 * SHAPES)

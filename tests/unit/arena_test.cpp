@@ -44,5 +44,34 @@ TEST(ArenaLayout, TakesTheLowestFreeRangeAndNamesItsLastOccupants) {
   }
 }
 
+TEST(StackBuffers, KeepsApartWhatLivesTogether) {
+  Dice dice(0);
+  std::vector<Lifetime> lifetimes;
+  Dims bytes;
+  for (int buffer = 0; buffer < 300; ++buffer) {
+    const int first = dice.below(200);
+    lifetimes.push_back({buffer, first, first + dice.below(12)});
+    bytes.push_back(dice.between(1, 3000));
+  }
+  Dims offsets(bytes.size());
+  const int64_t top = stack_buffers(lifetimes, bytes, offsets);
+  const auto end = [&](const Lifetime& x) { return offsets[x.buffer] + bytes[x.buffer]; };
+  for (const Lifetime& a : lifetimes) {
+    ASSERT_EQ(offsets[a.buffer] % kAlignment, 0);
+    ASSERT_LE(end(a), top);
+    for (const Lifetime& b : std::span(lifetimes).first(a.buffer)) {
+      const bool meet = a.first_step <= b.last_step && b.first_step <= a.last_step;
+      ASSERT_TRUE(!meet || end(b) <= offsets[a.buffer]);
+    }
+  }
+}
+
+TEST(StackBuffers, ReusesWhatHasEnded) {
+  const std::vector<Lifetime> lifetimes{{0, 0, 1}, {2, 2, 3}, {1, 1, 2}};
+  Dims offsets(3);
+  EXPECT_EQ(stack_buffers(lifetimes, Dims{256, 1, 1000}, offsets), 1280);
+  EXPECT_EQ(offsets, (Dims{0, 1024, 0}));
+}
+
 }  // namespace
 }  // namespace reprise

@@ -28,7 +28,7 @@ Executable& PrefillGraphs::ready_for(const DecoderSizes& sizes) {
   const Dims symbols = sizes.symbols();
   Executable* executable = executables_.find(symbols);
   if (executable == nullptr) executable = &executables_.add(symbols, variant_for(sizes), symbols);
-  executable->make_ready();
+  executables_.build(*executable, false);
   return *executable;
 }
 

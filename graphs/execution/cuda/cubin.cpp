@@ -45,7 +45,7 @@ StreamWork Libraries::prepare(const CubinLaunch& launch, const Locator& locate) 
   if (!cubins_.contains(launch.kernel))
     blaming(*launch.kernel, [&] { cubins_.emplace(launch.kernel, load(gpu_, *launch.kernel)); });
   std::vector<uint64_t> words;
-  for (const Word& word : launch.words) words.push_back(value_of(word, locate));
+  for (const Word& word : launch.words) words.push_back(locate.value_of(word));
   return [=, function = cubins_.at(launch.kernel)->function()](CUstream stream) {
     blaming(*launch.kernel, [&] { enqueue(launch, function, words, stream); });
   };

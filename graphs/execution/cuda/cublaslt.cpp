@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graphs/execution/cuda/libraries.h"
-#include "ops/codegen/library_call.h"
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/support/error.h"
 
@@ -44,23 +43,20 @@ struct Call {
   cublasLtMatmulHeuristicResult_t choice{};
 };
 
-Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, int64_t contiguous, int64_t other,
-                                        int64_t pitch, int64_t batch_stride) {
+Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, const LtMatmul::Matrix& x,
+                                        const Size& rows, const Size& columns, Symbols symbols) {
   cublasLtMatrixLayout_t created = nullptr;
-  RP_LT(cublasLtMatrixLayoutCreate, &created, data_type(matmul.dtype), contiguous, other, pitch);
+  RP_LT(cublasLtMatrixLayoutCreate, &created, data_type(matmul.dtype),
+        (x.is_k_major ? columns : rows).evaluate(symbols),
+        (x.is_k_major ? rows : columns).evaluate(symbols), x.pitch.evaluate(symbols));
   auto layout = RP_OWN(library(), created, cublasLtMatrixLayoutDestroy);
-  const auto batch = static_cast<int32_t>(matmul.batch);
+  const auto batch = static_cast<int32_t>(matmul.batch.evaluate(symbols));
+  const int64_t batch_stride = x.batch_stride.evaluate(symbols);
   RP_LT(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
         sizeof batch);
   RP_LT(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
         &batch_stride, sizeof batch_stride);
   return layout;
-}
-
-Owned<cublasLtMatrixLayout_t> layout_of(const LtMatmul& matmul, const LtMatmul::Matrix& m,
-                                        int64_t rows) {
-  return layout_of(matmul, m.is_k_major ? matmul.k : rows, m.is_k_major ? rows : matmul.k, m.pitch,
-                   m.batch_stride);
 }
 
 Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
@@ -84,18 +80,19 @@ Owned<cublasLtMatmulDesc_t> describe(const LtMatmul& matmul, CUdeviceptr bias) {
   return description;
 }
 
-Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
+Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul, Symbols symbols) {
   cublasLtMatmulPreference_t created = nullptr;
   RP_LT(cublasLtMatmulPreferenceCreate, &created);
   auto preference = RP_OWN(library(), created, cublasLtMatmulPreferenceDestroy);
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     RP_LT(cublasLtMatmulPreferenceSetAttribute, preference, attribute, &value, sizeof value);
   };
-  const auto alignment = [&](int64_t offset, int64_t pitch, int64_t batch_stride) {
-    const int64_t bits = offset | (pitch | batch_stride) * size_of(matmul.dtype) | 256;
+  const auto alignment = [&](const Size& offset, const Size& pitch, const Size& batch_stride) {
+    const int64_t strides = pitch.evaluate(symbols) | batch_stride.evaluate(symbols);
+    const int64_t bits = offset.evaluate(symbols) | strides * size_of(matmul.dtype) | 256;
     return static_cast<uint32_t>(bits & -bits);
   };
-  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_bytes(matmul)));
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(matmul.workspace.bytes));
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});  // partial sums stay float32
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
@@ -112,18 +109,25 @@ Owned<cublasLtMatmulPreference_t> preferences(const LtMatmul& matmul) {
 size_t cublaslt_version() { return RP_SYMBOL(library(), cublasLtGetVersion)(); }
 
 StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
-  if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
-  cublasLtHandle_t handle = cublaslt_.get();
-  const auto call = std::make_shared<Call>(
-      Call{describe(matmul, locate(matmul.epilogue.bias)), layout_of(matmul, matmul.b, matmul.n),
-           layout_of(matmul, matmul.a, matmul.m),
-           layout_of(matmul, matmul.n, matmul.m, matmul.n, matmul.m * matmul.n)});
+  cublasLtHandle_t handle = [&] {
+    const std::scoped_lock lock(cublaslt_mutex_);
+    if (cublaslt_ == nullptr) cublaslt_ = borrow_handle(create_handle);
+    return cublaslt_.get();
+  }();
+  const Symbols symbols = locate.symbols();
+  const LtMatmul::Matrix out{matmul.out, true, matmul.n, matmul.m * matmul.n};
+  const auto call =
+      std::make_shared<Call>(Call{describe(matmul, locate(matmul.epilogue.bias)),
+                                  layout_of(matmul, matmul.b, matmul.n, matmul.k, symbols),
+                                  layout_of(matmul, matmul.a, matmul.m, matmul.k, symbols),
+                                  layout_of(matmul, out, matmul.m, matmul.n, symbols)});
   int found = 0;
   RP_LT(cublasLtMatmulAlgoGetHeuristic, handle, call->description, call->b, call->a, call->out,
-        call->out, preferences(matmul), 1, &call->choice, &found);
+        call->out, preferences(matmul, symbols), 1, &call->choice, &found);
   require(found > 0, Status::kUnsupported, "cuBLASLt has no kernel for {} GEMMs of {} by {} by {}",
-          matmul.batch, matmul.m, matmul.n, matmul.k);
-  return [=](CUstream stream) {
+          matmul.batch.evaluate(symbols), matmul.m.evaluate(symbols), matmul.n.evaluate(symbols),
+          matmul.k.evaluate(symbols));
+  return [=, &locate](CUstream stream) {
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(matmul.epilogue.residual);
     const Tensor factors =
@@ -132,7 +136,7 @@ StreamWork Libraries::prepare(const LtMatmul& matmul, const Locator& locate) {
     RP_LT(cublasLtMatmul, handle, call->description, factors.data(), at(matmul.b.address), call->b,
           at(matmul.a.address), call->a, factors.data() + size_of(factors.dtype()),
           residual != nullptr ? residual : at(matmul.out), call->out, at(matmul.out), call->out,
-          &call->choice.algo, at(matmul.workspace), workspace_bytes(matmul), stream);
+          &call->choice.algo, at(matmul.workspace.address), matmul.workspace.bytes, stream);
   };
 }
 

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "graphs/execution/cuda/libraries.h"
-#include "ops/codegen/library_call.h"
 #include "runtime/cuda/borrowed_handle.h"
 #include "runtime/cuda/green_context.h"
 #include "runtime/support/error.h"
@@ -97,7 +96,7 @@ struct Call {
              is_half_width(given.dtype) || g.math == Math::kTf32 ? CUDNN_TENSOR_OP_MATH
                                                                  : CUDNN_FMA_MATH);
     RP_CUDNN(cudnnSetActivationDescriptor, relu, CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0.0);
-    choose_algorithm(handle, workspace_bytes(given));
+    choose_algorithm(handle, given.workspace.bytes);
   }
 
   // cuDNN's own ranking, less Winograd and FFT, which round more than the file does.
@@ -130,7 +129,7 @@ StreamWork Libraries::prepare(const CudnnConv& conv, const Locator& locate) {
   cudnnHandle_t handle = cudnn_.get();
   RP_CUDNN(cudnnSetStream, handle, trial_stream_);  // its last one may be gone, or lent again
   const auto call = std::make_shared<Call>(handle, conv);
-  auto run = [=](CUstream stream) {
+  auto run = [=, &locate](CUstream stream) {
     RP_CUDNN(cudnnSetStream, handle, stream);
     const auto at = [&](const Address& address) { return as_pointer(locate(address)); };
     void* residual = at(conv.epilogue.residual);
@@ -140,14 +139,14 @@ StreamWork Libraries::prepare(const CudnnConv& conv, const Locator& locate) {
     const std::byte* second = factors.data() + size_of(factors.dtype());
     if (conv.epilogue.relu) {
       RP_CUDNN(cudnnConvolutionBiasActivationForward, handle, factors.data(), call->x, at(conv.x),
-               call->w, at(conv.w), call->conv, call->algorithm, at(conv.workspace),
-               workspace_bytes(conv), second, call->out,
+               call->w, at(conv.w), call->conv, call->algorithm, at(conv.workspace.address),
+               conv.workspace.bytes, second, call->out,
                residual != nullptr ? residual : at(conv.out), call->bias, at(conv.epilogue.bias),
                call->relu, call->out, at(conv.out));
     } else {
       RP_CUDNN(cudnnConvolutionForward, handle, factors.data(), call->x, at(conv.x), call->w,
-               at(conv.w), call->conv, call->algorithm, at(conv.workspace), workspace_bytes(conv),
-               second, call->out, at(conv.out));
+               at(conv.w), call->conv, call->algorithm, at(conv.workspace.address),
+               conv.workspace.bytes, second, call->out, at(conv.out));
     }
   };
   // A first call may load kernels and allocate, which a capture forbids. It writes only to the

@@ -20,15 +20,14 @@ class WhileGraph final : public DecodeLoop {
         shared_(allocate_mapped((words_ + 1) * sizeof(int32_t))) {
     std::fill_n(outbox(), words_, kNotSampled);
 
-    const PlanAddresses addresses(resources, plan);
-    const Locator locate = addresses.locator(parts.ports);
+    const Locator locate(plan, resources.residency, resources.memory, parts.ports);
     ExplicitGraph graph;
     const Condition condition = graph.make_condition(1);
     const auto add_sampler = [&](ExplicitGraph& to, const void* logits, const Nodes& after) {
       const KernelLaunch launch = sample_launch(
           plan.program->outputs[0], plan.target,
           {logits, parts.sample_rows, parts.tokens, parts.sequence_table, parts.scores, outbox(),
-           &stop(), static_cast<uint32_t*>(as_pointer(resources.status_word)),
+           &stop(), static_cast<uint32_t*>(as_pointer(resources.memory.status_word)),
            as_pointer(condition)});
       sampler_ = function_for(launch, resources.residency);
       const KernelParameters parameters(launch, sampler_.get(), locate);
@@ -37,7 +36,7 @@ class WhileGraph final : public DecodeLoop {
     ExplicitGraph::Conditional loop = graph.add_conditional(CU_GRAPH_COND_TYPE_WHILE, condition, 1,
                                                             {add_sampler(graph, nullptr, {})});
     ExplicitGraph& body = loop.bodies[0];
-    Emitted step = emit_plan(resources, plan, plan.nodes.size(), locate, body, {});
+    Emitted step = emit_plan(resources, plan, 0, plan.nodes.size(), locate, body, {});
     step_functions_ = std::move(step.functions);
     add_sampler(body, parts.ports.outputs[0], step.last);
     executable_.emplace(graph);

@@ -84,12 +84,9 @@ class Emitter {
   Nodes add_kernel(size_t index, ExplicitGraph& graph, const Nodes& after, Condition condition) {
     const auto* launch = std::get_if<KernelLaunch>(&plan_.nodes[index].launch.work);
     if (launch == nullptr) return after;  // the end of a branch
-    const bool is_control = control_at(index) != nullptr;
     functions.push_back(function_for(*launch, resources_.residency));
-    auto parameters = std::make_unique<KernelParameters>(
-        *launch, functions.back().get(), [&](const Address& address) -> CUdeviceptr {
-          return is_control && address.buffer == Address::kCondition ? condition : locate_(address);
-        });
+    auto parameters =
+        std::make_unique<KernelParameters>(*launch, functions.back().get(), locate_, condition);
     const KernelNode kernel = kernel_node(*launch, *parameters, plan_.target);
     CUgraphNode node = graph.add(ends_loop(index) ? closing_a_loop(kernel) : kernel, after);
     kernels.push_back({node, launch, std::move(parameters)});
@@ -137,31 +134,10 @@ Function function_for(const KernelLaunch& launch, Residency& residency) {
   return {cubin, static_cast<const LoadedKernel*>(cubin->loaded.get())->function()};
 }
 
-PlanAddresses::PlanAddresses(const ExecutorResources& resources, const Plan& plan)
-    : plan_(plan), status_word_(resources.status_word), cancel_flag_(resources.cancel_flag) {
-  for (size_t index = 0; index < plan.buffers.size(); ++index) {
-    const Buffer& buffer = plan.buffers[index];
-    addresses_.push_back(buffer.constant
-                             ? as_address(resources.residency.address_of(*buffer.constant))
-                             : resources.arena + std::max<int64_t>(plan.offsets[index], 0));
-  }
-}
-
-Locator PlanAddresses::locator(const Ports& ports) const {
-  return [this, &ports](const Address& address) -> CUdeviceptr {
-    if (address.buffer == Address::kNowhere) return 0;
-    if (address.buffer == Address::kStatusWord) return status_word_;
-    if (address.buffer == Address::kCancelFlag) return cancel_flag_;
-    const Buffer& buffer = plan_.buffers[address.buffer];
-    return (buffer.is_callers() ? as_address(ports.of(buffer)) : addresses_[address.buffer]) +
-           address.offset;
-  };
-}
-
-Emitted emit_plan(const ExecutorResources& resources, const Plan& plan, size_t node_count,
+Emitted emit_plan(const ExecutorResources& resources, const Plan& plan, size_t begin, size_t end,
                   const Locator& locate, ExplicitGraph& graph, Nodes after, CUstream capturing) {
   Emitter emitter(resources, plan, locate);
-  Nodes last = emitter.add_chain({0, node_count}, graph, std::move(after), capturing);
+  Nodes last = emitter.add_chain({begin, end}, graph, std::move(after), capturing);
   return {std::move(last), std::move(emitter.kernels), std::move(emitter.functions)};
 }
 

@@ -16,21 +16,7 @@ struct ExecutorResources {
   Residency& residency;
   Libraries& libraries;
   CUstream stream;  // its own
-  CUdeviceptr arena, status_word;
-  CUdeviceptr cancel_flag;  // loops end early once this word is not 0
-};
-
-/// Where a plan's buffers lie. The plan must outlive this.
-class PlanAddresses {
- public:
-  PlanAddresses(const ExecutorResources& resources, const Plan& plan);
-  /// It refers to this object and to `ports`.
-  Locator locator(const Ports& ports) const;
-
- private:
-  const Plan& plan_;
-  CUdeviceptr status_word_, cancel_flag_;
-  std::vector<CUdeviceptr> addresses_;  // for each buffer that is not the caller's
+  ExecutorMemory memory;
 };
 
 struct Emitted {
@@ -44,10 +30,10 @@ struct Emitted {
   std::vector<Function> functions;  // these must outlive the graph
 };
 
-/// Adds the first `node_count` launches of `plan` behind the nodes `after`. Of an If or a Loop that
+/// Adds the launches [begin, end) of `plan` behind the nodes `after`. Of an If or a Loop that
 /// those leave unfinished, each launch runs once. If a stream is being captured into the graph, it
 /// must be given as `capturing`. The context must be current.
-Emitted emit_plan(const ExecutorResources& resources, const Plan& plan, size_t node_count,
+Emitted emit_plan(const ExecutorResources& resources, const Plan& plan, size_t begin, size_t end,
                   const Locator& locate, ExplicitGraph& graph, Nodes after,
                   CUstream capturing = nullptr);
 

@@ -1,4 +1,5 @@
 #include "graphs/execution/cuda/graph.h"
+#include "graphs/execution/cuda/host_copier.h"
 #include "ops/primitives/control/device/stop.h"
 #include "ops/primitives/cpu.h"
 #include "runtime/cuda/capture.h"
@@ -33,37 +34,42 @@ class CudaExecutor final : public Executor {
     own_.reset();
   }
 
-  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count) override {
+  std::unique_ptr<Replay> build(std::shared_ptr<const Plan> plan, size_t node_count,
+                                Sizes sizes) override {
     const OnGpu current(residency_.device);
-    const size_t before = own_->arena.size();
-    own_->arena.grow_to(std::max<int64_t>(plan->arena_bytes, 1));
-    residency_.arena_bytes += own_->arena.size() - before;
-    residency_.allocations += own_->arena.size() > before ? 1 : 0;
-    const ExecutorResources resources{residency_,
-                                      own_->libraries,
-                                      own_->stream,
-                                      own_->arena.address(),
-                                      as_address(&flags().status),
-                                      as_address(&flags().stop)};
+    const ExecutorMemory memory{grow_arena(sizes == Sizes::kAny ? 0 : plan->arena_bytes),
+                                as_address(&flags().status), as_address(&flags().stop)};
+    const ExecutorResources resources{residency_, own_->libraries, own_->stream, memory};
     std::unique_ptr<Replay> replay;
     retry_broken_captures(
-        [&] { replay = std::make_unique<GraphReplay>(resources, plan, node_count); });
+        [&] { replay = std::make_unique<GraphReplay>(resources, plan, node_count, sizes); });
     return replay;
+  }
+
+  void resize(Replay& replay, const std::shared_ptr<const Sizing>& sizing) override {
+    static_cast<GraphReplay&>(replay).resize(sizing, grow_arena(sizing->arena_bytes));
   }
 
   void launch(Replay& replay, const Io& io, void* given, Wait when) override {
     const OnGpu current(residency_.device);
     CUstream stream = given != nullptr ? static_cast<CUstream>(given) : own_->stream;
-    const auto enqueue_copies = [stream](const std::vector<Copy>& copies) {
-      for (const Copy& copy : copies)
-        RP_CUDA(cuMemcpyAsync, as_address(copy.to), as_address(copy.from), copy.bytes, stream);
-    };
-    enqueue_copies(io.copies_in);
-    replay.enqueue(io.ports, stream);
-    enqueue_copies(io.copies_out);
+    try {
+      own_->copier.copy_in(io.copies_in, stream, when);
+      replay.enqueue(io.ports, stream);
+      own_->copier.copy_out(io.copies_out, stream, when);
+    } catch (...) {  // a part may be running, on memory that the caller now takes back
+      if (when != Wait::kOnStream && RP_DRIVER(cuStreamSynchronize)(stream) == CUDA_SUCCESS)
+        flags().status = 0;
+      throw;
+    }
     // The caller's stream may get more work, or be destroyed, before the wait.
     ends_with_event_ = given != nullptr && when != Wait::kOnStream;
     if (ends_with_event_) RP_CUDA(cuEventRecord, own_->done, stream);
+  }
+
+  void deliver() override {
+    const OnGpu current(residency_.device);
+    own_->copier.deliver();
   }
 
   bool is_done() override {
@@ -84,7 +90,10 @@ class CudaExecutor final : public Executor {
                       describe(static_cast<Fault>(status % kFaultKinds)));
   }
 
-  std::byte* arena() override { return static_cast<std::byte*>(as_pointer(own_->arena.address())); }
+  std::byte* arena() override {
+    const std::scoped_lock lock(arena_mutex_);
+    return static_cast<std::byte*>(as_pointer(own_->arena.address()));
+  }
 
   void release_arena() override {
     const OnGpu current(residency_.device);
@@ -101,19 +110,36 @@ class CudaExecutor final : public Executor {
   /// Made and destroyed while the context is current.
   struct Handles {
     explicit Handles(const Residency& residency)
-        : arena(residency.pool), libraries(residency.device, stream) {}
+        : arena(residency.pool),
+          libraries(residency.device, stream),
+          copier(residency.device, stream) {}
 
     GrowingMemory arena;
     Stream stream = make_stream();
     Event done = make_event();
     Owned<void*> flags = allocate_flags();
     Libraries libraries;
+    HostCopier copier;
   };
+
+  /// Returns where it now starts.
+  CUdeviceptr grow_arena(int64_t bytes) {
+    const std::scoped_lock lock(arena_mutex_);
+    const size_t before = own_->arena.size();
+    if (before == 0 || std::cmp_greater(bytes, before)) {
+      const OnGpu current(residency_.device);
+      own_->arena.grow_to(std::max<int64_t>(bytes, 1));
+      residency_.arena_bytes += own_->arena.size() - before;
+      ++residency_.allocations;
+    }
+    return own_->arena.address();
+  }
 
   Flags& flags() const { return *static_cast<Flags*>(static_cast<void*>(own_->flags)); }
 
   Residency& residency_;
   std::unique_ptr<Handles> own_;
+  std::mutex arena_mutex_;
   bool ends_with_event_ = false;
   /// Ends a loop that exit() would wait for.
   std::optional<std::stop_callback<std::function<void()>>> at_exit_;

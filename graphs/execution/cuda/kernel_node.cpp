@@ -9,20 +9,25 @@ namespace {
 
 TensorMapLayout layout_of(const TensorMap& map) {
   TensorMapLayout layout{.dtype = map.dtype,
-                         .sizes = map.sizes,
-                         .strides = {1},
+                         .sizes = Dims(map.sizes.size()),
+                         .strides = Dims(map.sizes.size(), 1),
                          .box = map.box,
                          .steps = Dims(map.sizes.size(), 1),
                          .swizzle_bytes = 128,
                          .l2_promotion_bytes = 128,
                          .rounds_to_tf32 = map.rounds_to_tf32};
-  layout.strides.insert(layout.strides.end(), map.strides.begin(), map.strides.end());
   if (const auto& reach = map.im2col) {
     std::ranges::copy(reach->steps, layout.steps.begin() + 1);
     layout.im2col = {
         {reach->lower[0], reach->lower[1]}, {reach->upper[0], reach->upper[1]}, reach->pixels};
   }
   return layout;
+}
+
+/// Returns whether it changed.
+template <class T>
+bool assign(T& place, const std::type_identity_t<T>& value) {
+  return std::exchange(place, value) != value;
 }
 
 }  // namespace
@@ -42,43 +47,58 @@ CUDA_KERNEL_NODE_PARAMS launch_parameters(CUfunction function, const std::array<
 }
 
 KernelParameters::KernelParameters(const KernelLaunch& launch, CUfunction function,
-                                   const Locator& locate)
-    : launch_(launch), words_(launch.words.size()), maps_(launch.tensor_maps.size()) {
+                                   const Locator& locate, Condition condition)
+    : launch_(launch),
+      condition_(condition),
+      words_(launch.words.size()),
+      maps_(launch.tensor_maps.size()) {
   for (const TensorMap& map : launch.tensor_maps) layouts_.push_back(layout_of(map));
-  for (size_t index = 0; index < words_.size(); ++index)
-    words_[index] = value_of(launch.words[index], locate);
-  relocate(locate);
   pointers_.push_back(words_.data());
   for (CUtensorMap& map : maps_) pointers_.push_back(&map);
-  require(launch.grid[0] <= INT32_MAX, Status::kUnsupported, "a kernel would need {} blocks",
-          launch.grid[0]);
-  parameters_ =
-      launch_parameters(function, launch.grid, launch.threads, launch.shared_bytes, pointers_);
+  parameters_ = launch_parameters(function, {}, launch.threads, launch.shared_bytes, pointers_);
+  update(locate);
 }
 
-void KernelParameters::relocate(const Locator& locate) {
+bool KernelParameters::update(const Locator& locate) {
+  const std::array<int64_t, 3> grid = launch_.grid_at(locate.symbols());
+  require(grid[0] <= INT32_MAX, Status::kUnsupported, "a kernel would need {} blocks", grid[0]);
+  bool changed = assign(parameters_.gridDimX, grid[0]);
+  changed |= assign(parameters_.gridDimY, grid[1]);
+  changed |= assign(parameters_.gridDimZ, grid[2]);
   for (size_t index = 0; index < words_.size(); ++index) {
     const auto* address = std::get_if<Address>(&launch_.words[index]);
-    if (address != nullptr && address->buffer >= 0) words_[index] = locate(*address);
+    const bool is_condition = address != nullptr && address->buffer == Address::kCondition;
+    changed |=
+        assign(words_[index], is_condition ? condition_ : locate.value_of(launch_.words[index]));
   }
-  for (size_t index = 0; index < maps_.size(); ++index) {
-    void* address = as_pointer(locate(launch_.tensor_maps[index].address));
-    if (address == layouts_[index].address) continue;
-    layouts_[index].address = address;
-    try {
-      encode_tensor_map(layouts_[index], &maps_[index]);
-    } catch (...) {
-      layouts_[index].address = nullptr;
-      throw;
-    }
+  for (size_t index = 0; index < maps_.size(); ++index) changed |= update_map(index, locate);
+  return changed;
+}
+
+bool KernelParameters::update_map(size_t index, const Locator& locate) {
+  const TensorMap& map = launch_.tensor_maps[index];
+  TensorMapLayout& layout = layouts_[index];
+  bool changed = assign(layout.address, as_pointer(locate(map.address)));
+  for (size_t axis = 0; axis < map.sizes.size(); ++axis) {
+    changed |= assign(layout.sizes[axis], map.sizes[axis].evaluate(locate.symbols()));
+    if (axis > 0)
+      changed |= assign(layout.strides[axis], map.strides[axis - 1].evaluate(locate.symbols()));
   }
+  try {
+    if (changed) encode_tensor_map(layout, &maps_[index]);
+  } catch (...) {
+    layout.address = nullptr;
+    throw;
+  }
+  return changed;
 }
 
 KernelNode kernel_node(const KernelLaunch& launch, const KernelParameters& parameters,
                        const Target& target) {
   // Kernels share a multiprocessor only if they agree on how to divide its L1 cache. A small one
   // gains more from overlapping its neighbours than from the cache.
-  const bool is_small = launch.grid[0] * launch.threads <= int64_t{target.multiprocessors} * 1024;
+  const bool is_small =
+      parameters.get()->gridDimX * launch.threads <= int64_t{target.multiprocessors} * 1024;
   return {.launch = *parameters.get(),
           .cluster = {static_cast<unsigned>(launch.cluster), 1, 1},
           .uses_pdl = target.has_pdl,

@@ -1,18 +1,10 @@
 #pragma once
 
-#include "ops/codegen/launch.h"
+#include "graphs/execution/cuda/locator.h"
 #include "runtime/cuda/explicit_graph.h"
 #include "runtime/tensors/tensor_map.h"
 
 namespace reprise::cuda {
-
-/// Where an address of the plan is now.
-using Locator = std::function<CUdeviceptr(const Address&)>;
-
-inline uint64_t value_of(const Word& word, const Locator& locate) {
-  const auto* address = std::get_if<Address>(&word);
-  return address != nullptr ? locate(*address) : std::get<int64_t>(word);
-}
 
 /// It points into `arguments`.
 CUDA_KERNEL_NODE_PARAMS launch_parameters(CUfunction function, const std::array<int64_t, 3>& grid,
@@ -22,17 +14,21 @@ CUDA_KERNEL_NODE_PARAMS launch_parameters(CUfunction function, const std::array<
 /// A launch's parameters as the driver takes them. They point into this object.
 class KernelParameters {
  public:
-  KernelParameters(const KernelLaunch& launch, CUfunction function, const Locator& locate);
+  KernelParameters(const KernelLaunch& launch, CUfunction function, const Locator& locate,
+                   Condition condition = 0);
   KernelParameters(const KernelParameters&) = delete;
   KernelParameters& operator=(const KernelParameters&) = delete;
 
-  /// Looks up each address again. It allocates nothing.
-  void relocate(const Locator& locate);
+  /// Looks up each address and size again, and returns whether any changed. It allocates nothing.
+  bool update(const Locator& locate);
   const CUDA_KERNEL_NODE_PARAMS* get() const { return &parameters_; }
 
  private:
+  bool update_map(size_t index, const Locator& locate);
+
   const KernelLaunch& launch_;
-  std::vector<TensorMapLayout> layouts_;  // each with the address that its map was encoded for
+  Condition condition_;
+  std::vector<TensorMapLayout> layouts_;  // what each map was encoded for
   std::vector<uint64_t> words_;
   std::vector<CUtensorMap> maps_;
   std::vector<void*> pointers_;

@@ -15,9 +15,28 @@ constexpr int64_t kThreads = 128;
 
 int64_t head_size(const Problem& problem) { return problem.step.inputs[0].dim(3).hint(); }
 
-int64_t count_pieces(const Problem& problem, int64_t queries = kQueries) {
-  const Dims q = evaluate(problem.step.inputs[0].shape, problem.symbols);
+bool is_packed(const Problem& problem) { return problem.step.inputs.size() > Attention::kSpans; }
+
+/// The batch, the heads and the rows of Q or K, as they are before any packing.
+Shape unpacked(const Problem& problem, int slot) {
+  Shape shape = problem.step.inputs[slot].shape;
+  if (!is_packed(problem)) return shape;
+  const Operand& bias = problem.step.inputs[Attention::kBias];
+  return {bias.dim(0), shape[1], bias.dim(2)};
+}
+
+void write_spans(KernelWriter& writer, const Problem& problem) {
+  writer.flag("kPacked", is_packed(problem));
+  if (is_packed(problem)) writer.input("spans", problem.step.inputs[Attention::kSpans]);
+}
+
+Size count_pieces(const Problem& problem, int64_t queries = kQueries) {
+  const Shape q = unpacked(problem, 0);
   return q[0] * q[1] * ceil_div(q[2], queries);
+}
+
+int64_t estimate_pieces(const Problem& problem, int64_t queries = kQueries) {
+  return problem.estimate(count_pieces(problem, queries));
 }
 
 /// What online_softmax.cuh needs.
@@ -43,13 +62,14 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.flag("kScalesLate", scales_late);
   writer.size("heads", q.dim(1));
   writer.size("gqa_group", floor_div(q.dim(1), inputs[1].dim(1)));
-  writer.size("queries", q.dim(2));
-  writer.size("keys", inputs[1].dim(2));
+  writer.size("queries", unpacked(problem, 0)[2]);
+  writer.size("keys", unpacked(problem, 1)[2]);
   writer.size("causal_offset", attention.causal_offset.value_or(0));
   writer.number("pieces", count_pieces(problem, queries));
   writer.real("scale", attention.scale);
   writer.output("out", problem.step.outputs[0]);
   write_bias(writer, has_bias ? &inputs[3] : nullptr);
+  write_spans(writer, problem);
   return writer;
 }
 
@@ -87,11 +107,12 @@ KernelLaunch split_kv_kernel(const Problem& problem, const Operand& split) {
   writer.constant("kPaddedDim", tiles.padded_dim);
   writer.constant("kBlockN", tiles.keys);
   writer.size("kv_heads", k.dim(1));
-  writer.size("keys", k.dim(2));
+  writer.size("keys", unpacked(problem, 1)[2]);
+  write_spans(writer, problem);
   writer.pointer("split", "void", problem.address(split));
   write_heads(writer, problem, {1, 2});
   KernelLaunch launch = writer.finish("attention/device/split_kv.cu", "SplitKv");
-  launch.grid = {split.dim(0).hint(), 2, 1};
+  launch.grid = {split.dim(0), 2, 1};
   launch.threads = kSplitThreads;
   return launch;
 }
@@ -120,16 +141,16 @@ KernelLaunch split_kernel(const Problem& problem, int64_t queries, const Operand
 /// Large pieces load each key fewer times, but leave a small problem fewer blocks.
 std::vector<Candidate> split_candidates(const Problem& problem) {
   const SplitTiles tiles(problem);
-  const int64_t large = count_pieces(problem, 2 * kQueries);
+  const int64_t large = estimate_pieces(problem, 2 * kQueries);
   const bool favours_large =
-      large > problem.target.multiprocessors && 2 * count_pieces(problem) >= 3 * large;
+      large > problem.target.multiprocessors && 2 * estimate_pieces(problem) >= 3 * large;
   std::vector<Candidate> candidates;
   for (const int64_t queries : favours_large ? Dims{128, 64} : Dims{64, 128}) {
     if (tiles.shared_bytes(queries) > problem.target.shared_bytes) continue;
     const std::string name = text("flash_split/{}", queries);
     candidates.push_back(
         {kOwnBackend, name, [=](const Problem& p) {
-           const Dims k = evaluate(p.step.inputs[1].shape, p.symbols);
+           const Shape k = unpacked(p, 1);
            const Operand split = p.scratch(
                {DType::kFloat32, {k[0] * k[1] * ceil_div(k[2], tiles.keys), tiles.floats()}});
            return std::vector<Launch>{{kOwnBackend, "split_kv", split_kv_kernel(p, split)},
@@ -155,8 +176,8 @@ KernelLaunch mma_kernel(const Problem& problem, int64_t keys) {
 TensorMap head_map(const Problem& problem, const Operand& x, int64_t rows) {
   TensorMap map{problem.address(x), {}, {}, {64, rows, 1, 1}};
   for (int axis = 3; axis >= 0; --axis) {
-    map.sizes.push_back(problem.value(x.dim(axis)));
-    if (axis < 3) map.strides.push_back(x.dim(axis) == 1 ? 8 : problem.value(x.stride(axis)));
+    map.sizes.push_back(x.dim(axis));
+    if (axis < 3) map.strides.push_back(x.dim(axis) == 1 ? 8 : x.stride(axis));
   }
   return map;
 }
@@ -183,7 +204,8 @@ KernelLaunch wgmma_kernel(const Problem& problem, int64_t keys) {
   writer.constant("kMinBlocks", resident);
   write_gemms(writer, problem, kQueries, keys);
   KernelLaunch launch = writer.finish("attention/device/flash_wgmma.cu", "FlashWgmma");
-  launch.grid[0] = std::min(count_pieces(problem), resident * problem.target.multiprocessors);
+  launch.grid[0] = count_pieces(problem);
+  launch.most_blocks = resident * problem.target.multiprocessors;
   launch.threads = kThreads;
   launch.shared_bytes = shared_bytes;
   return launch;
@@ -198,8 +220,8 @@ KernelLaunch long_kernel(const Problem& problem) {
   writer.constant("kStages", kStages);
   write_gemms(writer, problem, kLongQueries, kKeys);
   KernelLaunch launch = writer.finish("attention/device/flash_long.cu", "FlashLong");
-  launch.grid[0] =
-      std::min<int64_t>(count_pieces(problem, kLongQueries), problem.target.multiprocessors);
+  launch.grid[0] = count_pieces(problem, kLongQueries);
+  launch.most_blocks = problem.target.multiprocessors;
   launch.shared_bytes = kSharedBytes;
   launch.threads = 4 * kThreads;
   return launch;
@@ -209,16 +231,16 @@ KernelLaunch long_kernel(const Problem& problem) {
 bool favours_long_kernel(const Problem& problem) {
   constexpr int64_t kLeastKeys = 1024;
   const int64_t blocks = problem.target.multiprocessors;
-  const int64_t pieces = count_pieces(problem, kLongQueries);
-  return !problem.as<Attention>().causal_offset && count_pieces(problem) > blocks &&
-         problem.value(problem.step.inputs[1].dim(2)) >= kLeastKeys &&
-         9 * ceil_div(pieces, blocks) <= 10 * ceil_div(count_pieces(problem), 3 * blocks);
+  const int64_t pieces = estimate_pieces(problem, kLongQueries);
+  return !problem.as<Attention>().causal_offset && estimate_pieces(problem) > blocks &&
+         problem.estimate(problem.step.inputs[1].dim(2)) >= kLeastKeys &&
+         9 * ceil_div(pieces, blocks) <= 10 * ceil_div(estimate_pieces(problem), 3 * blocks);
 }
 
 /// Keys in a tile, best guess first: the fewest padded keys, counting a fixed cost for each tile.
 Dims rank_tile_keys(const Problem& problem) {
   constexpr int64_t kTileCost = 40;
-  const int64_t keys = problem.value(problem.step.inputs[1].dim(2));
+  const int64_t keys = problem.estimate(problem.step.inputs[1].dim(2));
   Dims tiles = head_size(problem) > 128 ? Dims{64} : Dims{128, 112, 96, 80, 64};
   std::ranges::stable_sort(tiles, {},
                            [&](int64_t tile) { return ceil_div(keys, tile) * (tile + kTileCost); });
@@ -242,7 +264,8 @@ void write_bias(KernelWriter& writer, const Operand* bias) {
 std::vector<Candidate> attention_candidates(const Problem& problem) {
   if (problem.step.inputs[0].dtype == DType::kFloat32) return split_candidates(problem);
   std::vector<Candidate> candidates;
-  if (problem.target.has_wgmma) {
+  // TMA would load the next sequence's rows too, and a NaN among them would spread.
+  if (problem.target.has_wgmma && !is_packed(problem)) {
     for (const int64_t keys : rank_tile_keys(problem)) {
       candidates.push_back(own_kernel(text("flash_wgmma/{}", keys),
                                       [=](const Problem& p) { return wgmma_kernel(p, keys); }));

@@ -17,18 +17,20 @@ std::vector<Type> infer(const Attributes& /*attributes*/, std::span<Value* const
               guards.equal(q.dim(3), k.dim(3)),
           Status::kBadRequest, "queries {}, keys {} and values {} do not agree", hints(q.shape),
           hints(k.shape), hints(v.shape));
-  if (inputs.size() > 3) {
-    const Value& bias = *inputs[3];
-    require(
-        is_float(bias.dtype) && guards.equal(bias.shape, {q.dim(0), q.dim(1), q.dim(2), k.dim(2)}),
-        Status::kBadRequest, "the bias {} does not suit the scores", bias);
+  if (inputs.size() > Attention::kBias) {
+    const Value& bias = *inputs[Attention::kBias];
+    const Shape scores = inputs.size() > Attention::kSpans
+                             ? Shape{inputs.back()->dim(0), q.dim(1), bias.dim(3), bias.dim(3)}
+                             : Shape{q.dim(0), q.dim(1), q.dim(2), k.dim(2)};
+    require(is_float(bias.dtype) && guards.equal(bias.shape, scores), Status::kBadRequest,
+            "the bias {} does not suit the scores", bias);
   }
   return {{q.dtype, {q.dim(0), q.dim(2), q.dim(1), q.dim(3)}}};
 }
 
 // Heads are fetched 16 bytes at a time, and a tensor map takes only strides that step forward.
 bool accepts(const Op& /*op*/, size_t slot, const Operand& x) {
-  if (slot == 3) return true;
+  if (slot >= Attention::kBias) return slot == Attention::kBias || x.is_dense();
   for (int axis = 0; axis < 3; ++axis) {
     if (x.dim(axis) != 1 && x.stride(axis).hint() <= 0) return false;
   }

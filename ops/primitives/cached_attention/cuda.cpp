@@ -71,8 +71,7 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   write_result(writer, problem);
   write_formulas(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/decode.cu", "DecodeAttention");
-  launch.grid = {keys.dim(1).hint() * ceil_div(group_heads, 8) * split,
-                 problem.value(cached.shape[0]), 1};
+  launch.grid = {keys.dim(1).hint() * ceil_div(group_heads, 8) * split, cached.shape[0], 1};
   launch.threads = kThreads;
   launch.cluster = split;
   launch.shared_bytes = shared_bytes;
@@ -86,7 +85,7 @@ Launch append_launch(const Problem& problem, const Operand& queries) {
   write_formulas(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/append.cu", "AppendKv");
   const Size fresh = product(cached.appended_shape(problem.step.inputs[0].shape));
-  launch.grid[0] = ceil_div(problem.value(product(cached.shape) + fresh * 2), 8 * kThreads);
+  launch.grid[0] = ceil_div(product(cached.shape) + fresh * 2, 8 * kThreads);
   launch.threads = kThreads;
   return {kOwnBackend, "append", std::move(launch)};
 }
@@ -98,7 +97,7 @@ std::vector<Launch> plain_launches(const Problem& problem) {
   writer.input("q", queries);
   write_result(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/plain.cu", "PlainAttention");
-  launch.grid[0] = problem.value(product(std::span(cached.shape).first(3)));
+  launch.grid[0] = product(std::span(cached.shape).first(3));
   launch.threads = kThreads;
   return {append_launch(problem, queries), {kOwnBackend, "plain", std::move(launch)}};
 }
@@ -118,7 +117,7 @@ Step attention_step(const Problem& problem, const Operand& queries) {
 int64_t best_split(const Problem& problem) {
   if (!problem.target.has_clusters) return 1;
   const Size groups = problem.as<CachedAttention>().shape[0] * problem.step.inputs[0].dim(1);
-  const int64_t room = problem.target.multiprocessors / problem.value(groups);
+  const int64_t room = problem.target.multiprocessors / problem.estimate(groups);
   return std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(room, 1, 8)));
 }
 

@@ -35,7 +35,7 @@ KernelLaunch repeat_kernel(const Problem& problem) {
   int64_t most_bytes = 1;
   for (int slot = 1; slot < std::ssize(step.inputs); ++slot) {
     const Operand& from = step.inputs[slot];
-    const int64_t bytes = problem.value(product(from.shape)) * size_of(from.dtype);
+    const int64_t bytes = problem.estimate(product(from.shape)) * size_of(from.dtype);
     most_bytes = std::max(most_bytes, bytes);
     moves += text(" move({}, {}, int64_t({}) * {}, {});",
                   writer.pointer(text("to{}", slot), "char", problem.address(step.outputs[slot])),

@@ -27,15 +27,15 @@ Size pixel_pitch(const Operand& x) {
 
 SourceOfA im2col_a(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
-  const Dims shape = evaluate(x.shape, problem.symbols);
-  const int64_t pitch = problem.value(pixel_pitch(x));
+  const Shape& shape = x.shape;
+  const Size pitch = pixel_pitch(x);
   Window w = window_of(problem);
-  int64_t channels = shape[3];
-  int64_t width = shape[2];
+  int64_t channels = problem.fix(shape[3]);
+  Size width = shape[2];
   if (channels % block_k(problem) != 0 && w.pad_x == 0 && w.dilation_x == 1 && x.is_dense()) {
     // A line of the window is contiguous, so it can count as one wide pixel that overlaps the next.
     channels *= w.width;
-    width -= w.width - 1;
+    width += 1 - w.width;
     w.width = 1;
   }
   const TensorMap::Im2col reach{
@@ -54,10 +54,10 @@ SourceOfA im2col_a(const Problem& problem) {
 /// a group's last channel.
 SourceOfA grouped_a(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
-  const Dims shape = evaluate(x.shape, problem.symbols);
+  const Shape& shape = x.shape;
   const int64_t groups = problem.as<Conv>().groups;
-  const int64_t channels = shape[3] / groups;
-  const int64_t pitch = problem.value(pixel_pitch(x));
+  const int64_t channels = problem.fix(shape[3]) / groups;
+  const Size pitch = pixel_pitch(x);
   const Window w = window_of(problem);
   const TensorMap::Im2col reach{
       {-w.pad_x, 0},
@@ -92,8 +92,8 @@ bool suits_multistage(const Problem& problem) {
       conv.is_depthwise(w.shape) || product(w.shape).hint() > kFarthest)
     return false;
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
-    return std::max({conv.strides[axis], conv.dilations[axis],
-                     problem.value(x.dim(axis + 1)) + 2 * conv.pads[axis]}) <= kFarthest;
+    return std::max(conv.strides[axis], conv.dilations[axis]) <= kFarthest &&
+           problem.is_at_most(x.dim(axis + 1), kFarthest - 2 * conv.pads[axis]);
   });
 }
 
@@ -131,12 +131,15 @@ std::vector<Launch> through_cudnn(const Problem& problem) {
       x.rank() == 4 && problem.as<Conv>().groups == 1 && x.dtype != DType::kFloat64
           ? with_bias_and_relu
           : nothing,
-      [&](const Address& out, const Address& workspace, const LibraryEpilogue& epilogue) {
-        return Launch{"cudnn", "conv",
-                      CudnnConv{x.dtype, problem.as<Conv>(), evaluate(x.shape, problem.symbols),
-                                evaluate(w.shape, problem.symbols),
-                                evaluate(problem.step.outputs[0].shape, problem.symbols),
-                                problem.address(x), problem.address(w), out, workspace, epilogue}};
+      [&](const Address& out, const LibraryEpilogue& epilogue) {
+        const Shape& result = problem.step.outputs[0].shape;
+        return Launch{
+            "cudnn", "conv",
+            CudnnConv{x.dtype, problem.as<Conv>(), problem.guards.fix(x.shape),
+                      problem.guards.fix(w.shape), problem.guards.fix(result), problem.address(x),
+                      problem.address(w), out,
+                      workspace_for(problem, product(x.shape) + product(w.shape) + product(result)),
+                      epilogue}};
       });
 }
 
@@ -164,10 +167,10 @@ KernelLaunch depthwise_kernel(const Problem& problem, int64_t run) {
   writer.size("channels", out.dim(3));
   writer.formula("Epilogue", problem.as<Conv>().epilogue, frame);
   KernelLaunch launch = writer.finish("conv/device/depthwise.cu", "DepthwiseConv");
-  const Dims shape = evaluate(out.shape, problem.symbols);
+  const Shape& shape = out.shape;
   launch.threads = kThreads;
   launch.grid[0] =
-      ceil_div(shape[0] * shape[1] * ceil_div(shape[2], run) * shape[3] / frame.width, kThreads);
+      ceil_div(shape[0] * shape[1] * ceil_div(shape[2], run) * shape[3], frame.width * kThreads);
   return launch;
 }
 
@@ -185,7 +188,8 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
   }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;
-    const bool large = problem.value(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;
+    const bool large =
+        problem.estimate(product(problem.step.outputs[0].shape)) >= kElementsToFillCard;
     for (const int64_t run : large ? Dims{4, 7, 1} : Dims{1, 4, 7}) {
       candidates.push_back(own_kernel("depthwise/" + std::to_string(run), [run](const Problem& p) {
         return depthwise_kernel(p, run);

@@ -11,7 +11,7 @@ constexpr const char* kBackend = "custom";
 std::vector<Launch> build(const Problem& problem) {
   CustomLaunch launch{problem.as<Custom>().node};
   const auto place = [&](const Operand& x) {
-    return CustomLaunch::Argument{x.dtype, evaluate(x.shape, problem.symbols), problem.address(x)};
+    return CustomLaunch::Argument{x.dtype, problem.guards.fix(x.shape), problem.address(x)};
   };
   for (const Operand& x : problem.step.inputs) launch.inputs.push_back(place(x));
   for (const Operand& x : problem.step.outputs) launch.outputs.push_back(place(x));

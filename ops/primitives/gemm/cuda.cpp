@@ -23,10 +23,9 @@ Matrices matrices(const Step& step, int slot) {
 
 SourceOfA plain_a(const Problem& problem) {
   const Matrices a = matrices(problem.step, 0);
-  const int64_t k = problem.value(a.k);
-  const int64_t pitch = a.rows == 1 ? round_up(k, 8) : problem.value(a.row_stride);
-  return {TensorMap{problem.address(problem.step.inputs[0]), {k, problem.value(a.rows)}, {pitch}},
-          k};
+  const int64_t k = problem.fix(a.k);
+  const Size pitch = a.rows == 1 ? round_up(k, 8) : a.row_stride;
+  return {TensorMap{problem.address(problem.step.inputs[0]), {k, a.rows}, {pitch}}, k};
 }
 
 MultistageOperands plain_operands(const Problem& problem) {
@@ -36,9 +35,9 @@ MultistageOperands plain_operands(const Problem& problem) {
 LtMatmul::Matrix lt_matrix(const Problem& problem, int slot) {
   const Matrices x = matrices(problem.step, slot);
   const bool is_k_major = x.k_stride == 1 || x.k == 1;
-  const int64_t pitch = problem.value(is_k_major ? x.row_stride : x.k_stride);
+  const Size& pitch = is_k_major ? x.row_stride : x.k_stride;
   return {problem.address(problem.step.inputs[slot]), is_k_major,
-          std::max(pitch, problem.value(is_k_major ? x.k : x.rows)), problem.value(x.batch_stride)};
+          problem.guards.max(pitch, is_k_major ? x.k : x.rows), x.batch_stride};
 }
 
 std::vector<Launch> through_cublaslt(const Problem& problem) {
@@ -49,15 +48,15 @@ std::vector<Launch> through_cublaslt(const Problem& problem) {
   const LibraryFuses residual_only = [](const LibraryEpilogue& e) {
     return !e.relu && !is_given(e.bias);
   };
-  return call_library(
-      problem, a.batch == 1 && dtype != DType::kFloat64 ? linear : residual_only,
-      [&](const Address& out, const Address& workspace, const LibraryEpilogue& epilogue) {
-        return Launch{
-            "cublaslt", "matmul",
-            LtMatmul{dtype, problem.as<Gemm>().math, problem.value(a.batch), problem.value(a.rows),
-                     problem.value(problem.step.inputs[1].dim(-2)), problem.value(a.k),
-                     lt_matrix(problem, 0), lt_matrix(problem, 1), out, workspace, epilogue}};
-      });
+  return call_library(problem, a.batch == 1 && dtype != DType::kFloat64 ? linear : residual_only,
+                      [&](const Address& out, const LibraryEpilogue& epilogue) {
+                        const Size& n = problem.step.inputs[1].dim(-2);
+                        const Size elements = a.batch * ((a.rows + n) * a.k + a.rows * n);
+                        return Launch{"cublaslt", "matmul",
+                                      LtMatmul{dtype, problem.as<Gemm>().math, a.batch, a.rows, n,
+                                               a.k, lt_matrix(problem, 0), lt_matrix(problem, 1),
+                                               out, workspace_for(problem, elements), epilogue}};
+                      });
 }
 
 KernelLaunch plain_kernel(const Problem& problem) {
@@ -83,7 +82,7 @@ KernelLaunch plain_kernel(const Problem& problem) {
   writer.formula("Epilogue", problem.as<Gemm>().epilogue, {out.shape, out.rank() - 1, 1});
   KernelLaunch launch = writer.finish("gemm/device/plain.cu", "PlainGemm");
   launch.threads = kThreads;
-  launch.grid[0] = ceil_div(problem.value(product(out.shape)), kThreads);
+  launch.grid[0] = ceil_div(product(out.shape), kThreads);
   return launch;
 }
 

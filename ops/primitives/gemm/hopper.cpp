@@ -19,9 +19,14 @@ int64_t k_tiles_of(const Problem& problem, const SourceOfA& source) {
          (source.window ? source.window->width * source.window->height : 1);
 }
 
+Size rows_of(const Problem& problem) {
+  const Shape& shape = problem.step.outputs[0].shape;
+  return product(std::span(shape).first(shape.size() - 1));
+}
+
 GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
   const Operand& out = problem.step.outputs[0];
-  GemmSizes sizes{problem.value(product(out.shape)) / out.dim(-1).hint(),
+  GemmSizes sizes{problem.estimate(rows_of(problem)),
                   problem.step.inputs[1].dim(0).hint(),
                   k_tiles_of(problem, source),
                   1,
@@ -42,7 +47,7 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
 /// B's rows in the order that tile.cuh explains.
 TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width,
                       const Tiling& tiling) {
-  const int64_t pitch = problem.value(b.stride(0));
+  const Size& pitch = b.stride(0);
   const int64_t n = b.dim(0).hint();
   const int64_t k = product(b.shape).hint() / n;
   const int64_t pairs = width / 2 / tiling.multicast();
@@ -100,7 +105,7 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
 KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const SourceOfA& source) {
   const Operand& b = problem.step.inputs[1];
   const GemmSizes sizes = sizes_of(problem, source);
-  const int64_t down = ceil_div(sizes.m, tiling.block_m);
+  const Size m = rows_of(problem);
   const int64_t across = ceil_div(sizes.n, tiling.block_n);
   KernelWriter writer(problem);
   write_tile(writer, problem, tiling, source);
@@ -114,7 +119,7 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
     writer.constant("kStagesA", tiling.stages_a);
     writer.constant("kStagesB", tiling.stages_b);
     launch = writer.finish("gemm/device/small_m.cu", "SmallMGemm");
-    launch.grid = {down * tiling.cluster, across, 1};
+    launch.grid = {ceil_div(m, tiling.block_m) * tiling.cluster, across, 1};
     launch.threads = 128 * tiling.consumers + 32;
   } else {
     writer.constant("kStages", tiling.stages_a);
@@ -123,9 +128,9 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
     writer.flag("kWeightsAreLarge",
                 product(b.shape).hint() * size_of(b.dtype) > 2 * kPrefetchedBytes);
     launch = writer.finish("gemm/device/persistent.cu", "PersistentGemm");
-    const int64_t tiles = ceil_div(down, tiling.multicast()) * across;
-    const int64_t resident = problem.target.multiprocessors / tiling.cluster;
-    launch.grid[0] = (tiling.split_k() > 1 ? tiles : std::min(tiles, resident)) * tiling.cluster;
+    launch.grid[0] = ceil_div(m, tiling.block_m * tiling.multicast()) * (across * tiling.cluster);
+    if (tiling.split_k() == 1)
+      launch.most_blocks = problem.target.multiprocessors / tiling.cluster * tiling.cluster;
     launch.threads = 384;
   }
   launch.cluster = tiling.cluster;
@@ -149,12 +154,11 @@ bool suits_hopper_gemm(const Problem& problem) {
   constexpr int64_t kMostN = 16 * 65535;  // the narrowest tile, and the limit of a grid
   constexpr int64_t kMostM = 1 << 30;
   const Operand& b = problem.step.inputs[1];
-  const Operand& out = problem.step.outputs[0];
   const Mma* mma = mma_of(problem);
   const int64_t vector = 16 / size_of(b.dtype);
   return problem.target.has_wgmma && mma != nullptr && is_static(b.shape) &&
          b.dim(0).is_multiple_of(vector) && b.dim(0).hint() <= kMostN &&
-         problem.value(product(out.shape)) / b.dim(0).hint() <= kMostM &&
+         problem.is_at_most(rows_of(problem), kMostM) &&
          (mma->terms > 1 ? splits(problem) : b.is_aligned_along(-1, vector));
 }
 

@@ -35,9 +35,9 @@ int64_t epilogue_width(const MultistageOperands& x) { return vector_width(x.b.ro
 /// FMA sums of a long K are also kept in two levels, whose errors grow far more slowly.
 bool promotes(const MultistageOperands& x) { return !x.a.k.is_constant() || x.a.k.hint() > 512; }
 
-int64_t count_blocks(const Problem& problem, const MultistageOperands& x, const Warps& warps) {
-  return problem.value(x.a.batch) * ceil_div(problem.value(x.a.rows), warps.block_m()) *
-         ceil_div(problem.value(x.b.rows), warps.n);
+template <class Number>
+Number count_blocks(const Number& batch, const Number& m, const Number& n, const Warps& warps) {
+  return batch * ceil_div(m, warps.block_m()) * ceil_div(n, warps.n);
 }
 
 /// A short K leaves stages unused, and room for more blocks.
@@ -68,11 +68,10 @@ KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, War
   const Operand& a = problem.step.inputs[0];
   const Operand& out = problem.step.outputs[0];
   Operand b = problem.step.inputs[1];
-  const int64_t k = problem.value(x.a.k);
   const Size run = x.window ? b.dim(-1) : x.a.k;
   KernelWriter writer(problem);
   if (is_split) {
-    b = write_split_weights(writer, problem, k);
+    b = write_split_weights(writer, problem, problem.fix(x.a.k));
     x.b = {x.b.batch, x.b.rows, b.dim(1), x.b.rows * b.dim(1), b.dim(1), 1};
   } else {
     writer.flag("kHasKScales", false);
@@ -107,7 +106,7 @@ KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, War
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes),
                  {out.shape, out.rank() - 1, epilogue_width(x)});
   KernelLaunch launch = writer.finish("gemm/device/multistage.cu", "MultistageGemm");
-  launch.grid[0] = count_blocks(problem, x, warps);
+  launch.grid[0] = count_blocks(x.a.batch, x.a.rows, x.b.rows, warps);
   launch.threads = 32 * warps.count();
   launch.shared_bytes = shared_bytes(warps, x.a.k);
   return launch;
@@ -142,8 +141,11 @@ std::vector<Warps> all_warps(const MultistageOperands& x, bool is_split) {
 double estimate(const Problem& problem, const MultistageOperands& x, const Warps& warps,
                 bool is_split) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t k = problem.value(x.a.k);
-  const int64_t blocks = ceil_div(count_blocks(problem, x, warps), problem.target.multiprocessors);
+  const int64_t k = problem.estimate(x.a.k);
+  const int64_t blocks =
+      ceil_div(count_blocks(problem.estimate(x.a.batch), problem.estimate(x.a.rows),
+                            problem.estimate(x.b.rows), warps),
+               problem.target.multiprocessors);
   const int64_t resident = std::clamp<int64_t>(
       problem.target.shared_bytes / (shared_bytes(warps, x.a.k) + 1024), 1, warps.resident());
   const double elements = real(warps.strips * warps.n);
@@ -162,9 +164,9 @@ double estimate(const Problem& problem, const MultistageOperands& x, const Warps
 }  // namespace
 
 bool favours_library(const Problem& problem, const MultistageOperands& x) {
-  const int64_t k = std::max<int64_t>(problem.value(x.a.k), 1);
-  const int64_t results = problem.value(product(problem.step.outputs[0].shape));
-  const bool is_large = std::min(k, problem.value(x.b.rows)) >= 64 &&
+  const int64_t k = std::max<int64_t>(problem.estimate(x.a.k), 1);
+  const int64_t results = problem.estimate(product(problem.step.outputs[0].shape));
+  const bool is_large = std::min(k, problem.estimate(x.b.rows)) >= 64 &&
                         results >= (int64_t{1} << (x.window ? 31 : 29)) / k;
   const bool is_long = !x.window && k >= 1 << 14 && results <= 1 << 14;
   return (is_large || is_long) && !splits(problem);

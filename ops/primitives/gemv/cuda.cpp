@@ -123,7 +123,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.formula("Epilogue", gemv.epilogue, {out.shape, out.rank() - 1, 1});
 
   KernelLaunch launch = writer.finish("gemv/device/gemv.cu", "Gemv");
-  launch.grid = blocking.grid;
+  launch.grid = {blocking.grid[0], blocking.grid[1], 1};
   launch.threads = 32 * warps;
   launch.shared_bytes = shared_bytes;
   return launch;

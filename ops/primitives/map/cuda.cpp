@@ -40,7 +40,7 @@ KernelLaunch map_kernel(const Problem& problem) {
   writer.formula("Element", map.formula, frame);
   KernelLaunch launch = writer.finish("map/device/map.cu", "Elementwise");
   launch.threads = kThreads;
-  launch.grid[0] = ceil_div(problem.value(product(map.shape)), kThreads * frame.width);
+  launch.grid[0] = ceil_div(product(map.shape), kThreads * frame.width);
   return launch;
 }
 

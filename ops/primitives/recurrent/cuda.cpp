@@ -28,7 +28,7 @@ struct Sharing {
 
 int64_t count_clusters(const Problem& problem, int64_t samples) {
   const Operand& state = problem.step.inputs[Recurrent::kFirstH];
-  return state.dim(0).hint() * ceil_div(problem.value(state.dim(1)), samples);
+  return state.dim(0).hint() * ceil_div(problem.estimate(state.dim(1)), samples);
 }
 
 KernelLaunch recurrent_kernel(const Problem& problem, int64_t samples) {
@@ -68,8 +68,7 @@ KernelLaunch recurrent_kernel(const Problem& problem, int64_t samples) {
   writer.output("last_h", problem.step.outputs[1]);
   writer.output("last_c", problem.step.outputs.back());
   KernelLaunch launch = writer.finish("recurrent/device/recurrent.cu", "RecurrentLayer");
-  launch.grid = {ceil_div(problem.value(x.dim(1)), samples) * sharing.cluster, state.dim(0).hint(),
-                 1};
+  launch.grid = {ceil_div(x.dim(1), samples) * sharing.cluster, state.dim(0).hint(), 1};
   launch.threads = threads;
   launch.cluster = sharing.cluster;
   return launch;

@@ -56,7 +56,7 @@ KernelLaunch columns_kernel(const Problem& given, int64_t team) {
   writer.formula("Element", Formula::of_input(x.dtype), frame);
   KernelLaunch launch = writer.finish("reduce/device/columns.cu", "ReduceColumns");
   launch.threads = lanes * team;
-  launch.grid[0] = ceil_div(problem.value(count), lanes * frame.width);
+  launch.grid[0] = ceil_div(count, lanes * frame.width);
   return launch;
 }
 
@@ -67,10 +67,10 @@ std::vector<Candidate> column_candidates(const Problem& problem) {
   Dims teams = length.is_constant() ? Dims{1, 2, 4, 8, 16, 32, 64} : Dims{8, 64};
   teams.push_back(256);
   // The largest team reads single sectors, which pays only where few results leave most SMs idle.
-  const bool has_few = problem.value(product(problem.step.outputs[0].shape)) <=
+  const bool has_few = problem.estimate(product(problem.step.outputs[0].shape)) <=
                        8 * int64_t{problem.target.multiprocessors};
   const auto wanted = static_cast<double>(
-      std::min<int64_t>(ceil_div(problem.value(length), kStepsPerThread), has_few ? 256 : 64));
+      std::min<int64_t>(ceil_div(problem.estimate(length), kStepsPerThread), has_few ? 256 : 64));
   std::ranges::stable_sort(teams, {}, [&](int64_t team) {
     return std::abs(std::log(static_cast<double>(team) / wanted));
   });

@@ -18,25 +18,25 @@ int64_t team_for(const Operand& x) {
 }
 
 /// Few long rows are cut up, so that they fill the card.
-int64_t segment_length(const Problem& problem, int64_t rows, int64_t columns) {
+Size segment_length(const Problem& problem, const Size& rows, const Size& columns) {
   constexpr int64_t kTile = kThreads * kRun;
   constexpr int64_t kLongestUncut = 4 * kTile;
-  if (columns <= kLongestUncut) return columns;
-  const int64_t segments = ceil_div(int64_t{4} * problem.target.multiprocessors, rows);
-  return round_up(ceil_div(columns, segments), kTile);
+  if (problem.is_at_most(columns, kLongestUncut)) return columns;
+  const int64_t segments =
+      ceil_div(int64_t{4} * problem.target.multiprocessors, problem.estimate(rows));
+  return ceil_div(columns, segments * kTile) * kTile;
 }
 
 std::vector<Launch> launches(const Problem& problem, const Scan& scan, bool compacts) {
   const Operand& x = problem.step.inputs[0];
   const Frame frame{x.shape, x.rank() - 1, 1};
-  const int64_t rows = problem.value(frame.rows());
-  const int64_t columns = problem.value(frame.columns());
-  const int64_t length = segment_length(problem, rows, columns);
-  const int64_t segments = ceil_div(columns, length);
+  const Size rows = frame.rows();
+  const Size length = segment_length(problem, rows, frame.columns());
+  const Size segments = length == frame.columns() ? 1 : ceil_div(frame.columns(), length);
+  const bool is_cut = !problem.is_at_most(segments, 1);
   const int64_t team = team_for(x);
-  const Address totals = segments > 1
-                             ? problem.address(problem.scratch({DType::kInt64, {rows, segments}}))
-                             : Address{};
+  const Address totals =
+      is_cut ? problem.address(problem.scratch({DType::kInt64, {rows, segments}})) : Address{};
 
   const auto pass = [&](bool totals_only) {
     KernelWriter writer(problem);
@@ -61,7 +61,7 @@ std::vector<Launch> launches(const Problem& problem, const Scan& scan, bool comp
     launch.grid[0] = ceil_div(rows * segments, kThreads / team);
     return Launch{kOwnBackend, totals_only ? "scan/totals" : compacts ? "compact" : "scan", launch};
   };
-  return segments > 1 ? std::vector{pass(true), pass(false)} : std::vector{pass(false)};
+  return is_cut ? std::vector{pass(true), pass(false)} : std::vector{pass(false)};
 }
 
 }  // namespace

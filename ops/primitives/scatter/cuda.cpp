@@ -28,7 +28,7 @@ KernelWriter writer_for(const Problem& problem, int64_t phase) {
 }
 
 Launch finish(KernelWriter& writer, const char* file, const char* kernel, const char* name,
-              int64_t threads) {
+              const Size& threads) {
   KernelLaunch launch = writer.finish(file, kernel);
   launch.threads = kThreads;
   launch.grid[0] = ceil_div(threads, kThreads);
@@ -43,8 +43,8 @@ std::vector<Launch> write_last(const Problem& problem) {
     KernelWriter writer = writer_for(problem, std::ssize(launches));
     writer.output("winners", winners);
     const Operand& domain = problem.step.inputs[launches.size() == 2 ? 2 : 1];
-    launches.push_back(finish(writer, "scatter/device/last.cu", "ScatterLast", name,
-                              problem.value(product(domain.shape))));
+    launches.push_back(
+        finish(writer, "scatter/device/last.cu", "ScatterLast", name, product(domain.shape)));
   }
   return launches;
 }
@@ -57,9 +57,9 @@ std::vector<Launch> merge_sorted(const Problem& problem, Fn merge) {
   const Step sort{Sort{targets.dim(1)}, {targets}, {order}};
   std::vector<Launch> launches = sort_launches(problem.with_step(sort));
 
-  const int64_t chunks = ceil_div(problem.value(targets.dim(1)), kChunk);
+  const Size chunks = ceil_div(targets.dim(1), kChunk);
   const Operand leads = problem.scratch({DType::kInt64, {updates.dim(0), chunks, updates.dim(2)}});
-  for (int64_t phase = chunks > 1 ? 0 : 1; phase < 2; ++phase) {
+  for (int64_t phase = problem.is_at_most(chunks, 1) ? 1 : 0; phase < 2; ++phase) {
     KernelWriter writer = writer_for(problem, phase);
     writer.constant("kChunk", kChunk);
     writer.declare(
@@ -70,7 +70,7 @@ std::vector<Launch> merge_sorted(const Problem& problem, Fn merge) {
     writer.pointer("leads", "void", problem.address(leads));
     launches.push_back(finish(writer, "scatter/device/merge.cu", "ScatterMerge",
                               phase == 0 ? "scatter/leads" : "scatter/merge",
-                              problem.value(product(phase == 0 ? leads.shape : updates.shape))));
+                              product(phase == 0 ? leads.shape : updates.shape)));
   }
   return launches;
 }

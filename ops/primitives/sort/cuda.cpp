@@ -29,7 +29,7 @@ DType key_dtype(DType dtype) {
 Launch sort_pass(const Problem& problem, const Runs& from, const Runs& to) {
   const Operand& x = problem.step.inputs[0];
   const Frame frame{x.shape, x.rank() - 1, 1};
-  const int64_t rows = problem.value(frame.rows());
+  const int64_t rows = problem.fix(frame.rows());
   const bool merges = from.count > 0;
   KernelWriter writer(problem);
   writer.constant("kThreads", kThreads);
@@ -57,9 +57,9 @@ Launch sort_pass(const Problem& problem, const Runs& from, const Runs& to) {
 
 std::vector<Launch> sort_launches(const Problem& problem) {
   const Operand& x = problem.step.inputs[0];
-  const int64_t columns = problem.value(x.dim(-1));
-  const int64_t rows = problem.value(product(x.shape)) / columns;
-  const int64_t count = problem.value(problem.as<Sort>().count);
+  const int64_t columns = problem.fix(x.dim(-1));
+  const int64_t rows = problem.fix(product(x.shape)) / columns;
+  const int64_t count = problem.fix(problem.as<Sort>().count);
   require(rows * columns < int64_t{1} << 30, Status::kUnsupported,
           "a GPU sorts fewer than 2^30 elements at once, not {}", rows * columns);
   const auto runs_of = [&](int64_t span) {

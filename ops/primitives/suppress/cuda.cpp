@@ -21,7 +21,7 @@ KernelLaunch suppress_kernel(const Problem& problem) {
   writer.output("out", problem.step.outputs[0]);
   KernelLaunch launch = writer.finish("suppress/device/suppress.cu", "NonMaxSuppression");
   launch.threads = kThreads;
-  launch.grid[0] = problem.value(order.dim(0) * order.dim(1));
+  launch.grid[0] = order.dim(0) * order.dim(1);
   return launch;
 }
 

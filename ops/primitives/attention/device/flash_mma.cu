@@ -55,20 +55,24 @@ struct FlashMma {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Work work(args, blockIdx.x);
     const int lane = threadIdx.x % 32;
-    const Element* q = args.q + (work.batch * args.q_batch + work.head * args.q_head);
-    const Element* k = args.k + (work.batch * args.k_batch + work.kv_head * args.k_head);
-    const Element* v = args.v + (work.batch * args.v_batch + work.kv_head * args.v_head);
+    const Element* q = args.q + (work.batch * args.q_batch + work.head * args.q_head +
+                                 work.first_row * args.q_row);
+    const Element* k = args.k + (work.batch * args.k_batch + work.kv_head * args.k_head +
+                                 work.first_row * args.k_row);
+    const Element* v = args.v + (work.batch * args.v_batch + work.kv_head * args.v_head +
+                                 work.first_row * args.v_row);
     wait_for_inputs();
     let_next_kernel_start();
-    fetch_rows(shared.q, q, args.q_row, work.first_query, args.queries);
-    fetch_rows(shared.k, k, args.k_row, 0, args.keys);
+    if (work.is_idle(args)) return;
+    fetch_rows(shared.q, q, args.q_row, work.first_query, work.queries(args));
+    fetch_rows(shared.k, k, args.k_row, 0, work.keys(args));
 
     OnlineSoftmax softmax;
     float out[kPaddedDim / 2] = {};
     for (int tile = 0; tile < work.tiles; ++tile) {
       const float key_bias = work.key_bias(args, tile * kBlockN + threadIdx.x % kBlockN);
       wait_for_rows();
-      fetch_rows(shared.v, v, args.v_row, tile * kBlockN, args.keys);
+      fetch_rows(shared.v, v, args.v_row, tile * kBlockN, work.keys(args));
       if (threadIdx.x < kBlockN) shared.key_bias[threadIdx.x] = key_bias;
 
       float scores[kBlockN / 2] = {};
@@ -85,7 +89,7 @@ struct FlashMma {
       }
       wait_for_rows();
       if (tile + 1 < work.tiles)
-        fetch_rows(shared.k, k, args.k_row, (tile + 1) * kBlockN, args.keys);
+        fetch_rows(shared.k, k, args.k_row, (tile + 1) * kBlockN, work.keys(args));
 
       uint32_t p[kBlockN / 16][4];
       softmax.absorb(args, work, tile, shared.key_bias, scores, p, out);

@@ -201,11 +201,14 @@ struct FlashSplit {
     }
     wait_for_inputs();
     let_next_kernel_start();
+    if (work.is_idle(args)) return;
     load(shared, 0, sources[0]);
     float key_bias = load_bias(0);
     shared.q.template fill<kThreads, kHeadDim>(
-        shared.q_sizes, args.q + (work.batch * args.q_batch + work.head * args.q_head),
-        Index(args.q_row), work.first_query, args.queries);
+        shared.q_sizes,
+        args.q +
+            (work.batch * args.q_batch + work.head * args.q_head + work.first_row * args.q_row),
+        Index(args.q_row), work.first_query, work.queries(args));
     if constexpr (kUsesWgmma) fence_for_async_reads();
 
     OnlineSoftmax softmax;

@@ -9,12 +9,14 @@
 #include "ops/device/exponent.h"
 #include "ops/device/formula.h"
 #include "ops/device/pdl.cuh"
+#include "ops/primitives/attention/device/sequence.cuh"
 
 namespace reprise {
 
 template <class Config>
 struct Flash {
-  // heads, gqa_group, queries, keys, causal_offset, pieces, scale, out, and bias with its strides
+  // heads, gqa_group, queries, keys, causal_offset, pieces, scale, out, bias with its strides, and
+  // with kPacked, spans
   using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
@@ -22,6 +24,7 @@ struct Flash {
   static constexpr int kBlockM = Config::kBlockM;  // queries
   static constexpr int kBlockN = Config::kBlockN;  // keys
   static constexpr bool kCausal = Config::kCausal;
+  static constexpr bool kPacked = Config::kPacked;
   static constexpr bool kBiasByKey = Config::kBiasByKey;  // a key mask
   static constexpr bool kBiasByCell = Config::kBiasByCell;
   static constexpr bool kScalesLate =
@@ -31,7 +34,7 @@ struct Flash {
 
   /// One piece of work: kBlockM queries of one head. Under a causal mask the longest pieces come
   /// first, so that the blocks end together.
-  struct Work {
+  struct Work : Sequence<Args, kPacked> {
     int batch, head, kv_head, first_query, tiles;
 
     RP_INLINE Work(const Args& args, uint32_t piece) {
@@ -42,23 +45,29 @@ struct Flash {
       head = which % uint32_t(args.heads);
       batch = which / uint32_t(args.heads);
       kv_head = head / uint32_t(args.gqa_group);
+      this->find(args, batch);
+      const int all = this->keys(args);
       const int keys =
-          kCausal ? max(1, min(int(args.keys), first_query + kBlockM + int(args.causal_offset)))
-                  : args.keys;
+          kCausal ? max(1, min(all, first_query + kBlockM + int(args.causal_offset))) : all;
       tiles = (keys + kBlockN - 1) / kBlockN;
     }
 
+    /// The grid is for the longest sequence.
+    RP_INLINE bool is_idle(const Args& args) const {
+      return kPacked && first_query >= this->queries(args);
+    }
     RP_INLINE int query(int row) const {
       return first_query + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * row;
     }
     RP_INLINE const auto* bias(const Args& args) const {
-      return args.bias + (batch * args.bias_batch + head * args.bias_head);
+      return args.bias + (batch * args.bias_batch + head * args.bias_head +
+                          this->first_position * (args.bias_query + args.bias_key));
     }
 
     /// What all queries add to one key's score. Keys past the end get -∞, so ragged tiles cost
     /// nothing.
     RP_INLINE float key_bias(const Args& args, int key) const {
-      if (key >= args.keys) return minus_infinity();
+      if (key >= this->keys(args)) return minus_infinity();
       return kBiasByKey ? convert<float>(bias(args)[key * args.bias_key]) : 0;
     }
   };
@@ -78,7 +87,7 @@ struct Flash {
       // Where it may, the scale waits for the subtraction of the maximum, and then costs nothing.
       const float early = kScalesLate ? 1 : scale;
       const float late = kScalesLate ? scale : 1;
-      if (!kScalesLate || (tile + 1) * kBlockN > args.keys) {
+      if (!kScalesLate || (tile + 1) * kBlockN > work.keys(args)) {
 #pragma unroll
         for (int j = 0; j < kBlockN / 8; ++j) {
           const auto bias = load_vector<2>(key_bias + 8 * j + threadIdx.x % 4 * 2);
@@ -136,12 +145,11 @@ struct Flash {
         sum += __shfl_xor_sync(~0U, sum, 2);
         const float share = __fdividef(1, sum);
         const uint32_t kept = kZeroMaskedRows && (kZeroNanRows ? !(sum > 0) : sum == 0) ? 0 : ~0U;
-        Element* to = args.out + ((Index(work.batch) * args.queries + work.query(r)) * args.heads +
-                                  work.head) *
-                                     kHeadDim;
+        const Index first_row = kPacked ? work.first_row : Index(work.batch) * args.queries;
+        Element* to = args.out + ((first_row + work.query(r)) * args.heads + work.head) * kHeadDim;
         if constexpr (kSame<Element, float>) {
 #pragma unroll
-          for (int j = 0; j < kHeadDim / 8 && work.query(r) < args.queries; ++j) {
+          for (int j = 0; j < kHeadDim / 8 && work.query(r) < work.queries(args); ++j) {
             store_vector(to + 8 * j + threadIdx.x % 4 * 2, lanes<2>([&](int e) {
                            return kept ? out[4 * j + 2 * r + e] * share : 0;
                          }));
@@ -157,7 +165,7 @@ struct Flash {
               pack<Element>(out[4 * j + 2 * r + 4] * share, out[4 * j + 2 * r + 5] * share) & kept;
           const uint32_t traded = __shfl_xor_sync(~0U, odd ? left : right, 1);
           const int column = 8 * (j + odd) + threadIdx.x % 4 / 2 * 4;
-          if (work.query(r) < args.queries && (kHeadDim % 16 == 0 || column < kHeadDim)) {
+          if (work.query(r) < work.queries(args) && (kHeadDim % 16 == 0 || column < kHeadDim)) {
             *reinterpret_cast<uint2*>(to + column) =
                 uint2{odd ? traded : left, odd ? right : traded};
           }
@@ -174,8 +182,8 @@ struct Flash {
                                    float (&s)[kBlockN / 2]) {
 #pragma unroll
       for (int i = 0; i < kBlockN / 2; ++i) {
-        const Index query = min(work.query(i / 2 % 2), int(args.queries) - 1);
-        if (key_of(tile, i) < args.keys)
+        const Index query = min(work.query(i / 2 % 2), int(work.queries(args)) - 1);
+        if (key_of(tile, i) < work.keys(args))
           s[i] += convert<float>(
               work.bias(args)[query * args.bias_query + key_of(tile, i) * args.bias_key]);
       }

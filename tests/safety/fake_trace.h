@@ -1,0 +1,12 @@
+/* The part of the fake driver that FAKE_TRACE turns on. */
+#pragma once
+
+#include <cuda.h>
+#include <stdlib.h>
+
+#define TRACES (getenv("FAKE_TRACE") != NULL)
+
+int enter(const char* function);
+CUmodule trace_module(const char* source);
+CUgraphNode trace_kernel(CUgraph graph, const CUDA_KERNEL_NODE_PARAMS* launch);
+void trace_patch(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch);
