@@ -21,20 +21,20 @@ KernelSource ConfigWriter::source(std::string_view file, std::string_view kernel
   std::string parameters = "const __grid_constant__ Kernel::Args args";
   std::string arguments = "args";
   for (size_t map = 0; map < tensor_maps; ++map) {
-    parameters += text(", const __grid_constant__ reprise::TensorMap map{}", map);
+    parameters += text(", const __grid_constant__ TensorMap map{}", map);
     arguments += text(", map{}", map);
   }
   return {std::string(file), std::string(kernel),
           text(R"(#include "ops/device/kernel.h"
 
-namespace reprise {{
+namespace reprise::RP_ENTRY {{
 struct Config {{
 {0}}};
-}}
 
-using Kernel = reprise::{1}<reprise::Config>;
-extern "C" __global__ __launch_bounds__(Kernel::kThreads, reprise::kMinBlocksOf<Kernel>)
-void {1}({2}) {{ Kernel::run({3}); }}
+using Kernel = {1}<Config>;
+extern "C" __global__ __launch_bounds__(Kernel::kThreads, kMinBlocksOf<Kernel>)
+void RP_ENTRY({2}) {{ Kernel::run({3}); }}
+}}
 )",
                members_, kernel, parameters, arguments)};
 }

@@ -120,15 +120,19 @@ std::vector<int> cuda::nvrtc_architectures() {
   return architectures;
 }
 
-std::string compile_cubin(const KernelSource& source, std::span<const SourceFile> files,
+std::string compile_cubin(std::span<const NamedSource> kernels, std::span<const SourceFile> files,
                           int architecture) {
+  const KernelSource& source = kernels.front().source;
   log(LogLevel::kDebug, "compiling {} for sm_{}", source.file, architecture);
-  const std::string main = text("#include \"{}\"\n{}", source.file, source.generated);
+  std::string main = text("#include \"{}\"\n", source.file);
+  for (const NamedSource& kernel : kernels)
+    main +=
+        text("#define RP_ENTRY {}\n{}\n#undef RP_ENTRY\n", kernel.entry, kernel.source.generated);
   cuda::Compilation made =
-      cuda::run_nvrtc({source.entry.c_str(), main.c_str()}, files, architecture,
+      cuda::run_nvrtc({source.kernel.c_str(), main.c_str()}, files, architecture,
                       {"--std=c++20", "--device-as-default-execution-space", "--minimal"});
   require(!made.cubin.empty(), Status::kInternal, "NVRTC could not compile {}:\n{}\nwith:\n{}",
-          source.file, made.log, source.generated);
+          source.file, made.log, main);
   if (!made.log.empty()) log(LogLevel::kDebug, "NVRTC on {}:\n{}", source.file, made.log);
   return std::move(made.cubin);
 }

@@ -10,8 +10,8 @@ namespace {
 
 }  // namespace
 
-std::string compile_cubin(const KernelSource& /*source*/, std::span<const SourceFile> /*files*/,
-                          int /*architecture*/) {
+std::string compile_cubin(std::span<const NamedSource> /*kernels*/,
+                          std::span<const SourceFile> /*files*/, int /*architecture*/) {
   refuse();
 }
 

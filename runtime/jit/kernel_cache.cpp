@@ -25,28 +25,44 @@ std::string KernelCache::key_of(const KernelSource& source, int architecture) co
       text("cuda13 sm_{} {} {}\n{}", architecture, files_hash_, source.file, source.generated));
 }
 
-std::shared_ptr<Cubin> KernelCache::cubin(const KernelSource& source, int architecture) {
-  const std::string key = key_of(source, architecture);
-  std::unique_lock table_lock(mutex_);
-  if (!entries_.contains(key)) entries_.emplace(key, std::make_shared<Entry>());
-  std::shared_ptr<Entry> entry = entries_[key];
-  entry->last_asked = ++asks_;
-  table_lock.unlock();
+std::vector<std::shared_ptr<KernelCache::Entry>> KernelCache::get(std::span<const Wanted> batch,
+                                                                  int architecture) {
+  std::vector<std::shared_ptr<Entry>> found;
+  std::vector<std::unique_lock<std::mutex>> locks;
+  std::vector<NamedSource> absent;
+  for (const auto& [key, source] : batch) {
+    std::unique_lock table_lock(mutex_);
+    if (!entries_.contains(key)) entries_.emplace(key, std::make_shared<Entry>());
+    Entry& entry = *found.emplace_back(entries_[key]);
+    entry.last_asked = ++asks_;
+    table_lock.unlock();
 
-  const std::scoped_lock entry_lock(entry->mutex);
-  if (entry->image.empty()) entry->image = folder_.read(source.entry, key).value_or("");
-  if (entry->image.empty()) {
-    entry->image = compile_cubin(source, files_, architecture);
-    ++compilations_;
-    folder_.write(source.entry, key, entry->image);
+    locks.emplace_back(entry.mutex);
+    if (!entry.image.empty()) continue;
+    entry.entry = text("{}_{}", source->kernel, key.substr(0, 12));
+    entry.image = folder_.read(source->kernel, key).value_or("");
+    if (entry.image.empty()) absent.push_back({*source, entry.entry});
   }
-  return entry;
+  if (absent.empty()) return found;
+  const std::string image = compile_cubin(absent, files_, architecture);
+  for (size_t index = 0; index < batch.size(); ++index) {
+    if (!found[index]->image.empty()) continue;
+    found[index]->image = image;
+    ++compilations_;
+    folder_.write(batch[index].source->kernel, batch[index].key, image);
+  }
+  return found;
+}
+
+std::shared_ptr<Cubin> KernelCache::cubin(const KernelSource& source, int architecture) {
+  const Wanted wanted{key_of(source, architecture), &source};
+  return get({&wanted, 1}, architecture).front();
 }
 
 void KernelCache::fill(std::span<const KernelSource* const> sources, int architecture) {
   std::map<std::string, const KernelSource*> by_key;
   for (const KernelSource* source : sources) by_key.emplace(key_of(*source, architecture), source);
-  std::vector<const KernelSource*> missing;
+  std::vector<Wanted> missing;
   std::vector<std::shared_ptr<Entry>> spared;
   {
     const std::scoped_lock lock(mutex_);
@@ -55,16 +71,29 @@ void KernelCache::fill(std::span<const KernelSource* const> sources, int archite
         known->second->last_asked = ++asks_;
         spared.push_back(known->second);
       } else {
-        missing.push_back(source);
+        missing.push_back({key, source});
       }
     }
   }
   if (missing.empty()) return;
   evict();
-  std::atomic<int> done = 0;
-  run_jobs(std::ssize(missing), [&](int64_t index) {
-    cubin(*missing[index], architecture);
-    log(LogLevel::kProgress, "kernels: {} of {}", ++done, missing.size());
+  // NVRTC parses one program at a time, and spends half of that on its own headers. So where there
+  // are more kernels than threads, a few share a program.
+  constexpr size_t kLargestBatch = 3;
+  const size_t most = std::min(1 + (missing.size() - 1) / thread_count(), kLargestBatch);
+  std::ranges::stable_sort(missing, {},
+                           [](const Wanted& x) { return std::string_view(x.source->file); });
+  std::vector<std::span<const Wanted>> batches;
+  for (const Wanted& wanted : missing) {
+    const bool joins = !batches.empty() && batches.back().size() < most &&
+                       batches.back()[0].source->file == wanted.source->file;
+    if (!joins) batches.emplace_back(&wanted, 0);
+    batches.back() = {batches.back().data(), batches.back().size() + 1};
+  }
+  std::atomic<size_t> done = 0;
+  run_jobs(std::ssize(batches), [&](int64_t index) {
+    log(LogLevel::kProgress, "kernels: {} of {}", done += get(batches[index], architecture).size(),
+        missing.size());
   });
 }
 

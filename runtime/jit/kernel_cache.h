@@ -11,7 +11,8 @@
 namespace reprise {
 
 struct Cubin {
-  std::string image;
+  std::string image;  // it may hold other kernels too
+  std::string entry;
   /// What a device has made of the image, which thus ends with it.
   std::shared_ptr<void> loaded;
   std::mutex mutex;  // held while either is made
@@ -37,7 +38,13 @@ class KernelCache {
   struct Entry : Cubin {
     uint64_t last_asked = 0;  // guarded by the cache
   };
+  struct Wanted {
+    std::string key;
+    const KernelSource* source;
+  };
   std::string key_of(const KernelSource& source, int architecture) const;
+  /// They must be of one file, and in the order of their keys.
+  std::vector<std::shared_ptr<Entry>> get(std::span<const Wanted> batch, int architecture);
   void evict();
 
   CubinFolder folder_;

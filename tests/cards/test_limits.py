@@ -47,22 +47,23 @@ def registers_of_a_block(threads, registers):
 
 
 @cache
-def resources(cubin):
+def resources(cubin, entry):
     (program,) = (file for file in files("nvidia-cuda-cuobjdump") if file.name == "cuobjdump")
     listing = execute(program.locate(), "--dump-resource-usage", cubin).stdout
-    ((entry, registers, shared),) = re.findall(
-        r"Function (\S+):\s+REG:(\d+).* SHARED:(\d+)", listing
-    )
+    ((registers, shared),) = re.findall(rf"Function {entry}:\s+REG:(\d+).* SHARED:(\d+)", listing)
     return {"entry": entry, "registers": int(registers), "static_shared": int(shared)}
 
 
 def read_launches(record, folder):
-    launches = []
+    launches, entries = [], {}
     for event in map(json.loads, record.splitlines()):
         if "model" in event:
             model = event
+        elif "module" in event:
+            entries[event["module"]] = event["entry"]
         elif "cubin" in event:
-            launches.append(model | event | resources(folder / f"{event['cubin']}.cubin"))
+            number = event["cubin"]
+            launches.append(model | event | resources(folder / f"{number}.cubin", entries[number]))
         else:
             launches[-1] |= event
     return launches

@@ -55,7 +55,7 @@ def test_no_sum_is_used_before_its_wait(load_on, tmp_path, case, kernel):
     for entry in (tmp_path / "kernels").glob("*.cubin"):
         _, _, cubin = entry.read_bytes().partition(b"\n")
         (tmp_path / "bare.cubin").write_bytes(cubin)
-        listings.append(disassemble(tmp_path / "bare.cubin"))
+        listings += disassemble(tmp_path / "bare.cubin").split("\n.text.")  # one for each kernel
     assert any("HGMMA" in listing for listing in listings)
     # Where ptxas cannot keep the sums in registers, it waits after each wgmma.
     assert any(re.search(r"HGMMA(?!.*gsb0)", listing) for listing in listings)

@@ -182,7 +182,7 @@ CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* aft
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   static atomic_long count;
   const long number = ++count;
-  *module = TRACES ? trace_module(image) : (CUmodule)number;
+  *module = TRACES ? (CUmodule)strdup(image) : (CUmodule)number;
   if (getenv("FAKE_RECORD") != NULL) {
     const Elf64_Ehdr* elf = image;
     const size_t sections_end = elf->e_shoff + elf->e_shnum * elf->e_shentsize;
@@ -197,7 +197,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  *function = (CUfunction)module;
+  *function = TRACES ? trace_function((const char*)module, name) : (CUfunction)module;
+  RECORD("{\"module\": %ld, \"entry\": \"%s\"}\n", (long)module, name);
   return enter(__func__);
 }
 

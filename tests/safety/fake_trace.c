@@ -58,12 +58,14 @@ static int count(const char* text, const char* part) {
   return found;
 }
 
-CUmodule trace_module(const char* source) {
+CUfunction trace_function(const char* program, const char* name) {
+  const char* start = strstr(program, name);
+  const char* source = strndup(start, strstr(start, "#undef RP_ENTRY") - start);
   Kernel* kernel = calloc(1, sizeof(Kernel));
   for (const char* at = source; *at != 0; ++at) kernel->hash = kernel->hash * 31 + *at;
   kernel->words = count(source, "alignas(8)");
   kernel->maps = count(source, "TensorMap map");
-  return (CUmodule)kernel;
+  return (CUfunction)kernel;
 }
 
 void trace_patch(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {

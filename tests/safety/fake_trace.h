@@ -7,6 +7,6 @@
 #define TRACES (getenv("FAKE_TRACE") != NULL)
 
 int enter(const char* function);
-CUmodule trace_module(const char* source);
+CUfunction trace_function(const char* program, const char* name);
 CUgraphNode trace_kernel(CUgraph graph, const CUDA_KERNEL_NODE_PARAMS* launch);
 void trace_patch(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch);

@@ -23,10 +23,10 @@ std::shared_ptr<Kernel> kernel_for(Device& gpu, const KernelSource& source) {
   static auto& cache = *new KernelCache(Options::default_cache_dir(), device_files());
   static auto& loaded = *new std::map<std::string, std::shared_ptr<Kernel>>;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Kernel>& kernel = loaded[gpu.label + source.entry + source.generated];
+  std::shared_ptr<Kernel>& kernel = loaded[gpu.label + source.kernel + source.generated];
   if (!kernel) {
     const std::shared_ptr<Cubin> cubin = cache.cubin(source, gpu.spec.architecture);
-    kernel = std::make_shared<Kernel>(gpu, cubin->image, source.entry);
+    kernel = std::make_shared<Kernel>(gpu, cubin->image, cubin->entry);
   }
   return kernel;
 }

@@ -127,7 +127,7 @@ Function function_for(const KernelLaunch& launch, Residency& residency) {
   const std::scoped_lock lock(cubin->mutex);
   if (!cubin->loaded) {
     const auto loaded =
-        std::make_shared<LoadedKernel>(residency.device, cubin->image, launch.source.entry);
+        std::make_shared<LoadedKernel>(residency.device, cubin->image, cubin->entry);
     loaded->allow_shared_bytes(launch.shared_bytes);
     cubin->loaded = loaded;
   }
