@@ -31,7 +31,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
-foreach(folder runtime ops loaders graphs engine toolkit api cli examples python)
+foreach(folder runtime ops loaders graphs engine toolkit api provider cli examples python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
