@@ -1,5 +1,6 @@
 #include "cli/traffic.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <numeric>
 

@@ -33,7 +33,7 @@ void SharedGraphs::add(Entry entry) {
 void SharedGraphs::offer(const std::shared_ptr<Variant>& variant, const Model::ReadyPlan& ready) {
   const auto has_it = [&](const Entry& entry) { return entry.graph.plan == ready.plan; };
   if (!ready.plan->resizing || std::ranges::any_of(entries_, has_it)) return;
-  add({variant, size_class_of(*ready.plan, ready.plan->symbols), {ready}});
+  add({variant, size_class_of(*ready.plan, ready.plan->symbols), BuiltGraph{ready}});
   // Its next request will hardly have as many tokens, though its shapes may be prepared ones.
   if (variant->is_packed) build_replay(entries_.front().graph, Sizes::kAny);
 }

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "runtime/jit/cubin_folder.h"
 #include "runtime/jit/kernel_source.h"

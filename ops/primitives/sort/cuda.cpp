@@ -63,7 +63,7 @@ std::vector<Launch> sort_launches(const Problem& problem) {
   require(rows * columns < int64_t{1} << 30, Status::kUnsupported,
           "a GPU sorts fewer than 2^30 elements at once, not {}", rows * columns);
   const auto runs_of = [&](int64_t span) {
-    Runs runs{ceil_div(columns, span), span, std::min(span, count)};
+    Runs runs{ceil_div(columns, span), span, std::min(span, count), Address()};
     if (runs.count > 1) {
       runs.items =
           problem.address(problem.scratch({key_dtype(x.dtype), {rows, runs.count, runs.kept, 2}}));
@@ -72,7 +72,7 @@ std::vector<Launch> sort_launches(const Problem& problem) {
   };
   const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(columns)));
   Runs runs = runs_of(std::min(padded, kTile));
-  std::vector launches{sort_pass(problem, {}, runs)};
+  std::vector launches{sort_pass(problem, Runs(), runs)};
   while (runs.count > 1) {
     // A wide merge saves launches, but each item searches every run of it.
     const int64_t fan_in = rows * runs.count * runs.kept <= 1 << 15 ? 16 : 4;
