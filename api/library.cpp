@@ -60,3 +60,23 @@ rp_status rp_options_set(rp_options* options, const char* key, const char* value
   return guarded(
       [&] { given(options, "options").options.set(&given(key, "key"), &given(value, "value")); });
 }
+
+rp_status rp_options_set_constant(rp_options* options, const rp_tensor* tensor) {
+  return guarded([&] {
+    std::vector<InputView> views;
+    api::view_inputs(&given(tensor, "tensor"), 1, views);
+    const InputView& view = views[0];
+    require(view.name != nullptr && view.kind == Form::Kind::kTensor && !view.on_device &&
+                view.dtype != DType::kString && (view.data != nullptr || view.bytes() == 0),
+            Status::kInvalidArgument, "a constant needs a name, and numbers in host memory");
+    const Tensor copy = view.copy_to_host(Device::cpu());
+    // Constants are folded and packed with no look at the bits that an input may leave set.
+    for (std::byte& byte : std::span(copy.data(), view.dtype == DType::kBool ? copy.count() : 0))
+      byte = std::min(byte, std::byte{1});
+    if (const int bits = bit_width(view.dtype); bits < 8) {
+      for (std::byte& byte : std::span(copy.data(), copy.count()))
+        byte &= static_cast<std::byte>((1 << bits) - 1);
+    }
+    given(options, "options").options.constants[view.name] = copy;
+  });
+}

@@ -21,6 +21,11 @@ rp_status load(const std::function<OnnxModel()>& read, const rp_options* options
   });
 }
 
+OnnxModel parse_memory(const void* bytes, size_t size, const char* data_dir) {
+  return parse_onnx({&given(static_cast<const char*>(bytes), "bytes"), size},
+                    data_dir != nullptr ? std::optional<std::string>(data_dir) : std::nullopt);
+}
+
 /// Its data is null where there is no such entry.
 template <class Entries>
 std::string_view value_in(Entries OnnxModel::* entries, const rp_model* model, const char* key) {
@@ -39,10 +44,7 @@ rp_status rp_model_load(const char* path, const rp_options* options, rp_model** 
 
 rp_status rp_model_load_memory(const void* bytes, size_t size, const char* data_dir,
                                const rp_options* options, rp_model** model) {
-  const auto read = [&] {
-    return parse_onnx({&given(static_cast<const char*>(bytes), "bytes"), size},
-                      data_dir != nullptr ? std::optional<std::string>(data_dir) : std::nullopt);
-  };
+  const auto read = [&] { return parse_memory(bytes, size, data_dir); };
   return load(std::cref(read), options, model);
 }
 
@@ -150,6 +152,13 @@ rp_status rp_inspect(const char* path, char** json) {
   return guarded([&] {
     given(json, "json") = nullptr;
     *json = api::copy_text(inspect_report(read_onnx(&given(path, "path"))));
+  });
+}
+
+rp_status rp_inspect_memory(const void* bytes, size_t size, const char* data_dir, char** json) {
+  return guarded([&] {
+    given(json, "json") = nullptr;
+    *json = api::copy_text(inspect_report(parse_memory(bytes, size, data_dir)));
   });
 }
 

@@ -80,6 +80,7 @@ Model::Model(const std::function<OnnxModel()>& read, Options options)
   std::string why_not_gpu;
   auto opening = std::async(std::launch::async, &Model::open_device, this, std::ref(why_not_gpu));
   file_ = read();
+  for (const auto& [name, tensor] : options_.constants) make_constant(file_, name, tensor);
   if (!options_.outputs.empty()) select_outputs(file_, options_.outputs);
   require_supported(file_);
   float32_nodes_ = nodes_named(file_, options_.keep_float32);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "graphs/passes/precision.h"
 #include "runtime/jit/arch.h"
+#include "runtime/tensors/tensor.h"
 
 namespace reprise {
 
@@ -22,8 +24,9 @@ struct Options {
   std::string cache_dir = default_cache_dir();
   Precision precision = Precision::kFloat32;
   std::vector<std::string> keep_float32, outputs, backends, manifests;
-  uint64_t memory_limit = 0;  // in bytes; 0 for none
-  int timeout_ms = 0;         // 0 for none
+  std::map<std::string, Tensor> constants;  // by the name of the input that each replaces
+  uint64_t memory_limit = 0;                // in bytes; 0 for none
+  int timeout_ms = 0;                       // 0 for none
   bool strict_shapes = false, fuse = true, portable = false, self_check = false;
   bool deterministic = false, skip_padding = false;
   std::optional<ArchSpec> plan_for;

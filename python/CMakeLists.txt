@@ -27,6 +27,10 @@ file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/reprise
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/reprise/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+if(TARGET reprise_ort_provider)
+  set(provider libreprise_ort_provider.so)
+  file(CREATE_LINK ../../${provider} ${package}/${provider} SYMBOLIC)
+endif()
 
 # The stubs are committed, so that type checkers need no build. A test says when they are stale.
 add_custom_target(stubs

@@ -19,6 +19,7 @@ LAYERS = {
     "api": ["toolkit", "include"],
     "cli": ["api"],
     "examples": ["include"],
+    "provider": ["include"],
     "python": ["include"],
 }
 # Each of these may include only those before it.
@@ -47,7 +48,7 @@ def objection(source: Path, header: str) -> str | None:
     """`source` is relative to the root."""
     folder = source.parts[0]
     if PROTOBUF.match(header):
-        return None if folder == "loaders" else "only loaders/ may see protobuf"
+        return None if folder in {"loaders", "provider"} else f"{folder}/ may not see protobuf"
     if ".." in header.split("/"):
         header = os.path.normpath(source.parent / header)
     owner = re.sub(r"^reprise/", "include/", header).split("/")[0]

@@ -144,6 +144,7 @@ std::string inspect_report(const OnnxModel& file) {
                  {"operators", operators},
                  {"host_nodes", on_host},
                  {"unsupported", unsupported},
+                 {"draws_random_numbers", file.draws_random_numbers},
                  {"weight_bytes", weight_bytes}});
 }
 

@@ -163,6 +163,9 @@ RP_API void rp_options_release(rp_options* options);
  * manifest       a manifest of external kernels (docs/backends.md); set it once for each
  * backends       comma-separated backends or kernel names to prefer, such as cublaslt,cudnn */
 RP_API rp_status rp_options_set(rp_options* options, const char* key, const char* value);
+/* Makes the input that `tensor` names a constant, as if the file held it as an initializer. It must
+ * be numbers in host memory. The call copies them, and the model shares that copy. */
+RP_API rp_status rp_options_set_constant(rp_options* options, const rp_tensor* tensor);
 
 /* ---- Models ---- */
 
@@ -285,6 +288,8 @@ RP_API void rp_runner_set_cancelled(rp_runner* runner, int is_cancelled);
 
 /* What a file holds, and which of its nodes are unsupported. */
 RP_API rp_status rp_inspect(const char* path, char** json);
+RP_API rp_status rp_inspect_memory(const void* bytes, size_t size, const char* data_dir,
+                                   char** json);
 /* The files that it names as its external data, which need not be there yet. */
 RP_API rp_status rp_external_files(const char* path, char** json);
 /* The launches for these inputs. `target` is NULL for the model's device, or "cpu", or an

@@ -108,6 +108,20 @@ void select_outputs(OnnxModel& model, const std::vector<std::string>& names) {
   order_nodes(model);
 }
 
+void make_constant(OnnxModel& model, const std::string& name, const Tensor& tensor) {
+  const auto port = std::ranges::find(model.inputs, name, &Port::name);
+  require(port != model.inputs.end(), Status::kInvalidArgument,
+          "there is no input '{}' to make a constant", name);
+  const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
+  require(port->kind == Port::Kind::kTensor && !port->is_optional &&
+              port->dtype == tensor.dtype() &&
+              (!port->dims || std::ranges::equal(*port->dims, tensor.shape(), fits)),
+          Status::kInvalidArgument, "the input '{}' is not declared to take {} {}", name,
+          tensor.dtype(), tensor.shape());
+  model.inputs.erase(port);
+  model.initializers[name] = tensor;
+}
+
 std::string Unsupported::kind() const {
   return opset > 0 ? text("{}, opset {}", operator_name, opset) : operator_name;
 }

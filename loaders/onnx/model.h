@@ -80,6 +80,8 @@ OnnxModel read_onnx(const std::string& path);
 void require_supported(const OnnxModel& model);
 /// Keeps only these outputs, in this order, and the nodes that they need.
 void select_outputs(OnnxModel& model, const std::vector<std::string>& names);
+/// Turns an input into an initializer. Fails unless `tensor` is what the input declares.
+void make_constant(OnnxModel& model, const std::string& name, const Tensor& tensor);
 /// Puts the nodes in order and drops those that no output needs. Fails on a cycle or a value
 /// defined twice. An undefined value is added to `captures` for a subgraph, and else is an error.
 void order_nodes(OnnxGraph& graph, std::vector<std::string>* captures = nullptr);

@@ -74,6 +74,7 @@ SIGNATURES = {
     "rp_options_create": "S p",
     "rp_options_release": "- p",
     "rp_options_set": "S ptt",
+    "rp_options_set_constant": "S pp",
     "rp_model_load": "S tpp",
     "rp_model_load_memory": "S pntpp",
     "rp_model_release": "- p",
@@ -106,6 +107,7 @@ SIGNATURES = {
     "rp_runner_cancel": "- p",
     "rp_runner_set_cancelled": "- pi",
     "rp_inspect": "S tp",
+    "rp_inspect_memory": "S pntp",
     "rp_external_files": "S tp",
     "rp_model_plan": "S ppntip",
     "rp_runner_profile": "S ppnp",
@@ -199,10 +201,12 @@ def make_options(settings):
 
 
 class Model:
-    def __init__(self, source, data_dir=None, **settings):
+    def __init__(self, source, data_dir=None, constants=None, **settings):
         """`source` is a path or a file's bytes."""
         options = make_options(settings)
         try:
+            for name, value in (constants or {}).items():
+                lib.rp_options_set_constant(options, c.byref(as_tensor(value, name)))
             if isinstance(source, bytes):
                 folder = data_dir and bytes(data_dir)
                 load = (lib.rp_model_load_memory, source, len(source), folder)

@@ -5,7 +5,18 @@ import numpy as np
 import onnx
 import pytest
 
-from .binding import Model, RepriseError, Runner, Status, lib, make_options, pointer_from
+from .binding import (
+    DEVICE,
+    Buffer,
+    Model,
+    RepriseError,
+    Runner,
+    Status,
+    json_from,
+    lib,
+    make_options,
+    pointer_from,
+)
 from .checks import assert_all_close, assert_right, fails_with, primitives
 from .machine import HAS_GPU, needs_no_gpu
 from .nets import F32, Input, Net, code
@@ -146,3 +157,40 @@ def test_a_damaged_file_runs_or_is_refused_with_a_reason():
             assert error.status != Status.INTERNAL_ERROR, error
             statuses.add(error.status)
     assert statuses >= {Status.OK, Status.INVALID_MODEL, Status.UNSUPPORTED}
+
+
+PRODUCT = Net("y = MatMul(x, w)", x=Input(F32, ("rows", 3)), w=Input(F32, (3, "columns")))
+
+
+def test_an_input_becomes_a_constant(load):
+    x, w = np.float32([[1, 2, 3]]), np.float32([[1, 2], [3, 4], [5, 6]])
+    model = load(PRODUCT, constants={"w": w})
+    w[:] = 0  # the model has its own copy
+    assert lib.rp_model_input_count(model.handle) == 1
+    (y,) = Runner(model).run({"x": x})
+    np.testing.assert_array_equal(y, [[22, 28]])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("v", np.ones((3, 2), F32), "no input 'v'"),
+        ("w", np.ones((2, 2), F32), "not declared to take float32"),
+        ("w", np.ones((3, 2), np.int32), "not declared to take int32"),
+        ("w", Buffer(F32, (3, 2)), "numbers in host memory"),
+        ("w", Buffer(F32, (3, 2), 4096, DEVICE), "numbers in host memory"),
+        (None, np.ones((3, 2), F32), "needs a name"),
+    ],
+)
+def test_a_constant_must_fit_its_input(load_on, name, value, message):
+    with fails_with(Status.INVALID_ARGUMENT, message):
+        load_on("cpu", PRODUCT, constants={name: value})
+
+
+@pytest.mark.parametrize(("operator", "draws"), [("Neg", False), ("RandomNormalLike", True)])
+def test_bytes_are_inspected_like_a_file(operator, draws, tmp_path):
+    file = Net(f"y = {operator}(x)", x=Input(F32, (3,))).file()
+    (tmp_path / "model.onnx").write_bytes(file)
+    report = json_from(lib.rp_inspect_memory, file, len(file), None)
+    assert report == json_from(lib.rp_inspect, bytes(tmp_path / "model.onnx"))
+    assert (report["operators"], report["draws_random_numbers"]) == ({operator: 1}, draws)

@@ -98,6 +98,24 @@ CUresult cuMemFree(CUdeviceptr address) {
   return enter(__func__);
 }
 
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
+                                 CUstream stream) {
+  return cuMemAlloc(address, bytes);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return cuMemFree(address); }
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
+                                CUdeviceptr address) {
+  for (unsigned index = 0; index < count; ++index) {
+    if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+      *(CUdeviceptr*)answers[index] = address;
+    if (asked[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      *(unsigned*)answers[index] = CU_MEMORYTYPE_DEVICE;
+  }
+  return enter(__func__);
+}
+
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
   fake_pinned_bytes += bytes;
   return cuMemAlloc((CUdeviceptr*)address, bytes);
