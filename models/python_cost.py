@@ -1,4 +1,5 @@
-"""What a request costs from Python, against `infer bench`, with its tensors on the device."""
+"""What a request costs from Python, against `infer bench`, with its tensors on the device.
+Then what it costs through ONNX Runtime's provider, against InferenceSession, with host arrays."""
 
 import argparse
 import importlib
@@ -7,7 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import reprise
+import reprise.ort
 from benchmarks.timing import median_us
 from common.infer_tool import DEFAULT_PROGRAM, Infer
 
@@ -21,6 +25,19 @@ def libraries(device: str) -> dict[str, Callable[[reprise.Tensor], Any]]:
         except ModuleNotFoundError:
             print(f"there is no {name}")
     return found
+
+
+def provider_cost(path: Path, device: str, inputs: dict[str, Any], duration: float) -> None:
+    import onnxruntime
+
+    onnxruntime.register_execution_provider_library("reprise", reprise.ort.get_library_path())
+    options = onnxruntime.SessionOptions()
+    ours = [d for d in onnxruntime.get_ep_devices() if d.ep_name == reprise.ort.get_ep_name()]
+    options.add_provider_for_devices([d for d in ours if d.ep_metadata["device"] == device], {})
+    sessions = reprise.InferenceSession(path), onnxruntime.InferenceSession(path, options)
+    own, provided = (median_us(partial(s.run, None, inputs), duration) for s in sessions)
+    print(f"{'InferenceSession':24}{own:9.1f} us")
+    print(f"{'the provider':24}{provided:9.1f} us {provided - own:+7.1f}")
 
 
 def main() -> None:
@@ -44,6 +61,8 @@ def main() -> None:
         for label, out in [(library, None), (f"{library}, with out=", places)]:
             us = median_us(partial(model.run, inputs, out=out), args.duration)
             print(f"{label:24}{us:9.1f} us {us - from_c:+7.1f}")
+    arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
+    provider_cost(args.model, model.device, arrays, args.duration)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ namespace reprise::provider {
 namespace {
 
 constexpr const char* kVendor = "Reprise";
+// Before 1.27, a group's inputs lack the values that only its nested subgraphs read.
+constexpr uint32_t kLeastRelease = 27;
 
 using Pairs = std::unordered_map<std::string, std::string>;
 
@@ -102,13 +104,12 @@ using namespace reprise::provider;
 extern "C" RP_API OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base,
                                                const OrtLogger*, OrtEpFactory** factories,
                                                size_t capacity, size_t* count) {
-  const OrtApi* api = base->GetApi(ORT_API_VERSION);
-  if (api == nullptr) {
+  if (base->GetApi(kLeastRelease) == nullptr) {
     const std::string message =
-        "Reprise needs ONNX Runtime 1." + std::to_string(ORT_API_VERSION) + " or later";
+        "Reprise needs ONNX Runtime 1." + std::to_string(kLeastRelease) + " or later";
     return base->GetApi(1)->CreateStatus(ORT_EP_FAIL, message.c_str());
   }
-  Ort::InitApi(api);
+  Ort::InitApi(base->GetApi(ORT_API_VERSION));
   return guarded([&] {
     *count = std::min<size_t>(capacity, 1);
     if (*count > 0) factories[0] = new Factory;

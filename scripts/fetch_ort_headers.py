@@ -11,7 +11,7 @@ from pathlib import Path
 
 import rattler
 
-# The provider runs in this release and all later ones.
+# Later releases keep this one's ABI.
 PACKAGE = "onnxruntime-cpp ==1.24.2 *cpu"
 
 

@@ -11,13 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 import timm
-import torch
 import transformers
-from onnx import TensorProto, helper
 
-from common.reference import Reference, Tensors, write_data_sets
+from common.kokoro import ANGLE, SINE, with_pytorchs_angle
+from common.reference import Tensors, write_data_sets
 from exports.cut_case import write_cut_case
 from exports.exporting import (
     Subject,
@@ -92,29 +90,6 @@ def piper(folder: Path) -> None:
     add_data_sets(link_published("piper", folder), requests)
 
 
-def with_pytorchs_angle(file: Path, angle: str) -> Callable[[Tensors], Tensors]:
-    """Kokoro in ONNX Runtime, but for the angle of its source's spectrum. The rounding errors of
-    that runtime's STFT alone can make the highest octave several decibels louder."""
-    model = onnx.load(file)
-    graph = model.graph
-    (source,) = (node.input[0] for node in graph.node if node.op_type == "STFT")
-    graph.output.append(helper.make_tensor_value_info(source, TensorProto.FLOAT, None))
-    up_to_source = Reference(model, {})
-    (last,) = (node for node in graph.node if node.name == angle)
-    graph.node.remove(last)
-    graph.input.append(helper.make_tensor_value_info(last.output[0], TensorProto.FLOAT, None))
-    from_angle = Reference(model, {})
-
-    def run(request: Tensors) -> Tensors:
-        signal = torch.from_numpy(up_to_source(request)[source]).reshape(1, -1)
-        window = torch.hann_window(20)
-        spectrum = torch.stft(signal, 20, 5, window=window, center=False, return_complex=True)
-        results = from_angle({**request, last.output[0]: spectrum.angle().numpy()})
-        return {"waveform": results["waveform"]}
-
-    return run
-
-
 def kokoro(folder: Path) -> None:
     """It takes the sine of a phase in the thousands, and then the angle of values next to zero.
     checks/speech.py judges the whole of it."""
@@ -128,11 +103,9 @@ def kokoro(folder: Path) -> None:
         }
         for phonemes in ("həlˈoʊ wˈɜːld.", "wˌʌt ɪz ðə wˈɛðɚ tədˈeɪ?")  # noqa: RUF001
     ]
-    vocoder = "/decoder/decoder/generator"
-    sine, angle = f"{vocoder}/m_source/l_sin_gen/Sin", f"{vocoder}/Where_1"
-    reference = with_pytorchs_angle(fetch("kokoro"), angle)
+    reference = with_pytorchs_angle(fetch("kokoro"))
     write_data_sets(link_published("kokoro", folder / "whole"), reference, requests)
-    write_cut_case(folder / "whole", folder, before=[sine], given=[angle])
+    write_cut_case(folder / "whole", folder, before=[SINE], given=[ANGLE])
 
 
 EXPORTED: dict[str, Callable[[], Subject]] = {

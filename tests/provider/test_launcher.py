@@ -106,6 +106,15 @@ for session in sessions:
     assert done.stdout == ANSWER * 5
 
 
+def test_a_gpu_provider_keeps_its_place_in_the_list_of_names(launch):
+    program = """
+session = ask()
+session._providers.insert(1, "CUDAExecutionProvider")  # as in onnxruntime-gpu
+print(*session.get_providers())
+"""
+    assert launch(program).stdout == f"{ANSWER}CUDAExecutionProvider {NAME} CPUExecutionProvider\n"
+
+
 def test_the_programs_own_errors_are_onnx_runtimes(launch):
     program = """
 for arguments in [("missing.onnx",), (b"no model",), ("model.onnx", np.float32([[1, 2]]))]:

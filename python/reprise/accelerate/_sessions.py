@@ -16,9 +16,11 @@ from ._report import Record
 
 COMPARED_REQUESTS = 3
 NAME = ort.get_ep_name()
+GPU_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 
 Session = onnxruntime.InferenceSession
 plain_init, plain_set_providers = Session.__init__, Session.set_providers
+plain_get_providers = Session.get_providers
 settings = _settings.inherited()
 assert settings is not None
 registering = threading.Lock()
@@ -42,7 +44,7 @@ def with_reprise(providers: Any, provider_options: Any, record: Record) -> list[
     if provider_options is not None and providers is not None:
         providers = list(zip(providers, provider_options, strict=True))
     named = dict((entry, {}) if isinstance(entry, str) else entry for entry in providers or [])
-    cuda = named.get("CUDAExecutionProvider") or named.get("TensorrtExecutionProvider") or {}
+    cuda: dict[str, Any] = next(filter(None, map(named.get, GPU_PROVIDERS)), {})
     label = settings.device
     if label in {"auto", "cuda"}:
         label = f"cuda:{cuda.get('device_id', 0)}"
@@ -153,6 +155,15 @@ def set_providers(self: Any, providers: Any = None, provider_options: Any = None
     plain_set_providers(self, providers, provider_options)
 
 
+@functools.wraps(plain_get_providers)
+def get_providers(self: Any) -> list[str]:
+    names: list[str] = plain_get_providers(self)
+    # Programs such as Optimum put their tensors on the GPU only if the first name tells them to.
+    if "_reprise" in vars(self) and names[1:] and names[1] in GPU_PROVIDERS:
+        return [names[1], names[0], *names[2:]]
+    return names
+
+
 def watched(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def run(self: Any, *args: Any, **keywords: Any) -> Any:
@@ -175,6 +186,7 @@ def noted(method: Callable[..., Any]) -> Callable[..., Any]:
 
 Session.__init__ = init
 Session.set_providers = set_providers
+Session.get_providers = get_providers
 Session.run = watched(Session.run)
 Session.run_with_ort_values = watched(Session.run_with_ort_values)
 Session.io_binding = noted(Session.io_binding)
