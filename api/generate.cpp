@@ -1,6 +1,7 @@
 #include "reprise/generate.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "api/boundary.h"
 #include "engine/generation/generator.h"
@@ -10,6 +11,7 @@ using api::given;
 using api::guarded;
 
 static_assert(static_cast<int>(Finish::kFailed) == RP_FINISH_FAILED);
+static_assert(sizeof(TokenScore) == sizeof(rp_token_score));
 
 struct rp_generator {
   std::shared_ptr<Generator> generator;
@@ -30,22 +32,43 @@ std::span<T> given_array(T* items, size_t count, const char* name) {
   return count > 0 ? std::span(&given(items, name), count) : std::span<T>();
 }
 
-void check_size(const rp_generation* generation) {
+/// A program that was built with an earlier header has only the first fields.
+rp_generation whole(const rp_generation* generation) {
   const size_t size = given(generation, "generation").struct_size;
-  require(size == sizeof(rp_generation), Status::kInvalidArgument,
+  require(size == sizeof(rp_generation) || size == offsetof(rp_generation, min_p),
+          Status::kInvalidArgument,
           "the generation's struct_size is {}, but this version of the library takes {}", size,
           sizeof(rp_generation));
+  rp_generation all = RP_GENERATION_DEFAULTS;
+  std::memcpy(&all, generation, size);
+  return all;
 }
 
 Generation generation_for(rp_sequence* sequence, const rp_generation* pointer) {
-  check_size(pointer);
-  const rp_generation asked = *pointer;
+  const rp_generation asked = whole(pointer);
   const auto stops = given_array(asked.stop_tokens, asked.stop_token_count, "stop_tokens");
-  Generation generation{.sampling = {asked.temperature, asked.top_k, asked.top_p,
-                                     asked.repetition_penalty, asked.seed},
-                        .max_new_tokens = asked.max_new_tokens,
-                        .stop_tokens = {stops.begin(), stops.end()},
-                        .ignores_eos = asked.ignore_eos != 0};
+  Generation generation{
+      .sampling = {asked.temperature, asked.top_k, asked.top_p, asked.repetition_penalty,
+                   asked.seed, asked.min_p, asked.presence_penalty, asked.frequency_penalty},
+      .max_new_tokens = asked.max_new_tokens,
+      .stop_tokens = {stops.begin(), stops.end()},
+      .ignores_eos = asked.ignore_eos != 0,
+      .num_beams = asked.num_beams,
+      .top_logprobs = asked.top_logprobs};
+  for (const auto [token, bias] :
+       given_array(asked.logit_bias, asked.logit_bias_count, "logit_bias"))
+    generation.logit_bias.push_back({token, bias});
+  if (asked.on_mask != nullptr) {
+    generation.on_mask = [=](std::span<uint32_t> mask) {
+      asked.on_mask(sequence, mask.data(), mask.size(), asked.user);
+    };
+  }
+  if (asked.on_logprobs != nullptr) {
+    generation.on_logprobs = [=](std::span<const TokenScore> logprobs) {
+      asked.on_logprobs(sequence, reinterpret_cast<const rp_token_score*>(logprobs.data()),
+                        logprobs.size(), asked.user);
+    };
+  }
   if (asked.on_token != nullptr)
     generation.on_token = [=](int32_t token) { asked.on_token(sequence, token, asked.user); };
   if (asked.on_finish != nullptr) {
@@ -85,6 +108,9 @@ size_t rp_generator_vocabulary_size(const rp_generator* generator) {
 size_t rp_generator_max_length(const rp_generator* generator) {
   return generator != nullptr ? generator->generator->scheduler().rules().max_length : 0;
 }
+int32_t rp_generator_num_beams(const rp_generator* generator) {
+  return generator != nullptr ? generator->generator->scheduler().rules().config.beams.count : 0;
+}
 int rp_generator_is_in_place(const rp_generator* generator) {
   return generator != nullptr && generator->generator->is_in_place() ? 1 : 0;
 }
@@ -93,7 +119,8 @@ rp_status rp_generator_sampling(const rp_generator* generator, rp_generation* ge
   return guarded([&] {
     const Sampling& own =
         given(generator, "generator").generator->scheduler().rules().config.sampling;
-    check_size(generation);
+    if (whole(generation).struct_size > offsetof(rp_generation, min_p))
+      generation->min_p = own.min_p;
     generation->temperature = own.temperature;
     generation->top_k = own.top_k;
     generation->top_p = own.top_p;
@@ -109,6 +136,14 @@ rp_status rp_sequence_create(rp_generator* generator, const rp_tensor* encoder_i
     std::vector<InputView> views;
     api::view_inputs(encoder_inputs, input_count, views);
     *sequence = new rp_sequence{owner, owner->make_sequence(views)};
+  });
+}
+
+rp_status rp_sequence_fork(const rp_sequence* sequence, rp_sequence** fork) {
+  return guarded([&] {
+    given(fork, "fork") = nullptr;
+    const rp_sequence& parent = given(sequence, "sequence");
+    *fork = new rp_sequence{parent.generator, parent.scheduler().fork(*parent.sequence)};
   });
 }
 

@@ -45,9 +45,11 @@ Generator::Sequence Generator::make_sequence(std::span<const int32_t> prompt) co
 Flags SamplingFlags::flags() {
   return {
       number_flag("--temperature", "T", temperature_, 1e6,
-                  "0 is greedy. Default: 1 with --top-k, --top-p or --seed, else 0"),
+                  "0 is greedy. Default: 1 with --top-k, --top-p, --min-p or --seed, else 0"),
       whole_flag("--top-k", top_k_, 0, INT32_MAX, "Sample from the N likeliest tokens"),
       number_flag("--top-p", "P", top_p_, 1, "Sample from the likeliest tokens that add up to P"),
+      number_flag("--min-p", "P", min_p_, 1,
+                  "Sample from tokens P times as likely as the likeliest"),
       number_flag("--repetition-penalty", "R", repetition_penalty_, 1e6,
                   "Divides the logits of tokens seen before. Default: 1"),
       whole_flag("--seed", seed_, 0, UINT64_MAX, "Default: a fresh one"),
@@ -57,9 +59,10 @@ Flags SamplingFlags::flags() {
 rp_generation SamplingFlags::generation() const {
   rp_generation generation = RP_GENERATION_DEFAULTS;
   generation.temperature =
-      static_cast<float>(temperature_.value_or(top_k_ || top_p_ || seed_ ? 1 : 0));
+      static_cast<float>(temperature_.value_or(top_k_ || top_p_ || min_p_ || seed_ ? 1 : 0));
   generation.top_k = static_cast<int32_t>(top_k_.value_or(0));
   generation.top_p = static_cast<float>(top_p_.value_or(1));
+  generation.min_p = static_cast<float>(min_p_.value_or(0));
   generation.repetition_penalty = static_cast<float>(repetition_penalty_.value_or(1));
   generation.seed = seed_ ? *seed_ : std::random_device()();
   return generation;

@@ -31,11 +31,11 @@ class Generator {
 class SamplingFlags {
  public:
   Flags flags();
-  /// Greedy, unless a temperature, top-k, top-p or seed was given.
+  /// Greedy, unless a temperature, top-k, top-p, min-p or seed was given.
   rp_generation generation() const;
 
  private:
-  std::optional<double> temperature_, top_p_, repetition_penalty_;
+  std::optional<double> temperature_, top_p_, min_p_, repetition_penalty_;
   std::optional<uint64_t> top_k_, seed_;
 };
 

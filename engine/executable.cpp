@@ -138,10 +138,11 @@ void ExecutableCache::build(Executable& executable, bool wait_for_best) {
   shared_.offer(executable.variant, {executable.plan});
 }
 
-void ExecutableCache::evict_unpinned() {
+void ExecutableCache::release_memory() {
   shared_.clear();
   std::erase_if(by_key_, [](const auto& known) { return !known.second->is_pinned; });
   std::erase_if(executables_, [](const Executable& known) { return !known.is_pinned; });
+  if (executables_.empty()) executor_->release_arena();
 }
 
 }  // namespace reprise

@@ -94,7 +94,8 @@ class ExecutableCache {
   Executable& add(const Dims& key, std::shared_ptr<Variant> variant, Dims symbols);
   /// As Executable's two calls do. The plan may then serve other sizes too.
   void build(Executable& executable, bool wait_for_best);
-  void evict_unpinned();
+  /// Evicts all that are not pinned, and frees the arena if that leaves none.
+  void release_memory();
 
   bool empty() const { return executables_.empty(); }
   Executor& executor() { return *executor_; }

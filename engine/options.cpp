@@ -109,6 +109,7 @@ void Options::set(std::string_view key, const std::string& value) {
                                                 {"skip_padding", &skip_padding},
                                                 {"portable", &portable},
                                                 {"self_check", &self_check},
+                                                {"share_prefixes", &share_prefixes},
                                                 {"stepwise", &stepwise}};
   if (const auto flag = flags.find(key); flag != flags.end()) {
     *flag->second = pick(key, value, {"false", "true"}) == 1;
@@ -132,7 +133,7 @@ void Options::set(std::string_view key, const std::string& value) {
   } else if (key == "manifest") {
     manifests.push_back(value);
   } else if (key == "max_sequences") {
-    max_sequences = count_from(key, value, 1024);
+    max_sequences = count_from(key, value, 1 << 15);
   } else if (key == "max_length") {
     max_length = count_from(key, value, 1 << 30);
   } else if (key == "default_max_new_tokens") {

@@ -32,7 +32,8 @@ struct Options {
   std::optional<ArchSpec> plan_for;
   std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.
-  int max_sequences = 8, max_length = 4096;
+  std::optional<int> max_sequences, max_length;
+  bool share_prefixes = true;
   int64_t default_max_new_tokens = INT64_MAX;
   bool stepwise = false;
   /// The source of the model's memory, or null for one of its own. It must be on `device`.

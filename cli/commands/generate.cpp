@@ -84,7 +84,9 @@ class Generate : public Command {
     return Flags{model, ids_flag("--ids", prompt_, "The prompt. After an encoder, it is optional"),
                  whole_flag("--max-new-tokens", max_new_tokens_, 0, kMostTokens, "Default: 64")} +
            input_flags(inputs_) + sampling_.flags() +
-           Flags{ids_flag("--stop", stop_tokens_, "Tokens that end the output"),
+           Flags{whole_flag("--num-beams", num_beams_, 1, 1024,
+                            "Default: the model's, or 1 when sampling"),
+                 ids_flag("--stop", stop_tokens_, "Tokens that end the output"),
                  text_flag("--language", "NAME", language_,
                            "Whisper's, such as fr or french. Default: it is detected"),
                  text_flag("--task", "NAME", task_, "Whisper's: transcribe or translate"),
@@ -99,7 +101,6 @@ class Generate : public Command {
     constexpr uint64_t kDefaultNewTokens = 64;
     const uint64_t wanted = max_new_tokens_.value_or(kDefaultNewTokens);
     options.set("default_max_new_tokens", std::to_string(kDefaultNewTokens));
-    options.set("max_sequences", "1");
     constexpr size_t kRoomForStartTokens = 16;
     options.set("max_length",
                 std::to_string((prompt_.empty() ? kRoomForStartTokens : prompt_.size()) + wanted));
@@ -114,6 +115,9 @@ class Generate : public Command {
     IdPrinter printer;
     rp_generation generation = sampling_.generation();
     if (max_new_tokens_) generation.max_new_tokens = static_cast<int64_t>(wanted);
+    const int32_t own_beams =
+        generation.temperature > 0 ? 1 : rp_generator_num_beams(generator.get());
+    generation.num_beams = static_cast<int32_t>(num_beams_.value_or(own_beams));
     generation.stop_tokens = stop_tokens_.data();
     generation.stop_token_count = stop_tokens_.size();
     generation.ignore_eos = ignore_eos_ ? 1 : 0;
@@ -140,7 +144,7 @@ class Generate : public Command {
   std::string path_;
   std::vector<int32_t> prompt_, stop_tokens_;
   std::vector<std::string> inputs_;
-  std::optional<uint64_t> max_new_tokens_;
+  std::optional<uint64_t> max_new_tokens_, num_beams_;
   std::optional<std::string> logits_file_, language_, task_;
   SamplingFlags sampling_;
   bool ignore_eos_ = false;

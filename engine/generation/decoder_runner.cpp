@@ -34,6 +34,16 @@ void CacheTensor::flip() {
   has_value_ = true;
 }
 
+CacheTensor CacheTensor::copy(Residency& residency) const {
+  CacheTensor made;
+  if (!has_value_) return made;
+  const OutputView place = made.spare_for(residency, current_.dtype, current_.shape);
+  residency.device.copy(place.data, current_.data.get(),
+                        element_count(current_.shape) * size_of(current_.dtype));
+  made.flip();
+  return made;
+}
+
 std::map<int, Tensor> host_inputs(const OnnxModel& file, const DecoderPorts& ports,
                                   std::span<const int32_t> tokens, int64_t past,
                                   const Encoded* encoded, const CacheTensors& caches) {

@@ -12,7 +12,8 @@ class CacheTensor {
   OutputView spare_for(Residency& residency, DType dtype, const Dims& shape);
   /// Makes what was written to the spare buffer the tensor's value.
   void flip();
-  void clear() { has_value_ = false; }
+
+  CacheTensor copy(Residency& residency) const;
 
   bool has_value() const { return has_value_; }
   InputView view() const { return current_.view(); }

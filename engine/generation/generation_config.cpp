@@ -69,7 +69,22 @@ void read_sampling(const Json& settings, Sampling& sampling) {
   sampling.temperature = 1;
   read_real("temperature", sampling.temperature);
   read_real("top_p", sampling.top_p);
+  read_real("min_p", sampling.min_p);
   if (sampling.top_p == 0) sampling.top_p = 1;  // as ONNX Runtime GenAI takes it
+}
+
+void read_beams(const Json& settings, BeamSettings& beams) {
+  using enum BeamSettings::Stop;
+  if_set(settings, "num_beams", [&](const Json& count, const char* key) {
+    beams.count = std::max(whole_number(count, key), 1);
+  });
+  if_set(settings, "length_penalty", [&](const Json& power, const char* key) {
+    beams.length_penalty = real_number(power, key);
+  });
+  if_set(settings, "early_stopping", [&](const Json& stop, const char* key) {
+    expect_form(stop.is_boolean() || stop == "never", key, "true, false or \"never\"");
+    beams.stop = stop == "never" ? kCertain : stop == true ? kEarly : kLikely;
+  });
 }
 
 void read_bans(const Json& settings, GenerationConfig& config) {
@@ -130,7 +145,7 @@ void read_speech(const Json& settings, GenerationConfig& config) {
 void log_unapplied(const Json& settings) {
   using Neutral = std::pair<const char*, Json>;
   for (const auto& [key, neutral] :
-       {Neutral("return_timestamps", false), Neutral("min_p", 0), Neutral("typical_p", 1),
+       {Neutral("return_timestamps", false), Neutral("num_beam_groups", 1), Neutral("typical_p", 1),
         Neutral("top_h", 0), Neutral("epsilon_cutoff", 0), Neutral("eta_cutoff", 0),
         Neutral("guidance_scale", 1), Neutral("encoder_repetition_penalty", 1),
         Neutral("exponential_decay_length_penalty", 0)}) {
@@ -143,6 +158,7 @@ void log_unapplied(const Json& settings) {
 
 void read_generation_settings(const Json& settings, GenerationConfig& config) {
   read_sampling(settings, config.sampling);
+  read_beams(settings, config.beams);
   read_bans(settings, config);
   read_forced_tokens(settings, config);
   read_speech(settings, config);

@@ -10,10 +10,23 @@
 
 namespace reprise {
 
+struct BeamSettings {
+  enum class Stop {
+    kLikely,  // when no running beam is ahead at its present length
+    kEarly,   // when there are `count` finished ones
+    kCertain,
+  };
+
+  int32_t count = 1;
+  float length_penalty = 1;
+  Stop stop = Stop::kLikely;
+};
+
 /// What a model's files say about which tokens may come, under the names that transformers gives.
 struct GenerationConfig {
   /// Greedy, unless they say do_sample.
   Sampling sampling;
+  BeamSettings beams;
   std::vector<int32_t> eos_tokens, suppress_tokens, begin_suppress_tokens;
   std::vector<std::vector<int32_t>> bad_words;
   /// The last of the tokens gains the bias where it would follow the others.

@@ -62,8 +62,9 @@ void find_cache_makers(Decoders& decoders, const Model* encoder, const std::stri
 }
 
 int64_t max_length_for(const DecoderConfig& config, const Options& options) {
-  const int64_t wanted = options.max_length;
-  return config.most_positions > 0 ? std::min(wanted, config.most_positions.value_or(0)) : wanted;
+  constexpr int kWhereNoneIsKnown = 4096;
+  if (config.most_positions.value_or(0) <= 0) return options.max_length.value_or(kWhereNoneIsKnown);
+  return std::min<int64_t>(options.max_length.value_or(1 << 30), config.most_positions.value_or(0));
 }
 
 }  // namespace
@@ -89,16 +90,15 @@ Generator::Generator(const std::string& path, const Options& options) {
                       .config = files.config.generation};
   if (!encoder_) rules.config.start_token.reset();
   std::erase_if(rules.config.eos_tokens, [&](int32_t token) { return token >= ports.vocabulary; });
-  rules.rope_switch = find_rope_switch(decoder_model_->file(), ports, rules.max_length);
-  decoders.rope_switch = rules.rope_switch;
+  decoders.rope_switch = find_rope_switch(decoder_model_->file(), ports, rules.max_length);
   // Only a run that ends past the switch takes the later tables.
-  if (rules.rope_switch > 0 && decoders.most_tokens(0, 1) == 1)
-    rules.max_length = rules.rope_switch;
+  if (decoders.rope_switch > 0 && decoders.most_tokens(0, 1) == 1)
+    rules.max_length = decoders.rope_switch;
 
   std::unique_ptr<Stepper> stepper =
       make_stepper(decoders, {options.max_sequences, rules.max_length, options.stepwise});
   is_in_place_ = stepper->is_in_place();
-  scheduler_ = std::make_shared<Scheduler>(std::move(stepper), options.max_sequences, rules);
+  scheduler_ = std::make_shared<Scheduler>(std::move(stepper), rules);
   thread_ = std::thread([scheduler = scheduler_] { scheduler->serve(); });
 }
 
@@ -111,13 +111,14 @@ Generator::~Generator() {
 }
 
 std::shared_ptr<TokenSequence> Generator::make_sequence(std::span<const InputView> encoder_inputs) {
-  if (encoder_) {
-    return std::make_shared<TokenSequence>(
-        with_context("the encoder", [&] { return encoder_->run(encoder_inputs); }));
-  }
-  require(encoder_inputs.empty(), Status::kBadRequest,
+  require(encoder_ || encoder_inputs.empty(), Status::kBadRequest,
           "inputs were given for an encoder, but the model has none");
-  return std::make_shared<TokenSequence>(Encoded());
+  Encoded encoded;
+  if (encoder_)
+    encoded = with_context("the encoder", [&] { return encoder_->run(encoder_inputs); });
+  encoded.id = ++sequences_made_;
+  return std::make_shared<TokenSequence>(
+      Snapshot{std::make_shared<const Encoded>(std::move(encoded))});
 }
 
 }  // namespace reprise

@@ -28,6 +28,7 @@ class Generator {
   std::shared_ptr<Model> decoder_model_, encoder_model_;
   std::optional<Encoder> encoder_;
   bool is_in_place_ = false;
+  std::atomic<int64_t> sequences_made_ = 0;
   /// The thread shares it, and so may outlive this object.
   std::shared_ptr<Scheduler> scheduler_;
   std::thread thread_;

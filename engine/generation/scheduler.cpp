@@ -9,59 +9,11 @@ namespace {
 constexpr Status kBad = Status::kBadRequest;
 constexpr Status kInvalid = Status::kInvalidArgument;
 
-/// Lets go of a lock for a while.
-class Unlocked {
- public:
-  explicit Unlocked(std::unique_lock<std::mutex>& lock) : lock_(lock) { lock_.unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock_.lock(); }
-
- private:
-  std::unique_lock<std::mutex>& lock_;
-};
-
 void require_idle(bool is_running) {
   require(!is_running, kInvalid, "the sequence is generating; wait for it or cancel it first");
 }
 
-/// The exception in flight. The tokens were checked, so if the model refuses them, it has most
-/// likely run out of positions, which only a configuration could have told.
-std::exception_ptr failure_at(size_t length) {
-  try {
-    throw;
-  } catch (const Error& error) {
-    if (error.status() != kBad) return std::current_exception();
-    return std::make_exception_ptr(
-        Error(kBad, text("{}; a sequence of {} tokens may be more than the model has positions for",
-                         error.what(), length)));
-  } catch (...) {
-    return std::current_exception();
-  }
-}
-
 }  // namespace
-
-/// The right to use the stepper. It is granted in order of asking, so that neither rounds nor
-/// single steps can starve the other. The mutex is held when it is made and when it ends.
-class Scheduler::StepperHold {
- public:
-  StepperHold(Scheduler& scheduler, Lock& lock) : scheduler_(scheduler) {
-    const uint64_t ticket = scheduler.next_ticket_++;
-    scheduler.changed_.wait(lock, [&] { return scheduler.served_ticket_ == ticket; });
-    scheduler.holder_ = std::this_thread::get_id();
-  }
-  StepperHold(const StepperHold&) = delete;
-  StepperHold& operator=(const StepperHold&) = delete;
-  ~StepperHold() {
-    scheduler_.holder_ = {};
-    ++scheduler_.served_ticket_;
-    scheduler_.changed_.notify_all();
-  }
-
- private:
-  Scheduler& scheduler_;
-};
 
 void Scheduler::refuse_in_callback() const {
   require(!is_in_callback(), kInvalid, "a callback cannot wait for the generator that called it");
@@ -88,6 +40,7 @@ void Scheduler::append(TokenSequence& sequence, std::span<const int32_t> tokens)
           kInvalid, "give either a prompt, or a language and a task from which one is made");
   own.insert(own.end(), tokens.begin(), tokens.end());
   sequence.given_length_ = std::ssize(own);
+  sequence.logits_ = std::vector<float>();
 }
 
 void Scheduler::truncate(TokenSequence& sequence, size_t length) {
@@ -96,8 +49,17 @@ void Scheduler::truncate(TokenSequence& sequence, size_t length) {
   std::vector<int32_t>& own = sequence.now_.tokens;
   require(length <= own.size(), kInvalid, "cannot keep {} tokens of a sequence that has {}", length,
           own.size());
+  if (length < own.size()) sequence.logits_ = std::vector<float>();
   own.resize(length);
   sequence.given_length_ = std::min(sequence.given_length_, std::ssize(own));
+}
+
+Scheduler::SequencePointer Scheduler::fork(const TokenSequence& sequence) {
+  const Lock lock(mutex_);
+  auto twin = std::make_shared<TokenSequence>(sequence.now_);
+  twin->speech_ = sequence.speech_;
+  twin->given_length_ = sequence.given_length_;
+  return twin;
 }
 
 void Scheduler::set_speech_task(TokenSequence& sequence, const SpeechTask& speech) {
@@ -126,7 +88,7 @@ Snapshot Scheduler::runnable(const TokenSequence& sequence) const {
     snapshot.tokens.push_back(choices[0]);
   }
   if (snapshot.tokens.empty()) {
-    const bool follows_encoder = sequence.now_.source->states.count() > 0;
+    const bool follows_encoder = sequence.now_.encoded() != nullptr;
     fail(kBad, "the prompt is empty{}",
          follows_encoder ? ", and no config.json gives a decoder_start_token_id" : "");
   }
@@ -137,40 +99,42 @@ Snapshot Scheduler::runnable(const TokenSequence& sequence) const {
   return snapshot;
 }
 
-void Scheduler::logits(std::span<TokenSequence* const> sequences, std::span<float> rows) {
-  const size_t width = rules_.vocabulary;
-  require(rows.size() >= sequences.size() * width, kInvalid,
-          "the logits need room for {} floats, but there is room for {}", sequences.size() * width,
-          rows.size());
-  Lock lock(mutex_);
-  refuse_in_callback();
-  std::vector<Snapshot> snapshots;
-  for (const TokenSequence* sequence : sequences) {
-    require(std::ranges::count(sequences, sequence) == 1, kInvalid, "a sequence is given twice");
-    snapshots.push_back(runnable(*sequence));
-  }
-  for (size_t row = 0; row < snapshots.size(); ++row) sequences[row]->now_ = snapshots[row];
-
-  const StepperHold hold(*this, lock);
-  const Unlocked unlocked(lock);
-  for (size_t done = 0; done < snapshots.size(); done += slots_.count()) {
-    const auto some =
-        std::span(snapshots).subspan(done, std::min(slots_.count(), snapshots.size() - done));
-    try {
-      slots_.logits(some, rows.subspan(done * width, some.size() * width));
-    } catch (...) {
-      const auto length = [](const Snapshot& snapshot) { return snapshot.tokens.size(); };
-      std::rethrow_exception(failure_at(length(*std::ranges::max_element(some, {}, length))));
-    }
-  }
-}
-
-void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) {
-  require(!sequence->is_abandoned_, Status::kCancelled, "the sequence is being released");
+void Scheduler::check(const Generation& generation) const {
   check_sampling(generation.sampling);
   check_tokens(generation.stop_tokens, "stop token");
   require(generation.max_new_tokens >= 0, kInvalid, "max_new_tokens must be 0 or more, not {}",
           generation.max_new_tokens);
+  for (const auto& [token, bias] : generation.logit_bias) {
+    check_tokens({&token, 1}, "biased token");
+    require(bias < -minus_infinity(), kInvalid, "the bias of the token {} cannot be {}", token,
+            bias);
+  }
+  require(generation.top_logprobs >= 0 && generation.top_logprobs <= rules_.vocabulary, kInvalid,
+          "top_logprobs must be from 0 to the vocabulary's {}, not {}", rules_.vocabulary,
+          generation.top_logprobs);
+}
+
+BeamSettings Scheduler::beams_for(const Generation& generation) const {
+  constexpr int32_t kMostBeams = 1024;
+  const bool can_search =
+      is_greedy(generation.sampling) && !generation.on_mask && !generation.on_logprobs;
+  BeamSettings beams = rules_.config.beams;
+  if (generation.num_beams != 0) {
+    beams.count = generation.num_beams;
+  } else if (!can_search || generation.on_token) {
+    beams.count = 1;
+  }
+  require(beams.count > 0 && beams.count <= kMostBeams, kInvalid,
+          "num_beams must be from 1 to {}, not {}", kMostBeams, beams.count);
+  require(can_search || beams.count == 1, kInvalid,
+          "a beam search takes no temperature, mask or log-probabilities; set num_beams to 1");
+  return beams;
+}
+
+void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) {
+  require(!sequence->is_abandoned_, Status::kCancelled, "the sequence is being released");
+  check(generation);
+  const BeamSettings beams = beams_for(generation);
   Snapshot snapshot = runnable(*sequence);
   RuleContext context{rules_.vocabulary, decoder_prompt_of(*sequence)};
   context.prompt_length = std::max(sequence->given_length_, std::ssize(context.decoder_prompt));
@@ -186,22 +150,24 @@ void Scheduler::enqueue(const SequencePointer& sequence, Generation generation) 
   const int64_t last_length = length + std::min(most_new, rules_.max_length);
   if (has_own_limit) context.last_length = last_length;
   context.ignores_eos = generation.ignores_eos;
-  context.source = snapshot.source->states.count() > 0
+  context.logit_bias = generation.logit_bias;
+  context.source = snapshot.encoded() != nullptr
                        ? snapshot.source->tokens
                        : std::span<const int32_t>(snapshot.tokens).first(sequence->given_length_);
   sequence->rules_ = token_rules(rules_.config, context);
   if (!generation.ignores_eos)
     std::ranges::copy(rules_.config.eos_tokens, std::back_inserter(generation.stop_tokens));
 
-  running_.push_back(sequence);
   sequence->now_ = std::move(snapshot);
-  sequence->prompt_length_ = context.prompt_length;
   sequence->last_length_ = last_length;
   sequence->generation_ = std::move(generation);
+  sequence->search_.reset();
+  if (beams.count > 1) sequence->search_.emplace(job_of(*sequence), beams);
+  running_.push_back(sequence);
   sequence->finish_ = wants_none ? Finish::kMaxNewTokens : Finish::kNone;
   sequence->failure_ = nullptr;
   sequence->is_running_ = true;
-  round_should_end_ |= wants_none || running_.size() <= slots_.count();
+  round_should_end_ = true;
 }
 
 void Scheduler::start(const SequencePointer& sequence, Generation generation) {
@@ -216,7 +182,9 @@ void Scheduler::generate(const SequencePointer& sequence, Generation generation)
   enqueue(sequence, std::move(generation));
   if (running_.size() == 1 && !caller_runs_round_) {
     caller_runs_round_ = true;
-    run_round(lock);
+    do {
+      run_round(lock);
+    } while (running_.size() == 1 && running_[0] == sequence);
     caller_runs_round_ = false;
   }
   if (!running_.empty()) work_.notify_one();
@@ -281,127 +249,6 @@ bool Scheduler::close() {
   is_closed_ = true;
   work_.notify_one();
   return is_in_callback();
-}
-
-std::vector<Scheduler::SequencePointer> Scheduler::next_batch() const {
-  std::vector<SequencePointer> batch;
-  for (const SequencePointer& sequence : running_) {
-    if (sequence->finish_ != Finish::kNone) continue;
-    if (sequence->is_suspect_) return {sequence};
-    if (batch.size() < slots_.count()) batch.push_back(sequence);
-  }
-  return batch;
-}
-
-void Scheduler::run_round(Lock& lock) {
-  const StepperHold hold(*this, lock);
-  retire_finished(lock);
-  const std::vector<SequencePointer> batch = next_batch();
-  round_should_end_ = false;
-  try {
-    std::vector<Snapshot> snapshots;
-    std::vector<DecodeJob> jobs;
-    for (const SequencePointer& sequence : batch) {
-      const std::vector<int32_t>& tokens = snapshots.emplace_back(sequence->now_).tokens;
-      const int64_t room = std::min(sequence->last_length_, rules_.max_length) - std::ssize(tokens);
-      jobs.push_back({.sampling = sequence->generation_.sampling,
-                      .rules = sequence->rules_,
-                      .stop_tokens = sequence->generation_.stop_tokens,
-                      .budget = std::exchange(sequence->is_suspect_, false) ? 1 : room,
-                      .tokens = tokens});
-    }
-    const Unlocked unlocked(lock);
-    if (!batch.empty()) run_batch(batch, snapshots, std::move(jobs));
-  } catch (...) {
-    blame(batch);
-  }
-  retire_finished(lock);
-}
-
-void Scheduler::run_batch(const std::vector<SequencePointer>& batch,
-                          std::span<const Snapshot> snapshots, std::vector<DecodeJob> jobs) {
-  const std::vector<int> assigned = slots_.assign(snapshots);
-  const auto in_slot = [&](int slot) -> const SequencePointer& {
-    return batch[std::ranges::find(assigned, slot) - assigned.begin()];
-  };
-  const auto blame_slot = [&](int slot) {
-    const Lock lock(mutex_);
-    blame({&in_slot(slot), 1});
-  };
-  for (size_t row = 0; row < batch.size(); ++row) {
-    jobs[row].slot = assigned[row];
-    try {
-      jobs[row].is_pending = slots_.catch_up(assigned[row], snapshots[row]);
-    } catch (...) {
-      blame_slot(assigned[row]);
-      return;
-    }
-  }
-  try {
-    slots_.run(std::move(jobs),
-               [&](int slot, int32_t token) { return deliver(*in_slot(slot), token); });
-  } catch (const SlotError& error) {
-    blame_slot(error.slot);
-  }
-}
-
-bool Scheduler::deliver(TokenSequence& sequence, int32_t token) {
-  Lock lock(mutex_);
-  if (sequence.finish_ != Finish::kNone) return false;
-  std::vector<int32_t>& tokens = sequence.now_.tokens;
-  if (token == kNoToken) {
-    sequence.finish_ = Finish::kFailed;
-    sequence.failure_ = std::make_exception_ptr(
-        Error(kBad, text("after {} tokens, every logit is NaN or minus infinity{}", tokens.size(),
-                         is_empty(sequence.rules_.view()) ? "" : ", or its token is banned")));
-    return false;
-  }
-  tokens.push_back(token);
-  if (std::ssize(tokens) <= sequence.prompt_length_) return true;  // of the model's start tokens
-  if (std::ranges::count(sequence.generation_.stop_tokens, token) > 0) {
-    sequence.finish_ = Finish::kStopToken;
-  } else if (std::ssize(tokens) == sequence.last_length_) {
-    sequence.finish_ = Finish::kMaxNewTokens;
-  } else if (std::ssize(tokens) == rules_.max_length) {
-    sequence.finish_ = Finish::kMaxLength;
-  }
-  if (sequence.generation_.on_token) {
-    const Unlocked unlocked(lock);
-    sequence.generation_.on_token(token);
-  }
-  return !round_should_end_ && next_ticket_ == served_ticket_ + 1;
-}
-
-// For the exception in flight.
-void Scheduler::blame(std::span<const SequencePointer> sequences) {
-  for (const SequencePointer& sequence : sequences) {
-    if (sequence->finish_ != Finish::kNone) continue;
-    sequence->is_suspect_ = sequences.size() > 1;
-    if (sequence->is_suspect_) continue;
-    sequence->finish_ = Finish::kFailed;
-    sequence->failure_ = failure_at(sequence->now_.tokens.size());
-  }
-}
-
-void Scheduler::retire_finished(Lock& lock) {
-  const auto has_finished = [](const SequencePointer& sequence) {
-    return sequence->finish_ != Finish::kNone;
-  };
-  for (auto found = std::ranges::find_if(running_, has_finished); found != running_.end();
-       found = std::ranges::find_if(running_, has_finished)) {
-    const SequencePointer sequence = *found;
-    running_.erase(found);
-    sequence->is_running_ = sequence->is_suspect_ = false;
-    // The callback may start the sequence again.
-    if (const auto on_finish = std::exchange(sequence->generation_, {}).on_finish) {
-      const std::exception_ptr failure = sequence->failure_;
-      sequence->is_in_on_finish_ = true;
-      const Unlocked unlocked(lock);
-      on_finish(failure);
-    }
-    sequence->is_in_on_finish_ = false;
-    changed_.notify_all();
-  }
 }
 
 }  // namespace reprise

@@ -3,7 +3,7 @@
 #include <condition_variable>
 #include <thread>
 
-#include "engine/generation/slots.h"
+#include "engine/generation/beam_search.h"
 #include "engine/generation/token_rules.h"
 
 namespace reprise {
@@ -18,6 +18,13 @@ struct Generation {
   int64_t max_new_tokens = 0;
   std::vector<int32_t> stop_tokens;
   bool ignores_eos = false;
+  std::vector<TokenScore> logit_bias;
+  /// 0 for the model's own, or for one where tokens are sampled or watched as they come.
+  int32_t num_beams = 0, top_logprobs = 0;
+  /// Clears the bits of the tokens that may not come next.
+  std::function<void(std::span<uint32_t>)> on_mask;
+  /// The token's log-probability, and then the `top_logprobs` likeliest tokens'.
+  std::function<void(std::span<const TokenScore>)> on_logprobs;
   std::function<void(int32_t)> on_token;
   /// Its argument is null unless the generation failed or was cancelled.
   std::function<void(const std::exception_ptr&)> on_finish;
@@ -26,8 +33,7 @@ struct Generation {
 /// A sequence's tokens and the state of its latest generation, which its scheduler guards.
 class TokenSequence {
  public:
-  explicit TokenSequence(Encoded encoded)
-      : now_{std::make_shared<const Encoded>(std::move(encoded))} {}
+  explicit TokenSequence(Snapshot snapshot) : now_(std::move(snapshot)) {}
 
  private:
   friend class Scheduler;
@@ -36,10 +42,12 @@ class TokenSequence {
   SpeechTask speech_;
   /// Its length when the caller last added to it. With 0, the model's start tokens are its prompt.
   int64_t given_length_ = 0;
+  /// Of its next token, if a step has computed them.
+  std::vector<float> logits_;
 
   Generation generation_;
   RuleList rules_;
-  int64_t prompt_length_ = 0;
+  std::optional<BeamSearch> search_;
   int64_t last_length_ = 0;  // the length at which max_new_tokens ends it
   Finish finish_ = Finish::kNone;
   std::exception_ptr failure_;
@@ -49,7 +57,7 @@ class TokenSequence {
 };
 
 struct SequenceRules {
-  int64_t vocabulary = 0, max_length = 0, rope_switch = 0;
+  int64_t vocabulary = 0, max_length = 0;
   int64_t default_max_new_tokens = INT64_MAX;
   GenerationConfig config;
 };
@@ -60,14 +68,15 @@ class Scheduler {
  public:
   using SequencePointer = std::shared_ptr<TokenSequence>;
 
-  Scheduler(std::unique_ptr<Stepper> stepper, int slot_count, const SequenceRules& rules)
-      : rules_(rules), slots_(std::move(stepper), slot_count, rules.rope_switch) {}
+  Scheduler(std::unique_ptr<Stepper> stepper, const SequenceRules& rules)
+      : rules_(rules), stepper_(std::move(stepper)) {}
 
   const SequenceRules& rules() const { return rules_; }
 
   // These fail while the sequence is generating, and then change nothing.
   void append(TokenSequence& sequence, std::span<const int32_t> tokens);
   void truncate(TokenSequence& sequence, size_t length);
+  SequencePointer fork(const TokenSequence& sequence);
   /// For an empty sequence. What `speech` leaves empty stays as it was.
   void set_speech_task(TokenSequence& sequence, const SpeechTask& speech);
   /// Writes a row of next-token logits for each sequence.
@@ -101,27 +110,32 @@ class Scheduler {
   DecoderPrompt decoder_prompt_of(const TokenSequence& sequence) const;
   /// The sequence as the stepper should see it.
   Snapshot runnable(const TokenSequence& sequence) const;
+  void check(const Generation& generation) const;
+  BeamSettings beams_for(const Generation& generation) const;
   void enqueue(const SequencePointer& sequence, Generation generation);
   void await_end(Lock& lock, const TokenSequence& sequence);
 
+  // rounds.cpp
   void run_round(Lock& lock);
+  DecodeJob job_of(const TokenSequence& sequence) const;
+  void step_search(Lock& lock, const SequencePointer& sequence);
+  void ask_for_mask(Lock& lock, TokenSequence& sequence);
   std::vector<SequencePointer> next_batch() const;
-  void run_batch(const std::vector<SequencePointer>& batch, std::span<const Snapshot> snapshots,
-                 std::vector<DecodeJob> jobs);
+  void run_batch(Lock& lock, const std::vector<SequencePointer>& batch, int64_t most_tokens);
   /// Returns whether the round may go on.
-  bool deliver(TokenSequence& sequence, int32_t token);
+  bool deliver(Lock& lock, TokenSequence& sequence, int32_t token, std::span<const float> logits);
   void blame(std::span<const SequencePointer> sequences);
   void retire_finished(Lock& lock);
 
   SequenceRules rules_;
   std::mutex mutex_;
   std::condition_variable work_, changed_;
-  /// In order of arrival. Those beyond the number of slots wait.
+  /// In order of arrival.
   std::vector<SequencePointer> running_;
   bool round_should_end_ = false, caller_runs_round_ = false, is_closed_ = false;
 
   /// Used without the mutex, by the thread whose ticket is being served.
-  Slots slots_;
+  std::unique_ptr<Stepper> stepper_;
   uint64_t next_ticket_ = 0, served_ticket_ = 0;
   std::thread::id holder_;
 };

@@ -14,6 +14,11 @@ int64_t Decoders::most_tokens(int64_t past, int64_t part) const {
   return std::max(part, rope_switch + 1 - past);
 }
 
+int64_t Decoders::budget_of(const DecodeJob& job) const {
+  const int64_t room = rope_switch + 1 - std::ssize(job.tokens);
+  return room > 0 ? std::min(job.budget, room) : job.budget;
+}
+
 bool DecodeJob::ends_with(int32_t token, int64_t count) const {
   return token == kNoToken || count >= budget || std::ranges::count(stop_tokens, token) > 0;
 }

@@ -7,6 +7,8 @@
 
 namespace reprise {
 
+struct DecodeJob;
+
 struct Decoder {
   std::shared_ptr<Model> model;
   DecoderPorts ports;
@@ -22,12 +24,16 @@ struct Decoders {
   /// How many tokens one run may take after `past` others. If it can be resumed that is `part`, or
   /// enough to pass the RoPE switch.
   int64_t most_tokens(int64_t past, int64_t part) const;
+  /// Keys from one side of the RoPE switch are of no use on the other.
+  bool is_past_switch(int64_t length) const { return rope_switch > 0 && length > rope_switch; }
+  /// The job's own, but it ends at the RoPE switch.
+  int64_t budget_of(const DecodeJob& job) const;
 };
 
 struct StepperLimits {
-  int max_sequences = 1;
-  /// Positions in each slot.
-  int64_t capacity = 0;
+  /// How many sequences may run at once, if the user has said.
+  std::optional<int> max_sequences;
+  int64_t max_length = 0;
   /// Whether to run step by step even if the KV cache could be written in place.
   bool stepwise = false;
 };
@@ -49,61 +55,56 @@ struct Encoded {
   std::vector<int32_t> tokens;
   /// Where the encoder makes the cross-attention caches: these, by CachePorts::name.
   std::map<std::string, DeviceTensor> caches;
+  /// Above 0, and never used again by its generator.
+  int64_t id = 0;
+};
+
+/// A sequence as it stood when it was scheduled.
+struct Snapshot {
+  /// Stands for the sequence and its forks. It has no states if there is no encoder.
+  std::shared_ptr<const Encoded> source;
+  std::vector<int32_t> tokens;
+
+  const Encoded* encoded() const { return source->states.count() > 0 ? source.get() : nullptr; }
 };
 
 /// One sequence's part in Stepper::run.
-struct DecodeJob {
-  int slot = 0;
+struct DecodeJob : Snapshot {
   Sampling sampling;
   RuleList rules;
   std::vector<int32_t> stop_tokens;
-  /// How many tokens it may still make: at least 1, and they fit in the slot.
+  /// How many tokens it may still make: at least 1, and within max_length.
   int64_t budget = 0;
-  /// The whole sequence so far.
-  std::vector<int32_t> tokens;
-  /// Whether the last of `tokens` is still to be fed. If not, the slot holds its logits.
-  bool is_pending = false;
+  bool wants_logits = false;
 
   /// Whether this token finishes it, as the last of `count`.
   bool ends_with(int32_t token, int64_t count) const;
 };
 
-/// A failure that leaves the other slots as they were.
-class SlotError : public Error {
+/// A failure that is due to one job alone.
+class JobError : public Error {
  public:
-  SlotError(int slot, const Error& cause) : Error(cause), slot(slot) {}
-  int slot;
+  JobError(size_t job, const Error& cause) : Error(cause), job(job) {}
+  size_t job;
 };
 
-/// Holds a KV cache in each of several slots, and runs the decoder on them. It is used by one
-/// thread at a time, which has checked that tokens are in the vocabulary and fit in their slot.
-/// After a failure, the slots involved are truncated to nothing or reset before they are used
-/// again.
+/// Runs the decoder on sequences. It computes what its KV cache lacks of each, so a caller need
+/// not know what that holds. It is used by one thread at a time, which has checked that the tokens
+/// are in the vocabulary and within max_length.
 class Stepper {
  public:
-  /// Returns whether to go on. It does not throw.
-  using OnToken = std::function<bool(int slot, int32_t token)>;
+  /// Returns whether to go on. It does not throw. It gets the logits only if the job wants them.
+  using OnToken = std::function<bool(size_t job, int32_t token, std::span<const float> logits)>;
 
   virtual ~Stepper() = default;
 
-  /// Empties the slot for another sequence. `encoded` is null for a model with no encoder.
-  virtual void reset(int slot, const Encoded* encoded) = 0;
-  /// Keeps the first `length` positions, and the encoder's results. The slot's logits are lost.
-  virtual void truncate(int slot, int64_t length) = 0;
+  /// Writes a row for each sequence: the logits of its next token.
+  virtual void logits(std::span<const Snapshot> sequences, std::span<float> rows) = 0;
 
-  /// Appends at least one token. The slot keeps the logits of the last until it is next changed,
-  /// whatever the other slots do.
-  virtual void prefill(int slot, std::span<const int32_t> tokens) = 0;
-  /// Feeds one token to each of the slots, as one batch.
-  virtual void decode(std::span<const int> slots, std::span<const int32_t> tokens) = 0;
-  /// One for each token of the vocabulary.
-  virtual void logits(int slot, std::span<float> logits) = 0;
-
-  /// Repeats, for all jobs as one batch: feed the pending token if there is one, sample the next,
-  /// and pass it to `on_token`. A job finishes with a stop token, with kNoToken or with the last
-  /// of its budget, and gets no token after that. Returns once a job finishes or `on_token` says
-  /// so; a device that runs ahead may first deliver one more round. Each slot then holds all of
-  /// its sequence but the last token delivered.
+  /// One round, in which the earlier jobs come first: some prefill, and then decode steps. A job
+  /// finishes with a stop token, with kNoToken or with the last of its budget, and gets no token
+  /// after that. The round ends then at the latest, or when `on_token` says so; a device that runs
+  /// ahead may first deliver one more step.
   virtual void run(std::span<const DecodeJob> jobs, const OnToken& on_token) = 0;
 
   /// Whether one graph serves every decode step, with the KV cache written in place.

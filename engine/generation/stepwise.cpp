@@ -9,55 +9,40 @@ namespace {
 /// The file makes logits for every token that it is given, so a long prompt goes in parts.
 constexpr int64_t kMostTokensAtOnce = 1024;
 
+/// More would be no faster, since each sequence runs alone.
+constexpr int kUsualSequences = 8;
+
 class Stepwise final : public Stepper {
  public:
   Stepwise(const Decoders& decoders, const StepperLimits& limits)
-      : decoders_(decoders), main_(decoders.main), slots_(limits.max_sequences) {
+      : decoders_(decoders),
+        main_(decoders.main),
+        most_sequences_(limits.max_sequences.value_or(kUsualSequences)) {
     if (decoders.first) first_.emplace(*decoders.first);
   }
 
-  void reset(int slot, const Encoded* encoded) override {
-    truncate(slot, 0);
-    slots_[slot].encoded = encoded != nullptr ? std::optional(*encoded) : std::nullopt;
-  }
-
-  // Nothing is known of what the caches mean, so they cannot be cut. The next feed makes them anew.
-  void truncate(int slot, int64_t length) override {
-    Slot& state = slots_[slot];
-    state.tokens.resize(length);
-    if (length < state.cached || length == 0) state.forget();
-  }
-
-  void prefill(int slot, std::span<const int32_t> tokens) override {
-    Slot& state = slots_[slot];
-    state.tokens.insert(state.tokens.end(), tokens.begin(), tokens.end());
-    if (!main_.ports().takes_past()) state.forget();
-    try {
-      while (state.cached < std::ssize(state.tokens)) advance(state);
-    } catch (const Error& error) {
-      throw SlotError(slot, error);
+  void logits(std::span<const Snapshot> sequences, std::span<float> rows) override {
+    for (size_t done = 0; done < sequences.size();) {
+      for (const auto& state : states_for(sequences.subspan(done))) {
+        catch_up(*state, sequences[done], done);
+        std::ranges::copy(state->logits, rows.subspan(done++ * state->logits.size()).begin());
+      }
     }
   }
 
-  void decode(std::span<const int> slots, std::span<const int32_t> tokens) override {
-    for (size_t row = 0; row < slots.size(); ++row) prefill(slots[row], tokens.subspan(row, 1));
-  }
-
-  void logits(int slot, std::span<float> logits) override {
-    std::ranges::copy(slots_[slot].logits, logits.begin());
-  }
-
   void run(std::span<const DecodeJob> jobs, const OnToken& on_token) override {
-    std::vector<int32_t> latest(jobs.size());
+    const std::vector<std::shared_ptr<State>> states = states_for(jobs);
+    std::vector<Snapshot> sequences(jobs.begin(), jobs.begin() + std::ssize(states));
     bool goes_on = true;
-    for (int64_t round = 0; goes_on; ++round) {
-      for (size_t row = 0; row < jobs.size(); ++row) {
+    for (int64_t step = 1; goes_on; ++step) {
+      for (size_t row = 0; row < states.size(); ++row) {
         const DecodeJob& job = jobs[row];
-        int32_t& token = latest[row];
-        if (round == 0) token = job.tokens.back();
-        if (round > 0 || job.is_pending) prefill(job.slot, {&token, 1});
-        token = sample(slots_[job.slot].logits, slots_[job.slot].tokens, job.sampling, job.rules);
-        goes_on &= on_token(job.slot, token) && !job.ends_with(token, round + 1);
+        State& state = *states[row];
+        catch_up(state, sequences[row], row);
+        const int32_t token = sample(state.logits, state.tokens, job.sampling, job.rules);
+        sequences[row].tokens.push_back(token);
+        goes_on &= on_token(row, token, job.wants_logits ? state.logits : std::span<float>()) &&
+                   !job.ends_with(token, step) && step < decoders_.budget_of(job);
       }
     }
   }
@@ -65,34 +50,83 @@ class Stepwise final : public Stepper {
   bool is_in_place() const override { return false; }
 
  private:
-  struct Slot {
-    std::optional<Encoded> encoded;
+  /// What has been computed of a sequence. Nothing is known of what the caches mean, so they
+  /// cannot be cut.
+  struct State {
+    std::weak_ptr<const Encoded> source;
     std::vector<int32_t> tokens;
-    /// How many of the tokens the caches cover.
-    int64_t cached = 0;
     CacheTensors caches;
     std::vector<float> logits;
-
-    void forget() {
-      cached = 0;
-      for (auto& [name, tensor] : caches) tensor.clear();
-    }
   };
 
-  void advance(Slot& slot) {
-    DecoderRunner& decoder = slot.cached == 0 && first_ ? *first_ : main_;
-    const int64_t count = std::min(std::ssize(slot.tokens) - slot.cached,
-                                   decoders_.most_tokens(slot.cached, kMostTokensAtOnce));
-    const auto tokens = std::span<const int32_t>(slot.tokens).subspan(slot.cached, count);
-    slot.logits =
-        decoder.run(tokens, slot.cached, slot.encoded ? &*slot.encoded : nullptr, slot.caches);
-    slot.cached += std::ssize(tokens);
+  /// The one that has the most of the sequence, or null.
+  std::shared_ptr<State> best_state(const Snapshot& sequence) const {
+    std::shared_ptr<State> best;
+    for (const std::shared_ptr<State>& state : kept_) {
+      const bool is_prefix =
+          std::ranges::mismatch(state->tokens, sequence.tokens).in1 == state->tokens.end();
+      if (is_prefix && state->source.lock() == sequence.source &&
+          (!best || state->tokens.size() > best->tokens.size()))
+        best = state;
+    }
+    return best;
+  }
+
+  /// For as many of the first sequences as may run at once. Forks get copies.
+  template <class Sequence>
+  std::vector<std::shared_ptr<State>> states_for(std::span<const Sequence> sequences) {
+    std::vector<std::shared_ptr<State>> states;
+    for (const Snapshot& sequence : sequences.first(std::min(sequences.size(), most_sequences_)))
+      states.push_back(best_state(sequence));
+    std::erase_if(kept_, [&](const std::shared_ptr<State>& state) {
+      return state->source.expired() || std::ranges::count(states, state) > 0;
+    });
+    kept_.resize(std::min(kept_.size(), most_sequences_ - states.size()));
+    for (auto state = states.begin(); state != states.end(); ++state) {
+      if (!*state) {
+        *state = std::make_shared<State>(sequences[state - states.begin()].source);
+      } else if (std::count(states.begin(), state, *state) > 0) {
+        *state = std::make_shared<State>(**state);
+        for (auto& [name, tensor] : (*state)->caches)
+          tensor = tensor.copy(decoders_.main.model->residency());
+      }
+    }
+    kept_.insert(kept_.begin(), states.begin(), states.end());
+    return states;
+  }
+
+  void catch_up(State& state, const Snapshot& sequence, size_t job) {
+    const int64_t length = std::ssize(sequence.tokens);
+    if (std::ssize(state.tokens) == length) return;
+    if (!main_.ports().takes_past() ||
+        decoders_.is_past_switch(length) != decoders_.is_past_switch(std::ssize(state.tokens)))
+      state = {state.source};
+    try {
+      while (std::ssize(state.tokens) < length) advance(state, sequence);
+    } catch (const Error& error) {
+      state = {};
+      throw JobError(job, error);
+    } catch (...) {
+      state = {};
+      throw;
+    }
+  }
+
+  void advance(State& state, const Snapshot& sequence) {
+    const int64_t past = std::ssize(state.tokens);
+    DecoderRunner& decoder = past == 0 && first_ ? *first_ : main_;
+    const int64_t count = std::min(std::ssize(sequence.tokens) - past,
+                                   decoders_.most_tokens(past, kMostTokensAtOnce));
+    const auto tokens = std::span(sequence.tokens).subspan(past, count);
+    state.logits = decoder.run(tokens, past, sequence.encoded(), state.caches);
+    state.tokens.insert(state.tokens.end(), tokens.begin(), tokens.end());
   }
 
   Decoders decoders_;
   DecoderRunner main_;
   std::optional<DecoderRunner> first_;
-  std::vector<Slot> slots_;
+  size_t most_sequences_;
+  std::vector<std::shared_ptr<State>> kept_;  // most recently used first
 };
 
 }  // namespace

@@ -16,8 +16,10 @@ class RuleWriter {
     force_tokens();
     ban_tokens();
     bias_sequences();
+    for (const auto& [token, amount] : context_.logit_bias) add({.token = token, .bias = amount});
     ban_source_ngrams();
     list_.no_repeat_ngram = config_.no_repeat_ngram_size.value_or(0);
+    list_.prompt_length = context_.prompt_length;
     return std::move(list_);
   }
 

@@ -6,6 +6,12 @@
 
 namespace reprise {
 
+/// As rp_token_score.
+struct TokenScore {
+  int32_t token;
+  float score;
+};
+
 /// What a generation's rules depend on, besides the model.
 struct RuleContext {
   int64_t vocabulary = 0;
@@ -17,6 +23,7 @@ struct RuleContext {
   bool ignores_eos = false;
   /// The encoder's ids, or a decoder's prompt.
   std::span<const int32_t> source;
+  std::span<const TokenScore> logit_bias;
 };
 
 /// They are those of transformers' generate().

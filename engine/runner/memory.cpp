@@ -7,8 +7,7 @@
 namespace reprise {
 
 void Runner::make_room(std::optional<std::span<const OutputView>> outputs) {
-  executables_.evict_unpinned();
-  if (executables_.empty()) executables_.executor().release_arena();
+  executables_.release_memory();
 
   // The caller may have passed back memory that an earlier request lent it.
   const auto is_passed_back = [&](const Staging& staging) {

@@ -38,7 +38,7 @@ Value* appended_part(Rewriter& r, const KvTensor& cache) {
                        join.inputs[0] == cache.past && join.inputs[1]->rank() == 4 &&
                        signature(*r.concat(join.inputs, kLengthAxis)->op) == signature(join);
   require(appends, Status::kUnsupported,
-          "the cache '{}' does not grow by appending to its past along axis 2", cache.name);
+          "the cache '{}' does not grow by appending to its past along axis 2", cache.layout.name);
   return join.inputs[1];
 }
 
@@ -57,28 +57,38 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
   const KvTensor* values = cache_of(match->inputs[2]);
   if (keys == nullptr || values == nullptr || keys == values ||
       keys->sequence_table != values->sequence_table ||
-      keys->storage->shape != values->storage->shape)
+      keys->layout.kv_heads != values->layout.kv_heads ||
+      keys->layout.head_size != values->layout.head_size ||
+      keys->layout.dtype != values->layout.dtype)
     return;
 
   // The KV cache's dtype is also that of the attention's weights and result.
-  const DType dtype = keys->storage->dtype;
+  const DType dtype = keys->layout.dtype;
   if (dtype != DType::kFloat32 && dtype != options.gemm_dtype(op.outputs[0]->dtype, match->nodes))
     return;
   const Size length = length_of(*keys);
   const Attention& attention = match->attention;
   Value* queries = match->inputs[0];
   if (!options.round_operands(r, {&queries, 1}, dtype)) return;
-  CachedAttentionParts parts{
-      CachedAttention{queries->shape, match->inputs[1]->dim(kLengthAxis) - length, length,
-                      attention.scale, attention.zero_rows, attention.causal_offset.has_value()},
-      {keys->storage, values->storage, keys->sequence_table},
-      {queries}};
+  CachedAttentionParts parts{CachedAttention{queries->shape,
+                                             keys->layout.kv_heads,
+                                             {keys->layout.offset, values->layout.offset},
+                                             match->inputs[1]->dim(kLengthAxis) - length,
+                                             length,
+                                             attention.scale,
+                                             attention.zero_rows,
+                                             attention.causal_offset.has_value()},
+                             {keys->block_table, keys->sequence_table},
+                             {queries}};
   if (attention.causal_offset &&
       (*attention.causal_offset != length || parts.attributes.appended != queries->dim(2)))
     return;
   if (match->inputs.size() > 3) parts.operands.push_back(match->inputs[3]);
   for (const KvTensor* cache : {keys, values}) {
     Value* fresh = appended_part(r, *cache);
+    if (fresh != nullptr &&
+        (fresh->dim(1) != cache->layout.kv_heads || fresh->dim(3) != cache->layout.head_size))
+      return;
     if (fresh != nullptr && !options.round_operands(r, {&fresh, 1}, dtype)) return;
     parts.elements.push_back(fresh != nullptr ? fresh : literal(0, dtype));
     attended.insert(cache);
@@ -109,10 +119,10 @@ void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches,
   const std::vector<Op*> ops = graph.live_ops();
   for (const KvTensor& cache : current) {
     require(attended.contains(&cache), Status::kUnsupported,
-            "no attention that is recognised reads the cache '{}' as it is", cache.name);
+            "no attention that is recognised reads the cache '{}' as it is", cache.layout.name);
     require(length_of(cache) == 0 || std::ranges::count(ops, cache.past->op) == 0,
             Status::kUnsupported, "something other than attention reads the cache '{}'",
-            cache.name);
+            cache.layout.name);
   }
 }
 

@@ -8,15 +8,27 @@
 
 namespace reprise {
 
-/// Keys or values that the file hands from step to step, and the memory that is to hold them.
-struct KvTensor {
+/// One layer's keys or values, as a block of the KV cache holds them.
+struct KvLayout {
   std::string name;
+  bool is_cross;
+  DType dtype;
+  int64_t kv_heads, head_size;  // under GQA, several query heads share each KV head
+  int64_t offset = 0;           // in bytes
+
+  int64_t bytes() const {
+    return kv_heads * CachedAttention::kBlockTokens * head_size * size_of(dtype);
+  }
+};
+
+/// Keys or values that the file hands from step to step.
+struct KvTensor {
+  KvLayout layout;
   /// [1, KV heads, length, head size]. A first step may have no past, and a cache that does not
   /// grow has no present.
   Value* past;
   Value* present;
-  Value* storage;         // [slots, KV heads, capacity, head size]
-  Value* sequence_table;  // [1, 2]: the slot, and the past's length
+  Value *block_table, *sequence_table;  // as CachedAttention takes them
 };
 
 /// Makes each attention to a KV cache a CachedAttention, after which nothing reads a past.

@@ -17,7 +17,7 @@ CachedAttentionParts CachedAttentionParts::of(const Op& op) {
 Value* CachedAttentionParts::build(Builder& b) const {
   CachedAttention cached = attributes;
   std::vector<Value*> inputs = operands;
-  const Shape fresh = cached.appended_shape(operands[CachedAttention::kKeys]->shape);
+  const Shape fresh = cached.appended_shape();
   cached.has_bias = operands.size() > CachedAttention::kBias;
   cached.queries = to_formula(b.bind(cached.shape, elements[0]), inputs);
   cached.keys = to_formula(b.bind(fresh, elements[1]), inputs);

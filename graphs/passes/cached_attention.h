@@ -7,7 +7,7 @@ namespace reprise {
 /// A CachedAttention with its formulas as trees, for rules that change it.
 struct CachedAttentionParts {
   CachedAttention attributes;
-  std::vector<Value*> operands;  // the caches, the sequence table, and any bias
+  std::vector<Value*> operands;  // the two tables, and any bias
   std::vector<Expr> elements;    // of the queries, the new keys and the new values
 
   static CachedAttentionParts of(const Op& op);

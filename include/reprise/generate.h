@@ -19,12 +19,14 @@ typedef struct rp_generator rp_generator;
 /* `path` is a decoder's ONNX file or an exporter's folder. `options` may be NULL. Besides a
  * model's, it has these keys:
  *
- * max_sequences  how many sequences have a KV cache at once (default 8). Further generations wait
- *                for their turn, and an idle sequence that loses its cache is computed again.
- * max_length     the most tokens in a sequence (default 4096); the model's own limit caps it
- * default_max_new_tokens
- *                the limit of a generation that sets none. It moves no forced end of text.
- * stepwise       true or false (default): run the file as it is written, one step at a time */
+ * max_sequences  how many sequences run at once. Further generations wait for their turn. By
+ *                default only memory bounds it, or 8 for a decoder that runs step by step.
+ * max_length     the most tokens in a sequence. The model's own limit caps it and is the default;
+ *                where its files give none, that is 4096.
+ * share_prefixes true (default) or false: sequences that begin alike share that part of the KV
+ * cache default_max_new_tokens the limit of a generation that sets none. It moves no forced end of
+ * text. stepwise       true or false (default): run the file as it is written, one step at a time
+ */
 RP_API rp_status rp_generator_load(const char* path, const rp_options* options,
                                    rp_generator** generator);
 /* Sequences keep their generator alive, so the order of releases is free. */
@@ -37,6 +39,8 @@ RP_API rp_model* rp_generator_encoder(rp_generator* generator);
 
 RP_API size_t rp_generator_vocabulary_size(const rp_generator* generator);
 RP_API size_t rp_generator_max_length(const rp_generator* generator);
+/* The num_beams of the model's files, or 1. */
+RP_API int32_t rp_generator_num_beams(const rp_generator* generator);
 /* 1 if the KV cache is written in place by one graph, 0 if the decoder runs step by step. */
 RP_API int rp_generator_is_in_place(const rp_generator* generator);
 
@@ -48,6 +52,8 @@ typedef struct rp_sequence rp_sequence;
  * whose attention_mask may be left out. Otherwise the count is 0. */
 RP_API rp_status rp_sequence_create(rp_generator* generator, const rp_tensor* encoder_inputs,
                                     size_t input_count, rp_sequence** sequence);
+/* A sequence with the same tokens and encoder's results. The two share what has been computed. */
+RP_API rp_status rp_sequence_fork(const rp_sequence* sequence, rp_sequence** fork);
 /* Cancels a generation in progress. None of its callbacks starts after this returns. */
 RP_API void rp_sequence_release(rp_sequence* sequence);
 
@@ -74,6 +80,18 @@ typedef void (*rp_token_callback)(rp_sequence* sequence, int32_t token, void* us
 /* A generation's last callback. After a failure, rp_last_error() has the cause. */
 typedef void (*rp_finish_callback)(rp_sequence* sequence, rp_status status, void* user);
 
+typedef struct rp_token_score {
+  int32_t token;
+  float score;
+} rp_token_score;
+/* Comes before each token is sampled, with all bits set. Clearing bit t % 32 of word t / 32 bans
+ * the token t. A token that the model's rules force comes all the same. */
+typedef void (*rp_mask_callback)(rp_sequence* sequence, uint32_t* mask, size_t words, void* user);
+/* Comes before each on_token, with log-probabilities of the model's own logits: first the sampled
+ * token's, then those of the top_logprobs likeliest in order. */
+typedef void (*rp_logprobs_callback)(rp_sequence* sequence, const rp_token_score* logprobs,
+                                     size_t count, void* user);
+
 /* Start from RP_GENERATION_DEFAULTS. Later versions add fields only at the end. */
 typedef struct rp_generation {
   size_t struct_size;
@@ -89,17 +107,49 @@ typedef struct rp_generation {
   rp_token_callback on_token;   /* may be NULL */
   rp_finish_callback on_finish; /* may be NULL */
   void* user;
+  float min_p;             /* keeps tokens at least this many times as likely as the likeliest */
+  float presence_penalty;  /* comes off the logit of each token that has been generated */
+  float frequency_penalty; /* likewise, once for each time */
+  /* Above 1, tokens come only when the search ends. 0 is the model's own, but 1 with a temperature
+   * or with any callback other than on_finish. */
+  int32_t num_beams;
+  const rp_token_score* logit_bias; /* each score is added to its token's logit */
+  size_t logit_bias_count;
+  rp_mask_callback on_mask;         /* may be NULL */
+  rp_logprobs_callback on_logprobs; /* may be NULL */
+  int32_t top_logprobs;
 } rp_generation;
 
 /* Greedy, until the end of the text or of the room. */
 #define RP_GENERATION_DEFAULTS \
-  {sizeof(rp_generation), INT64_MAX, 0.0F, 0, 1.0F, 1.0F, 0, NULL, 0, 0, NULL, NULL, NULL}
+  {sizeof(rp_generation),      \
+   INT64_MAX,                  \
+   0.0F,                       \
+   0,                          \
+   1.0F,                       \
+   1.0F,                       \
+   0,                          \
+   NULL,                       \
+   0,                          \
+   0,                          \
+   NULL,                       \
+   NULL,                       \
+   NULL,                       \
+   0.0F,                       \
+   0.0F,                       \
+   0.0F,                       \
+   0,                          \
+   NULL,                       \
+   0,                          \
+   NULL,                       \
+   NULL,                       \
+   0}
 
-/* Sets the temperature, top_k, top_p and repetition_penalty to those of the model's files. The
- * first three are greedy unless those say do_sample. */
+/* Sets the temperature, top_k, top_p, min_p and repetition_penalty to those of the model's files.
+ * The first four are greedy unless those say do_sample. */
 RP_API rp_status rp_generator_sampling(const rp_generator* generator, rp_generation* generation);
 
-/* Joins the batch and returns at once. `generation` is copied, with its stop tokens. The model's
+/* Joins the batch and returns at once. `generation` is copied, with its lists. The model's
  * rules on which tokens may come always hold. An empty sequence of an encoder-decoder model is
  * first given the model's start tokens, which count as its prompt. */
 RP_API rp_status rp_sequence_start(rp_sequence* sequence, const rp_generation* generation);

@@ -119,15 +119,42 @@ def bart_cases(folder: Path, scratch: Path) -> Iterator[Case]:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder / "bart-source")
     tokenizer = transformers.AutoTokenizer.from_pretrained(BART.repository)
 
-    def generated(ids: list[int], **keywords: Any) -> list[int]:
-        return list(model.generate(torch.tensor([ids]), num_beams=1, **keywords)[0, 1:].tolist())
+    def generated(ids: list[int], num_beams: int = 1, **keywords: Any) -> list[int]:
+        tokens = model.generate(torch.tensor([ids]), num_beams=num_beams, **keywords)
+        return list(tokens[0, 1:].tolist())
+
+    def form_with(name: str, rules: dict[str, Any]) -> Path:
+        form = scratch / name
+        copy_part(folder / "bart", ["encoder_model.onnx", "decoder_model_merged.onnx"], form)
+        settings = json.loads((form / "generation_config.json").read_text())
+        (form / "generation_config.json").unlink()
+        (form / "generation_config.json").write_text(json.dumps(settings | rules))
+        return form
 
     for number, prompt in enumerate([STORY, *PROMPTS[1:4]]):
         ids = tokenizer(prompt).input_ids
         own = generated(ids)
-        yield folder / "bart", {"input_ids": np.array([ids])}, [], own[:64]
+        yield folder / "bart", {"input_ids": np.array([ids])}, ["--num-beams", 1], own[:64]
         count: list[object] = ["--max-new-tokens", 141]
-        yield folder / "bart", {"input_ids": np.array([ids])}, count, own
+        yield folder / "bart", {"input_ids": np.array([ids])}, [*count, "--num-beams", 1], own
+        searched = generated(ids, model.generation_config.num_beams)
+        yield folder / "bart", {"input_ids": np.array([ids])}, count, searched
+
+        # The end of the text is favoured, so that beams finish at many lengths.
+        for kind, (stop, power) in enumerate(
+            [(True, 2.0), (False, 1.0), ("never", 0.8), (False, -0.5)]
+        ):
+            search: dict[str, Any] = {
+                "num_beams": 2 + number,
+                "early_stopping": stop,
+                "length_penalty": power,
+                "min_length": 5,
+                "repetition_penalty": 1.2,
+                "sequence_bias": [[[model.config.eos_token_id], 5.0 + number / 2]],
+            }
+            form = form_with(f"bart-beams-{number}-{kind}", search)
+            expected = generated(ids, max_new_tokens=30, **search)
+            yield form, {"input_ids": np.array([ids])}, ["--max-new-tokens", 30], expected
 
         # Rules that bart-large-cnn does not have, aimed at what it says without them.
         ids = ids[:-1] + own[20:30] + ids[-1:]
@@ -139,12 +166,9 @@ def bart_cases(folder: Path, scratch: Path) -> Iterator[Case]:
             "sequence_bias": [[liked[4:6], -3.0], [liked[20:21], 2.0]],
             "encoder_no_repeat_ngram_size": number + 1,
             "min_new_tokens": 10 * number,
+            "num_beams": 1 + number // 2,
         }
-        form = scratch / f"bart-{number}"
-        copy_part(folder / "bart", ["encoder_model.onnx", "decoder_model_merged.onnx"], form)
-        settings = json.loads((form / "generation_config.json").read_text())
-        (form / "generation_config.json").unlink()
-        (form / "generation_config.json").write_text(json.dumps(settings | rules))
+        form = form_with(f"bart-{number}", rules)
         expected = generated(ids, max_new_tokens=40, **rules)
         yield form, {"input_ids": np.array([ids])}, ["--max-new-tokens", 40], expected
 

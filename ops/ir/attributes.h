@@ -148,24 +148,27 @@ struct Attention {
   }
 };
 
-/// Attention to a KV cache, two of [slots, G, capacity, D], to which it first appends new keys and
-/// values. It is the one primitive that writes to its inputs. Each row of the sequence table [B, 2]
-/// gives a sequence's slot and how many keys that holds; a row whose slot is negative only pads the
-/// batch.
+/// Attention to a paged KV cache, to which it first appends new keys and values. The block table
+/// lists the addresses of blocks, each of which holds kBlockTokens positions of every layer. A row
+/// of the sequence table [B, 2] gives where a sequence's blocks begin in that list, and how many
+/// keys they hold. A row that begins below 0 only pads the batch.
 struct CachedAttention {
-  enum Slot { kKeys, kValues, kSequenceTable, kBias };
+  enum Slot { kBlockTable, kSequenceTable, kBias };
+  static constexpr int64_t kBlockTokens = 16;
 
   Shape shape;  // of the queries
+  int64_t kv_heads;
+  /// Where a block has this layer's keys and values, in bytes. Each is [G, kBlockTokens, D].
+  std::array<int64_t, 2> offsets;
   Size appended;
-  std::optional<Size> length;  // what the table says, if there is one sequence and one slot
+  std::optional<Size> length;  // what the table says, if there is one sequence
   double scale;
   ZeroRows zero_rows;
   bool causal, has_bias = false;
   Formula queries, keys, values;
 
-  Shape appended_shape(const Shape& cache) const {
-    return {shape[0], cache[1], appended == 0 ? 1 : appended, cache[3]};
-  }
+  Shape kv_shape(const Size& positions) const { return {shape[0], kv_heads, positions, shape[3]}; }
+  Shape appended_shape() const { return kv_shape(appended == 0 ? 1 : appended); }
   /// What is left to do once a cache of `past` keys has the new ones.
   Attention after(const Size& past) const {
     return {scale, zero_rows, causal ? std::optional(past) : std::nullopt};

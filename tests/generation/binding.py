@@ -21,6 +21,14 @@ Finish = IntEnum("Finish", "NONE STOP_TOKEN MAX_NEW_TOKENS MAX_LENGTH CANCELLED 
 Callback = c.CFUNCTYPE(None, c.c_void_p, c.c_int32, c.c_void_p)
 
 
+class TokenScore(c.Structure):
+    _fields_ = (("token", c.c_int32), ("score", c.c_float))
+
+
+MaskCallback = c.CFUNCTYPE(None, c.c_void_p, c.POINTER(c.c_uint32), c.c_size_t, c.c_void_p)
+LogprobsCallback = c.CFUNCTYPE(None, c.c_void_p, c.POINTER(TokenScore), c.c_size_t, c.c_void_p)
+
+
 class Generation(c.Structure):
     _fields_ = (
         ("struct_size", c.c_size_t),
@@ -36,6 +44,15 @@ class Generation(c.Structure):
         ("on_token", Callback),
         ("on_finish", Callback),
         ("user", c.c_void_p),
+        ("min_p", c.c_float),
+        ("presence_penalty", c.c_float),
+        ("frequency_penalty", c.c_float),
+        ("num_beams", c.c_int32),
+        ("logit_bias", c.POINTER(TokenScore)),
+        ("logit_bias_count", c.c_size_t),
+        ("on_mask", MaskCallback),
+        ("on_logprobs", LogprobsCallback),
+        ("top_logprobs", c.c_int32),
     )
 
 
@@ -47,10 +64,12 @@ SIGNATURES = {
     "rp_generator_vocabulary_size": "n p",
     "rp_generator_max_length": "n p",
     "rp_generator_is_in_place": "i p",
+    "rp_generator_num_beams": "i p",
     "rp_generator_step": "S ppnpn",
     "rp_generator_sampling": "S pp",
     "rp_sequence_set_task": "S ptt",
     "rp_sequence_create": "S ppnp",
+    "rp_sequence_fork": "S pp",
     "rp_sequence_release": "- p",
     "rp_sequence_append": "S ppn",
     "rp_sequence_truncate": "S pn",
@@ -74,6 +93,23 @@ def ids(tokens):
 
 
 def generation(count, stop=(), on_token=None, on_finish=None, **fields):
+    """`allowed()` lists the tokens that may come next, and `on_logprobs` gets a list of pairs."""
+    if bias := fields.pop("logit_bias", None):
+        fields |= {
+            "logit_bias": (TokenScore * len(bias))(*bias.items()),
+            "logit_bias_count": len(bias),
+        }
+    if allowed := fields.pop("allowed", None):
+
+        def fill(_, mask, words, __):
+            bits = np.packbits(np.isin(np.arange(32 * words), allowed()), bitorder="little")
+            np.ctypeslib.as_array(mask, [words])[:] &= bits.view(np.uint32)
+
+        fields["on_mask"] = MaskCallback(fill)
+    if take := fields.pop("on_logprobs", None):
+        fields["on_logprobs"] = LogprobsCallback(
+            lambda _, scores, count, __: take([(s.token, s.score) for s in scores[:count]])
+        )
     usual = {"struct_size": c.sizeof(Generation), "top_p": 1, "repetition_penalty": 1}
     made = Generation(max_new_tokens=count, **usual | fields)
     made.stop_tokens, made.stop_token_count = ids(stop)
@@ -101,7 +137,9 @@ class Generator:
         return {counter.name: lib.rp_model_counter(model, counter) for counter in Counter}
 
     def sequence(self, prompt=(), source=None):
-        sequence = Sequence(self, source or {})
+        sequence = Sequence(
+            pointer_from(lib.rp_sequence_create, self.handle, *as_tensors(source or {}))
+        )
         sequence.append(prompt)
         return sequence
 
@@ -113,10 +151,13 @@ class Generator:
 
 
 class Sequence:
-    def __init__(self, generator, source):
-        self.handle = pointer_from(lib.rp_sequence_create, generator.handle, *as_tensors(source))
+    def __init__(self, handle):
+        self.handle = handle
         self.release = weakref.finalize(self, lib.rp_sequence_release, self.handle)
         self.generations = []  # they own the callbacks
+
+    def fork(self):
+        return Sequence(pointer_from(lib.rp_sequence_fork, self.handle))
 
     def append(self, tokens):
         lib.rp_sequence_append(self.handle, *ids(tokens))

@@ -1,4 +1,4 @@
-"""Draws against the exact distribution, stop tokens and the repetition penalty."""
+"""Draws against the exact distribution, stop tokens, penalties, masks and log-probabilities."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from engine.binding import Status
 from engine.checks import fails_with
 
 from .architectures import bigram
-from .binding import Finish
+from .binding import Finish, Generation
 from .decoders import LLAMA, Decoder, Sizes
 
 TINY = Decoder(
@@ -20,7 +20,12 @@ SETTINGS = [
     {"temperature": 1, "top_p": 0.7},
     {"temperature": 1.5, "top_k": 9, "top_p": 0.6},
     {"temperature": 1, "repetition_penalty": 3},
+    {"temperature": 1.5, "top_p": 0.9, "min_p": 0.3},
 ]
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
 
 
 def penalised(logits, seen, penalty):
@@ -29,13 +34,14 @@ def penalised(logits, seen, penalty):
     return scores
 
 
-def distribution(logits, seen, temperature, top_k=0, top_p=1, repetition_penalty=1):
+def distribution(logits, seen, temperature, top_k=0, top_p=1, repetition_penalty=1, min_p=0):
     """In the order in which transformers applies them."""
     scores = penalised(logits, seen, repetition_penalty) / temperature
     order = np.argsort(-scores)[: top_k or None]
     shares = np.exp(scores[order] - scores.max())
     shares /= shares.sum()
     shares[np.cumsum(shares) - shares >= top_p] = 0
+    shares[shares < min_p * shares.max()] = 0
     exact = np.zeros(len(scores))
     exact[order] = shares / shares.sum()
     return exact
@@ -159,6 +165,8 @@ def test_ties_nans_and_infinities(load_table):
         ("top_p", 0),
         ("top_p", 1.5),
         ("repetition_penalty", 0),
+        ("min_p", 1.5),
+        ("top_logprobs", 3),
         ("struct_size", 8),
     ],
 )
@@ -167,3 +175,60 @@ def test_a_bad_setting_is_named(load_table, field, value):
     with fails_with(Status.INVALID_ARGUMENT, field.replace("_", ".")):
         sequence.generate(1, **{field: value})
     assert sequence.generate(1) == [0]
+
+
+def test_a_program_built_with_the_first_header_has_fewer_fields(load_table):
+    sequence = load_table(np.eye(2)).sequence([0])
+    assert sequence.generate(1, struct_size=Generation.min_p.offset, min_p=7) == [0]
+
+
+def test_presence_frequency_and_bias(load):
+    """As OpenAI's API defines them: the prompt's tokens do not count."""
+    sequence, bias = load(TINY).sequence(TINY.prompt(9)), {3: 1.5, 7: -np.inf}
+    for _ in range(2):
+        sequence.generate(20, presence_penalty=-0.7, frequency_penalty=0.4, logit_bias=bias)
+    tokens = sequence.tokens
+    for at, scores in enumerate(TINY.expected_logits(tokens[:-1])[8:], 9):
+        counts = np.bincount(tokens[9:at], minlength=len(scores))
+        scores[list(bias)] += list(bias.values())
+        assert tokens[at] == np.argmax(scores + 0.7 * (counts > 0) - 0.4 * counts)
+
+
+def test_a_bad_bias_is_refused(load_table):
+    sequence = load_table(np.eye(2)).sequence([0])
+    for bias, status in [({2: 1}, Status.BAD_REQUEST), ({1: np.nan}, Status.INVALID_ARGUMENT)]:
+        with fails_with(status, "bias"):
+            sequence.generate(1, logit_bias=bias)
+
+
+def test_a_mask_is_asked_for_once_before_each_token(load):
+    generator, asked = load(LLAMA), []
+    other, sequence = generator.sequence([1]), generator.sequence(LLAMA.prompt(5))
+
+    def allowed():
+        asked.append(len(sequence.tokens))
+        return range(asked[-1] % 7, generator.vocabulary, 7)
+
+    other.start(40)
+    sequence.generate(12, allowed=allowed)
+    assert asked == list(range(5, 17))
+    for at, logits in enumerate(LLAMA.expected_logits(sequence.tokens[:-1])[4:], 5):
+        assert sequence.tokens[at] == at % 7 + 7 * logits[at % 7 :: 7].argmax()
+    other.wait()
+    LLAMA.assert_greedy(other.tokens, 1)
+    with fails_with(Status.BAD_REQUEST, "banned"):
+        sequence.generate(1, allowed=list)
+
+
+def test_log_probabilities_are_the_models_own(load):
+    generator, got = load(LLAMA), []
+    other, sequence = generator.sequence([1]), generator.sequence(LLAMA.prompt(5))
+    settings = {"temperature": 2, "seed": 4, "frequency_penalty": 1}
+    other.start(40)
+    new = sequence.generate(8, on_logprobs=got.append, top_logprobs=3, **settings)
+    assert new == generator.sequence(LLAMA.prompt(5)).generate(8, **settings)
+    rows = log_softmax(LLAMA.expected_logits(sequence.tokens[:-1])[4:])
+    for token, pairs, row in zip(new, got, rows, strict=True):
+        wanted = [token, *np.argsort(-row)[:3]]
+        assert [named for named, _ in pairs] == wanted
+        np.testing.assert_allclose([log for _, log in pairs], row[wanted], atol=1e-4)

@@ -8,7 +8,7 @@ namespace reprise {
 namespace {
 
 constexpr Status kUnsupported = Status::kUnsupported;
-enum Symbol { kPast, kCount, kSource, kCapacity, kSourceCapacity, kSlots };
+enum Symbol { kPast, kCount, kSource };
 
 /// Makes the file's inputs out of those of a compiled decoder.
 class Feeder {
@@ -20,11 +20,11 @@ class Feeder {
         hints_(hints.symbols()),
         past_(hints.past == 0 ? b.guards.fix(symbol(kPast)) : symbol(kPast)),
         count_(hints.count == 1 ? b.guards.fix(symbol(kCount)) : symbol(kCount)),
-        slots_(hints.slots == 1 ? 1 : symbol(kSlots)),
         inputs(declared_.size()),
         tokens(b.input(kTokensInput, DType::kInt64, {1, count_})),
         sequence_table(b.input(kSequenceTableInput, DType::kInt64, {1, 2})),
-        source_table(b.input(kSourcePlacesInput, DType::kInt64, {1, 2})) {
+        source_table(b.input(kSourceTableInput, DType::kInt64, {1, 2})),
+        block_table(b.input(kBlockTableInput, DType::kInt64, {1})) {
     give(ports_.tokens, {1, count_}, tokens);
     give(ports_.mask, {1, past_ + count_}, integer_literal(1));
     give(ports_.positions, {1, count_}, position(1) + size_expr(past_));
@@ -37,16 +37,13 @@ class Feeder {
   /// Its present is yet to be set.
   KvTensor cache(const CachePorts& ports, const KvLayout& layout, int port) {
     const Size length = past_ == 0 || !layout.is_cross ? past_ : symbol(kSource);
-    const Size capacity = symbol(layout.is_cross ? kSourceCapacity : kCapacity);
     Value* past = nullptr;
     if (ports.past) {
       // No program reads a past, so its port need only differ from the others.
       past = b_.input(-port, ports.dtype, {1, layout.kv_heads, length, layout.head_size});
       inputs[*ports.past] = past;
     }
-    return {layout.name, past, nullptr,
-            b_.input(port, layout.dtype, {slots_, layout.kv_heads, capacity, layout.head_size}),
-            layout.is_cross ? source_table : sequence_table};
+    return {layout, past, nullptr, block_table, layout.is_cross ? source_table : sequence_table};
   }
 
  private:
@@ -63,9 +60,8 @@ class Feeder {
 
   void give_source() {
     const Size source = symbol(kSource);
-    Value* masks = b_.input(kSourceMaskInput, DType::kInt64, {slots_, symbol(kSourceCapacity)});
-    const Expr slot = lookup(source_table, {integer_literal(0), integer_literal(0)});
-    give(ports_.encoder_mask, {1, source}, lookup(masks, {slot, position(1)}));
+    source_mask = b_.input(kSourceMaskInput, DType::kInt64, {1, source});
+    give(ports_.encoder_mask, {1, source}, source_mask);
     if (!ports_.encoder_states) return;
     const Port& states = declared_[*ports_.encoder_states];
     require(states.dtype && states.dims && states.dims->size() == 3 && states.dims->back() > 0,
@@ -78,14 +74,35 @@ class Feeder {
   const DecoderPorts& ports_;
   const std::vector<Port>& declared_;
   Dims hints_;
-  Size past_, count_, slots_;
+  Size past_, count_;
 
  public:
   std::vector<Value*> inputs;
-  Value *tokens, *sequence_table, *source_table;
+  Value *tokens, *sequence_table, *source_table, *block_table, *source_mask = nullptr;
 };
 
 }  // namespace
+
+std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32) {
+  require(decoder.ports.takes_past(), kUnsupported, "the model takes no cache");
+  const PassOptions options = decoder.model->pass_options();
+  std::vector<KvLayout> layouts;
+  std::array<int64_t, 2> ends{};  // cross-attention has blocks of its own
+  for (const CachePorts& cache : decoder.ports.caches) {
+    if (!cache.past) continue;
+    require(!cache.is_from_encoder, kUnsupported, "the encoder makes the cache '{}'", cache.name);
+    const Dims& shape = cache.empty_shape;
+    require(shape.size() == 4 && shape[0] == 1 && cache.length_axis == 2, kUnsupported,
+            "the cache '{}' is not [batch, heads, length, width]", cache.name);
+    const DType dtype = in_float32                      ? DType::kFloat32
+                        : options.float32_nodes.empty() ? options.gemm_dtype(cache.dtype, {})
+                                                        : cache.dtype;
+    int64_t& end = ends.at(cache.is_cross ? 1 : 0);
+    layouts.push_back({cache.name, cache.is_cross, dtype, shape[1], shape[3], end});
+    end += layouts.back().bytes();
+  }
+  return layouts;
+}
 
 DType logits_dtype(const Decoder& decoder) {
   return decoder.model->file().outputs[decoder.ports.logits].dtype.value_or(DType::kFloat32);
@@ -125,13 +142,13 @@ void DecoderCompiler::lower_decoder(Graph& graph) {
   tokens_ = feeder.tokens;
   sequence_table_ = feeder.sequence_table;
   source_table_ = feeder.source_table;
+  source_mask_ = feeder.source_mask;
   std::vector<std::optional<int>> presents;
   for (const KvLayout& layout : layouts_) {
     const auto ports = std::ranges::find(decoder_.ports.caches, layout.name, &CachePorts::name);
     require(ports != decoder_.ports.caches.end(), kUnsupported, "the first step has no cache '{}'",
             layout.name);
-    kv_tensors_.push_back(
-        feeder.cache(*ports, layout, kFirstCacheInput + static_cast<int>(kv_tensors_.size())));
+    kv_tensors_.push_back(feeder.cache(*ports, layout, 1 + static_cast<int>(kv_tensors_.size())));
     presents.push_back(layout.is_cross && hints_.past > 0 ? std::nullopt : ports->present);
   }
   require(std::ranges::count(feeder.inputs, nullptr) == 0, kUnsupported,
@@ -165,7 +182,8 @@ void DecoderCompiler::batch(Graph& graph, int64_t rows) {
   if (logits_ == nullptr) logits_ = graph.outputs[0];
   Builder b(graph);
   BatchInputs inputs{rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}};
-  for (const Value* input : {tokens_, sequence_table_, source_table_}) {
+  for (const Value* input : {tokens_, sequence_table_, source_table_, source_mask_}) {
+    if (input == nullptr) continue;
     inputs.by_row[input] =
         b.input(input->from<Input>()->port, input->dtype, {rows, input->dim(0), input->dim(1)});
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/generation/in_place/kv_cache.h"
+#include "engine/generation/stepper.h"
 #include "graphs/decoding/rewrites.h"
 
 namespace reprise {
@@ -8,20 +8,23 @@ namespace reprise {
 /// The symbols of a compiled decoder, in order.
 struct DecoderSizes {
   int64_t past, count, source;  // positions
-  int64_t capacity, source_capacity, slots;
 
-  Dims symbols() const { return {past, count, source, capacity, source_capacity, slots}; }
+  static DecoderSizes of(const Dims& symbols) { return {symbols[0], symbols[1], symbols[2]}; }
+  Dims symbols() const { return {past, count, source}; }
 };
 
 /// The inputs of a compiled decoder. Its one output is the logits of each row's last position.
 enum DecoderInput {
   kTokensInput,
-  kSequenceTableInput,  // for each row, its slot and its past
-  kSourcePlacesInput,   // the same for the cross-attention caches
+  kSequenceTableInput,  // for each row, its first block and its past
+  kSourceTableInput,    // the same for the cross-attention caches
   kStatesInput,         // the encoder's, in a first step
   kSourceMaskInput,
-  kFirstCacheInput,
+  kBlockTableInput,
 };
+
+/// Fails with kUnsupported unless the decoder has caches, and each holds keys or values.
+std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32);
 
 /// The dtype in which a decoder's logits are kept.
 DType logits_dtype(const Decoder& decoder);
@@ -34,7 +37,7 @@ class DecoderCompiler {
   DecoderCompiler(const Decoder& decoder, const std::vector<KvLayout>& layouts,
                   const DecoderSizes& hints, DType logits_dtype);
 
-  /// For one sequence, whose sizes the host knows. Its ports point at that sequence's slot.
+  /// For one sequence, whose sizes the host knows.
   std::shared_ptr<Variant> prefill();
   /// For one token of each of `rows` sequences, whose lengths only the device knows. All numbers of
   /// rows share one lowering.
@@ -53,7 +56,8 @@ class DecoderCompiler {
   DType logits_dtype_;
   Graph graph_;
   std::vector<KvTensor> kv_tensors_;
-  Value *tokens_ = nullptr, *sequence_table_ = nullptr, *source_table_ = nullptr;
+  Value *tokens_ = nullptr, *sequence_table_ = nullptr, *source_table_ = nullptr,
+        *source_mask_ = nullptr;
   Value* logits_ = nullptr;  // of one sequence, once the list is fused
 };
 

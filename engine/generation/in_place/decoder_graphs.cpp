@@ -33,58 +33,67 @@ Executable& PrefillGraphs::ready_for(const DecoderSizes& sizes) {
 }
 
 DecodeGraphs::DecodeGraphs(const Decoder& decoder, const std::vector<KvLayout>& layouts,
-                           const DecoderSizes& hints, DType logits_dtype)
-    : compiler_(decoder, layouts, hints, logits_dtype),
+                           const DecoderSizes& hints, DType logits_dtype, int64_t max_length)
+    : decoder_(decoder),
+      compiler_(decoder, layouts, hints, logits_dtype),
       hints_(hints),
-      largest_(hints),
+      logit_bytes_(size_of(logits_dtype)),
+      max_length_(max_length),
       variants_{{1, compiler_.decode(1)}},
-      executables_(*decoder.model, kMostGraphs) {
-  largest_.source_capacity = -1;
-  set_source_capacity(0);
-}
-
-int64_t DecodeGraphs::padded(size_t sequences) {
-  return static_cast<int64_t>(std::bit_ceil(sequences));
-}
+      executables_(*decoder.model, kMostGraphs) {}
 
 // Every batch asks the same questions of the sizes, so the first one's guards speak for all.
 bool DecodeGraphs::holds(int64_t past, int64_t source) const {
-  DecoderSizes sizes = hints_;
-  sizes.past = past;
-  sizes.source = source;
-  return variants_.at(1)->guards.hold(sizes.symbols());
+  return past > 0 && variants_.at(1)->guards.hold(DecoderSizes{past, 1, source}.symbols());
 }
 
-// The plans are made for the largest lengths that the model allows.
-void DecodeGraphs::set_source_capacity(int64_t capacity) {
-  if (capacity == largest_.source_capacity) return;
-  largest_.source = largest_.source_capacity = capacity;
-  while (largest_.source > 0 && !holds(hints_.past, largest_.source)) --largest_.source;
-  largest_.past = largest_.capacity - 1;
-  while (largest_.past > 0 && !holds(largest_.past, largest_.source)) --largest_.past;
-  gaps_.clear();
-  executables_.evict_unpinned();
-}
-
-int64_t DecodeGraphs::reach(int64_t past, int64_t source) {
-  if (past > largest_.past || source > largest_.source) return 0;
-  Dims& gaps = gaps_[source];
-  if (gaps.empty()) {
-    for (int64_t length = 0; length <= largest_.past; ++length) {
-      if (length == 0 || !holds(length, source)) gaps.push_back(length);
-    }
-    gaps.push_back(largest_.past + 1);
+int64_t DecodeGraphs::reach(int64_t past, int64_t source, int64_t most) {
+  std::vector<bool>& known = in_reach_[source];
+  for (int64_t length = past; length < past + most; ++length) {
+    if (length >= std::ssize(known)) known.resize(2 * length + 1);
+    if (!known[length] && !holds(length, source)) return length - past;
+    known[length] = true;
   }
-  return *std::ranges::lower_bound(gaps, past) - past;
+  return most;
 }
 
-Executable& DecodeGraphs::ready_for(int64_t rows) {
-  if (!variants_.contains(rows)) variants_.emplace(rows, compiler_.decode(rows));
-  Executable* executable = executables_.find({rows});
-  if (executable == nullptr)
-    executable = &executables_.add({rows}, variants_[rows], largest_.symbols());
+// A mask that the file computes is as long as the bound, so short sequences get a lower one.
+DecoderSizes DecodeGraphs::bounds_for(int64_t past, int64_t source) const {
+  const auto bound = [](int64_t length, int64_t least) {
+    while (least < length) least *= 4;
+    return least;
+  };
+  return {std::min(bound(past + 1, 4096), max_length_) - 1, 1, source > 0 ? bound(source, 64) : 0};
+}
+
+DecodeGraphs::Step DecodeGraphs::ready_for(size_t sequences, int64_t past, int64_t source) {
+  const auto rows = static_cast<int64_t>(std::bit_ceil(sequences));
+  DecoderSizes sizes = bounds_for(past, source);
+  const Dims key{rows, sizes.past, sizes.source};
+  Executable* executable = executables_.find(key);
+  if (executable == nullptr) {
+    while (sizes.source > 0 && !holds(hints_.past, sizes.source)) --sizes.source;
+    while (sizes.past > 0 && !holds(sizes.past, sizes.source)) --sizes.past;
+    if (!variants_.contains(rows)) variants_.emplace(rows, compiler_.decode(rows));
+    executable = &executables_.add(key, variants_[rows], sizes.symbols());
+  }
+  sizes = DecoderSizes::of(executable->symbols);
+  require(sizes.past >= past && sizes.source >= source, Status::kUnsupported,
+          "the model ties the lengths of its source and of its output together");
   if (!executable->plan) executable->build_best();
-  return *executable;
+
+  Residency& residency = decoder_.model->residency();
+  const int64_t count = round_up(rows * decoder_.ports.vocabulary, kPortAlignment);
+  std::shared_ptr<std::byte>& logits = logits_[rows];
+  if (!logits) logits = residency.pool->allocate(count * (logit_bytes_ + sizeof(float)));
+  return {*executable, inputs_.try_emplace(key, residency, rows, sizes).first->second, logits.get(),
+          reinterpret_cast<float*>(logits.get() + count * logit_bytes_)};
+}
+
+void DecodeGraphs::free_memory() {
+  executables_.release_memory();
+  inputs_.clear();
+  logits_.clear();
 }
 
 }  // namespace reprise

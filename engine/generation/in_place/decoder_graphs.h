@@ -3,6 +3,7 @@
 
 #include "engine/executable.h"
 #include "engine/generation/in_place/decoder_compiler.h"
+#include "engine/generation/in_place/step_inputs.h"
 
 namespace reprise {
 
@@ -14,6 +15,7 @@ class PrefillGraphs {
   /// Compiles the decoder again if no variant's guards hold.
   std::shared_ptr<Variant> variant_for(const DecoderSizes& sizes);
   Executable& ready_for(const DecoderSizes& sizes);
+  void free_memory() { executables_.release_memory(); }
 
   const Decoder& decoder;
 
@@ -24,33 +26,43 @@ class PrefillGraphs {
   ExecutableCache executables_;
 };
 
-/// For one token of each of several sequences, whatever their lengths. A batch is padded to a power
-/// of two, and each such size has one graph.
+/// For one token of each of several sequences. A batch is padded to a power of two, and each such
+/// size has one graph for all lengths up to a bound.
 class DecodeGraphs {
  public:
+  struct Step {
+    Executable& executable;
+    StepInputs& inputs;
+    std::byte* logits;  // [rows, vocabulary]
+    float* scores;      // as many, for the sampler
+  };
+
   /// Fails with kUnsupported if the decoder cannot be batched.
   DecodeGraphs(const Decoder& decoder, const std::vector<KvLayout>& layouts,
-               const DecoderSizes& hints, DType logits_dtype);
+               const DecoderSizes& hints, DType logits_dtype, int64_t max_length);
 
-  static int64_t padded(size_t sequences);
-
-  /// Drops the graphs if the cross-attention caches have moved.
-  void set_source_capacity(int64_t capacity);
-  /// Whether the model treats these lengths as it does those that it was lowered with.
-  bool holds(int64_t past, int64_t source) const;
-  /// How many steps in a row the graphs can take from these lengths. A file may treat some lengths
-  /// apart, and the graphs know only one of its ways.
-  int64_t reach(int64_t past, int64_t source);
-  /// Some length must be in reach.
-  Executable& ready_for(int64_t rows);
+  /// How many steps in a row, up to `most`, the graphs can take from these lengths. A file may
+  /// treat some lengths apart, and the graphs know only one of its ways.
+  int64_t reach(int64_t past, int64_t source, int64_t most);
+  /// For lengths up to these, which are in reach. It is valid until the next call.
+  Step ready_for(size_t sequences, int64_t past, int64_t source);
+  void free_memory();
 
  private:
+  bool holds(int64_t past, int64_t source) const;
+  DecoderSizes bounds_for(int64_t past, int64_t source) const;
+
+  const Decoder& decoder_;
   DecoderCompiler compiler_;
-  DecoderSizes hints_, largest_;
+  DecoderSizes hints_;
+  int64_t logit_bytes_, max_length_;
   std::map<int64_t, std::shared_ptr<Variant>> variants_;  // by their rows
+  /// For a source's length, whether each past is in reach.
+  std::map<int64_t, std::vector<bool>> in_reach_;
+  // A loop's graph has these addresses for good.
+  std::map<Dims, StepInputs> inputs_;
+  std::map<int64_t, std::shared_ptr<std::byte>> logits_;
   ExecutableCache executables_;
-  /// For a source's length, the pasts that are out of reach.
-  std::map<int64_t, Dims> gaps_;
 };
 
 }  // namespace reprise

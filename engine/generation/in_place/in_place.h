@@ -1,69 +1,86 @@
 #pragma once
 
-#include <algorithm>
-
 #include "engine/generation/in_place/decoder_graphs.h"
-#include "engine/generation/in_place/step_inputs.h"
 
 namespace reprise {
 
-/// Keeps the KV cache where it is, and runs every decode step of every sequence on one graph.
+/// Writes a paged KV cache in place, and runs every decode step of every sequence on one graph.
 class InPlace final : public Stepper {
  public:
   InPlace(const Decoders& decoders, const StepperLimits& limits, std::vector<KvLayout> layouts);
-  void reset(int slot, const Encoded* encoded) override;
-  void truncate(int slot, int64_t length) override { slots_[slot].tokens.resize(length); }
 
-  void prefill(int slot, std::span<const int32_t> tokens) override;
-  void decode(std::span<const int> slots, std::span<const int32_t> tokens) override;
-  void logits(int slot, std::span<float> logits) override;
+  void logits(std::span<const Snapshot> sequences, std::span<float> rows) override;
   void run(std::span<const DecodeJob> jobs, const OnToken& on_token) override;
   bool is_in_place() const override { return true; }
 
  private:
-  struct Slot {
-    std::vector<int32_t> tokens;  // that the KV cache covers
-    int64_t source = 0;
-    Tensor states;
-  };
+  /// The rows that take part in a round are the first of its sequences.
+  using Rows = std::vector<Row>;
 
-  int64_t length(int slot) const { return std::ssize(slots_[slot].tokens); }
-  int64_t reach(int slot) { return decode_graphs_.reach(length(slot), slots_[slot].source); }
-  PrefillGraphs& graphs_for(int64_t past) {
-    return past == 0 && first_step_graphs_ ? *first_step_graphs_ : prefill_graphs_;
-  }
-
-  int64_t most_at_once(int64_t past) const;
+  // in_place.cpp: which rows run, and their memory.
   /// Fails now, rather than in mid-generation, if a prompt or a long sequence cannot run in place,
   /// as when a cache becomes a sliding window.
   void check_lengths(DecoderSizes sizes);
-  /// With the copy of the first `tokens` of the inputs.
-  Io io_for(int slot, void* logits, int64_t tokens) const;
+  /// Calls `work` with rows for the sequences, and keeps what it computes. If memory runs out, it
+  /// makes room for the next round, unless it has just done so for a lone sequence.
+  template <class Sequence>
+  void round(std::span<const Sequence> sequences, const std::function<void(Rows&)>& work);
+  void match(Row& row);
+  /// Takes blocks for all of a row's tokens, and sets later rows aside for that, or else this one.
+  bool admit(Rows& rows, size_t index);
+  void commit(Row& row) { blocks_.commit(row.lease, std::span(row.path).first(row.computed)); }
+
+  // prefill.cpp
+  /// Computes about `budget` tokens, `chunk` at a time. Gives the rows that can then sample or
+  /// decode.
+  std::vector<Row*> prefill(Rows& rows, int64_t chunk, int64_t budget);
+  bool awaits_decode(const Row& row);
+  int64_t most_at_once(int64_t past, int64_t chunk) const;
+  PrefillGraphs& graphs_for(int64_t past) {
+    return past == 0 && first_step_graphs_ ? *first_step_graphs_ : prefill_graphs_;
+  }
+  void feed(Row& row, int64_t count, std::byte* logits);
   void* states_on_device(const Decoder& decoder, const Tensor& states);
-  void prefill_alone(int slot, std::span<const int32_t> tokens);
-  /// Gives the number of rows. Those that pad the batch borrow the first one's lengths.
-  int64_t place_rows(std::span<const int> slots);
-  void decode_together(std::span<const int> slots, std::span<const int32_t> tokens);
-  void loop_on_device(std::span<const DecodeJob> jobs, const OnToken& on_token);
-  void loop_on_host(std::span<const DecodeJob> jobs, const OnToken& on_token);
+
+  // decode.cpp
+  /// A row that is about to sample.
+  struct Turn {
+    Row* row;
+    size_t index;
+    const DecodeJob* job;
+  };
+  /// Takes blocks for up to `most` steps of all the rows, and gives how many steps they can take.
+  int64_t reserve_steps(std::span<Row* const> rows, int64_t most);
+  DecodeGraphs::Step step_for(std::span<Row* const> rows, int64_t steps);
+  /// One step for those of the rows that lack a token.
+  void decode(std::span<Row* const> rows);
+  void decode_jobs(Rows& rows, std::span<Row* const> ready, std::span<const DecodeJob> jobs,
+                   int64_t most_steps, const OnToken& on_token);
+  void loop_on_device(std::span<const Turn> turns, int64_t steps, const OnToken& on_token);
+  void loop_on_host(std::span<const Turn> turns, int64_t steps, const OnToken& on_token);
+  std::vector<float> logits_on_host(const std::byte* logits) const;
 
   Decoders decoders_;
   std::shared_ptr<Model> model_;
   Residency& residency_;
-  int64_t capacity_, vocabulary_;
+  int64_t max_length_, vocabulary_;
+  size_t max_sequences_;
   DType logits_dtype_;
   int64_t logits_bytes_;
-  bool has_left_reach_ = false;
   std::vector<KvLayout> layouts_;
   DecodeGraphs decode_graphs_;
   PrefillGraphs prefill_graphs_;
   std::unique_ptr<PrefillGraphs> first_step_graphs_;
-  KvCache kv_cache_;
-  std::vector<Slot> slots_;
-  int64_t most_rows_;
-  StepInputs inputs_;
-  std::shared_ptr<std::byte> step_logits_, scores_, states_;
+  BlockManager blocks_;
+
+  std::optional<StepInputs> prefill_inputs_;
+  std::vector<std::shared_ptr<std::byte>> prefill_logits_;
+  std::shared_ptr<std::byte> states_;
   int64_t states_bytes_ = 0;
+
+  /// Lowered when memory runs out.
+  size_t most_rows_;
+  bool has_just_made_room_ = false, has_left_reach_ = false;
 };
 
 }  // namespace reprise

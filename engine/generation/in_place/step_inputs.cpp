@@ -1,35 +1,87 @@
 #include "engine/generation/in_place/step_inputs.h"
 
+#include <algorithm>
+#include <cstring>
+
 namespace reprise {
 namespace {
 
+constexpr int64_t kBlockTokens = BlockManager::kBlockTokens;
 constexpr int64_t kWordBytes = sizeof(int64_t);
 constexpr int64_t kRowBytes = 4 * kWordBytes + sizeof(SampleRow);
 static_assert(kRowBytes % kPortAlignment == 0);
 
+int64_t aligned_words(int64_t count) { return round_up(count, kPortAlignment / kWordBytes); }
+
 }  // namespace
 
-StepInputs::StepInputs(Residency& residency, int64_t rows, int64_t tokens)
-    : residency_(residency),
-      rows_(rows),
-      host_(DType::kUInt8, {rows * kRowBytes + std::max(rows, tokens) * kWordBytes}),
-      device_memory_(residency.pool->allocate(host_.bytes())),
-      lists_(rows) {}
-
-StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
-  auto* sequence_table = reinterpret_cast<int64_t*>(start);
-  auto* sample_rows = reinterpret_cast<SampleRow*>(sequence_table + 4 * rows_);
-  return {sequence_table, sequence_table + 2 * rows_, sample_rows,
-          reinterpret_cast<int64_t*>(sample_rows + rows_)};
+Row::Row(const Snapshot& sequence, int64_t family)
+    : encoded(sequence.encoded()),
+      family(family),
+      source(encoded != nullptr ? encoded->mask.count() : 0),
+      path(round_up(source, kBlockTokens), kNoToken),
+      start(std::ssize(path)) {
+  path.insert(path.end(), sequence.tokens.begin(), sequence.tokens.end());
 }
 
-void StepInputs::place(int64_t row, int slot, int64_t past, int64_t source) {
-  const Parts parts = on_host();
-  parts.sequence_table[2 * row] = parts.source_table[2 * row] = slot;
-  parts.sequence_table[2 * row + 1] = past;
-  parts.source_table[2 * row + 1] = past > 0 ? source : 0;
-  parts.sample_rows[row] = {};
-  parts.tokens[row] = 0;
+StepInputs::StepInputs(Residency& residency, int64_t rows, const DecoderSizes& sizes)
+    : residency_(residency),
+      rows_(rows),
+      sizes_(sizes),
+      mask_words_(aligned_words(rows * sizes.source)),
+      token_words_(aligned_words(rows * sizes.count)),
+      row_blocks_(ceil_div(sizes.source, kBlockTokens) +
+                  ceil_div(sizes.past + sizes.count, kBlockTokens)),
+      host_(DType::kUInt8,
+            {rows * kRowBytes + (mask_words_ + token_words_ + rows * row_blocks_) * kWordBytes}),
+      device_memory_(residency.pool->allocate(host_.bytes())),
+      lists_(rows) {
+  std::memset(host_.data(), 0, host_.bytes());
+}
+
+bool StepInputs::has_room_for(const DecoderSizes& sizes) const {
+  return sizes.past <= sizes_.past && sizes.count <= sizes_.count && sizes.source <= sizes_.source;
+}
+
+StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
+  auto* tables = reinterpret_cast<int64_t*>(start);
+  auto* sample_rows = reinterpret_cast<SampleRow*>(tables + 4 * rows_);
+  auto* masks = reinterpret_cast<int64_t*>(sample_rows + rows_);
+  return {tables, tables + 2 * rows_,  sample_rows,
+          masks,  masks + mask_words_, masks + mask_words_ + token_words_};
+}
+
+Io StepInputs::place(std::span<Row* const> rows, int64_t count, void* logits) {
+  const Parts host = parts_of(host_.data());
+  std::vector<std::byte*> table;
+  for (int64_t index = 0; index < rows_; ++index) {
+    const bool pads = index >= std::ssize(rows);
+    const Row& row = *rows[pads ? 0 : index];
+    const int64_t first = std::ssize(table);
+    if (!pads) row.lease.list_addresses(table);
+    table.resize(std::min(std::ssize(table), first + row_blocks_));
+    host.source_table[2 * index] = pads ? -1 : first;
+    host.source_table[2 * index + 1] = row.past() > 0 ? row.source : 0;
+    host.sequence_table[2 * index] = pads ? -1 : first + row.start / kBlockTokens;
+    host.sequence_table[2 * index + 1] = row.past();
+    host.sample_rows[index] = {};
+    if (row.encoded != nullptr) {
+      std::copy_n(row.encoded->mask.data_as<int64_t>(), row.source,
+                  host.source_masks + index * sizes_.source);
+    }
+    const auto unfed = row.tokens().last(std::max<int64_t>(row.missing(), 1));
+    std::ranges::copy(unfed.first(count), host.tokens + index * count);
+  }
+  std::memcpy(host.block_table, table.data(), table.size() * kWordBytes);
+  const auto* end = reinterpret_cast<const std::byte*>(host.block_table + table.size());
+
+  const Parts device = on_device();
+  Io io;
+  io.ports.inputs = {device.tokens, device.sequence_table, device.source_table,
+                     nullptr,       device.source_masks,   device.block_table};
+  io.ports.outputs = {logits};
+  io.copies_in = {Copy{device_memory_.get(), host_.data(), end - host_.data()}};
+  return io;
 }
 
 template <class T>
@@ -42,27 +94,20 @@ T* StepInputs::sent(List& list, const std::vector<T>& items, size_t spare) {
 }
 
 SampleRow& StepInputs::prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary) {
-  std::vector<uint8_t> seen;
-  if (job.sampling.repetition_penalty != 1) {
-    seen.resize(vocabulary);
-    for (const int32_t token : job.tokens) seen[token] = 1;
-  }
   RowLists& lists = lists_[row];
   TokenRules rules = job.rules.view();
   rules.rules = sent(lists.rules, job.rules.rules);
   rules.prefixes = sent(lists.prefixes, job.rules.prefixes);
-  on_host().tokens[row] = job.tokens.back();
-  return on_host().sample_rows[row] = {
+  rules.mask = sent(lists.mask, job.rules.mask);
+  return parts_of(host_.data()).sample_rows[row] = {
              .sampling = job.sampling,
              .rules = rules,
-             .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, job.tokens, job.budget),
-             .seen = sent(lists.seen, seen),
+             .sequence =
+                 is_empty(rules) ? nullptr : sent(lists.sequence, job.tokens, kMostSteps + 1),
+             .seen =
+                 sent(lists.seen, count_tokens(job.tokens, vocabulary, job.sampling, job.rules)),
              .stop_tokens = sent(lists.stop_tokens, job.stop_tokens),
              .stop_count = static_cast<int32_t>(job.stop_tokens.size())};
-}
-
-Copy StepInputs::upload(int64_t tokens) const {
-  return {device_memory_.get(), host_.data(), rows_ * kRowBytes + tokens * kWordBytes};
 }
 
 }  // namespace reprise

@@ -1,31 +1,53 @@
 #pragma once
 
-#include "engine/generation/stepper.h"
+#include "engine/generation/in_place/block_manager.h"
+#include "engine/generation/in_place/decoder_compiler.h"
 #include "ops/primitives/sample/device/sample_args.h"
 
 namespace reprise {
 
-/// The small inputs of a step and of its sampling. They are set on the host, and travel in one
-/// copy.
+/// The most decode steps of one round. A sequence takes their blocks before it begins.
+constexpr int64_t kMostSteps = 256;
+
+/// A sequence during one round.
+struct Row {
+  Row(const Snapshot& sequence, int64_t family);
+
+  /// The tokens whose keys and values are in its blocks.
+  int64_t past() const { return std::max<int64_t>(computed - start, 0); }
+  int64_t missing() const { return std::ssize(tokens()) - past(); }
+  std::span<const int32_t> tokens() const { return std::span(path).subspan(start); }
+
+  const Encoded* encoded;
+  int64_t family, source;
+  /// What names its blocks. The cross-attention's come first, with fillers up to `start`, and so
+  /// are kept for as long as any that follow.
+  std::vector<int32_t> path;
+  int64_t start, computed = 0;
+  BlockManager::Lease lease;
+  /// On the device: those of its next token, if none is missing.
+  const std::byte* logits = nullptr;
+};
+
+/// The small inputs of a step and of its sampling. They are set on the host, and travel together.
 class StepInputs {
  public:
   struct Parts {
-    int64_t* sequence_table;
-    int64_t* source_table;
+    int64_t *sequence_table, *source_table;
     SampleRow* sample_rows;
-    int64_t* tokens;
+    int64_t *source_masks, *tokens, *block_table;
   };
 
-  StepInputs(Residency& residency, int64_t rows, int64_t tokens);
+  /// For rows of at most these sizes.
+  StepInputs(Residency& residency, int64_t rows, const DecoderSizes& sizes);
 
-  /// A negative slot pads the batch.
-  void place(int64_t row, int slot, int64_t past, int64_t source);
-  /// Sets what the job's sampling needs, and gives that for the caller to finish.
+  bool has_room_for(const DecoderSizes& sizes) const;
+  /// Feeds each row its next `count` tokens, or its last if none is missing. The rows that pad the
+  /// batch borrow the first one's lengths.
+  Io place(std::span<Row* const> rows, int64_t count, void* logits);
+  /// After that: sets what the job's sampling needs, and gives it for the caller to finish.
   SampleRow& prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary);
-  /// The copy of everything, up to the first `tokens` tokens.
-  Copy upload(int64_t tokens) const;
 
-  Parts on_host() { return parts_of(host_.data()); }
   Parts on_device() const { return parts_of(device_memory_.get()); }
 
  private:
@@ -35,7 +57,7 @@ class StepInputs {
     size_t bytes = 0;
   };
   struct RowLists {
-    List rules, prefixes, sequence, seen, stop_tokens;
+    List rules, prefixes, mask, sequence, seen, stop_tokens;
   };
 
   Parts parts_of(std::byte* start) const;
@@ -45,6 +67,8 @@ class StepInputs {
 
   Residency& residency_;
   int64_t rows_;
+  DecoderSizes sizes_;
+  int64_t mask_words_, token_words_, row_blocks_;
   Tensor host_;
   std::shared_ptr<std::byte> device_memory_;
   std::vector<RowLists> lists_;

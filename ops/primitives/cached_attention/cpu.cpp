@@ -14,42 +14,57 @@ Strided entry(Strided x, int64_t index) {
   return x;
 }
 
-void append(const Strided& fresh, const Strided& cache, int64_t length) {
-  const int64_t bytes = size_of(cache.dtype);
-  for (int64_t head = 0; head < cache.shape[1]; ++head) {
-    std::memcpy(cache.data + (head * cache.strides[1] + length * cache.columns()) * bytes,
-                fresh.data + head * fresh.strides[1] * bytes, fresh.strides[1] * bytes);
+/// Appends `fresh` [1, G, appended, D] to the `length` positions in `blocks`, and gives them all.
+Tensor append_and_gather(const Strided& fresh, int64_t appended, std::byte* const* blocks,
+                         int64_t offset, int64_t length) {
+  constexpr int64_t kTokens = CachedAttention::kBlockTokens;
+  const int64_t heads = fresh.shape[1];
+  const int64_t bytes = fresh.columns() * size_of(fresh.dtype);
+  const int64_t total = length + appended;
+  Tensor all(fresh.dtype, {1, heads, total, fresh.columns()});
+  for (int64_t head = 0; head < heads; ++head) {
+    const auto place = [&](int64_t at) {
+      return blocks[at / kTokens] + offset + (head * kTokens + at % kTokens) * bytes;
+    };
+    for (int64_t at = 0; at < appended; ++at)
+      std::memcpy(place(length + at), fresh.data + (head * appended + at) * bytes, bytes);
+    for (int64_t at = 0; at < total; at += kTokens) {
+      std::memcpy(all.data() + (head * total + at) * bytes, place(at),
+                  std::min(kTokens, total - at) * bytes);
+    }
   }
+  return all;
 }
 
 }  // namespace
 
 void cached_attention_cpu(const CpuCall& call) {
   const auto& cached = call.as<CachedAttention>();
-  const Strided& all_keys = call.inputs[CachedAttention::kKeys];
   const auto computed = [&](const Formula& formula, const Shape& shape) {
-    Tensor tensor(all_keys.dtype, evaluate(shape, call.symbols));
+    Tensor tensor(formula.dtype(), evaluate(shape, call.symbols));
     run_formula(formula, call.inputs, nullptr, Strided::of(tensor), call.symbols);
     return tensor;
   };
-  const Shape fresh_shape = cached.appended_shape(to_shape(all_keys.shape));
+  const Shape fresh_shape = cached.appended_shape();
   const Tensor queries = computed(cached.queries, cached.shape);
   const std::array fresh{computed(cached.keys, fresh_shape), computed(cached.values, fresh_shape)};
   const int64_t appended = cached.appended.evaluate(call.symbols);
 
   const int64_t* place = call.inputs[CachedAttention::kSequenceTable].as<int64_t>();
   for (int64_t row = 0; row < queries.shape()[0]; ++row, place += 2) {
-    const auto [slot, length] = std::pair(place[0], place[1]);
+    const auto [first, length] = std::pair(place[0], place[1]);
     const Strided out = entry(call.outputs[0], row);
-    if (slot < 0) {
+    if (first < 0) {
       std::memset(out.data, 0, out.count() * size_of(out.dtype));
       continue;
     }
     std::vector<Strided> inputs{entry(Strided::of(queries), row)};
-    for (const int side : {CachedAttention::kKeys, CachedAttention::kValues}) {
-      Strided& cache = inputs.emplace_back(entry(call.inputs[side], slot));
-      if (appended > 0) append(entry(Strided::of(fresh[side]), row), cache, length);
-      cache.shape[2] = length + appended;
+    std::byte* const* blocks = call.inputs[CachedAttention::kBlockTable].as<std::byte*>() + first;
+    std::array<Tensor, 2> dense;
+    for (const int side : {0, 1}) {
+      dense[side] = append_and_gather(entry(Strided::of(fresh[side]), row), appended, blocks,
+                                      cached.offsets[side], length);
+      inputs.push_back(Strided::of(dense[side]));
     }
     if (cached.has_bias) {
       inputs.push_back(entry(call.inputs[CachedAttention::kBias], row));

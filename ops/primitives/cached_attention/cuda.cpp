@@ -15,30 +15,30 @@ constexpr int64_t kThreads = 256;
 KernelWriter start_kernel(const Problem& problem) {
   const auto& cached = problem.as<CachedAttention>();
   const std::vector<Operand>& inputs = problem.step.inputs;
-  const Operand& keys = inputs[CachedAttention::kKeys];
   KernelWriter writer(problem);
-  writer.alias("Element", keys.dtype);
+  writer.alias("Element", cached.queries.dtype());
   writer.constant("kThreads", kThreads);
   writer.constant("kHeads", cached.shape[1].hint());
-  writer.constant("kKvHeads", keys.dim(1).hint());
-  writer.constant("kHeadDim", keys.dim(3).hint());
+  writer.constant("kKvHeads", cached.kv_heads);
+  writer.constant("kHeadDim", cached.shape[3].hint());
+  writer.constant("kBlockTokens", CachedAttention::kBlockTokens);
   writer.flag("kCausal", cached.causal);
   write_zero_rows(writer, cached.zero_rows);
   writer.flag("kHasBias", cached.has_bias);
   writer.size("sequences", cached.shape[0]);
   writer.size("queries", cached.shape[2]);
   writer.size("appended", cached.appended);
-  writer.size("capacity", keys.dim(2));
   writer.real("scale", cached.scale);
   writer.input("sequence_table", inputs[CachedAttention::kSequenceTable]);
-  writer.output("k", keys);
-  writer.output("v", inputs[CachedAttention::kValues]);
+  writer.input("block_table", inputs[CachedAttention::kBlockTable]);
+  writer.number("k_offset", cached.offsets[0]);
+  writer.number("v_offset", cached.offsets[1]);
   return writer;
 }
 
 void write_formulas(KernelWriter& writer, const Problem& problem) {
   const auto& cached = problem.as<CachedAttention>();
-  const Frame fresh{cached.appended_shape(problem.step.inputs[0].shape), 3, 8};
+  const Frame fresh{cached.appended_shape(), 3, 8};
   writer.formula("Queries", cached.queries, {cached.shape, 3, 8});
   writer.formula("Keys", cached.keys, fresh);
   writer.formula("Values", cached.values, fresh);
@@ -53,39 +53,44 @@ void write_result(KernelWriter& writer, const Problem& problem) {
 KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   constexpr int64_t kWarps = kThreads / 32;
   const auto& cached = problem.as<CachedAttention>();
-  const Operand& keys = problem.step.inputs[CachedAttention::kKeys];
-  const int64_t group_heads = cached.shape[1].hint() / keys.dim(1).hint();
-  const int64_t row_bytes = (round_up(keys.dim(3).hint(), 16) + 8) * 2;
-  const int64_t rest =
-      10 * row_bytes + (std::min<int64_t>(group_heads, 8) * keys.dim(3).hint() + 16) * 4;
+  const int64_t head_size = cached.shape[3].hint();
+  const int64_t group_heads = cached.shape[1].hint() / cached.kv_heads;
+  const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
+  const int64_t rest = 10 * row_bytes + (std::min<int64_t>(group_heads, 8) * head_size + 16) * 4;
   const int64_t stage_bytes = kWarps * 32 * row_bytes;
   const int64_t budget = std::min<int64_t>(problem.target.shared_bytes, 113 << 10);
   const int64_t stages = std::clamp<int64_t>((budget - rest) / stage_bytes, 1, 3);
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
   KernelWriter writer = start_kernel(problem);
-  writer.mma("Mma", *find_mma(keys.dtype));
+  writer.mma("Mma", *find_mma(cached.queries.dtype()));
   writer.constant("kSplitKv", split);
   writer.constant("kStages", stages);
   writer.constant("kSharedBytes", shared_bytes);
   write_result(writer, problem);
   write_formulas(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/decode.cu", "DecodeAttention");
-  launch.grid = {keys.dim(1).hint() * ceil_div(group_heads, 8) * split, cached.shape[0], 1};
+  launch.grid = {cached.kv_heads * ceil_div(group_heads, 8) * split, cached.shape[0], 1};
   launch.threads = kThreads;
   launch.cluster = split;
   launch.shared_bytes = shared_bytes;
   return launch;
 }
 
-Launch append_launch(const Problem& problem, const Operand& queries) {
+/// `dense` has the queries, and may have the keys and values too, which are then gathered there.
+Launch append_launch(const Problem& problem, std::span<const Operand> dense) {
   const auto& cached = problem.as<CachedAttention>();
+  const bool gathers = dense.size() > 1;
   KernelWriter writer = start_kernel(problem);
-  writer.output("q", queries);
+  writer.flag("kGathers", gathers);
+  writer.size("gathered", gathers ? cached.length.value() : Size(0));
+  writer.output("q", dense[0]);
+  writer.output("k", dense[gathers ? 1 : 0]);
+  writer.output("v", dense[gathers ? 2 : 0]);
   write_formulas(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/append.cu", "AppendKv");
-  const Size fresh = product(cached.appended_shape(problem.step.inputs[0].shape));
-  launch.grid[0] = ceil_div(product(cached.shape) + fresh * 2, 8 * kThreads);
+  const Size kv = product(gathers ? dense[1].shape : cached.appended_shape());
+  launch.grid[0] = ceil_div(product(cached.shape) + kv * 2, 8 * kThreads);
   launch.threads = kThreads;
   return {kOwnBackend, "append", std::move(launch)};
 }
@@ -99,16 +104,19 @@ std::vector<Launch> plain_launches(const Problem& problem) {
   KernelLaunch launch = writer.finish("cached_attention/device/plain.cu", "PlainAttention");
   launch.grid[0] = product(std::span(cached.shape).first(3));
   launch.threads = kThreads;
-  return {append_launch(problem, queries), {kOwnBackend, "plain", std::move(launch)}};
+  return {append_launch(problem, {&queries, 1}), {kOwnBackend, "plain", std::move(launch)}};
 }
 
-/// Prefill: the ordinary attention that follows the append, where the length is known on the host.
-Step attention_step(const Problem& problem, const Operand& queries) {
+/// Prefill, where the host knows the length: an ordinary attention to dense copies that `place`
+/// makes.
+template <class Place>
+Step attention_step(const Problem& problem, const Place& place) {
   const auto& cached = problem.as<CachedAttention>();
   const Size length = cached.length.value();
-  Step step{cached.after(length), {queries}, problem.step.outputs};
-  for (const int side : {CachedAttention::kKeys, CachedAttention::kValues})
-    step.inputs.emplace_back(problem.step.inputs[side]).shape[2] = length + cached.appended;
+  const Type kv{cached.queries.dtype(), cached.kv_shape(length + cached.appended)};
+  Step step{cached.after(length), {}, problem.step.outputs};
+  for (const Type& type : {Type{kv.dtype, cached.shape}, kv, kv})
+    step.inputs.push_back(place(type));
   if (cached.has_bias) step.inputs.push_back(problem.step.inputs[CachedAttention::kBias]);
   return step;
 }
@@ -116,7 +124,8 @@ Step attention_step(const Problem& problem, const Operand& queries) {
 /// The widest cluster that leaves all blocks resident at once.
 int64_t best_split(const Problem& problem) {
   if (!problem.target.has_clusters) return 1;
-  const Size groups = problem.as<CachedAttention>().shape[0] * problem.step.inputs[0].dim(1);
+  const Size groups =
+      problem.as<CachedAttention>().shape[0] * problem.as<CachedAttention>().kv_heads;
   const int64_t room = problem.target.multiprocessors / problem.estimate(groups);
   return std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(room, 1, 8)));
 }
@@ -135,13 +144,14 @@ std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
     candidates.push_back(own_kernel(text("decode/split{}", split),
                                     [=](const Problem& p) { return decode_kernel(p, split); }));
   } else if (is_half_width(queries.dtype) && cached.length) {
-    const Step stand_in = attention_step(problem, Operand::dense(queries, Address::kNowhere));
+    const Step stand_in = attention_step(
+        problem, [](const Type& type) { return Operand::dense(type, Address::kNowhere); });
     candidates = attention_candidates(problem.with_step(stand_in));
     for (Candidate& candidate : candidates) {
-      candidate.build = [queries, attend = std::move(candidate.build)](const Problem& p) {
-        const Operand scratch = p.scratch(queries);
-        return std::vector{append_launch(p, scratch),
-                           attend(p.with_step(attention_step(p, scratch))).at(0)};
+      candidate.build = [attend = std::move(candidate.build)](const Problem& p) {
+        const Step step = attention_step(p, [&](const Type& type) { return p.scratch(type); });
+        return std::vector{append_launch(p, std::span(step.inputs).first(3)),
+                           attend(p.with_step(step)).at(0)};
       };
     }
   }

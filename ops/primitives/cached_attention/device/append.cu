@@ -1,17 +1,19 @@
 // Computes the queries into a dense buffer, and the new keys and values into the KV cache. Each
-// thread makes eight neighbouring elements of one of them.
+// thread makes eight neighbouring elements of one of them. With kGathers, all keys and values also
+// go to dense buffers, after the `gathered` earlier ones.
 #include "ops/primitives/cached_attention/device/kv_cache.cuh"
 
 namespace reprise {
 
 template <class Config>
 struct AppendKv {
-  using Args = Config::Args;  // KvCache's, and q
+  using Args = Config::Args;  // KvCache's, and q, k, v and gathered
   using Index = Config::Index;
   using Queries = Config::Queries;  // the formulas that make them, with any RoPE
   using Keys = Config::Keys;
   using Values = Config::Values;
   static constexpr int kThreads = Config::kThreads;
+  static constexpr bool kGathers = Config::kGathers;
 
   using Cache = KvCache<Config>;
   using Sequence = Cache::Sequence;
@@ -20,13 +22,23 @@ struct AppendKv {
   static constexpr int kHeadDim = Cache::kHeadDim;
 
   template <class Fresh>
-  static RP_INLINE void append(const Args& args, Element* cache, Index row, Index column) {
-    const Index head = quotient(row, Index(args.appended));  // counted across the batch
+  static RP_INLINE void append(const Args& args, int64_t offset, Element* dense, Index row,
+                               Index column) {
+    const Index positions = args.gathered + args.appended;
+    const Index head = quotient(row, positions);  // counted across the batch
     const Sequence cached(args, head / Cache::kKvHeads);
     if (cached.is_padding()) return;
-    const int64_t position = cached.length + (row - head * args.appended);
-    store_vector(cache + cached.start(args, head % Cache::kKvHeads) + position * kHeadDim + column,
-                 evaluate<Fresh>(args, row, column));
+    const Index fresh = row - head * positions - args.gathered;  // below 0 for an earlier position
+    Element* place =
+        cached.entry(args, head % Cache::kKvHeads, cached.length + fresh).at(offset) + column;
+    Vector<Element, 8> elements;
+    if (fresh < 0) {
+      elements = load_vector<8>(place);
+    } else {
+      elements = evaluate<Fresh>(args, Index(head * args.appended + fresh), column);
+      store_vector(place, elements);
+    }
+    if (kGathers) store_vector(dense + row * kHeadDim + column, elements);
   }
 
   static RP_INLINE void run(const Args& args) {
@@ -34,14 +46,14 @@ struct AppendKv {
     const Index row = vector / Cache::kHeadVectors;
     const Index column = vector % Cache::kHeadVectors * 8;
     const Index query_rows = args.sequences * kHeads * args.queries;
-    const Index fresh_rows = args.sequences * Cache::kKvHeads * args.appended;
+    const Index kv_rows = args.sequences * Cache::kKvHeads * (args.gathered + args.appended);
     Nvidia::wait_for_inputs();
     if (row < query_rows) {
       store_vector(args.q + vector * 8, evaluate<Queries>(args, row, column));
-    } else if (row < query_rows + fresh_rows) {
-      append<Keys>(args, args.k, row - query_rows, column);
-    } else if (row < query_rows + 2 * fresh_rows) {
-      append<Values>(args, args.v, row - query_rows - fresh_rows, column);
+    } else if (row < query_rows + kv_rows) {
+      append<Keys>(args, args.k_offset, args.k, row - query_rows, column);
+    } else if (row < query_rows + 2 * kv_rows) {
+      append<Values>(args, args.v_offset, args.v, row - query_rows - kv_rows, column);
     }
   }
 };

@@ -28,6 +28,7 @@ struct DecodeAttention {
   using Cache = KvCache<Config>;
   using Sequence = Cache::Sequence;
   using Element = Cache::Element;
+  using Entry = Cache::Entry;
   static constexpr int kHeads = Cache::kHeads;
   static constexpr int kHeadDim = Cache::kHeadDim;
 
@@ -54,7 +55,7 @@ struct DecodeAttention {
     Row q[8], fresh_k, fresh_v;
     float values[kResults], highest[8], weight[8];  // the block's result, for the cluster
   };
-  static_assert(sizeof(Shared) <= kSharedBytes);
+  static_assert(sizeof(Shared) <= kSharedBytes && Cache::kBlockTokens % 16 == 0);
 
   /// One warp's running softmax. Lane 4 g + t holds head g.
   class WarpSoftmax {
@@ -147,28 +148,32 @@ struct DecodeAttention {
       return ((turn * active + rank) * kWarps + threadIdx.x / 32) * 16;
     }
 
-    RP_INLINE void fetch(Tile& to, int turn) const {
+    /// A read of the block table, which callers issue well before they need it.
+    RP_INLINE Entry find(int position, int end) const {
+      return position < end ? cached.entry(args, group, position) : Entry{};
+    }
+    RP_INLINE Entry find_tile(int turn) const { return find(first_key(turn), cached.length); }
+
+    RP_INLINE void fetch(Tile& to, int turn, Entry start) const {
       const int first = first_key(turn);
-      const int64_t start = cached.start(args, group) + int64_t(first) * kHeadDim;
 #pragma unroll
       for (int i = 0; i < kPaddedDim / 16 && first < cached.length; ++i) {
         const int piece = threadIdx.x % 32 + 32 * i;
         const int row = piece / (kPaddedDim / 8);
         const int column = piece % (kPaddedDim / 8) * 8;
         const bool inside = first + row < cached.length && column < kHeadDim;
-        const int64_t at = start + (inside ? row * kHeadDim + column : 0);
-        cp_async(&to.k[row][column], args.k + at, inside);
-        cp_async(&to.v[row][column], args.v + at, inside);
+        const int at = inside ? row * kHeadDim + column : 0;
+        cp_async(&to.k[row][column], start.key(args) + at, inside);
+        cp_async(&to.v[row][column], start.value(args) + at, inside);
       }
       cp_async_commit();
     }
 
     /// Pulls the tile that will follow those in the stages into the L2 cache.
-    RP_INLINE void prefetch() const {
+    RP_INLINE void prefetch(Entry start) const {
       const int first = first_key(kStages);
       if (threadIdx.x % 32 >= 2 || first >= cached.length) return;
-      prefetch_to_l2((threadIdx.x % 2 ? args.k : args.v) + cached.start(args, group) +
-                         int64_t(first) * kHeadDim,
+      prefetch_to_l2(threadIdx.x % 2 ? start.key(args) : start.value(args),
                      min(16, cached.length - first) * kHeadDim * sizeof(Element));
     }
 
@@ -183,18 +188,17 @@ struct DecodeAttention {
     }
 
     template <class Fresh>
-    RP_INLINE void append(Row& row, Element* cache) const {
+    RP_INLINE void append(Row& row, Element* place) const {
       const Index column = threadIdx.x % 32 * 8;
       if (column >= kHeadDim) return;
       const auto values = evaluate<Fresh>(args, Index(sequence * Cache::kKvHeads + group), column);
       store_vector(&row[column], values);
       if (first_head % Cache::kGroupSize == 0 && !cached.is_padding())
-        store_vector(cache + cached.start(args, group) + int64_t(cached.length) * kHeadDim + column,
-                     values);
+        store_vector(place + column, values);
     }
 
     /// The last two warps make the key and the value while the others make the queries.
-    RP_INLINE void compute_inputs() const {
+    RP_INLINE void compute_inputs(Entry fresh) const {
       const int warp = threadIdx.x / 32;
       if (warp < kWarps - 2) {
         for (int i = threadIdx.x; i < heads * Cache::kHeadVectors; i += kThreads - 64) {
@@ -204,7 +208,8 @@ struct DecodeAttention {
                        evaluate<Queries>(args, row, column));
         }
       } else if (args.appended > 0 && rank == 0) {
-        warp % 2 ? append<Keys>(shared.fresh_k, args.k) : append<Values>(shared.fresh_v, args.v);
+        warp % 2 ? append<Keys>(shared.fresh_k, fresh.key(args))
+                 : append<Values>(shared.fresh_v, fresh.value(args));
       }
     }
 
@@ -246,9 +251,14 @@ struct DecodeAttention {
     if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
     const int length = block.cached.length;
     auto& own = shared.warps[threadIdx.x / 32];
+    Entry tiles[kStages + 1];
 #pragma unroll
-    for (int turn = 0; turn < kStages; ++turn) block.fetch(own.stages[turn], turn);
-    block.prefetch();
+    for (int turn = 0; turn <= kStages; ++turn) tiles[turn] = block.find_tile(turn);
+    const Entry fresh = block.find(length, block.cached.is_padding() ? 0 : length + args.appended);
+#pragma unroll
+    for (int turn = 0; turn < kStages; ++turn) block.fetch(own.stages[turn], turn, tiles[turn]);
+    Entry next_tile = tiles[kStages];
+    block.prefetch(next_tile);
     // Heads and dimensions that do not exist are zeros.
     for (int i = threadIdx.x; i < 10 * sizeof(Row) / 4; i += kThreads)
       reinterpret_cast<uint32_t*>(shared.q)[i] = 0;
@@ -257,7 +267,7 @@ struct DecodeAttention {
     Nvidia::wait_for_inputs();
     auto bias = block.bias(block.first_key(0), length);
     const auto fresh_bias = block.bias(length, length + args.appended);
-    block.compute_inputs();
+    block.compute_inputs(fresh);
     __syncthreads();
 
     WarpSoftmax softmax(shared.q);
@@ -267,7 +277,8 @@ struct DecodeAttention {
       cp_async_wait<kStages - 1>();
       softmax.absorb(args, tile.k, tile.v, 1, length - block.first_key(turn), bias);
       __syncwarp();
-      block.fetch(tile, turn + kStages);
+      block.fetch(tile, turn + kStages, next_tile);
+      next_tile = block.find_tile(turn + kStages + 1);
       bias = next_bias;
     }
     if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)

@@ -1,4 +1,4 @@
-// What the kernels over a KV cache share. K and V are each [slots, kKvHeads, capacity, kHeadDim].
+// What the kernels over a KV cache share. CachedAttention describes its blocks and tables.
 #pragma once
 
 #include "ops/device/exponent.h"
@@ -37,32 +37,46 @@ RP_INLINE Partial merged(int count, const Part& part) {
 
 template <class Config>
 struct KvCache {
-  using Args = Config::Args;  // k, v, capacity, sequence_table; sequences, queries, appended, scale
+  // block_table, sequence_table, k_offset, v_offset; sequences, queries, appended, scale
+  using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
   static constexpr int kHeads = Config::kHeads;
   static constexpr int kKvHeads = Config::kKvHeads;  // fewer than kHeads with GQA
   static constexpr int kHeadDim = Config::kHeadDim;
+  static constexpr int kBlockTokens = Config::kBlockTokens;
   static constexpr bool kZeroMaskedRows = Config::kZeroMaskedRows;
   static constexpr bool kZeroNanRows = Config::kZeroNanRows;
 
   static constexpr int kHeadVectors = kHeadDim / 8;
   static constexpr int kGroupSize = kHeads / kKvHeads;
 
+  /// One position of one KV head. The later positions of its block follow it.
+  struct Entry {
+    int64_t address;
+
+    RP_INLINE Element* key(const Args& args) const { return at(args.k_offset); }
+    RP_INLINE Element* value(const Args& args) const { return at(args.v_offset); }
+    RP_INLINE Element* at(int64_t offset) const {
+      return static_cast<Element*>(__cvta_global_to_generic(address + offset));
+    }
+  };
+
   /// No kernel of the same graph writes these, so they may be read before wait_for_inputs().
   struct Sequence {
-    int slot, length;
+    int first_block, length;
 
     RP_INLINE Sequence(const Args& args, Index number) {
       const auto entry = load_vector<2>(args.sequence_table + 2 * number);
-      slot = entry[0];
+      first_block = entry[0];
       length = entry[1];
     }
 
-    RP_INLINE bool is_padding() const { return slot < 0; }
-    /// The offset of one head's first key or value.
-    RP_INLINE int64_t start(const Args& args, int kv_head) const {
-      return (int64_t(slot) * kKvHeads + kv_head) * args.capacity * kHeadDim;
+    RP_INLINE bool is_padding() const { return first_block < 0; }
+    RP_INLINE Entry entry(const Args& args, int kv_head, int position) const {
+      const int row = kv_head * kBlockTokens + position % kBlockTokens;
+      return {args.block_table[first_block + position / kBlockTokens] +
+              row * kHeadDim * int(sizeof(Element))};
     }
     RP_INLINE Element result(const Partial& all) const {
       const auto average = [&] {

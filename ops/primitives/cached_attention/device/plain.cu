@@ -23,6 +23,7 @@ struct PlainAttention {
 
   static constexpr int kWarps = kThreads / 32;
   static constexpr int kKeysAtOnce = 4;
+  static_assert(Cache::kBlockTokens % kKeysAtOnce == 0);
   static constexpr int kHeld = (kHeadDim + 31) / 32;
 
   static RP_INLINE Vector<float, kHeld> load_row(const Element* row, bool inside) {
@@ -40,7 +41,6 @@ struct PlainAttention {
     const Sequence cached(args, sequence);
     const int keys =
         cached.is_padding() ? 0 : cached.length + (kCausal ? query + 1 : args.appended);
-    const int64_t start = cached.start(args, head / Cache::kGroupSize);
     const auto* bias =
         args.bias + (sequence * args.bias_batch + head * args.bias_head + query * args.bias_query);
     Nvidia::wait_for_inputs();
@@ -50,13 +50,13 @@ struct PlainAttention {
     float weight = 0;
     Vector<float, kHeld> out{};
     for (int first = threadIdx.x / 32 * kKeysAtOnce; first < keys; first += kWarps * kKeysAtOnce) {
-      const auto rows = [&](const Element* cache) {
-        return lanes<kKeysAtOnce>([&](int j) {
-          return load_row(cache + start + int64_t(first + j) * kHeadDim, first + j < keys);
-        });
+      const auto entry = cached.entry(args, head / Cache::kGroupSize, first);
+      const auto rows = [&](const Element* start) {
+        return lanes<kKeysAtOnce>(
+            [&](int j) { return load_row(start + j * kHeadDim, first + j < keys); });
       };
-      const auto k = rows(args.k);
-      const auto v = rows(args.v);
+      const auto k = rows(entry.key(args));
+      const auto v = rows(entry.value(args));
 #pragma unroll
       for (int j = 0; j < kKeysAtOnce; ++j) {
         if (first + j >= keys) break;

@@ -52,7 +52,9 @@ struct SampleTokens {
     /// tokens that are forced. Each block goes through all the rules, so that none waits for
     /// another.
     RP_INLINE Best apply(const SampleRow& request, const Logit* logits, int32_t length) {
-      for_each_token([&](int token) { scores_[token] = convert<float>(logits[token]); });
+      for_each_token([&](int token) {
+        scores_[token] = masked(request.rules, token, convert<float>(logits[token]));
+      });
       __syncthreads();
       Best forced;
       apply_rules(
@@ -128,6 +130,7 @@ struct SampleTokens {
         const float total = weights_above(lanes<8>([&](int) { return least - 1; }), probability)[0];
         least = max(least, threshold(sampling.top_p * total, probability));
       }
+      least = max(least, key_of(min_p_bound(highest, sampling)));
       const uint64_t key = noise_key(sampling.seed, position);
       Best best;
       for_each_token([&](int token) {
@@ -172,7 +175,7 @@ struct SampleTokens {
           [&](int token) { best = better(best, {convert<float>(logits[token]), token}); });
     } else if (!is_forced) {
       team.for_each_token([&](int token) {
-        const bool seen = request.seen != nullptr && request.seen[token] != 0;
+        const Seen seen = request.seen != nullptr ? request.seen[token] : 0;
         const float logit = has_rules ? scores[token] : convert<float>(logits[token]);
         scores[token] = score_of(logit, seen, request.sampling);
         best = better(best, {scores[token], token});
@@ -190,7 +193,8 @@ struct SampleTokens {
     args.tokens[row] = token;
     args.sequence_table[2 * row + 1] = position;
     if (has_rules) request.sequence[position] = token;
-    if (request.seen != nullptr && token != kNoToken) request.seen[token] = 1;
+    if (request.seen != nullptr && token != kNoToken)
+      request.seen[token] = generated_again(request.seen[token]);
     for (int index = 0; index < request.stop_count; ++index)
       ends |= token == request.stop_tokens[index];
     if (ends || token == kNoToken) set_condition(args.condition, false);

@@ -7,15 +7,15 @@
 namespace reprise {
 
 /// One row's part in a token loop. The pointers are into device memory.
-struct SampleRow {
+struct alignas(16) SampleRow {
   Sampling sampling;
   TokenRules rules;
   /// The row's tokens, with room for those to come. Null where there are no rules.
   int32_t* sequence;
   /// Those of its first sample, or null if the row has a token to feed first.
   const void* first_logits;
-  /// A byte for each token, set if the sequence holds it. Null where there is no penalty.
-  uint8_t* seen;
+  /// For each token. Null where there is no penalty.
+  Seen* seen;
   const int32_t* stop_tokens;
   int32_t stop_count;
   /// The samples that it may make, and has made. A row that only pads the batch may make none.

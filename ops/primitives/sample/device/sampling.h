@@ -1,9 +1,9 @@
 // How a token is sampled from logits. Both the host compiler and NVRTC read this file.
 //
-// A sample is the token with the greatest score_of + gumbel_noise among those that top-k and then
-// top-p keep, which has the distribution of a softmax over them. A greedy sample has neither noise
-// nor filters. The lowest id wins a tie. The noise is a function of the seed, the position and the
-// token alone, so a sample depends on neither the batch nor the device.
+// A sample is the token with the greatest score_of + gumbel_noise among those that top-k, then
+// top-p and then min-p keep, which has the distribution of a softmax over them. A greedy sample has
+// neither noise nor filters. The lowest id wins a tie. The noise is a function of the seed, the
+// position and the token alone, so a sample depends on neither the batch nor the device.
 #pragma once
 
 #include "ops/device/exponent.h"
@@ -24,6 +24,10 @@ struct Sampling {
   /// Applies to every token that the sequence holds, its prompt included. 1 is none.
   float repetition_penalty = 1;
   uint64_t seed = 0;
+  /// Keeps a token that is at least this many times as likely as the likeliest. 0 keeps all.
+  float min_p = 0;
+  /// Come off the logit of a token that has been generated: once, and once for each time.
+  float presence_penalty = 0, frequency_penalty = 0;
 };
 
 /// The sample when every score is minus infinity.
@@ -32,13 +36,33 @@ inline constexpr int32_t kNoToken = -1;
 /// Below this temperature scores could overflow, and the noise would be lost in their rounding.
 RP_INLINE bool is_greedy(const Sampling& sampling) { return sampling.temperature < 1e-5F; }
 
-/// `seen` is whether the sequence holds the token. A NaN scores minus infinity.
-RP_INLINE float score_of(float logit, bool seen, const Sampling& sampling) {
+RP_INLINE bool has_penalties(const Sampling& sampling) {
+  return sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
+         sampling.frequency_penalty != 0;
+}
+
+/// 0 for a token that the sequence lacks, and else 1 more than the times that it was generated.
+using Seen = uint16_t;
+
+RP_INLINE Seen generated_again(Seen seen) {
+  return seen == 0 ? 2 : seen == 0xffff ? seen : seen + 1;
+}
+
+/// A NaN scores minus infinity.
+RP_INLINE float score_of(float logit, Seen seen, const Sampling& sampling) {
   if (logit != logit) return minus_infinity();
-  if (seen) {
+  if (seen > 0) {
     logit = logit < 0 ? logit * sampling.repetition_penalty : logit / sampling.repetition_penalty;
   }
+  if (seen > 1)
+    logit -=
+        fmaf(sampling.frequency_penalty, static_cast<float>(seen - 1), sampling.presence_penalty);
   return is_greedy(sampling) ? logit : logit / sampling.temperature;
+}
+
+/// The lowest score that min-p keeps.
+RP_INLINE float min_p_bound(float highest, const Sampling& sampling) {
+  return sampling.min_p > 0 ? highest + logf(sampling.min_p) : minus_infinity();
 }
 
 /// Output number `index` of SplitMix64.

@@ -23,10 +23,18 @@ struct TokenRules {
   int32_t count = 0;
   /// Bans what would repeat a run of this many tokens. 0 is none.
   int32_t no_repeat_ngram = 0;
+  /// Bit t % 32 of word t / 32 is set if the token t may come next. Null allows all.
+  const uint32_t* mask = nullptr;
 };
 
+RP_INLINE float masked(const TokenRules& rules, int32_t token, float logit) {
+  return rules.mask == nullptr || (rules.mask[token / 32] >> token % 32 & 1) != 0
+             ? logit
+             : minus_infinity();
+}
+
 RP_INLINE bool is_empty(const TokenRules& rules) {
-  return rules.count == 0 && rules.no_repeat_ngram == 0;
+  return rules.count == 0 && rules.no_repeat_ngram == 0 && rules.mask == nullptr;
 }
 
 /// What a forced token competes with, so that it is sampled whatever its logit.

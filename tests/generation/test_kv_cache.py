@@ -1,0 +1,165 @@
+"""The paged KV cache: what sequences share, and what happens when it is full."""
+
+import random
+
+import numpy as np
+import pytest
+
+from engine.binding import RepriseError, Status
+from engine.checks import fails_with
+from engine.nets import F16
+
+from .decoders import LLAMA, WITH_ENCODERS, Decoder, Sizes
+from .test_scheduler import after
+
+LONG = Decoder("llama", sizes=Sizes(layers=1, positions=8192))
+# A block takes 256 KiB, which dwarfs what a step needs besides.
+WIDE = Decoder("llama", sizes=Sizes(heads=8, groups=8, head_width=128, positions=512))
+BLOCK_BYTES = 16 * WIDE.sizes.layers * 2 * 8 * 128 * 4
+
+
+def launches(generator, action):
+    before = generator.counters()["replays"]
+    action()
+    return generator.counters()["replays"] - before
+
+
+def test_the_defaults_bound_neither_length_nor_number(open_path, tmp_path):
+    generator = open_path(LONG.write(tmp_path), max_length=[], max_sequences=[])
+    assert generator.max_length == LONG.sizes.positions
+    batch, lengths = [generator.sequence(LONG.prompt(2, seed)) for seed in range(40)], []
+
+    def start_the_rest():
+        for sequence in batch[1:]:
+            sequence.start(6, on_finish=lambda _: lengths.append(min(len(s.tokens) for s in batch)))
+
+    batch[0].generate(6, on_token=after(1, start_the_rest))
+    for sequence in batch:
+        sequence.wait()
+        LONG.assert_greedy(sequence.tokens, 2)
+    assert lengths[0] > 2, "all had begun when the first ended"
+
+
+def test_a_sequence_outgrows_the_first_decode_graph(open_path, tmp_path):
+    sequence = open_path(LONG.write(tmp_path), max_length=[]).sequence(LONG.prompt(4090))
+    for _ in range(3):
+        sequence.generate(4)
+    LONG.assert_greedy(sequence.tokens, 4090)
+
+
+@pytest.mark.parametrize(
+    ("options", "chunks"),
+    [({}, 1), ({"share_prefixes": False}, 2), ({"deterministic": True}, 2)],
+    ids=str,
+)
+def test_a_common_prefix_is_computed_once(open_path, tmp_path, options, chunks):
+    generator = open_path(LONG.write(tmp_path), max_length=[], **options)
+    system = LONG.prompt(2100)
+    first, second = (generator.sequence(system + LONG.prompt(9, seed)) for seed in (1, 2))
+    assert launches(generator, lambda: first.generate(1)) == 2
+    first.release()
+    assert launches(generator, lambda: second.generate(1)) == chunks
+    LONG.assert_logits(generator.step(second)[0], second.tokens)
+
+
+def test_equal_prompts_that_arrive_together_share_one_prefill(open_path, tmp_path):
+    generator = open_path(LLAMA.write(tmp_path))
+    batch = [generator.sequence(LLAMA.prompt(37)) for _ in range(4)]
+    assert launches(generator, lambda: generator.step(*batch)) == 2  # and one decode step
+    for row in generator.step(*batch):
+        LLAMA.assert_logits(row, batch[0].tokens)
+
+
+def test_a_long_prompt_joins_in_chunks(open_path, tmp_path):
+    generator, lengths = open_path(LONG.write(tmp_path), max_length=[]), []
+    running, joining = generator.sequence([1]), generator.sequence(LONG.prompt(4000))
+
+    def join():
+        joining.start(1, on_token=lambda _: lengths.append(len(running.tokens)))
+
+    running.generate(20, on_token=after(2, join))
+    joining.wait()
+    assert lengths[0] >= 1 + 2 + 3, "a token after each of the first three chunks"
+    LONG.assert_greedy(running.tokens, 1)
+    LONG.assert_greedy(joining.tokens, 4000)
+
+
+@pytest.mark.parametrize("decoder", [LLAMA, Decoder("llama", F16), *WITH_ENCODERS], ids=str)
+@pytest.mark.parametrize("length", [5, 16, 17])
+def test_forks_go_their_own_ways(load, decoder, length):
+    generator, source = load(decoder), decoder.source()
+    parent = generator.sequence(decoder.prompt(length), source)
+    generator.step(parent)
+    family = [parent, parent.fork(), parent.fork()]
+    for turn in range(3):
+        for token, sequence in enumerate(family):
+            sequence.append([token + turn])
+        assert launches(generator, lambda: generator.step(*family)) == (
+            1 if generator.is_in_place else len(family)
+        )
+        for row, sequence in zip(generator.step(*family), family, strict=True):
+            decoder.assert_logits(row, sequence.tokens, source)
+
+
+@pytest.mark.parametrize("decoder", WITH_ENCODERS, ids=str)
+def test_equal_tokens_after_different_sources_share_nothing(load, decoder):
+    generator = load(decoder)
+    for scale in (1, -1):
+        source = decoder.source()
+        source["input_features"] *= scale
+        sequence = generator.sequence(decoder.prompt(20), source)
+        decoder.assert_logits(generator.step(sequence)[0], sequence.tokens, source)
+
+
+@pytest.fixture
+def open_tight(open_path, tmp_path, device):
+    """Leaves room for the weights, the arenas, and about so many blocks."""
+
+    def open_tight(blocks):
+        roomy = open_path(WIDE.write(tmp_path))
+        roomy.sequence(WIDE.prompt(100)).generate(2)
+        counters = roomy.counters()
+        limit = counters["weight_bytes"] + counters["arena_bytes"] + blocks * BLOCK_BYTES
+        return open_path(tmp_path, memory_limit=limit, max_sequences=[], max_length=512)
+
+    return open_tight
+
+
+def test_a_sequence_that_cannot_fit_fails_alone(open_tight):
+    generator = open_tight(12)
+    huge, small = generator.sequence(WIDE.prompt(500)), generator.sequence(WIDE.prompt(5))
+    huge.start(5)
+    assert len(small.generate(30)) == 30
+    with fails_with(Status.OUT_OF_MEMORY):
+        huge.wait()
+    WIDE.assert_greedy(small.tokens, 5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_soak_of_joins_cancels_forks_and_evictions(open_tight, seed):
+    generator, draw = open_tight(12), random.Random(seed)
+    prefixes = [WIDE.prompt(length) for length in (3, 20, 40)]
+    sequences = []
+    for turn in range(4):
+        sequences = [sequence.fork() for sequence in draw.choices(sequences, k=3 * (turn > 0))] + [
+            generator.sequence(draw.choice(prefixes) + WIDE.prompt(draw.randint(1, 20), turn))
+            for _ in range(6)
+        ]
+        for sequence in sequences:
+            sequence.truncate(min(len(sequence.tokens), draw.randint(20, 60)))
+        firsts = [len(sequence.tokens) for sequence in sequences]
+        for sequence in sequences:
+            victim = draw.choice(sequences)
+            cancel = after(draw.randint(2, 80), victim.cancel)
+            sequence.start(draw.randint(1, 40), on_token=cancel)
+        for sequence, first in zip(sequences, firsts, strict=True):
+            try:
+                sequence.wait()
+            except RepriseError as error:
+                assert error.status == Status.CANCELLED, error
+            if len(sequence.tokens) > first:
+                WIDE.assert_greedy(sequence.tokens, first)
+        for row, sequence in zip(generator.step(*sequences), sequences, strict=True):
+            WIDE.assert_logits(row, sequence.tokens)
+    # It needs most of the blocks, so none has leaked.
+    assert len(generator.sequence(np.arange(100) % 7).generate(60)) == 60
