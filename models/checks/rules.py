@@ -149,12 +149,12 @@ def bart_cases(folder: Path, scratch: Path) -> Iterator[Case]:
                 "early_stopping": stop,
                 "length_penalty": power,
                 "min_length": 5,
-                "repetition_penalty": 1.2,
                 "sequence_bias": [[[model.config.eos_token_id], 5.0 + number / 2]],
             }
             form = form_with(f"bart-beams-{number}-{kind}", search)
-            expected = generated(ids, max_new_tokens=30, **search)
-            yield form, {"input_ids": np.array([ids])}, ["--max-new-tokens", 30], expected
+            expected = generated(ids, max_new_tokens=30, repetition_penalty=1.2, **search)
+            flags: list[object] = ["--max-new-tokens", 30, "--repetition-penalty", 1.2]
+            yield form, {"input_ids": np.array([ids])}, flags, expected
 
         # Rules that bart-large-cnn does not have, aimed at what it says without them.
         ids = ids[:-1] + own[20:30] + ids[-1:]

@@ -31,14 +31,14 @@ struct AppendKv {
     const Index fresh = row - head * positions - args.gathered;  // below 0 for an earlier position
     Element* place =
         cached.entry(args, head % Cache::kKvHeads, cached.length + fresh).at(offset) + column;
-    Vector<Element, 8> elements;
+    Element* copy = dense + row * kHeadDim + column;
     if (fresh < 0) {
-      elements = load_vector<8>(place);
-    } else {
-      elements = evaluate<Fresh>(args, Index(head * args.appended + fresh), column);
-      store_vector(place, elements);
+      *reinterpret_cast<Vector<Element, 8>*>(copy) = load_vector<8>(place);
+      return;
     }
-    if (kGathers) store_vector(dense + row * kHeadDim + column, elements);
+    const auto values = evaluate<Fresh>(args, Index(head * args.appended + fresh), column);
+    store_vector(place, values);
+    if (kGathers) store_vector(copy, values);
   }
 
   static RP_INLINE void run(const Args& args) {
