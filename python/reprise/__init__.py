@@ -26,6 +26,7 @@ from ._core import (
     thread_count,
     zeros,
 )
+from .encoder import TextEncoder
 from .errors import (
     BadRequestError,
     CancelledError,
@@ -92,6 +93,7 @@ __all__ = [
     "Shape",
     "Stream",
     "Tensor",
+    "TextEncoder",
     "TextGenerator",
     "TokenSequence",
     "UnsupportedError",

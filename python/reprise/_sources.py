@@ -5,10 +5,11 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ._hub import Repository, beside
 from .errors import FileError, InvalidArgumentError, InvalidModelError
@@ -57,17 +58,71 @@ def _first_in(repository: Repository, files: Iterable[str]) -> str | None:
     return next((file for file in map(posixpath.normpath, files) if file in repository.files), None)
 
 
+def _model_names(file: str | None) -> list[str]:
+    return [file] if file is not None else [f"{folder}model.onnx" for folder in _FOLDERS]
+
+
+def _model_in(repository: Repository, file: str | None) -> str:
+    return _first_in(repository, _model_names(file)) or _model_names(file)[0]
+
+
 def find_model(source: Source, file: str | None = None, revision: str | None = None) -> Path:
     """`file` is a path inside a folder or a repository."""
-    names = [file] if file is not None else [f"{folder}model.onnx" for folder in _FOLDERS]
+    names = _model_names(file)
     if repository := repository_for(source, revision):
-        return repository.fetch_model(_first_in(repository, names) or names[0])
+        return repository.fetch_model(_model_in(repository, file))
     if file is None and not os.path.isdir(source):
         return Path(source)
     for name in names:
         if Path(source, name).is_file():
             return Path(source, name)
     raise FileError(f"'{source}' has no {' or '.join(names)}")
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    """A file of settings that is not there is empty."""
+    if not path.exists():
+        return kind()
+    try:
+        value = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InvalidModelError(f"{path} is not JSON: {error}") from None
+    if not isinstance(value, kind):
+        raise InvalidModelError(f"{path} is not a JSON {'object' if kind is dict else 'list'}")
+    return value
+
+
+def settings_folder(model: Path) -> Path:
+    """Where the tokenizer is. On the Hub, a model is in onnx/ and its tokenizer above that."""
+    folder = (model if model.is_dir() else model.parent).absolute()
+    is_above = folder.name == "onnx" and not (folder / "tokenizer.json").is_file()
+    return folder.parent if is_above else folder
+
+
+def _fetch_settings(repository: Repository, homes: Collection[str], forms: list[str]) -> None:
+    for file in repository.files:
+        name = posixpath.basename(file)
+        if beside(file, ".") in homes and any(fnmatchcase(name, form) for form in forms):
+            repository.fetch(file)
+
+
+def find_encoder(source: Source, file: str | None = None, revision: str | None = None) -> Path:
+    """As find_model. From the Hub it also brings the tokenizer and sentence-transformers' files."""
+    repository = repository_for(source, revision)
+    if repository is None:
+        return find_model(source, file)
+    model = _model_in(repository, file)
+    path = repository.fetch_model(model)
+    homes = {beside(model, ".")}
+    if path.parent.name == "onnx":
+        homes.add(beside(model, ".."))
+    _fetch_settings(repository, homes, [*_SETTINGS, "modules.json", "config_sentence_*.json"])
+    # Modules are saved in folders such as 1_Pooling and 2_Dense.
+    folders = {beside(other, ".") for other in repository.files}
+    modules = {f for f in folders if beside(f, ".") in homes and re.search(r"\b\d+_\w+$", f)}
+    _fetch_settings(repository, modules, ["config.json"])
+    _fetch_settings(repository, {f for f in modules if f.endswith("_Dense")}, ["model.safetensors"])
+    return path
 
 
 def _companions(repository: Repository, decoder: str) -> Iterator[str]:
@@ -129,10 +184,7 @@ def find_decoder(source: Source, file: str | None = None, revision: str | None =
     homes = {folder, beside(decoder, ".")}
     if posixpath.basename(folder) == "onnx":
         homes.add(beside(folder, "."))
-    for other in repository.files:
-        name = posixpath.basename(other)
-        if beside(other, ".") in homes and any(fnmatchcase(name, form) for form in _SETTINGS):
-            repository.fetch(other)
+    _fetch_settings(repository, homes, _SETTINGS)
     models = set(_companions(repository, decoder))
     for home in homes:
         decoders, others = _genai_models(repository, home)
