@@ -40,8 +40,9 @@ from .errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from .generation import Generator, Sampling, TokenSequence
+from .generation import Generator, Sampling, TokenSequence, UnknownKeywordError
 from .model import Counters, Model, Shape, ValueInfo, devices, inspect
+from .reply import Logprob, Reply, ReplyStream
 from .session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -54,7 +55,7 @@ from .session import (
     get_device,
     set_default_logger_severity,
 )
-from .text import Chat, TextGenerator
+from .text import Chat, TextGenerator, TextSettings
 
 __version__ = _core.version()
 __all__ = [
@@ -78,6 +79,7 @@ __all__ = [
     "InvalidModelError",
     "Kernel",
     "Launch",
+    "Logprob",
     "Model",
     "ModelMetadata",
     "NoDeviceError",
@@ -87,6 +89,8 @@ __all__ = [
     "OutOfMemoryError",
     "Pool",
     "Program",
+    "Reply",
+    "ReplyStream",
     "RunOptions",
     "Sampling",
     "SessionOptions",
@@ -95,7 +99,9 @@ __all__ = [
     "Tensor",
     "TextEncoder",
     "TextGenerator",
+    "TextSettings",
     "TokenSequence",
+    "UnknownKeywordError",
     "UnsupportedError",
     "ValueInfo",
     "arange",

@@ -7,19 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ._sources import import_extra
+from ._sources import import_extra, read_json
 from .errors import BadRequestError, InvalidModelError
 
 Message = Mapping[str, Any]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise InvalidModelError(f"{path} is not a JSON object: {error}") from None
 
 
 def _require_own(file: Path) -> None:
@@ -36,7 +27,7 @@ def _source_in(folder: Path, settings: Mapping[str, Any]) -> str:
     if (file := folder / "chat_template.jinja").exists():
         _require_own(file)
         return file.read_text(encoding="utf-8-sig")
-    source = (_read_json(folder / "chat_template.json") | dict(settings)).get("chat_template")
+    source = (read_json(folder / "chat_template.json") | dict(settings)).get("chat_template")
     if isinstance(source, list):
         source = {entry["name"]: entry["template"] for entry in source}.get("default")
     if not isinstance(source, str):
@@ -55,8 +46,8 @@ def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
 
 class ChatTemplate:
     def __init__(self, folder: Path, source: str | None = None) -> None:
-        settings = _read_json(folder / "special_tokens_map.json")
-        settings |= _read_json(folder / "tokenizer_config.json")
+        settings = read_json(folder / "special_tokens_map.json")
+        settings |= read_json(folder / "tokenizer_config.json")
         self.special_tokens: dict[str, str] = {
             key: value["content"] if isinstance(value, dict) else value
             for key, value in settings.items()
@@ -77,9 +68,11 @@ class ChatTemplate:
         )
         self._template = environment.from_string(source)
 
-    def render(self, messages: Sequence[Message], **variables: Any) -> str:
+    def render(self, messages: Sequence[Message], /, **variables: Any) -> str:
         """The text that the assistant's next message continues."""
         usual = {"add_generation_prompt": True, "tools": None, "documents": None}
-        return str(
-            self._template.render(self.special_tokens | usual | variables, messages=messages)
-        )
+        context = self.special_tokens | usual | variables
+        try:
+            return str(self._template.render(context, messages=messages))
+        except (import_extra("jinja2", "text").TemplateError, TypeError) as error:
+            _refuse(str(error))

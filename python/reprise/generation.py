@@ -6,13 +6,13 @@ import collections.abc
 import operator
 import os
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Literal, TypedDict, Unpack
 
 from . import _core
 from ._sources import Source, find_decoder
-from .errors import BadRequestError, Error
+from .errors import BadRequestError, Error, InvalidArgumentError
 from .model import Inputs, Model, Option, encode_options
 
 Finish = Literal["stop_token", "max_new_tokens", "max_length", "cancelled", "failed"]
@@ -43,6 +43,24 @@ class Sampling(TypedDict, total=False):
     ignore_eos: bool
     language: str | None
     task: str | None
+
+
+class UnknownKeywordError(InvalidArgumentError, TypeError):
+    """A generation was given a setting that does not exist."""
+
+
+def _require_known(keywords: Iterable[str], known: Collection[str]) -> None:
+    for keyword in keywords:
+        if keyword not in known:
+            raise UnknownKeywordError(
+                f"there is no keyword {keyword!r}; there are {', '.join(sorted(known))}"
+            )
+
+
+def _temperature(sampling: Sampling) -> float:
+    if (temperature := sampling.get("temperature")) is not None:
+        return temperature
+    return 0 if all(sampling.get(key) is None for key in ("top_k", "top_p", "seed")) else 1
 
 
 def _token_ids(tokens: Iterable[int]) -> list[int]:
@@ -143,13 +161,22 @@ class TokenSequence:
 
     def stream(self, **sampling: Unpack[Sampling]) -> collections.abc.Generator[int, None, None]:
         """Each new token as it comes. If the caller stops early, those it has not had are cut."""
-        self._start(**sampling)
+        return self._stream(sampling)
+
+    def _stream(
+        self, sampling: Sampling, before_waiting: Callable[[], None] | None = None
+    ) -> collections.abc.Generator[int, None, None]:
+        """`before_waiting` is called when the caller has had all the tokens so far."""
+        _require_known(sampling, Sampling.__optional_keys__)
+        self._start(sampling)
         self._changes = own = self._changes + 1
         unread: collections.deque[int] = collections.deque()
         try:
             while self._changes == own:
                 if unread:
                     yield unread.popleft()
+                    if before_waiting and not unread and self.finish is None:
+                        before_waiting()
                 elif (tokens := self._live.take()) is not None:
                     unread.extend(tokens)
                 else:
@@ -169,29 +196,20 @@ class TokenSequence:
         if unread > 0:
             self.truncate(len(self.tokens) - unread)
 
-    def _start(
-        self,
-        max_new_tokens: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        repetition_penalty: float = 1,
-        seed: int | None = None,
-        stop_tokens: Iterable[int] = (),
-        ignore_eos: bool = False,
-        language: str | None = None,
-        task: str | None = None,
-    ) -> None:
-        self._set_task(language, task)
-        if temperature is None:
-            temperature = 0 if top_k is None and top_p is None and seed is None else 1
+    def _start(self, sampling: Sampling) -> None:
+        self._set_task(sampling.get("language"), sampling.get("task"))
+        most, top_p, seed = (
+            sampling.get("max_new_tokens"),
+            sampling.get("top_p"),
+            sampling.get("seed"),
+        )
         self._live.start(
-            2**63 - 1 if max_new_tokens is None else max_new_tokens,
-            temperature,
-            top_k or 0,
+            2**63 - 1 if most is None else most,
+            _temperature(sampling),
+            sampling.get("top_k") or 0,
             1 if top_p is None else top_p,
-            repetition_penalty,
+            sampling.get("repetition_penalty", 1),
             random.getrandbits(64) if seed is None else operator.index(seed) % 2**64,
-            _token_ids(stop_tokens),
-            ignore_eos,
+            _token_ids(sampling.get("stop_tokens", ())),
+            sampling.get("ignore_eos", False),
         )

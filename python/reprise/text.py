@@ -2,46 +2,82 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator as Stream
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import takewhile
-from pathlib import Path
-from threading import Event
-from typing import Any, Unpack, cast, overload
+from typing import Any, Literal, Unpack, cast, overload
 
 from ._chat_template import ChatTemplate, Message
+from ._grammar import Grammars
+from ._prompts import Prompts, shared_length
 from ._sources import Source, import_extra
-from .errors import FileError, InvalidArgumentError
-from .generation import Finish, Generator, Sampling, TokenSequence
-from .model import Option
+from ._stepwise import Stepper
+from ._tokenizer import find_tokenizer, load_tokenizer, require_text
+from ._tool_calls import functions_of, without_calls
+from .errors import BadRequestError, InvalidArgumentError, UnsupportedError
+from .generation import Generator, Sampling, TokenSequence, _require_known, _temperature
+from .model import Option, encode_options
+from .reply import Reply, ReplyFinish, ReplyStream, _Progress
 
 Pieces = Stream[str, None, None]
+Stops = str | Sequence[str]
 
 _MOST_PROMPTS_AT_ONCE = 256
 
 
-def _require_text(text: object, name: str) -> None:
-    if not isinstance(text, str):
-        raise TypeError(f"a {name} is a str, not {type(text).__name__}")
+class TextSettings(Sampling, total=False):
+    """`logprobs` is how many of the likeliest tokens to report beside each new one.
+
+    `tools` and `tool_choice` have OpenAI's form. They and `template_variables` need messages.
+    """
+
+    logprobs: int | None
+    json_schema: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    template_variables: Mapping[str, Any] | None
 
 
-def _find_tokenizer(path: Path) -> Path:
-    """On the Hub, a model is in onnx/ and its tokenizer above that."""
-    folder = (path if path.is_dir() else path.parent).absolute()
-    for place in [folder, folder.parent] if folder.name == "onnx" else [folder]:
-        if (place / "tokenizer.json").is_file():
-            return place / "tokenizer.json"
-    raise FileError(f"there is no tokenizer.json in {folder}; pass one as `tokenizer`")
+_FOR_MESSAGES = {"tools", "tool_choice", "template_variables"}
 
 
-def until(stops: str | Sequence[str], pieces: Pieces) -> Pieces:
-    """The text before the first of `stops`. What may be the start of one is held back."""
-    stops = [stops] if isinstance(stops, str) else stops
-    if "" in stops:
+@dataclass(frozen=True)
+class _Request:
+    """What has passed its checks, and can be generated any number of times."""
+
+    tokens: list[int]
+    sampling: Sampling
+    stops: Sequence[str]
+    logprobs: int | None
+    matcher: Any
+    tool_names: Sequence[str] = ()
+
+    def repeated(self, count: int) -> list[_Request]:
+        """Each with a seed of its own."""
+        if (seed := self.sampling.get("seed")) is None:
+            return [self] * count
+        return [replace(self, sampling=self.sampling | {"seed": seed + at}) for at in range(count)]
+
+
+def _stop_strings(stops: Stops | None) -> list[str]:
+    listed = [stops] if isinstance(stops, str) else list(stops or ())
+    if "" in listed:
         raise InvalidArgumentError("a stop string may not be empty")
-    held = ""
+    return listed
+
+
+def _is_messages(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and any(isinstance(one, Mapping) for one in prompt)
+
+
+def until(stops: str | Sequence[str], pieces: Pieces) -> Stream[str, None, bool]:
+    """The text before the first of `stops`, whose possible start is held back. True if one came."""
+    stops = _stop_strings(stops)
+    held, found = "", []
     with closing(pieces):
         for piece in pieces:
             held += piece
@@ -57,6 +93,7 @@ def until(stops: str | Sequence[str], pieces: Pieces) -> Pieces:
                 held = held[sure:]
     if held:
         yield held
+    return bool(found)
 
 
 class TextGenerator:
@@ -75,68 +112,74 @@ class TextGenerator:
         tokenizer: Source | None = None,
         **options: Option,
     ) -> None:
-        tokenizers = import_extra("tokenizers", "text")
+        import_extra("tokenizers", "text")  # before a long download
         self.generator = Generator(source, device, file=file, revision=revision, **options)
-        path = Path(tokenizer or self.generator.path)
-        if tokenizer is None or path.is_dir():
-            path = _find_tokenizer(path)
-        self._folder = path.parent
-        self.tokenizer = tokenizers.Tokenizer.from_file(path).compile()
+        path = find_tokenizer(self.generator.path, tokenizer)
+        self.tokenizer = load_tokenizer(path)
+        self._prompts = Prompts(self.tokenizer, path.parent, self.generator.max_length)
+        self._grammars = Grammars(path, self.generator.vocabulary_size)
+        limit = dict(encode_options(options)).get("default_max_new_tokens")
+        self._stepper = Stepper(self.generator, self.tokenizer, int(limit) if limit else None)
 
     @overload
-    def generate(
-        self, prompt: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
-    ) -> str: ...
+    def generate(  # type: ignore[overload-overlap]  # a str is also an Iterable[str]
+        self,
+        prompt: str | Sequence[Message],
+        *,
+        stop: Stops = (),
+        n: None = None,
+        **settings: Unpack[TextSettings],
+    ) -> Reply: ...
 
     @overload
     def generate(
         self,
-        prompt: list[str] | tuple[str, ...],
+        prompt: str | Sequence[Message] | Iterable[str | Sequence[Message]],
         *,
-        stop: str | Sequence[str] = (),
-        **sampling: Unpack[Sampling],
-    ) -> list[str]: ...
+        stop: Stops = (),
+        n: int | None = None,
+        **settings: Unpack[TextSettings],
+    ) -> list[Reply]: ...
 
     def generate(
         self,
-        prompt: str | Iterable[str],
+        prompt: Any,
         *,
-        stop: str | Sequence[str] = (),
-        **sampling: Unpack[Sampling],
-    ) -> str | list[str]:
-        """The text that follows the prompt, or an encoder-decoder model's answer to it.
+        stop: Stops = (),
+        n: int | None = None,
+        **settings: Unpack[TextSettings],
+    ) -> Reply | list[Reply]:
+        """The text that follows a prompt, or the assistant's reply to a list of messages.
 
-        A list of prompts runs as a batch, and gives a list of replies.
+        A list of either runs as a batch, and gives a list of replies, with `n` for each in turn.
         """
-        if isinstance(prompt, str | bytes | Mapping):
-            return "".join(self.stream(cast(str, prompt), stop=stop, **sampling))
-        prompts = list(prompt)
-        for one in prompts:
-            _require_text(one, "prompt")
-        sampling["stop_tokens"] = list(sampling.get("stop_tokens") or ())
-        abandoned = Event()
+        is_single = isinstance(prompt, str | bytes | Mapping) or _is_messages(prompt)
+        if is_single and n is None:
+            return self.stream(prompt, stop=stop, **settings)._whole()
+        if n is not None and n < 1:
+            raise InvalidArgumentError(f"n must be at least 1, not {n}")
+        settings["stop_tokens"] = list(settings.get("stop_tokens") or ())
+        checked = [
+            self._request(one, stop, settings) for one in ([prompt] if is_single else prompt)
+        ]
+        requests = [copy for request in checked for copy in request.repeated(n or 1)]
+        progresses = [_Progress() for _ in requests]
 
-        def reply(one: str) -> str:
-            with closing(self.stream(one, stop=stop, **sampling)) as pieces:
-                return "".join(takewhile(lambda _: not abandoned.is_set(), pieces))
+        def reply(request: _Request, progress: _Progress) -> Reply:
+            return self._start(request, progress)._whole()
 
         with ThreadPoolExecutor(_MOST_PROMPTS_AT_ONCE) as pool:
             try:
-                return list(pool.map(reply, prompts))
+                return list(pool.map(reply, requests, progresses))
             finally:
-                abandoned.set()
+                for progress in progresses:
+                    progress.cancel()
 
     def stream(
-        self, prompt: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
-    ) -> Pieces:
+        self, prompt: str | Sequence[Message], *, stop: Stops = (), **settings: Unpack[TextSettings]
+    ) -> ReplyStream:
         """The same text, in pieces of whole characters as they come."""
-        _require_text(prompt, "prompt")
-        tokens = self._encode(prompt, add_special_tokens=True)
-        if self.generator.encoder is None:
-            sequence = self.generator.sequence(tokens)
-        else:
-            sequence = self.generator.sequence(encoder_inputs={"input_ids": [tokens]})
-        return until(stop, self._decode(sequence, sampling))
+        return self._start(self._request(prompt, stop, settings), _Progress())
 
     def chat(
         self,
@@ -148,26 +191,146 @@ class TextGenerator:
     ) -> Chat:
         """Starts a conversation, or goes on from `messages`. The template gets `variables`."""
         opening = [] if system is None else [{"role": "system", "content": system}]
-        return Chat(self, ChatTemplate(self._folder, template), [*opening, *messages], variables)
+        own = ChatTemplate(self._prompts.folder, template)
+        return Chat(self, own, [*opening, *messages], variables)
 
-    def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
-        settings = {"add_special_tokens": add_special_tokens, "padding": None, "truncation": None}
-        return list(self.tokenizer.encode(text, **settings).ids)
+    def _request(self, prompt: Any, stop: Stops, settings: TextSettings) -> _Request:
+        _require_known(settings, {"stop", *TextSettings.__optional_keys__})
+        if _is_messages(prompt):
+            return self._request_for_messages(prompt, stop, settings)
+        for key in _FOR_MESSAGES:
+            if settings.get(key) is not None:
+                raise InvalidArgumentError(f"{key} needs a list of messages, not a prompt")
+        return self._checked(self._prompts.of_text(prompt), stop, settings)
 
-    def _with_defaults(self, sampling: Sampling) -> Sampling:
+    def _request_for_messages(
+        self, messages: Sequence[Message], stop: Stops, settings: TextSettings
+    ) -> _Request:
+        tools, choice = settings.get("tools") or [], settings.get("tool_choice") or "auto"
+        functions = functions_of(tools)
+        match choice:
+            case "auto":
+                pass
+            case "none":
+                functions = {}
+            case "required" if functions:
+                pass
+            case {"function": {"name": str(name)}} if name in functions:
+                functions = {name: functions[name]}
+            case _:
+                raise BadRequestError(f"tool_choice is {choice!r}, which fits none of the tools")
+        variables = dict(settings.get("template_variables") or {})
+        if "messages" in variables or "tools" in variables:
+            raise InvalidArgumentError("the template's variables may not be messages or tools")
+        if functions:
+            if settings.get("json_schema") is not None:
+                raise UnsupportedError("a JSON schema and tools cannot be used together")
+            self._prompts.require_tools(tools, must_read_calls=choice == "auto")
+            variables["tools"] = tools
+        template = self._prompts.template
+        tokens = self._prompts.of_messages(template, messages, variables)
+        matcher = self._grammars.for_a_call(functions) if functions and choice != "auto" else None
+        request = self._checked(tokens, stop, settings, template, matcher)
+        return replace(request, tool_names=list(functions))
+
+    def _checked(
+        self,
+        tokens: list[int],
+        stop: Stops,
+        settings: TextSettings,
+        template: ChatTemplate | None = None,
+        matcher: Any = None,
+    ) -> _Request:
+        if self.generator.encoder is None and len(tokens) >= self.generator.max_length:
+            raise BadRequestError(
+                f"the prompt does not fit: it has {len(tokens)} tokens, and the limit of "
+                f"{self.generator.max_length} must leave room for a new one"
+            )
+        sampling = self._with_defaults(settings)
+        end = None if template is None else self._prompts.end_of_turn(template)
+        if end is not None and not sampling.get("ignore_eos"):
+            sampling["stop_tokens"] = [*sampling["stop_tokens"], end]
+        if (schema := settings.get("json_schema")) is not None:
+            matcher = self._grammars.for_value(schema)
+        if (logprobs := settings.get("logprobs")) is not None and logprobs < 0:
+            raise InvalidArgumentError(f"logprobs must be at least 0, not {logprobs}")
+        if logprobs is not None or matcher is not None:
+            self._stepper.require_support(has_grammar=matcher is not None)
+        return _Request(tokens, sampling, _stop_strings(stop), logprobs, matcher)
+
+    def _with_defaults(self, settings: TextSettings) -> Sampling:
         temperature, top_k, top_p, penalty = self.generator._loaded.sampling()
-        defaults: Sampling = {"repetition_penalty": penalty}
+        sampling: Sampling = {"repetition_penalty": penalty}
         if temperature > 0:
-            defaults |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
-        given = {key: value for key, value in sampling.items() if value is not None}
-        return defaults | cast(Sampling, given)
+            sampling |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        given = {key: settings.get(key) for key in Sampling.__optional_keys__}
+        sampling |= cast(Sampling, {k: value for k, value in given.items() if value is not None})
+        sampling["temperature"] = _temperature(sampling)
+        sampling["stop_tokens"] = list(sampling.get("stop_tokens", ()))
+        return sampling
 
-    def _decode(self, sequence: TokenSequence, sampling: Sampling) -> Pieces:
+    def _start(
+        self,
+        request: _Request,
+        progress: _Progress,
+        sequence: TokenSequence | None = None,
+    ) -> ReplyStream:
+        """A sequence that is given holds the request's tokens."""
+        if sequence is None and self.generator.encoder is None:
+            sequence = self.generator.sequence(request.tokens)
+        elif sequence is None:
+            sequence = self.generator.sequence(encoder_inputs={"input_ids": [request.tokens]})
+        if request.logprobs is None and request.matcher is None:
+            tokens = sequence._stream(request.sampling, progress.before_waiting)
+        else:
+            matcher = request.matcher and request.matcher.deep_copy()
+            tokens = self._stepper.tokens(
+                sequence, request.sampling, progress, request.logprobs, matcher
+            )
+        pieces = _to_the_end(request, self._decode(sequence, tokens, progress), progress)
+        return ReplyStream(pieces, len(request.tokens), progress)
+
+    def _decode(
+        self, sequence: TokenSequence, tokens: Stream[int, None, None], progress: _Progress
+    ) -> Pieces:
         decoder = self.tokenizer.decode_stream(sequence.tokens or None, skip_special_tokens=True)
-        with closing(sequence.stream(**self._with_defaults(sampling))) as tokens:
-            for token in tokens:
-                if piece := decoder.step(token):
-                    yield piece
+        undecoded: list[int] = []
+        progress.sequence = sequence
+        try:
+            with closing(tokens):
+                for token in takewhile(lambda _: not progress.is_cancelled, tokens):
+                    progress.first_token_time = progress.first_token_time or time.perf_counter()
+                    progress.new_tokens += 1
+                    undecoded.append(token)
+                    if piece := decoder.step(token):
+                        undecoded.clear()
+                        yield piece
+            if progress.is_cancelled:
+                progress.finish = "cancelled"
+            elif piece := self.tokenizer.decode(undecoded, skip_special_tokens=True):
+                yield piece  # the reply ends inside a character
+            progress.finish = progress.finish or sequence.finish
+        except BaseException as error:
+            progress.finish = "failed" if isinstance(error, Exception) else "cancelled"
+            raise
+        finally:
+            progress.sequence = None  # so that its KV cache is freed
+
+
+def _to_the_end(request: _Request, pieces: Pieces, progress: _Progress) -> Pieces:
+    """Applies the stop strings, and takes the tool calls out."""
+
+    def stopped(whole: Pieces) -> Pieces:
+        if (yield from until(request.stops, whole)):
+            progress.finish = "stop_string"
+
+    if request.stops:
+        pieces = stopped(pieces)
+    if request.tool_names:
+        pieces = without_calls(pieces, request.tool_names, progress.tool_calls)
+    yield from pieces
+    if progress.tool_calls and progress.finish not in ("max_new_tokens", "max_length"):
+        progress.finish = "tool_calls"
 
 
 class Chat:
@@ -188,40 +351,40 @@ class Chat:
         self._template = template
         self._variables = variables
         self._sequence = text.generator.sequence()
+        self._progress = _Progress()
 
     @property
-    def finish(self) -> Finish | None:
+    def finish(self) -> ReplyFinish | None:
         """Why the latest reply ended."""
-        return self._sequence.finish
+        return self._progress.finish
 
-    def send(
-        self, message: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
-    ) -> str:
+    def send(self, message: str, *, stop: Stops = (), **settings: Unpack[TextSettings]) -> Reply:
         """The assistant's reply."""
-        return "".join(self.stream(message, stop=stop, **sampling))
+        return self.stream(message, stop=stop, **settings)._whole()
 
     def stream(
-        self, message: str, *, stop: str | Sequence[str] = (), **sampling: Unpack[Sampling]
-    ) -> Pieces:
+        self, message: str, *, stop: Stops = (), **settings: Unpack[TextSettings]
+    ) -> ReplyStream:
         """The reply as it comes. A turn that fails before its first piece is not recorded."""
-        _require_text(message, "message")
+        require_text(message, "message")
+        _require_known(settings, {"stop", *TextSettings.__optional_keys__} - _FOR_MESSAGES)
         question = {"role": "user", "content": message}
-        self._set_prompt(self._template.render([*self.messages, question], **self._variables))
-        end = self._text.tokenizer.token_to_id(self._template.special_tokens.get("eos_token", ""))
-        if end is not None and not sampling.get("ignore_eos"):
-            sampling["stop_tokens"] = [*sampling.get("stop_tokens", ()), end]
+        messages = [*self.messages, question]
+        tokens = self._text._prompts.of_messages(self._template, messages, self._variables)
+        request = self._text._checked(tokens, stop, settings, self._template)
+        progress = _Progress()
+        return ReplyStream(self._turn(question, request, progress), len(tokens), progress)
+
+    def _turn(self, question: Message, request: _Request, progress: _Progress) -> Pieces:
+        shared = shared_length(request.tokens[:-1], self._sequence.tokens)
+        self._sequence.truncate(shared)
+        self._sequence.extend(request.tokens[shared:])
+        self._progress = progress
         reply = {"role": "assistant", "content": ""}
-        with closing(until(stop, self._text._decode(self._sequence, sampling))) as pieces:
+        with closing(self._text._start(request, progress, self._sequence)) as pieces:
             piece = next(pieces, None)
             self.messages += [question, reply]
             while piece is not None:
                 reply["content"] += piece
                 yield piece
                 piece = next(pieces, None)
-
-    def _set_prompt(self, prompt: str) -> None:
-        tokens = self._text._encode(prompt, add_special_tokens=False)
-        pairs = zip(tokens[:-1], self._sequence.tokens, strict=False)
-        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-        self._sequence.truncate(shared)
-        self._sequence.extend(tokens[shared:])

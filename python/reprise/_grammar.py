@@ -1,0 +1,56 @@
+"""Compiles JSON schemas with llguidance, whose matchers say which tokens may come next."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ._sources import import_extra
+from .errors import BadRequestError, UnsupportedError
+
+Schema = Mapping[str, Any]
+
+# With free whitespace, a small model may write nothing else.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def _rule(schema: Schema) -> str:
+    if not isinstance(schema, Mapping):
+        raise TypeError(f"a JSON schema is a dict, not {type(schema).__name__}")
+    return "%json " + json.dumps({**schema, "x-guidance": _LAYOUT})
+
+
+class Grammars:
+    def __init__(self, tokenizer: Path, vocabulary_size: int) -> None:
+        self._file = tokenizer
+        self._vocabulary_size = vocabulary_size
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        text = self._file.read_text(encoding="utf-8")
+        try:
+            return import_extra("llguidance", "text").LLTokenizer(text, self._vocabulary_size)
+        except ValueError as error:
+            raise UnsupportedError(f"llguidance cannot use this tokenizer: {error}") from None
+
+    def for_value(self, schema: Schema) -> Any:
+        return self._matcher(f"start: {_rule(schema)}")
+
+    def for_a_call(self, functions: Mapping[str, Schema]) -> Any:
+        """Each schema is a rule of its own, so that its references keep their root."""
+        heads = (f'{{"name": {json.dumps(name)}, "arguments": ' for name in functions)
+        calls = " | ".join(f'{json.dumps(head)} f{at} "}}"' for at, head in enumerate(heads))
+        rules = (f"f{at}: {_rule(schema)}" for at, schema in enumerate(functions.values()))
+        return self._matcher("\n".join([f"start: {calls}", *rules]))
+
+    def _matcher(self, lark: str) -> Any:
+        matcher = import_extra("llguidance", "text").LLMatcher(self._tokenizer, lark, log_level=0)
+        require_no_error(matcher)
+        return matcher
+
+
+def require_no_error(matcher: Any) -> None:
+    if matcher.is_error():
+        cause = matcher.get_error().splitlines()[0]
+        raise BadRequestError(f"the JSON schema cannot be followed: {cause}")
