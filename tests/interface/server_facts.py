@@ -1,12 +1,11 @@
 """The server's flags, metrics, routes, statuses, headers and fields. It needs no Ray for these."""
 
-import asyncio
 import json
 import os
 import re
 import sys
 
-from cli.support import AFFINE, BUILD, execute, parse
+from cli.support import AFFINE, BUILD, execute, save_model
 
 from .json_facts import field_facts
 
@@ -20,18 +19,15 @@ BODIES = {
 PATHS = ["/v2", "/v2/health/live", "/v2/health/ready", "/v2/models/other"] + [
     f"/v2/models/m{version}{route}"
     for version in ("", "/versions/1")
-    for route in ("", "/ready", "/infer")
+    for route in ("", "/ready", "/infer", "/config")
 ]
 
 
-def route_facts(routes):
-    async def chunks(body):
-        yield json.dumps(body).encode()
-
+def route_facts(ask):
     calls = [("GET", path, "nothing") for path in PATHS]
     calls += [("POST", path, body) for path in PATHS if "infer" in path for body in BODIES]
     for method, path, body in calls:
-        response = asyncio.run(routes.handle(method, path, {}, chunks(BODIES.get(body))))
+        response = ask(path, BODIES.get(body))
         call = f"{method} {path} with {body}:"
         yield f"{call} {response.status:d} {response.headers['content-type']}"
         yield from (f"{call} header {name}" for name in response.headers)
@@ -39,24 +35,17 @@ def route_facts(routes):
         yield from field_facts(f"{call} ", json.loads(response.body[:length]))
 
 
-def server_facts(_):
+def server_facts(scratch):
     sys.path.insert(0, str(BUILD / "python"))
-    import reprise
-    from reprise.serve import metrics, protocol, responses, routes, worker
+    from python.servers import in_process
+    from reprise.serve import protocol
 
     path = os.pathsep.join(sys.path)
     help_text = execute("env", f"PYTHONPATH={path}", sys.executable, "-m", "reprise.serve", "-h")
     yield from (f"flag {flag}" for flag in re.findall(r"^  (--[\w-]+)", help_text.stdout, re.M))
     yield from (f"datatype {name} is {dtype}" for name, dtype in protocol.DTYPES.items())
 
-    counted = metrics.Metrics("m")
-    counted.count(responses.Response(b""), 1)
-    for name, labels in re.findall(r"^(\w+)\{(.*)\}", counted.render().body.decode(), re.M):
-        yield f"metric {name} by {', '.join(re.findall('([a-z]+)=', labels))}"
-
-    limits = responses.Limits(request_bytes=1000)
-    replica = worker.Worker("m", reprise.Model(parse(AFFINE).SerializeToString(), "cpu"), limits)
-    try:
-        yield from route_facts(routes.Routes("m", replica, limits))
-    finally:
-        replica.batcher.close()
+    with in_process(save_model(AFFINE, scratch / "model.onnx"), request_bytes=1000) as ask:
+        yield from route_facts(ask)
+        for name, labels in re.findall(r"^(\w+)\{(.*)\}", ask("/metrics").body.decode(), re.M):
+            yield f"metric {name} by {', '.join(re.findall('([a-z]+)=', labels))}"

@@ -1,11 +1,11 @@
-"""The server's routes and one worker, with no Ray and no socket. tests/serving has those."""
+"""The server's routes and one worker, with no socket. test_server.py has the command."""
 
-import asyncio
 import gzip
 import json
 import random
 import struct
 import threading
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,12 +13,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import reprise
-from cli.support import AFFINE, LOOKUP, affine, identity
+from cli.support import AFFINE, LOOKUP, affine, identity, save_model
 from reprise.serve import protocol
-from reprise.serve.batcher import Batcher, UnavailableError
-from reprise.serve.responses import Limits
-from reprise.serve.routes import Routes
-from reprise.serve.worker import JSON_LENGTH, Worker
+from reprise.serve.messages import UnavailableError
+from reprise.serve.tensors import JSON_LENGTH, TensorBatcher
+
+from .servers import in_process
 
 CENTRE = """centre (float[n, 3] x) => (float[n, 3] y) <int64[1] rows = {0}> {
     mean = ReduceMean(x, rows)
@@ -28,27 +28,11 @@ INFER = "/v2/models/m/infer"
 
 
 @pytest.fixture
-def serve(load):
-    workers = []
-
-    def serve(model, **limits):
-        workers.append(Worker("m", load(model), Limits(**limits)))
-        routes = Routes("m", workers[-1], Limits(**limits))
-
-        async def chunks(body):
-            for start in range(0, len(body), 50):
-                yield body[start : start + 50]
-
-        def call(path, body=None, **headers):
-            body = json.dumps(body).encode() if isinstance(body, dict) else body
-            method = "GET" if body is None else "POST"
-            return asyncio.run(routes.handle(method, path, headers, chunks(body or b"")))
-
-        return call
-
-    yield serve
-    for worker in workers:
-        worker.batcher.close()
+def serve(device):
+    with ExitStack() as servers:
+        yield lambda model, **limits: servers.enter_context(
+            in_process(save_model(model), device, **limits)
+        )
 
 
 def ids(**changes):
@@ -67,6 +51,22 @@ def test_health_and_metadata(serve):
     for path in ("/", "/v2/models/other/ready", "/v2/models/m/versions/2"):
         assert call(path).status == 404
     assert call(INFER).status == call("/v2", {}).status == 405
+
+
+def test_the_config_has_triton_s_form(serve):
+    config = json.loads(serve(identity(object, ["n", 2]))("/v2/models/m/config").body)
+    assert (config["name"], config["max_batch_size"]) == ("m", 0)
+    assert config["input"] == [{"name": "x", "data_type": "TYPE_STRING", "dims": [-1, 2]}]
+    assert config["output"] == [{"name": "y", "data_type": "TYPE_STRING", "dims": [-1, 2]}]
+
+
+def test_every_route_but_health_needs_the_key():
+    with in_process(save_model(LOOKUP), api_key="secret") as call:
+        for wrong in ("", "secret", "Bearer", "Bearer secre", "Basic secret", "Bearer sécret"):
+            for request in [(INFER, ids()), ("/metrics",), ("/v2/models/m",), ("/v1/models",)]:
+                assert call(*request, authorization=wrong).status == 401
+        assert call(INFER, ids(), authorization="Bearer secret").status == 200
+        assert call("/v2/health/ready").status == 200
 
 
 def test_json(serve):
@@ -195,7 +195,7 @@ def run_together(model, requests, most_rows=8, while_held=lambda batcher: None):
         return model.run(*arguments, **options)
 
     held = SimpleNamespace(run=run, batching_obstacle=model.batching_obstacle)
-    batcher = Batcher(held, most_rows, len(requests) - 1)
+    batcher = TensorBatcher(held, most_rows, len(requests) - 1)
     futures = [batcher.submit(requests[0])]
     started.wait()
     futures += map(batcher.submit, requests[1:])

@@ -1,14 +1,17 @@
-"""These tests start Ray, so they run only where scripts/test-serving puts them."""
+"""These tests need Ray or real models, so they run only where scripts/test-serving puts them."""
 
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from cli.support import BUILD
+
+sys.path.insert(0, str(BUILD / "python"))
 
 IS_CUT_OFF = [name for _, name in socket.if_nameindex()] == ["lo"]
 collect_ignore_glob = [] if IS_CUT_OFF and "REPRISE_TEST_SERVING" in os.environ else ["test_*"]

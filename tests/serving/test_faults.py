@@ -1,4 +1,4 @@
-"""Two nodes, with a replica on each. Under load, one is killed and the other loses its device."""
+"""Two workers, with Ray or without. Under load, one is killed and the other loses its device."""
 
 import os
 import secrets
@@ -18,8 +18,9 @@ from numpy.testing import assert_array_equal
 from tritonclient.utils import InferenceServerException
 
 from cli.support import AFFINE, ROOT, affine, execute, save_model
+from python.servers import command, wait_until
 
-from .support import URL, infer, listening_hosts, metric, server, wait_until
+from .support import infer, listening_hosts
 
 HERE = Path(__file__).parent
 CLIENTS = 6
@@ -27,15 +28,22 @@ DIED, LOST = "503 the replica died during the request", "503 the device was lost
 
 
 @pytest.fixture
-def address(tmp_path, monkeypatch):
+def losable(tmp_path):
+    """The environment of processes whose device a test can take away."""
     shim = tmp_path / "lose_device.so"
     execute("cc", "-shared", "-fPIC", f"-I{ROOT}/include", HERE / "lose_device.c", "-o", shim)
+    return {"LD_PRELOAD": str(shim), "REPLICAS": str(tmp_path)}
+
+
+@pytest.fixture
+def address(losable, monkeypatch):
+    monkeypatch.setenv("RAY_SERVE_WORKER_PROXY_HTTP_PORT", "8001")  # the nodes share a host
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # the server's own port too
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     with subprocess.Popen(
         [sys.executable, HERE / "two_nodes.py"],
-        env=os.environ | {"LD_PRELOAD": str(shim), "REPLICAS": str(tmp_path)},
+        env=os.environ | losable,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -54,9 +62,9 @@ def parent_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]
 
 
-def ask_until(stopped, seed, outcomes):
+def ask_until(url, stopped, seed, outcomes):
     dice = np.random.default_rng(seed)
-    with triton.InferenceServerClient(URL, network_timeout=300) as client:
+    with triton.InferenceServerClient(url, network_timeout=300) as client:
         while not stopped.is_set():
             x = dice.integers(-99, 99, (dice.integers(1, 4), 3)).astype(np.float32)
             try:
@@ -67,16 +75,32 @@ def ask_until(stopped, seed, outcomes):
             time.sleep(0.05)
 
 
-def test_service_recovers(address):
+def test_service_recovers_on_one_machine(losable, monkeypatch):
+    for name, value in losable.items():
+        monkeypatch.setenv(name, value)
+    with command(save_model(AFFINE), "--replicas", 2) as server:
+        check_recovery(server, [server.address])
+
+
+def test_service_recovers_on_ray(address):
+    with command(save_model(AFFINE), "--address", address, "--port", 8000) as server:
+        wait_until(lambda: ":8001 " in execute("ss", "--listening", "--numeric", "--tcp").stdout)
+        check_recovery(server, [server.address, "127.0.0.1:8001"])
+        assert len({parent_of(parent_of(pid)) for pid in replicas()}) == 2  # each node's raylet
+
+
+def check_recovery(server, urls):
     stopped, outcomes = threading.Event(), []
-    with server(save_model(AFFINE), "--address", address), ThreadPoolExecutor(CLIENTS) as pool:
-        clients = [pool.submit(ask_until, stopped, seed, outcomes) for seed in range(CLIENTS)]
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [
+            pool.submit(ask_until, urls[seed % len(urls)], stopped, seed, outcomes)
+            for seed in range(CLIENTS)
+        ]
         try:
             wait_until(lambda: len(replicas()) == 2 and len(outcomes) > 100)
             assert set(outcomes) == {"right"}
             assert listening_hosts() == {"127.0.0.1"}
             killed, lost = replicas()
-            assert parent_of(killed) != parent_of(lost)  # each node's raylet
 
             # It stops first, so that it has requests when it dies.
             os.kill(killed, signal.SIGSTOP)
@@ -94,4 +118,7 @@ def test_service_recovers(address):
         print(counts)
         assert {"right", LOST} <= set(counts) <= {"right", LOST, DIED}
         assert set(outcomes[recovered:]) == {"right"}
-        assert metric('requests_total.*"503"') == counts[LOST] + counts[DIED]
+        expected = [counts["right"], counts[LOST] + counts[DIED], 2, 2]
+        names = ['requests_total.*"200"', 'requests_total.*"503"']
+        names += ["worker_failures_total", "workers_ready"]
+        wait_until(lambda: list(map(server.metric, names)) == expected)  # Ray's come with a delay

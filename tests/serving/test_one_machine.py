@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tritonclient.utils import InferenceServerException
 
 from cli.support import PAIR, execute, save_model, script
+from python.servers import command
 
-from .support import URL, infer, listening_hosts, metric, server
+from .support import infer, listening_hosts
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -30,7 +31,10 @@ def status_of(call):
 
 def test_the_protocol():
     flags = ["--max-request-bytes", 10_000, "--prepare", "a:2x3,b:2x3"]
-    with server(save_model(PAIR), *flags), triton.InferenceServerClient(URL) as client:
+    with (
+        command(save_model(PAIR), *flags) as server,
+        triton.InferenceServerClient(server.address) as client,
+    ):
         assert listening_hosts() == {"127.0.0.1"}
         assert client.is_server_live() and client.is_server_ready()
         assert client.is_model_ready("model", "1") and not client.is_model_ready("other")
@@ -38,6 +42,7 @@ def test_the_protocol():
         assert client.get_model_metadata("model")["outputs"] == [
             {"name": name, "datatype": "FP32", "shape": [-1, -1]} for name in ("sum", "difference")
         ]
+        assert client.get_model_config("model")["input"][0]["data_type"] == "TYPE_FP32"
 
         good = {"a": X, "b": X * X}
         for binary, compression in [(True, None), (False, None), (True, "gzip"), (True, "deflate")]:
@@ -57,7 +62,11 @@ def test_the_protocol():
         status, cause = status_of(lambda: infer(client, large))
         assert status == 413 and "10000 bytes" in cause
         assert_array_equal(infer(client, good).as_numpy("sum"), X + X * X)
-        assert [metric(f'requests_total.*"{status}"') for status in (200, 400, 413)] == [5, 1, 1]
+        assert [server.metric(f'requests_total.*"{status}"') for status in (200, 400, 413)] == [
+            5,
+            1,
+            1,
+        ]
 
 
 def test_minilm_by_its_hub_id_is_batched_and_a_full_queue_gets_503():
@@ -66,20 +75,24 @@ def test_minilm_by_its_hub_id_is_batched_and_a_full_queue_gets_503():
     def ask(seed):
         ids = np.random.default_rng(seed).integers(1000, 2000, (1, 64))
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        with triton.InferenceServerClient(URL, network_timeout=300) as client:
+        with triton.InferenceServerClient(server.address, network_timeout=300) as client:
             try:
                 return inputs, infer(client, inputs).as_numpy("last_hidden_state")
             except InferenceServerException as error:
                 assert (error.status(), error.message()[:17]) == ("503", "the queue is full")
                 return None
 
-    with server(MINILM, "--name", "model", "--max-queue", 4), ThreadPoolExecutor(16) as pool:
+    with (
+        command(MINILM, "--name", "model", "--max-queue", 4) as server,
+        ThreadPoolExecutor(16) as pool,
+    ):
         answers = list(pool.map(ask, range(100)))
         assert None in answers
-        assert metric("batch_requests_sum") > metric("batch_requests_count")
+        assert server.metric("batch_requests_sum") > server.metric("batch_requests_count")
         for inputs, hidden in filter(None, answers):
             assert_allclose(hidden, reference.run(None, inputs)[0], atol=1e-4)
         flags = ["--name", "model", "--shapes", "1x8", "--clients", 2, "--duration", 0.5]
+        flags += ["--url", server.address]
         assert "requests/s" in script("models/serving_cost.py", MINILM, *flags).stdout
 
 

@@ -1,24 +1,16 @@
-"""Serves an ONNX model over the KServe v2 HTTP protocol, with a replica on each GPU."""
+"""Serves an ONNX model over HTTP, with a replica on each GPU."""
 
 import argparse
 import os
 import re
 import signal
-import sys
 from pathlib import Path
-from typing import Any
 
-from .. import FileError, InvalidArgumentError, Model
-from .._sources import is_hub_id, repository_for
-from . import protocol
+from .. import FileError, InvalidArgumentError
+from .._flags import add_model_flags, options_of, positive, run_command
+from .._sources import import_extra, is_hub_id, repository_for
 from .cluster import connect
-from .responses import Limits
-
-
-def _positive(text: str) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]*", text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
-    return int(text)
+from .settings import Limits, Settings
 
 
 def _shapes(text: str) -> dict[str, list[int]]:
@@ -28,38 +20,40 @@ def _shapes(text: str) -> dict[str, list[int]]:
     return {m[1]: [int(size) for size in m[2].split("x") if size] for m in matches if m}
 
 
-def _option(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or key == "device":
-        raise argparse.ArgumentTypeError(f"'{text}' is not like precision=fp16")
-    return key, value
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m reprise.serve", description=__doc__)
+    add_model_flags(parser)
     add = parser.add_argument
     usual = Limits()
-    add("model", help="a file or a folder that every node has, or a Hub id")
-    add("--file", help="which file of the folder or the repository")
-    add("--revision", help="the repository's branch, tag or commit (default: main)")
     add("--name", help="the model's name in routes (default: that of its file or repository)")
-    add("--address", help="of a Ray cluster to join (default: start one on this machine)")
+    add("--address", help="of a Ray cluster to run on (default: this machine, with no Ray)")
     add("--host", default="127.0.0.1", help="where HTTP listens (default: %(default)s)")
-    add("--port", type=_positive, default=8000, help="(default: %(default)s)")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    add("--replicas", type=_positive, help="(default: one for each GPU, or else for each node)")
+    add("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
+    add(
+        "--api-key",
+        default=os.environ.get("REPRISE_API_KEY"),
+        help="that clients must send (default: $REPRISE_API_KEY, or none)",
+    )
+    add("--replicas", type=positive, help="(default: one for each GPU, or else for each node)")
     for flag, default, meaning in [
-        ("--max-batch-rows", usual.batch_rows, "1 turns batching off"),
-        ("--max-queue", usual.queue_length, "requests that may wait in each replica"),
-        ("--max-request-bytes", usual.request_bytes, "before and after decompression"),
+        ("--max-batch-rows", None, "1 turns batching off (32 rows, 256 texts or 8 sequences)"),
+        ("--max-queue", usual.queue_length, "requests that may wait in each replica (%(default)s)"),
+        ("--max-request-bytes", usual.request_bytes, "compressed or not (%(default)s)"),
     ]:
-        add(flag, type=_positive, default=default, metavar="N", help=f"{meaning} ({default})")
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    add("--prepare", type=_shapes, metavar="SHAPES", help="built before traffic", **repeated)
-    add("--option", type=_option, metavar="KEY=VALUE", help="a model's option", **repeated)
+        add(flag, type=positive, default=default, metavar="N", help=meaning)
+    add(
+        "--prepare",
+        type=_shapes,
+        action="append",
+        default=[],
+        metavar="SHAPES",
+        help="built before traffic",
+    )
     arguments = parser.parse_args()
-    if arguments.port > 65535:
-        parser.error("a port is at most 65535")
+    if not (lowest := int(arguments.address is not None)) <= arguments.port <= 65535:
+        parser.error(f"a port is at least {lowest} and at most 65535")
+    if arguments.api_key is not None and not re.fullmatch(r"[!-~]+", arguments.api_key):
+        parser.error("an API key is one or more ASCII characters, with no spaces")
     return arguments
 
 
@@ -74,57 +68,47 @@ def _commit(source: str, revision: str | None, address: str | None) -> str | Non
     return None if repository is None else repository.commit
 
 
-def run(arguments: argparse.Namespace) -> None:
+def _settings(arguments: argparse.Namespace) -> Settings:
     source = arguments.model if is_hub_id(arguments.model) else os.path.abspath(arguments.model)
     name = arguments.name or Path(source).name.removesuffix(".onnx")
     if "/" in name:
         raise InvalidArgumentError("a model's name may not hold a slash")
-    options: dict[str, Any] = {}
-    for key, value in arguments.option:
-        options.setdefault(key, []).append(value)
-    commit = _commit(source, arguments.revision, arguments.address)
-    # A mistake is told at once, and not by a replica. A cluster may have a file that we lack.
-    if arguments.address is None or os.path.exists(source):
-        model = Model(source, "cpu", file=arguments.file, revision=commit, **options)
-        for port in (*model.inputs, *model.outputs):
-            protocol.describe(port)
-        del model
+    return Settings(
+        source,
+        name,
+        arguments.file,
+        _commit(source, arguments.revision, arguments.address),
+        options_of(arguments),
+        arguments.prepare,
+        Limits(arguments.max_batch_rows, arguments.max_queue, arguments.max_request_bytes),
+        arguments.api_key,
+    )
 
-    with connect(arguments.address, log_to_driver=False, logging_level="warning"):
-        from ray import serve
 
-        from .deployment import Settings, application, deploy
+def _serve() -> None:
+    arguments = parse_arguments()
+    settings = _settings(arguments)
 
-        limits = Limits(arguments.max_batch_rows, arguments.max_queue, arguments.max_request_bytes)
-        settings = Settings(
-            source, name, arguments.file, options, arguments.prepare, limits, commit
-        )
-        replicas = application(settings, arguments.device, arguments.replicas)
+    def announce(port: int) -> None:
+        host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+        print(f"serving http://{host}:{port}/v2/models/{settings.name}", flush=True)
+
+    def run(module: str, extra: str) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        serve.start(
-            "HeadOnly",
-            {"host": arguments.host, "port": arguments.port},
-            logging_config={"enable_access_log": False},
+        import_extra(f"{__package__}.{module}", extra).run(
+            settings,
+            arguments.device,
+            arguments.replicas,
+            (arguments.host, arguments.port),
+            announce,
         )
-        try:
-            deploy(replicas, name)
-            host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
-            print(f"serving http://{host}:{arguments.port}/v2/models/{name}", flush=True)
-            while True:
-                signal.pause()
-        finally:
-            serve.delete(name)
 
-
-def main() -> None:
-    try:
-        run(parse_arguments())
-    except KeyboardInterrupt:
-        pass
-    except (RuntimeError, OSError, ModuleNotFoundError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    if arguments.address is None:
+        run("local", "serve")
+    else:
+        with connect(arguments.address, log_to_driver=False, logging_level="warning"):
+            run("deployment", "ray")
 
 
 if __name__ == "__main__":
-    main()
+    run_command(_serve)

@@ -1,61 +1,58 @@
 """One replica's queue. Requests that are waiting together run together, where that is safe."""
 
-import functools
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise, starmap
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
+from ..errors import DeviceLostError
+from .messages import UnavailableError
 
-from ..errors import DeviceLostError, Error
-from ..model import Model
-from .protocol import Arrays
-
-# Each input's name, dtype and shape without its rows.
-Form = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
+Inputs = TypeVar("Inputs")
+Outputs = TypeVar("Outputs")
 
 
-class UnavailableError(Error):
-    """The request is not at fault, and may work if it is sent again."""
-
-
-class Answer(NamedTuple):
-    outputs: Arrays
+class Answer(NamedTuple, Generic[Outputs]):
+    outputs: Outputs
     batch_requests: int  # how many the same run answered
 
 
 @dataclass(eq=False)
 class _Job:
-    inputs: Arrays
-    rows: int = 0
-    form: Form | None = None  # None if it runs alone
-    future: Future[Answer] = field(default_factory=Future)
-
-    def __post_init__(self) -> None:
-        counts = {len(array) if array.ndim > 0 else 0 for array in self.inputs.values()}
-        if len(counts) == 1 and (rows := counts.pop()) > 0:
-            self.rows = rows
-            self.form = tuple((k, x.dtype, x.shape[1:]) for k, x in sorted(self.inputs.items()))
+    inputs: Any
+    rows: int
+    form: Hashable | None
+    future: Future[Any] = field(default_factory=Future)
 
 
-class Batcher:
+class Batcher(ABC, Generic[Inputs, Outputs]):
     """No request waits for company: a batch is what came while the one before it ran."""
 
-    def __init__(self, model: Model, most_rows: int, most_waiting: int) -> None:
-        self.lost: DeviceLostError | None = None
-        self._model = model
+    def __init__(self, most_rows: int, most_waiting: int) -> None:
         self._most_rows = most_rows
         self._most_waiting = most_waiting
-        self._can_stack = functools.lru_cache(maxsize=1024)(self._rows_are_independent)
         self._waiting: list[_Job] = []
         self._changed = threading.Condition()
         self._is_closed = False
         self._thread = threading.Thread(target=self._work, name="reprise-batcher", daemon=True)
         self._thread.start()
 
-    def submit(self, inputs: Arrays) -> Future[Answer]:
-        job = _Job(inputs)
+    @abstractmethod
+    def _measure(self, inputs: Inputs) -> tuple[int, Hashable | None]:
+        """Its rows, and the form that its batch shares. With no form, it runs alone."""
+
+    @abstractmethod
+    def _can_stack(self, form: Hashable) -> bool: ...
+
+    @abstractmethod
+    def _run(self, requests: list[Inputs], parts: list[slice]) -> list[Outputs]:
+        """`parts` are each one's rows of the batch."""
+
+    def submit(self, inputs: Inputs) -> Future[Answer[Outputs]]:
+        job = _Job(inputs, *self._measure(inputs))
         with self._changed:
             if len(self._waiting) >= self._most_waiting:
                 raise UnavailableError(f"the queue is full, with {len(self._waiting)} requests")
@@ -93,37 +90,17 @@ class Batcher:
             self._waiting = [job for job in self._waiting if job not in batch]
         return batch
 
-    def _rows_are_independent(self, form: Form) -> bool:
-        try:
-            row = {name: np.zeros((1, *shape), dtype) for name, dtype, shape in form}
-            return self._model.batching_obstacle(row, self._most_rows) is None
-        except Exception:  # each request then meets the same error by itself
-            return False
-
     def _answer(self, batch: list[_Job]) -> None:
+        bounds = pairwise(accumulate((job.rows for job in batch), initial=0))
         try:
-            answers = self._run(batch)
+            answers = self._run([job.inputs for job in batch], list(starmap(slice, bounds)))
         except Exception as error:
-            if isinstance(error, DeviceLostError):
-                self.lost = error
-            if len(batch) == 1:
-                batch[0].future.set_exception(error)
+            if len(batch) == 1 or isinstance(error, DeviceLostError):
+                for job in batch:
+                    job.future.set_exception(error)
             else:  # halving finds the request at fault in few runs
                 self._answer(batch[: len(batch) // 2])
                 self._answer(batch[len(batch) // 2 :])
             return
         for job, answer in zip(batch, answers, strict=True):
             job.future.set_result(Answer(answer, len(batch)))
-
-    def _run(self, batch: list[_Job]) -> list[Arrays]:
-        if self.lost is not None:
-            raise DeviceLostError(*self.lost.args)
-        if len(batch) == 1:
-            return [self._model.run(batch[0].inputs, as_numpy=True)]
-        stacked = {k: np.concatenate([job.inputs[k] for job in batch]) for k in batch[0].inputs}
-        results = self._model.run(stacked, as_numpy=True)
-        ends = np.cumsum([job.rows for job in batch])
-        return [
-            {name: array[end - job.rows : end] for name, array in results.items()}
-            for job, end in zip(batch, ends, strict=True)
-        ]

@@ -38,14 +38,14 @@ def connect(address: str | None = None, **settings: Any) -> Iterator[Any]:
     """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address is not None:
-        with import_extra("ray", "serve").init(address, **settings) as context:
+        with import_extra("ray", "ray").init(address, **settings) as context:
             yield context
         return
     across_machines = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, it holds on Linux
     if "ray" in sys.modules and os.environ.get(across_machines) != "0":
         raise InvalidArgumentError("Ray was imported too early to be kept on loopback")
     os.environ[across_machines] = "0"
-    ray = import_extra("ray", "serve")
+    ray = import_extra("ray", "ray")
     usual = {"num_gpus": gpu_count(), "include_dashboard": False}
     with _private_home(), ray.init("local", **usual | settings) as context:
         yield context

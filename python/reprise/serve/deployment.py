@@ -1,46 +1,30 @@
-"""The Ray Serve application: replicas that hold the model, behind a front that holds the routes.
+"""The application on Ray Serve: each replica is the whole of it, with one worker.
 
-The front outlives the replicas, so it can keep their metrics, and say that one has died.
+Every node has a proxy, so no request need pass through the head node.
 """
 
 import asyncio
 import importlib
 import math
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import signal
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
-import starlette.requests
-import starlette.responses
+from prometheus_client import Metric
 from ray import serve
 
-from .. import NoDeviceError, set_thread_count
-from ..model import Model, Shape
-from .batcher import UnavailableError
+from .. import NoDeviceError
+from .application import Application
+from .ledger import Ledger
+from .messages import Response
 from .metrics import Metrics
-from .responses import Headers, Limits, Response
-from .routes import Routes
-from .worker import Worker
+from .pool import STATUS_SECONDS, Pool
+from .settings import Settings
 
-_HEALTH_CHECK_SECONDS = 0.5
-_READY_SECONDS = 5
-# Beyond a full queue, so that health is still answered.
-_SPARE_REQUESTS = 64
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`source` is a Hub id, or a path that every node has. `prepare` holds inputs' shapes."""
-
-    source: str
-    name: str
-    file: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
-    prepare: Sequence[Mapping[str, Sequence[int]]] = ()
-    limits: Limits = field(default_factory=Limits)
-    revision: str | None = None
+# The application refuses what it has no room for, and says so in the route's own form.
+_MOST_REQUESTS = 10_000
 
 
 def _stay_on_loopback() -> None:
@@ -56,71 +40,49 @@ def _stay_on_loopback() -> None:
         )
 
 
-class Replica(Worker):
-    def __init__(self, settings: Settings, device: str, threads: int) -> None:
+class HeadLedger(Ledger):
+    def __init__(self) -> None:
         _stay_on_loopback()
-        set_thread_count(threads)
-        model = Model(
-            settings.source,
-            device,
-            file=settings.file,
-            revision=settings.revision,
-            **settings.options,
-        )
-        for shapes in settings.prepare:
-            model.prepare({name: Shape(shape) for name, shape in shapes.items()})
-        super().__init__(settings.name, model, settings.limits)
-
-    async def check_health(self) -> None:
-        """Serve replaces a replica that raises here."""
-        if self.batcher.lost is not None:
-            raise self.batcher.lost
+        super().__init__()
 
 
-class _Replicas:
-    def __init__(self, handle: Any) -> None:
-        self._describe, self._infer = handle.describe, handle.infer
+class _ClusterMetrics(Metrics):
+    def __init__(self, name: str, ledger: Any) -> None:
+        super().__init__(name)
+        self._ledger = ledger
+        self._replica = serve.get_replica_context().replica_id.unique_id
 
-    async def describe(self) -> Response:
-        try:
-            return await asyncio.wait_for(self._call(self._describe), _READY_SECONDS)
-        except TimeoutError:
-            raise UnavailableError("no replica is ready") from None
+    def _families(self) -> list[Metric]:
+        return list(self.registry.collect())
 
-    async def infer(self, headers: Headers, body: bytes) -> Response:
-        return await self._call(self._infer, headers, body)
+    async def report_forever(self) -> None:
+        while True:
+            with suppress(ray.exceptions.RayError, serve.exceptions.RayServeException):
+                await self._ledger.record.remote(self._replica, self._families())
+            await asyncio.sleep(STATUS_SECONDS)
 
-    # Nothing is sent twice: a request that killed one replica would kill the next.
-    @staticmethod
-    async def _call(method: Any, *arguments: object) -> Response:
-        try:
-            response: Response = await method.remote(*arguments)
-        except serve.exceptions.BackPressureError:
-            raise UnavailableError("the queue is full at every replica") from None
-        except ray.exceptions.RayActorError:
-            raise UnavailableError("the replica died during the request") from None
-        except serve.exceptions.DeploymentUnavailableError:
-            raise UnavailableError("no replica can load the model") from None
+    async def render(self) -> Response:
+        response: Response = await self._ledger.render.remote(self._replica, self._families())
         return response
 
 
-class Front:
-    def __init__(self, settings: Settings, replicas: Any) -> None:
+class Replica:
+    async def __init__(  # type: ignore[misc]  # Serve awaits it
+        self, settings: Settings, device: str, threads: int, ledger: Any
+    ) -> None:
         _stay_on_loopback()
-        self._routes = Routes(settings.name, _Replicas(replicas), settings.limits)
-        self._metrics = Metrics(settings.name)
+        metrics = _ClusterMetrics(settings.name, ledger)
+        self._pool = Pool(settings, [device], threads, metrics)
+        await self._pool.start()
+        self._application = Application(settings, self._pool, metrics)
+        self._reporting = asyncio.create_task(metrics.report_forever())
 
-    async def __call__(self, request: starlette.requests.Request) -> starlette.responses.Response:
-        started = time.perf_counter()
-        path = request.scope["path"].removeprefix(request.scope["root_path"])
-        if path == "/metrics":
-            response = self._metrics.render()
-        else:
-            headers = dict(request.headers)
-            response = await self._routes.handle(request.method, path, headers, request.stream())
-        if request.method == "POST":
-            self._metrics.count(response, time.perf_counter() - started)
-        return starlette.responses.Response(response.body, int(response.status), response.headers)
+    def __serve_build_asgi_app__(self) -> Application:
+        return self._application
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica that raises here, perhaps on another device."""
+        self._pool.require_hope()
 
 
 def _share(amount: float, parts: int) -> float:
@@ -128,8 +90,8 @@ def _share(amount: float, parts: int) -> float:
     return amount // parts or math.floor(amount / parts * 1000) / 1000
 
 
-def application(settings: Settings, device: str = "auto", replicas: int | None = None) -> Any:
-    """For serve.run, on a cluster that is up: a replica for each GPU, or else for each node."""
+def _application(settings: Settings, device: str, replicas: int | None) -> Any:
+    """A replica for each GPU, or else for each node."""
     gpus = int(ray.cluster_resources().get("GPU", 0)) if device != "cpu" else 0
     if gpus > 0:
         replicas = replicas or gpus
@@ -144,32 +106,25 @@ def application(settings: Settings, device: str = "auto", replicas: int | None =
         resources = {"num_cpus": _share(min(cores), math.ceil(replicas / len(cores)))}
         threads = math.ceil(resources["num_cpus"])
 
-    limits = settings.limits
-    room = limits.queue_length + limits.batch_rows + _SPARE_REQUESTS
     shared = {
-        "graceful_shutdown_wait_loop_s": _HEALTH_CHECK_SECONDS,
+        "max_ongoing_requests": _MOST_REQUESTS,
+        "graceful_shutdown_wait_loop_s": STATUS_SECONDS,
         "logging_config": {"enable_access_log": False},
     }
-    workers = serve.deployment(
-        Replica,
+    on_the_head = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+    ledger = serve.deployment(HeadLedger, ray_actor_options=on_the_head, **shared).bind()
+    return serve.deployment(
+        serve.ingress()(Replica),
         num_replicas=replicas,
         ray_actor_options=resources,
-        max_ongoing_requests=room,
-        max_queued_requests=room,  # while there is no replica to take them
-        health_check_period_s=_HEALTH_CHECK_SECONDS,
+        max_queued_requests=_MOST_REQUESTS,  # while there is no replica to take them
+        health_check_period_s=STATUS_SECONDS,
         max_constructor_retry_count=3,
         **shared,
-    ).bind(settings, "cuda" if gpus > 0 else "cpu", threads)
-    return serve.deployment(
-        Front,
-        ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
-        max_ongoing_requests=room * (replicas + 2),
-        max_queued_requests=room,
-        **shared,
-    ).bind(settings, workers)
+    ).bind(settings, "cuda" if gpus > 0 else "cpu", threads, ledger)
 
 
-def deploy(app: Any, name: str) -> None:
+def _deploy(app: Any, name: str) -> None:
     """serve.run, whose error then says why a replica failed."""
     try:
         serve.run(app, name=name)
@@ -177,3 +132,24 @@ def deploy(app: Any, name: str) -> None:
         status = serve.status().applications.get(name)
         causes = [part.message for part in status.deployments.values()] if status else []
         raise RuntimeError("\n".join([str(error), *causes]).strip()) from None
+
+
+def run(
+    settings: Settings,
+    device: str,
+    replicas: int | None,
+    address: tuple[str, int],
+    on_ready: Callable[[int], None],
+) -> None:
+    """As local.run, on the cluster that this process has joined."""
+    application = _application(settings, device, replicas)
+    host, port = address
+    quiet = {"enable_access_log": False}
+    serve.start("EveryNode", {"host": host, "port": port}, logging_config=quiet)
+    try:
+        _deploy(application, settings.name)
+        on_ready(port)
+        while True:
+            signal.pause()
+    finally:
+        serve.delete(settings.name)

@@ -1,41 +1,86 @@
 """The server's Prometheus metrics."""
 
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from types import SimpleNamespace
+from typing import Any
 
 import prometheus_client
+from prometheus_client import Counter, Gauge, Histogram, Metric
 
-from .responses import Response
+from .messages import Response
+
+_SECONDS = [step * 10.0**power for power in range(-3, 2) for step in (1, 2.5, 5)]
+_GAUGES = {
+    "workers_ready": "Workers that take requests.",
+    "sequences_running": "Sequences that are generating.",
+    "sequences_waiting": "Sequences that wait for a slot of the KV cache.",
+    "kv_cache_tokens": "Positions of the KV cache that running sequences fill.",
+    "kv_cache_capacity_tokens": "Positions that the KV cache has.",
+}
+
+
+def exposition(families: Iterable[Metric]) -> Response:
+    text = prometheus_client.generate_latest(SimpleNamespace(collect=lambda: families))
+    return Response(text, headers={"content-type": prometheus_client.CONTENT_TYPE_LATEST})
 
 
 class Metrics:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._registry = prometheus_client.CollectorRegistry()
-        where = {"namespace": "reprise", "registry": self._registry}
-        self._requests = prometheus_client.Counter(
+        self.registry = prometheus_client.CollectorRegistry()
+        where: dict[str, Any] = {"namespace": "reprise", "registry": self.registry}
+
+        def series(kind: Any, title: str, meaning: str, **options: Any) -> Any:
+            return kind(title, meaning, ["model"], **where, **options).labels(name)
+
+        self._requests = Counter(
             "requests", "Inference requests, by HTTP status.", ["model", "status"], **where
         )
-        self._seconds = prometheus_client.Histogram(
-            "request_seconds",
-            "The time that a good request took.",
-            ["model"],
-            buckets=[step * 10.0**power for power in range(-3, 2) for step in (1, 2.5, 5)],
-            **where,
-        ).labels(name)
-        self._batches = prometheus_client.Histogram(
+        self._seconds = series(
+            Histogram, "request_seconds", "The time that a good request took.", buckets=_SECONDS
+        )
+        self._batches = series(
+            Histogram,
             "batch_requests",
             "For each good request, how many the same run of the model answered.",
-            ["model"],
             buckets=[2**power for power in range(9)],
-            **where,
-        ).labels(name)
+        )
+        self._first_token = series(
+            Histogram,
+            "time_to_first_token_seconds",
+            "For each sequence, from its request's arrival at a worker.",
+            buckets=_SECONDS,
+        )
+        self._between_tokens = series(
+            Histogram,
+            "time_between_tokens_seconds",
+            "For each sequence, the mean after its first token.",
+            buckets=[seconds / 10 for seconds in _SECONDS],
+        )
+        self._prompt_tokens = series(Counter, "prompt_tokens", "Tokens in good requests.")
+        self._new_tokens = series(Counter, "generated_tokens", "Tokens in their replies.")
+        self.worker_failures = series(Counter, "worker_failures", "Workers that were given up.")
+        self._gauges = {title: series(Gauge, title, meaning) for title, meaning in _GAUGES.items()}
 
     def count(self, response: Response, seconds: float) -> None:
-        self._requests.labels(self._name, int(response.status)).inc()
-        if response.status == HTTPStatus.OK:
-            self._seconds.observe(seconds)
+        self._requests.labels(self._name, response.status).inc()
+        if response.status != HTTPStatus.OK:
+            return
+        self._seconds.observe(seconds)
+        self._prompt_tokens.inc(response.prompt_tokens)
+        if response.batch_requests > 0:
             self._batches.observe(response.batch_requests)
+        for timing in response.timings:
+            self._new_tokens.inc(timing.new_tokens)
+            self._first_token.observe(timing.first_token_seconds)
+            if timing.new_tokens > 1:
+                self._between_tokens.observe(timing.later_seconds / (timing.new_tokens - 1))
 
-    def render(self) -> Response:
-        text = prometheus_client.generate_latest(self._registry)
-        return Response(text, headers={"content-type": prometheus_client.CONTENT_TYPE_LATEST})
+    def set_gauges(self, statuses: list[Mapping[str, int]]) -> None:
+        """To their sums over the workers."""
+        for title, gauge in self._gauges.items():
+            gauge.set(sum(status.get(title, 0) for status in statuses))
+
+    async def render(self) -> Response:
+        return exposition(self.registry.collect())

@@ -1,82 +1,66 @@
-"""The KServe v2 routes, in front of the workers. Ray Serve brings the HTTP server."""
+"""Which operation a path names, and the form that its errors take."""
 
+import json
 import re
-from collections.abc import AsyncIterable
 from http import HTTPStatus
-from typing import Protocol
 
-from .. import __version__
-from .responses import (
-    MODEL_VERSION,
-    Headers,
-    Limits,
-    RefusalError,
-    Response,
-    as_json,
-    failure,
-    number_in,
-)
+from .messages import MODEL_VERSION, RefusalError, Response
+from .settings import Settings
 
-_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?")
-
-
-class Workers(Protocol):
-    """A Worker, or what picks one for each call."""
-
-    async def describe(self) -> Response: ...
-    async def infer(self, headers: Headers, body: bytes) -> Response: ...
+_ROUTES = {
+    "/metrics": "metrics",
+    "/v1/chat/completions": "chat",
+    "/v1/completions": "completions",
+    "/v1/embeddings": "embeddings",
+    "/v1/models": "models",
+    "/v1/rerank": "rerank",
+    "/v2": "server",
+    "/v2/health/live": "live",
+    "/v2/health/ready": "ready",
+}
+_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|/config)?")
+_MODEL_ROUTES = {None: "metadata", "/ready": "model_ready", "/infer": "infer", "/config": "config"}
+_TAKE_A_BODY = {"chat", "completions", "embeddings", "infer", "rerank"}
 
 
-class Routes:
-    def __init__(self, name: str, workers: Workers, limits: Limits) -> None:
-        self._name = name
-        self._workers = workers
-        self._limits = limits
+def require_model(name: str, settings: Settings) -> None:
+    """OpenAI's clients may also give the Hub id."""
+    if name not in (settings.name, settings.source):
+        cause = f"this server has only the model '{settings.name}'"
+        raise RefusalError(HTTPStatus.NOT_FOUND, cause, "model")
 
-    async def handle(
-        self, method: str, path: str, headers: Headers, body: AsyncIterable[bytes]
-    ) -> Response:
-        try:
-            route = self._find(path)
-            if method != (wanted := "POST" if route == "/infer" else "GET"):
-                raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, f"this route takes {wanted}")
-            if route == "/infer":
-                return await self._workers.infer(headers, await self._read(headers, body))
-            return await self._describe(route)
-        except Exception as error:
-            return failure(error)
 
-    def _find(self, path: str) -> str:
-        """A server's route, or what follows the model in one of its own."""
-        path = path.removesuffix("/")
-        if path in ("/v2", "/v2/health/live", "/v2/health/ready"):
-            return path
-        match = _MODEL_ROUTE.fullmatch(path)
-        if match is None:
-            raise RefusalError(HTTPStatus.NOT_FOUND, f"there is no route {path}")
-        if match[1] != self._name or match[2] not in (None, MODEL_VERSION):
-            cause = f"this server has only the model '{self._name}', in version {MODEL_VERSION}"
-            raise RefusalError(HTTPStatus.NOT_FOUND, cause)
-        return match[3] or ""
+def _operation_at(path: str, settings: Settings) -> str:
+    if path in _ROUTES:
+        return _ROUTES[path]
+    if path.startswith("/v1/models/"):
+        require_model(path.removeprefix("/v1/models/"), settings)
+        return "model"
+    match = _MODEL_ROUTE.fullmatch(path)
+    if match is None:
+        raise RefusalError(HTTPStatus.NOT_FOUND, f"there is no route {path}")
+    if match[1] != settings.name or match[2] not in (None, MODEL_VERSION):
+        cause = f"this server has only the model '{settings.name}', in version {MODEL_VERSION}"
+        raise RefusalError(HTTPStatus.NOT_FOUND, cause)
+    return _MODEL_ROUTES[match[3]]
 
-    async def _describe(self, route: str) -> Response:
-        if route == "/v2":
-            about = {"name": "reprise", "version": __version__}
-            return as_json({**about, "extensions": ["binary_tensor_data"]})
-        if route == "/v2/health/live":
-            return as_json({"live": True})
-        metadata = await self._workers.describe()
-        if route == "" or metadata.status != HTTPStatus.OK:
-            return metadata
-        return as_json(
-            {"name": self._name, "ready": True} if route == "/ready" else {"ready": True}
-        )
 
-    async def _read(self, headers: Headers, chunks: AsyncIterable[bytes]) -> bytes:
-        self._limits.require_size(number_in(headers, "content-length") or 0)
-        parts, size = [], 0
-        async for chunk in chunks:
-            size += len(chunk)
-            self._limits.require_size(size)
-            parts.append(chunk)
-        return b"".join(parts)
+def operation_of(method: str, path: str, settings: Settings) -> str:
+    operation = _operation_at(path, settings)
+    if method != (wanted := "POST" if operation in _TAKE_A_BODY else "GET"):
+        raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, f"this route takes {wanted}")
+    return operation
+
+
+def error_body(path: str, response: Response) -> bytes:
+    """OpenAI's form under /v1, and KServe's elsewhere."""
+    if not path.startswith("/v1/"):
+        return json.dumps({"error": response.error}).encode()
+    codes = {(401, None): "invalid_api_key", (404, "model"): "model_not_found"}
+    error = {
+        "message": response.error,
+        "type": "invalid_request_error" if response.status < 500 else "server_error",
+        "param": response.param,
+        "code": codes.get((response.status, response.param)),
+    }
+    return json.dumps({"error": error}).encode()

@@ -1,58 +1,51 @@
-"""What a replica does: it turns the body of a request into a response."""
+"""What a replica does: it holds the model, and turns a call into a response."""
 
-import asyncio
 import zlib
 from http import HTTPStatus
+from typing import Any
 
-from ..errors import BadRequestError
-from ..model import Model
-from . import protocol
-from .batcher import Batcher
-from .responses import (
-    MODEL_VERSION,
-    Headers,
-    Limits,
-    RefusalError,
-    Response,
-    as_json,
-    failure,
-    number_in,
-)
-
-JSON_LENGTH = "inference-header-content-length"
+from ..errors import BadRequestError, DeviceLostError
+from ..model import Model, Shape
+from .messages import Call, Emit, Headers, RefusalError, Response, as_json, failure
+from .settings import Settings
+from .tensors import Tensors
 
 
 class Worker:
-    def __init__(self, name: str, model: Model, limits: Limits) -> None:
-        self._name = name
-        self._limits = limits
-        self._outputs = [value.name for value in model.outputs]
-        self._metadata = {
-            "name": name,
-            "versions": [MODEL_VERSION],
-            "platform": "onnx_onnxv1",
-            "inputs": list(map(protocol.describe, model.inputs)),
-            "outputs": list(map(protocol.describe, model.outputs)),
-        }
-        self.batcher = Batcher(model, limits.batch_rows, limits.queue_length)
+    def __init__(self, settings: Settings, device: str) -> None:
+        self._limits = settings.limits
+        self._lost: DeviceLostError | None = None
+        where: dict[str, Any] = {"file": settings.file, "revision": settings.revision}
+        model = Model(settings.source, device, **where, **settings.options)
+        for shapes in settings.prepare:
+            model.prepare({name: Shape(shape) for name, shape in shapes.items()})
+        self._tensors = Tensors(settings, model)
 
-    async def describe(self) -> Response:
-        """The model's metadata, if it is ready."""
-        return as_json(self._metadata) if self.batcher.lost is None else failure(self.batcher.lost)
+    def close(self) -> None:
+        self._tensors.close()
 
-    async def infer(self, headers: Headers, body: bytes) -> Response:
+    async def answer(self, call: Call, emit: Emit) -> Response:
         try:
-            body = self._decompress(headers, body)
-            request = protocol.decode_request(body, number_in(headers, JSON_LENGTH), self._outputs)
-            answer = await asyncio.wrap_future(self.batcher.submit(request.inputs))
-            about = {"model_name": self._name, "model_version": MODEL_VERSION}
-            body, json_length = protocol.encode_response(about, request, answer.outputs)
+            if self._lost is not None:
+                raise DeviceLostError(*self._lost.args)
+            return await self._dispatch(call, emit)
         except Exception as error:
+            if isinstance(error, DeviceLostError):
+                self._lost = error
             return failure(error)
-        layout = {"content-type": "application/json"}
-        if json_length is not None:
-            layout = {"content-type": "application/octet-stream", JSON_LENGTH: str(json_length)}
-        return Response(body, HTTPStatus.OK, layout, answer.batch_requests)
+
+    async def _dispatch(self, call: Call, emit: Emit) -> Response:
+        body = self._decompress(call.headers, call.body or b"")
+        match call.operation:
+            case "status":
+                return as_json({"workers_ready": 1})
+            case "metadata":
+                return as_json(self._tensors.metadata)
+            case "config":
+                return as_json(self._tensors.config)
+            case "infer":
+                return await self._tensors.infer(call.headers, body)
+        raise RefusalError(HTTPStatus.NOT_FOUND, "this model takes only tensors")
 
     def _decompress(self, headers: Headers, body: bytes) -> bytes:
         encoding = headers.get("content-encoding", "identity").lower()
