@@ -31,7 +31,10 @@ def _source_in(folder: Path, settings: Mapping[str, Any]) -> str:
     if isinstance(source, list):
         source = {entry["name"]: entry["template"] for entry in source}.get("default")
     if not isinstance(source, str):
-        raise InvalidModelError(f"there is no chat template in {folder}; pass one as `template`")
+        raise InvalidModelError(
+            f"there is no chat template in {folder}; add a chat_template.jinja, or give "
+            "TextGenerator.chat a `template`"
+        )
     return source
 
 

@@ -56,6 +56,10 @@ class _Request:
     matcher: Any
     tool_names: Sequence[str] = ()
 
+    @property
+    def is_stepwise(self) -> bool:
+        return self.logprobs is not None or self.matcher is not None
+
     def repeated(self, count: int) -> list[_Request]:
         """Each with a seed of its own."""
         if (seed := self.sampling.get("seed")) is None:
@@ -254,9 +258,10 @@ class TextGenerator:
             matcher = self._grammars.for_value(schema)
         if (logprobs := settings.get("logprobs")) is not None and logprobs < 0:
             raise InvalidArgumentError(f"logprobs must be at least 0, not {logprobs}")
-        if logprobs is not None or matcher is not None:
+        request = _Request(tokens, sampling, _stop_strings(stop), logprobs, matcher)
+        if request.is_stepwise:
             self._stepper.require_support(has_grammar=matcher is not None)
-        return _Request(tokens, sampling, _stop_strings(stop), logprobs, matcher)
+        return request
 
     def _with_defaults(self, settings: TextSettings) -> Sampling:
         temperature, top_k, top_p, penalty = self.generator._loaded.sampling()
@@ -280,7 +285,7 @@ class TextGenerator:
             sequence = self.generator.sequence(request.tokens)
         elif sequence is None:
             sequence = self.generator.sequence(encoder_inputs={"input_ids": [request.tokens]})
-        if request.logprobs is None and request.matcher is None:
+        if not request.is_stepwise:
             tokens = sequence._stream(request.sampling, progress.before_waiting)
         else:
             matcher = request.matcher and request.matcher.deep_copy()

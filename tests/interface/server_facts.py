@@ -6,6 +6,7 @@ import re
 import sys
 
 from cli.support import AFFINE, BUILD, execute, save_model
+from python.text_models import QUESTION, TOOLS, write_decoder, write_encoder
 
 from .json_facts import field_facts
 
@@ -35,6 +36,28 @@ def route_facts(ask):
         yield from field_facts(f"{call} ", json.loads(response.body[:length]))
 
 
+def text_facts(in_process, scratch):
+    chat = {"messages": QUESTION, "max_tokens": 60, "logprobs": True, "top_logprobs": 1}
+    for folder, calls in {
+        write_decoder(scratch / "decoder"): {
+            "/v1/models": None,
+            "/v1/models/other": None,
+            "/v1/completions": {"prompt": "a", "logprobs": 1},
+            "/v1/chat/completions": chat | {"tools": TOOLS, "tool_choice": "required"},
+        },
+        write_encoder(scratch / "encoder"): {"/v1/embeddings": {"input": "a"}},
+        write_encoder(scratch / "cross", is_cross=True): {
+            "/v1/rerank": {"query": "a", "documents": ["b"]}
+        },
+    }.items():
+        with in_process(folder) as ask:
+            for path, body in calls.items():
+                response = ask(path, body)
+                yield f"{path}: {response.status:d}"
+                facts = field_facts(f"{path}: ", json.loads(response.body))
+                yield from (fact for fact in facts if "top_logprobs[]." not in fact)  # tokens
+
+
 def server_facts(scratch):
     sys.path.insert(0, str(BUILD / "python"))
     from python.servers import in_process
@@ -45,6 +68,7 @@ def server_facts(scratch):
     yield from (f"flag {flag}" for flag in re.findall(r"^  (--[\w-]+)", help_text.stdout, re.M))
     yield from (f"datatype {name} is {dtype}" for name, dtype in protocol.DTYPES.items())
 
+    yield from text_facts(in_process, scratch)
     with in_process(save_model(AFFINE, scratch / "model.onnx"), request_bytes=1000) as ask:
         yield from route_facts(ask)
         for name, labels in re.findall(r"^(\w+)\{(.*)\}", ask("/metrics").body.decode(), re.M):

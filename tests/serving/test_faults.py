@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import openai
 import pytest
 import tritonclient.http as triton
 from numpy.testing import assert_array_equal
@@ -19,6 +20,7 @@ from tritonclient.utils import InferenceServerException
 
 from cli.support import AFFINE, ROOT, affine, execute, save_model
 from python.servers import command, wait_until
+from python.text_models import QUESTION, QUESTION_TOKENS, greedy, text_of, write_decoder
 
 from .support import infer, listening_hosts
 
@@ -87,6 +89,22 @@ def test_service_recovers_on_ray(address):
         wait_until(lambda: ":8001 " in execute("ss", "--listening", "--numeric", "--tcp").stdout)
         check_recovery(server, [server.address, "127.0.0.1:8001"])
         assert len({parent_of(parent_of(pid)) for pid in replicas()}) == 2  # each node's raylet
+
+
+def test_a_decoder_streams_on_ray_and_a_hang_up_frees_its_queue(address):
+    flags = ["--address", address, "--port", 8000, "--replicas", 1, "--max-queue", 120]
+    with command(write_decoder(Path("llama")), *flags) as server:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+        asked = {"model": "llama", "messages": QUESTION, "stream": True}
+        chunks = client.chat.completions.create(**asked, max_tokens=8)
+        reply = "".join(chunk.choices[0].delta.content for chunk in chunks)
+        assert reply == text_of(greedy(QUESTION_TOKENS, 8)[0])
+        with client.chat.completions.create(
+            **asked, n=128, extra_body={"ignore_eos": True}
+        ) as many:
+            next(many)
+        wait_until(lambda: server.metric('requests_total.*"499"') == 1)
+        assert len(list(client.chat.completions.create(**asked, n=128, max_tokens=1))) >= 128
 
 
 def check_recovery(server, urls):

@@ -23,6 +23,10 @@ _MODEL_ROUTES = {None: "metadata", "/ready": "model_ready", "/infer": "infer", "
 _TAKE_A_BODY = {"chat", "completions", "embeddings", "infer", "rerank"}
 
 
+def path_of(operation: str) -> str:
+    return next(path for path, its in _ROUTES.items() if its == operation)
+
+
 def require_model(name: str, settings: Settings) -> None:
     """OpenAI's clients may also give the Hub id."""
     if name not in (settings.name, settings.source):

@@ -2,11 +2,12 @@
 
 import zlib
 from http import HTTPStatus
-from typing import Any
 
-from ..errors import BadRequestError, DeviceLostError
-from ..model import Model, Shape
+from ..errors import BadRequestError, DeviceLostError, UnsupportedError
+from ..model import Shape
+from .loading import load
 from .messages import Call, Emit, Headers, RefusalError, Response, as_json, failure
+from .routes import path_of
 from .settings import Settings
 from .tensors import Tensors
 
@@ -15,14 +16,15 @@ class Worker:
     def __init__(self, settings: Settings, device: str) -> None:
         self._limits = settings.limits
         self._lost: DeviceLostError | None = None
-        where: dict[str, Any] = {"file": settings.file, "revision": settings.revision}
-        model = Model(settings.source, device, **where, **settings.options)
+        model, self._text = load(settings, device)
         for shapes in settings.prepare:
             model.prepare({name: Shape(shape) for name, shape in shapes.items()})
         self._tensors = Tensors(settings, model)
 
     def close(self) -> None:
         self._tensors.close()
+        if not isinstance(self._text, str):
+            self._text.close()
 
     async def answer(self, call: Call, emit: Emit) -> Response:
         try:
@@ -38,14 +40,20 @@ class Worker:
         body = self._decompress(call.headers, call.body or b"")
         match call.operation:
             case "status":
-                return as_json({"workers_ready": 1})
+                gauges = {} if isinstance(self._text, str) else self._text.status()
+                return as_json({"workers_ready": 1, **gauges})
             case "metadata":
                 return as_json(self._tensors.metadata)
             case "config":
                 return as_json(self._tensors.config)
             case "infer":
                 return await self._tensors.infer(call.headers, body)
-        raise RefusalError(HTTPStatus.NOT_FOUND, "this model takes only tensors")
+        if isinstance(self._text, str):
+            raise UnsupportedError(f"this model takes only tensors, under /v2: {self._text}")
+        if call.operation not in self._text.operations:
+            own = " and ".join(map(path_of, sorted(self._text.operations)))
+            raise UnsupportedError(f"this model takes text only at {own}")
+        return await self._text.answer(call.operation, body, emit)
 
     def _decompress(self, headers: Headers, body: bytes) -> bytes:
         encoding = headers.get("content-encoding", "identity").lower()
