@@ -23,11 +23,11 @@ def _require_own(file: Path) -> None:
         raise InvalidModelError(f"{file} is not inside the model's folder: a link leads to {real}")
 
 
-def _source_in(folder: Path, settings: Mapping[str, Any]) -> str:
+def _source_in(folder: Path) -> str:
     if (file := folder / "chat_template.jinja").exists():
         _require_own(file)
         return file.read_text(encoding="utf-8-sig")
-    source = (read_json(folder / "chat_template.json") | dict(settings)).get("chat_template")
+    source = (read_json(folder / "chat_template.json") | _settings_in(folder)).get("chat_template")
     if isinstance(source, list):
         source = {entry["name"]: entry["template"] for entry in source}.get("default")
     if not isinstance(source, str):
@@ -47,15 +47,22 @@ def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
 
 
+def _settings_in(folder: Path) -> dict[str, Any]:
+    older = read_json(folder / "special_tokens_map.json")
+    return dict(older | read_json(folder / "tokenizer_config.json"))
+
+
+def special_tokens_in(folder: Path) -> dict[str, str]:
+    return {
+        key: value["content"] if isinstance(value, dict) else value
+        for key, value in _settings_in(folder).items()
+        if key.endswith("_token") and isinstance(value, str | dict)
+    }
+
+
 class ChatTemplate:
     def __init__(self, folder: Path, source: str | None = None) -> None:
-        settings = read_json(folder / "special_tokens_map.json")
-        settings |= read_json(folder / "tokenizer_config.json")
-        self.special_tokens: dict[str, str] = {
-            key: value["content"] if isinstance(value, dict) else value
-            for key, value in settings.items()
-            if key.endswith("_token") and isinstance(value, str | dict)
-        }
+        self._special_tokens = special_tokens_in(folder)
         # A template comes with a download, so it gets no way into Python.
         environment = import_extra("jinja2.sandbox", "text").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -67,14 +74,17 @@ class ChatTemplate:
         source = re.sub(
             r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})",
             lambda match: match[1] + ("endif" if match[2] else "if true"),
-            _source_in(folder, settings) if source is None else source,
+            _source_in(folder) if source is None else source,
         )
-        self._template = environment.from_string(source)
+        try:
+            self._template = environment.from_string(source)
+        except import_extra("jinja2", "text").TemplateSyntaxError as error:
+            raise InvalidModelError(f"line {error.lineno} of the chat template: {error}") from None
 
     def render(self, messages: Sequence[Message], /, **variables: Any) -> str:
         """The text that the assistant's next message continues."""
         usual = {"add_generation_prompt": True, "tools": None, "documents": None}
-        context = self.special_tokens | usual | variables
+        context = self._special_tokens | usual | variables
         try:
             return str(self._template.render(context, messages=messages))
         except (import_extra("jinja2", "text").TemplateError, TypeError) as error:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ._prompts import Prompts
 from ._sources import import_extra
 from .errors import BadRequestError, UnsupportedError
 
@@ -22,15 +23,20 @@ def _rule(schema: Schema) -> str:
 
 
 class Grammars:
-    def __init__(self, tokenizer: Path, vocabulary_size: int) -> None:
+    def __init__(self, tokenizer: Path, vocabulary_size: int, prompts: Prompts) -> None:
         self._file = tokenizer
+        self._prompts = prompts
         self._vocabulary_size = vocabulary_size
 
     @cached_property
     def _tokenizer(self) -> Any:
         text = self._file.read_text(encoding="utf-8")
+        # Left to guess the end of the text, llguidance may take a token that is text.
+        size, end = self._vocabulary_size, self._prompts.end_of_turn
+        if end is None:
+            raise UnsupportedError("a JSON schema needs an eos_token in tokenizer_config.json")
         try:
-            return import_extra("llguidance", "text").LLTokenizer(text, self._vocabulary_size)
+            return import_extra("llguidance", "text").LLTokenizer(text, size, end)
         except ValueError as error:
             raise UnsupportedError(f"llguidance cannot use this tokenizer: {error}") from None
 

@@ -29,7 +29,7 @@ def _weights(mode: str, mask: NDArray[np.bool]) -> NDArray[Any]:
         return np.asarray(places == mask.argmax(axis=1)[:, None])
     if mode == "lasttoken":
         return np.asarray(places == (places * mask).argmax(axis=1)[:, None])
-    weights = mask * (places + 1) if mode == "weightedmean" else mask
+    weights = (mask * (places + 1) if mode == "weightedmean" else mask).astype(np.float32)
     total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
     return np.asarray(weights / (np.sqrt(total) if mode == "mean_sqrt_len_tokens" else total))
 
@@ -48,6 +48,6 @@ class Pooling:
         """Tokens that the mask leaves out must be finite."""
         parts = []
         for mode, model in self._models:
-            weights = _weights(mode, mask).astype(np.float32)[..., None]
+            weights = _weights(mode, mask).astype(np.float32, copy=False)[..., None]
             parts.append(model.run({"tokens": tokens, "weights": weights}, as_numpy=True)["pooled"])
         return np.concatenate(parts, axis=1)

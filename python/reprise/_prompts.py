@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from ._chat_template import ChatTemplate, Message
+from ._chat_template import ChatTemplate, Message, special_tokens_in
 from ._special_tokens import SpecialTokens
 from ._tokenizer import MOST_CHARACTERS_PER_TOKEN, require_text
 from ._tool_calls import Tool, ToolCall, tool_call, with_parsed_arguments, without_calls
@@ -64,8 +64,10 @@ class Prompts:
                     raise UnsupportedError("the chat template leaves out a message's tool calls")
         return self._special_tokens.encode(rendered)
 
-    def end_of_turn(self, template: ChatTemplate) -> int | None:
-        end: int | None = self._tokenizer.token_to_id(template.special_tokens.get("eos_token", ""))
+    @cached_property
+    def end_of_turn(self) -> int | None:
+        spelling = special_tokens_in(self.folder).get("eos_token", "")
+        end: int | None = self._tokenizer.token_to_id(spelling)
         return end
 
     def require_tools(self, tools: Sequence[Tool], *, must_read_calls: bool) -> None:

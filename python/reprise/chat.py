@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from contextlib import closing
 
@@ -46,6 +47,8 @@ def _converse() -> None:
     if is_terminal := sys.stdin.isatty():
         importlib.import_module("readline")  # gives input() editing and a history
         print("/clear starts again, and Ctrl-D leaves.")
+    else:  # bytes that are not UTF-8 then fail as any bad message does
+        sys.stdin = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
     while True:
         try:
             message = input("> " if is_terminal else "").strip()

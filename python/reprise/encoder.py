@@ -194,32 +194,33 @@ class TextEncoder:
         if not rows:  # only a run tells the width
             return self._run_together([_Row([self._config.pad_token], [0], 0)])[:0]
         runs = list(_runs(rows))
+        if len(runs) == 1:
+            return self._run_together(rows)
         results = np.concatenate([self._run_together([rows[at] for at in run]) for run in runs])
         return np.asarray(results[np.argsort(np.concatenate(runs))])
 
     def _run_together(self, rows: Sequence[_Row]) -> Vectors:
-        lengths = np.array([len(row.ids) for row in rows])
-        places = np.arange(lengths.max())
-        mask = places < lengths[:, None]
+        lengths = [len(row.ids) for row in rows]
+        places = np.arange(max(lengths))
+        mask = places < np.array(lengths)[:, None]
 
-        def padded(lists: Iterable[list[int]], padding: int) -> NDArray[np.int64]:
-            array = np.full(mask.shape, padding)
+        def values(name: str) -> NDArray[Any]:
+            if name in ("attention_mask", "position_ids"):
+                return mask if name == "attention_mask" else places * mask
+            is_ids = name == "input_ids"
+            array = np.full(mask.shape, self._config.pad_token if is_ids else 0)
+            lists = (row.ids if is_ids else row.type_ids for row in rows)
             array[mask] = np.fromiter(chain.from_iterable(lists), np.int64)
             return array
 
-        known = {
-            "input_ids": padded((row.ids for row in rows), self._config.pad_token),
-            "attention_mask": mask,
-            "token_type_ids": padded((row.type_ids for row in rows), 0),
-            "position_ids": places * mask,
-        }
-        inputs = {port.name: known[port.name].astype(port.dtype) for port in self.model.inputs}
+        inputs = {port.name: values(port.name).astype(port.dtype) for port in self.model.inputs}
         output = self.model.run(inputs)[self._output.name]
         if self._pooling is None:
             vectors = np.asarray(output).astype(np.float32)
         else:
-            firsts = np.array([[row.unpooled] for row in rows])
-            vectors = self._pooling(output, mask & (places >= firsts))
+            if not self._config.pools_prompt:
+                mask = mask & (places >= np.array([[row.unpooled] for row in rows]))
+            vectors = self._pooling(output, mask)
         for layer in self._layers:
             vectors = layer(vectors)
         return vectors

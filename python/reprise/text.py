@@ -121,7 +121,7 @@ class TextGenerator:
         path = find_tokenizer(self.generator.path, tokenizer)
         self.tokenizer = load_tokenizer(path)
         self._prompts = Prompts(self.tokenizer, path.parent, self.generator.max_length)
-        self._grammars = Grammars(path, self.generator.vocabulary_size)
+        self._grammars = Grammars(path, self.generator.vocabulary_size, self._prompts)
         limit = dict(encode_options(options)).get("default_max_new_tokens")
         self._stepper = Stepper(self.generator, self.tokenizer, int(limit) if limit else None)
 
@@ -231,10 +231,9 @@ class TextGenerator:
                 raise UnsupportedError("a JSON schema and tools cannot be used together")
             self._prompts.require_tools(tools, must_read_calls=choice == "auto")
             variables["tools"] = tools
-        template = self._prompts.template
-        tokens = self._prompts.of_messages(template, messages, variables)
+        tokens = self._prompts.of_messages(self._prompts.template, messages, variables)
         matcher = self._grammars.for_a_call(functions) if functions and choice != "auto" else None
-        request = self._checked(tokens, stop, settings, template, matcher)
+        request = self._checked(tokens, stop, settings, is_chat=True, matcher=matcher)
         return replace(request, tool_names=list(functions))
 
     def _checked(
@@ -242,7 +241,8 @@ class TextGenerator:
         tokens: list[int],
         stop: Stops,
         settings: TextSettings,
-        template: ChatTemplate | None = None,
+        *,
+        is_chat: bool = False,
         matcher: Any = None,
     ) -> _Request:
         if self.generator.encoder is None and len(tokens) >= self.generator.max_length:
@@ -251,7 +251,7 @@ class TextGenerator:
                 f"{self.generator.max_length} must leave room for a new one"
             )
         sampling = self._with_defaults(settings)
-        end = None if template is None else self._prompts.end_of_turn(template)
+        end = self._prompts.end_of_turn if is_chat else None
         if end is not None and not sampling.get("ignore_eos"):
             sampling["stop_tokens"] = [*sampling["stop_tokens"], end]
         if (schema := settings.get("json_schema")) is not None:
@@ -376,7 +376,7 @@ class Chat:
         question = {"role": "user", "content": message}
         messages = [*self.messages, question]
         tokens = self._text._prompts.of_messages(self._template, messages, self._variables)
-        request = self._text._checked(tokens, stop, settings, self._template)
+        request = self._text._checked(tokens, stop, settings, is_chat=True)
         progress = _Progress()
         return ReplyStream(self._turn(question, request, progress), len(tokens), progress)
 

@@ -1,6 +1,7 @@
 """Messages, tools, schemas and log-probabilities, from Python and from the terminal."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +89,16 @@ def test_a_schema_takes_the_likeliest_token_that_it_allows(text):
     assert text.generate(QUESTION, json_schema={"enum": list(range(10))}) == str(digit)
 
 
+def test_a_value_with_no_closing_mark_gains_no_stray_token():
+    replies = load().generate("a", json_schema={"type": "integer"}, n=8, seed=0, max_new_tokens=30)
+    assert all(re.fullmatch(r"-?[0-9]+", reply) for reply in replies)
+    assert "stop_token" in {reply.finish for reply in replies}
+    text = load()
+    Path("llama/tokenizer_config.json").unlink()
+    with pytest.raises(reprise.UnsupportedError, match="needs an eos_token"):
+        text.generate("a", json_schema={"type": "integer"})
+
+
 def test_a_required_call_follows_its_tool(text):
     reply = text.generate(QUESTION, tools=TOOLS, tool_choice="required")
     (call,) = reply.tool_calls
@@ -157,11 +168,14 @@ def test_tools_need_a_template_that_shows_them():
     Path("llama/chat_template.jinja").write_text("{{ messages[0].content }}")
     with pytest.raises(reprise.UnsupportedError, match="no place for tools"):
         text.generate(QUESTION, tools=TOOLS)
+    with pytest.raises(reprise.InvalidModelError, match="line 1 of the chat template"):
+        text.chat(template="{% if %}")
 
 
 def test_the_terminal_s_chat():
     flags = ["--max-new-tokens", "8", "--device", "cpu"]
     command = [sys.executable, "-m", "reprise.chat", write_decoder(Path("llama")), *flags]
-    done = subprocess.run(command, input=b"Hi\n/clear\nHi\r\n", capture_output=True, check=True)
+    typed = "Hi\n/clear\nHi\r\n".encode("utf-8-sig")
+    done = subprocess.run(command, input=typed, capture_output=True, check=True)
     assert done.stdout.decode() == f"{text_of(greedy(QUESTION_TOKENS, 8)[0])}\n" * 2
     assert b"cut short by max_new_tokens" in done.stderr
