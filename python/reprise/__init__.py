@@ -1,5 +1,7 @@
 """Runs unmodified ONNX files on NVIDIA GPUs, as replayed CUDA graphs."""
 
+from typing import TYPE_CHECKING
+
 from . import _core
 from ._core import (
     Binding,
@@ -26,7 +28,6 @@ from ._core import (
     thread_count,
     zeros,
 )
-from .encoder import TextEncoder
 from .errors import (
     BadRequestError,
     CancelledError,
@@ -56,6 +57,19 @@ from .session import (
     set_default_logger_severity,
 )
 from .text import Chat, TextGenerator, TextSettings
+
+if TYPE_CHECKING:
+    from .encoder import TextEncoder
+else:
+
+    def __getattr__(name: str) -> type:
+        """NumPy takes twice as long to import as all the rest, and `infer` starts from here."""
+        if name != "TextEncoder":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .encoder import TextEncoder
+
+        return TextEncoder
+
 
 __version__ = _core.version()
 __all__ = [

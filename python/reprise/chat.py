@@ -5,6 +5,7 @@ import importlib
 import io
 import sys
 from contextlib import closing
+from typing import cast
 
 from ._flags import add_model_flags, options_of, positive, run_command
 from .errors import BadRequestError
@@ -44,6 +45,7 @@ def _converse() -> None:
         "temperature": arguments.temperature,
         "seed": arguments.seed,
     }
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")
     if is_terminal := sys.stdin.isatty():
         importlib.import_module("readline")  # gives input() editing and a history
         print("/clear starts again, and Ctrl-D leaves.")

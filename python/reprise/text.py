@@ -8,20 +8,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
-from typing import Any, Literal, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 from ._chat_template import ChatTemplate, Message
 from ._grammar import Grammars
 from ._prompts import Prompts, shared_length
 from ._sources import Source, import_extra
-from ._stepwise import Stepper
 from ._tokenizer import find_tokenizer, load_tokenizer, require_text
 from ._tool_calls import functions_of, without_calls
 from .errors import BadRequestError, InvalidArgumentError, UnsupportedError
 from .generation import Generator, Sampling, TokenSequence, _require_known, _temperature
 from .model import Option, encode_options
 from .reply import Reply, ReplyFinish, ReplyStream, _Progress
+
+if TYPE_CHECKING:
+    from ._stepwise import Stepper
 
 Pieces = Stream[str, None, None]
 Stops = str | Sequence[str]
@@ -123,7 +126,13 @@ class TextGenerator:
         self._prompts = Prompts(self.tokenizer, path.parent, self.generator.max_length)
         self._grammars = Grammars(path, self.generator.vocabulary_size, self._prompts)
         limit = dict(encode_options(options)).get("default_max_new_tokens")
-        self._stepper = Stepper(self.generator, self.tokenizer, int(limit) if limit else None)
+        self._default_limit = int(limit) if limit else None
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        from ._stepwise import Stepper  # with NumPy, which `import reprise` does without
+
+        return Stepper(self.generator, self.tokenizer, self._default_limit)
 
     @overload
     def generate(  # type: ignore[overload-overlap]  # a str is also an Iterable[str]

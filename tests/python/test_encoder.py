@@ -1,5 +1,6 @@
 """TextEncoder on models whose vectors are known. tests/serving has real ones."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import reprise
+from cli.support import execute
 
 from .text_models import embedding_of, score_of, unit, vectors_of, write_encoder, write_json
 
@@ -31,6 +33,11 @@ def write_modules(folder, pooling, *others):
     ]
     write_json(folder / "modules.json", modules)
     write_json(folder / "1_Pooling/config.json", pooling)
+
+
+def test_importing_the_package_does_not_import_numpy():
+    program = "import reprise, sys; print('numpy' in sys.modules)"
+    assert execute(sys.executable, "-c", program).stdout == "False\n"
 
 
 def test_with_no_modules_an_embedding_is_the_normalised_mean(folder, device):

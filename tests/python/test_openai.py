@@ -233,7 +233,9 @@ def test_a_bad_field_is_named(client, fields, cause):
 def test_fields_that_ask_for_nothing_pass(client):
     idle = {"frequency_penalty": 0.0, "logit_bias": {}, "store": False, "audio": None, "user": "me"}
     parts = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
-    completion = client.chat.completions.create(**ASKED | {"messages": parts}, **idle)
+    completion = client.chat.completions.create(
+        **ASKED | {"messages": parts, "max_tokens": 8.0}, **idle
+    )
     assert completion.choices[0].message.content == text_of(greedy(QUESTION_TOKENS, 8)[0])
 
 

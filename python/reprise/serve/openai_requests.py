@@ -17,6 +17,12 @@ _MOST_TEXTS = 2048  # OpenAI's own limit
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 
 
+def _number(numeral: str) -> float:
+    """To JSON, 2.0 is a whole number. A tool's parameters keep their meaning too."""
+    number = float(numeral)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -73,7 +79,7 @@ class Request(_Object):
     @classmethod
     def parse(cls, body: bytes, settings: Settings) -> Self:
         try:
-            fields = json.loads(body)
+            fields = json.loads(body, parse_float=_number)
         except (ValueError, RecursionError) as error:
             raise BadRequestError(f"the request is not JSON: {error}") from None
         try:
