@@ -32,7 +32,7 @@ _NO_LIMIT = 10**9  # transformers writes 1e30 for a tokenizer that has none
 
 
 def normalise(vectors: Vectors) -> Vectors:
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    lengths = np.sqrt(np.vecdot(vectors, vectors))[:, None]
     return np.asarray(vectors / np.maximum(lengths, 1e-12))
 
 

@@ -84,6 +84,18 @@ def test_service_recovers_on_one_machine(losable, monkeypatch):
         check_recovery(server, [server.address])
 
 
+def test_a_silent_worker_is_replaced():
+    x = np.ones((1, 3), np.float32)
+    with (
+        command(save_model(AFFINE)) as server,
+        triton.InferenceServerClient(server.address, network_timeout=300) as client,
+    ):
+        os.kill(*server.workers(), signal.SIGSTOP)
+        with pytest.raises(InferenceServerException, match="the replica stopped"):
+            infer(client, {"x": x})
+        assert_array_equal(infer(client, {"x": x}).as_numpy("y"), affine(x))
+
+
 def test_service_recovers_on_ray(address):
     with command(save_model(AFFINE), "--address", address, "--port", 8000) as server:
         wait_until(lambda: ":8001 " in execute("ss", "--listening", "--numeric", "--tcp").stdout)

@@ -1,7 +1,9 @@
 """The command as a user starts it, against NVIDIA's client."""
 
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,7 +14,7 @@ import tritonclient.http as triton
 from numpy.testing import assert_allclose, assert_array_equal
 from tritonclient.utils import InferenceServerException
 
-from cli.support import PAIR, execute, save_model, script
+from cli.support import INFER, PAIR, ROOT, execute, save_model, script
 from python.servers import command
 
 from .support import infer, listening_hosts
@@ -109,6 +111,16 @@ def test_minilm_by_its_hub_id_is_batched_and_a_full_queue_gets_503():
 def test_a_mistake_ends_the_command_with_its_cause(arguments, cause):
     save_model(PAIR)
     assert cause in execute(sys.executable, "-m", "reprise.serve", *arguments, status=2).stderr
+
+
+def test_the_benchmark_runs_offline():
+    small = ["--decoder", "smollm135m", "--clients", 2, "--prompt-length", 4, "--new-tokens", 3]
+    flags = ["--device", "cpu", "--duration", 0.1, "--work", "work", "--json", "out.json"]
+    peer = ROOT / "build-models/venv/bin/python"
+    script("models/benchmark_serving.py", *small, *flags, "--infer", INFER, "--peer", peer)
+    results = json.loads(Path("out.json").read_text())
+    assert results["generation"]["ratio"] > 0 and results["embeddings"]["ratio"] > 0
+    assert results["latency"]["served_us"] > 0
 
 
 def test_the_example_embeds_a_parquet_file():

@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 def _number(numeral: str) -> float:
-    """To JSON, 2.0 is a whole number. A tool's parameters keep their meaning too."""
+    """To JSON, 2.0 is a whole number."""
     number = float(numeral)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
