@@ -91,6 +91,7 @@ def test_a_silent_worker_is_replaced():
         triton.InferenceServerClient(server.address, network_timeout=300) as client,
     ):
         os.kill(*server.workers(), signal.SIGSTOP)
+        assert client.is_server_live() and not client.is_server_ready()
         with pytest.raises(InferenceServerException, match="the replica stopped"):
             infer(client, {"x": x})
         assert_array_equal(infer(client, {"x": x}).as_numpy("y"), affine(x))

@@ -14,6 +14,7 @@ from .messages import (
     Headers,
     RefusalError,
     Response,
+    UnavailableError,
     as_event,
     as_json,
     failure,
@@ -27,6 +28,7 @@ Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 _HUNG_UP = 499  # as in nginx's logs
+_READY_SECONDS = 5
 _EVENT_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache"}
 _FOR_WORKERS = ("content-encoding", "inference-header-content-length")
 
@@ -150,7 +152,14 @@ class Application:
             case "live":
                 return as_json({"live": True})
             case "ready" | "model_ready":
-                if (status := await self._workers.answer(Call("status"), emit)).error is not None:
+                if (status := await self._ask("status", emit)).error is not None:
                     return status
                 return as_json(({} if operation == "ready" else {"name": name}) | {"ready": True})
-        return await self._workers.answer(Call(operation), emit)
+        return await self._ask(operation, emit)
+
+    async def _ask(self, operation: str, emit: Emit) -> Response:
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                return await self._workers.answer(Call(operation), emit)
+        except TimeoutError:
+            raise UnavailableError("no replica is ready") from None
