@@ -40,6 +40,7 @@ def losable(tmp_path):
 @pytest.fixture
 def address(losable, monkeypatch):
     monkeypatch.setenv("RAY_SERVE_WORKER_PROXY_HTTP_PORT", "8001")  # the nodes share a host
+    monkeypatch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "120")  # and its cores
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # the server's own port too
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
@@ -81,7 +82,7 @@ def test_service_recovers_on_one_machine(losable, monkeypatch):
     for name, value in losable.items():
         monkeypatch.setenv(name, value)
     with command(save_model(AFFINE), "--replicas", 2) as server:
-        check_recovery(server, [server.address])
+        check_recovery(server)
 
 
 def test_a_silent_worker_is_replaced():
@@ -99,8 +100,12 @@ def test_a_silent_worker_is_replaced():
 
 def test_service_recovers_on_ray(address):
     with command(save_model(AFFINE), "--address", address, "--port", 8000) as server:
+        check_recovery(server)  # the head node's proxy reaches both nodes
         wait_until(lambda: ":8001 " in execute("ss", "--listening", "--numeric", "--tcp").stdout)
-        check_recovery(server, [server.address, "127.0.0.1:8001"])
+        x = np.ones((1, 3), np.float32)
+        with triton.InferenceServerClient("127.0.0.1:8001") as client:
+            wait_until(client.is_server_ready)
+            assert_array_equal(infer(client, {"x": x}).as_numpy("y"), affine(x))
         assert len({parent_of(parent_of(pid)) for pid in replicas()}) == 2  # each node's raylet
 
 
@@ -120,11 +125,11 @@ def test_a_decoder_streams_on_ray_and_a_hang_up_frees_its_queue(address):
         assert len(list(client.chat.completions.create(**asked, n=128, max_tokens=1))) >= 128
 
 
-def check_recovery(server, urls):
+def check_recovery(server):
     stopped, outcomes = threading.Event(), []
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [
-            pool.submit(ask_until, urls[seed % len(urls)], stopped, seed, outcomes)
+            pool.submit(ask_until, server.address, stopped, seed, outcomes)
             for seed in range(CLIENTS)
         ]
         try:

@@ -6,6 +6,7 @@ Every node has a proxy, so no request need pass through the head node.
 import asyncio
 import importlib
 import math
+import random
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,8 @@ from typing import Any
 import ray
 from prometheus_client import Metric
 from ray import serve
+from ray.serve.config import RequestRouterConfig
+from ray.serve.request_router import FIFOMixin, RequestRouter
 
 from .. import NoDeviceError
 from .application import Application
@@ -38,6 +41,18 @@ def _stay_on_loopback() -> None:
         internals.add_port_to_grpc_server = lambda server, address, **options: add_port(
             server, address.replace("[::]", own), **options
         )
+
+
+class AnyNodeRouter(FIFOMixin, RequestRouter):
+    """The less busy of two replicas. Serve's own router keeps to the proxy's node until that is
+    full, which would leave the other nodes idle."""
+
+    async def choose_replicas(
+        self, candidate_replicas: list[Any], pending_request: Any = None
+    ) -> list[list[Any]]:
+        if pending_request is not None:
+            pending_request.routing_context.should_backoff = True  # if neither takes it
+        return [random.sample(candidate_replicas, min(len(candidate_replicas), 2))]
 
 
 class HeadLedger(Ledger):
@@ -118,6 +133,7 @@ def _application(settings: Settings, device: str, replicas: int | None) -> Any:
         num_replicas=replicas,
         ray_actor_options=resources,
         max_queued_requests=_MOST_REQUESTS,  # while there is no replica to take them
+        request_router_config=RequestRouterConfig(request_router_class=AnyNodeRouter),
         health_check_period_s=STATUS_SECONDS,
         max_constructor_retry_count=3,
         **shared,
