@@ -1,5 +1,7 @@
 """Runs unmodified ONNX files on NVIDIA GPUs, as replayed CUDA graphs."""
 
+from typing import TYPE_CHECKING
+
 from . import _core
 from ._core import (
     Binding,
@@ -39,8 +41,9 @@ from .errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from .generation import Generator, Sampling, TokenSequence
+from .generation import Generator, Sampling, TokenSequence, UnknownKeywordError
 from .model import Counters, Model, Shape, ValueInfo, devices, inspect
+from .reply import Logprob, Reply, ReplyStream
 from .session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -53,7 +56,20 @@ from .session import (
     get_device,
     set_default_logger_severity,
 )
-from .text import Chat, TextGenerator
+from .text import Chat, TextGenerator, TextSettings
+
+if TYPE_CHECKING:
+    from .encoder import TextEncoder
+else:
+
+    def __getattr__(name: str) -> type:
+        """NumPy takes twice as long to import as all the rest, and `infer` starts from here."""
+        if name != "TextEncoder":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .encoder import TextEncoder
+
+        return TextEncoder
+
 
 __version__ = _core.version()
 __all__ = [
@@ -77,6 +93,7 @@ __all__ = [
     "InvalidModelError",
     "Kernel",
     "Launch",
+    "Logprob",
     "Model",
     "ModelMetadata",
     "NoDeviceError",
@@ -86,14 +103,19 @@ __all__ = [
     "OutOfMemoryError",
     "Pool",
     "Program",
+    "Reply",
+    "ReplyStream",
     "RunOptions",
     "Sampling",
     "SessionOptions",
     "Shape",
     "Stream",
     "Tensor",
+    "TextEncoder",
     "TextGenerator",
+    "TextSettings",
     "TokenSequence",
+    "UnknownKeywordError",
     "UnsupportedError",
     "ValueInfo",
     "arange",
