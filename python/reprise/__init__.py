@@ -41,7 +41,7 @@ from .errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from .generation import Generator, Sampling, TokenSequence, UnknownKeywordError
+from .generation import Generator, Sampling, TokenLogprob, TokenSequence, UnknownKeywordError
 from .model import Counters, Model, Shape, ValueInfo, devices, inspect
 from .reply import Logprob, Reply, ReplyStream
 from .session import (
@@ -114,6 +114,7 @@ __all__ = [
     "TextEncoder",
     "TextGenerator",
     "TextSettings",
+    "TokenLogprob",
     "TokenSequence",
     "UnknownKeywordError",
     "UnsupportedError",

@@ -1,7 +1,7 @@
 """Compiles JSON schemas with llguidance, whose matchers say which tokens may come next."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ._prompts import Prompts
 from ._sources import import_extra
 from .errors import BadRequestError, UnsupportedError
+from .reply import ReplyFinish
 
 Schema = Mapping[str, Any]
 
@@ -52,11 +53,44 @@ class Grammars:
 
     def _matcher(self, lark: str) -> Any:
         matcher = import_extra("llguidance", "text").LLMatcher(self._tokenizer, lark, log_level=0)
-        require_no_error(matcher)
+        _require_no_error(matcher)
         return matcher
 
 
-def require_no_error(matcher: Any) -> None:
+class Follower:
+    """One reply's way through a grammar. It calls `stop` once nothing more may come."""
+
+    def __init__(self, matcher: Any, stop: Callable[[], None]) -> None:
+        self._matcher = matcher.deep_copy()
+        self._stop = stop
+        self._count = 0
+        self._was_forced = False
+
+    def allowed_tokens(self, new: list[int]) -> bytes:
+        self._catch_up(new)
+        if self._matcher.is_stopped():
+            self._stop()
+        bits = self._matcher.compute_bitmask()
+        _require_no_error(self._matcher)
+        return bytes(bits)
+
+    def finish(self, new: list[int], own: ReplyFinish | None) -> ReplyFinish | None:
+        """Why the reply ended, given why its generation did."""
+        self._catch_up(new)
+        if own == "stop_token":
+            is_cut = self._was_forced and not self._matcher.is_accepting()
+            return "max_new_tokens" if is_cut else own
+        return "end_of_json" if self._matcher.is_stopped() else own
+
+    def _catch_up(self, new: list[int]) -> None:
+        """A start or an end that the model's rules force comes whatever the mask says."""
+        for token in new[self._count :]:
+            self._was_forced = not self._matcher.try_consume_tokens([token])
+        self._count = len(new)
+        _require_no_error(self._matcher)
+
+
+def _require_no_error(matcher: Any) -> None:
     if matcher.is_error():
         cause = matcher.get_error().splitlines()[0]
         raise BadRequestError(f"the JSON schema cannot be followed: {cause}")

@@ -10,21 +10,26 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
+from typing import Any, Literal, Unpack, cast, overload
 
 from ._chat_template import ChatTemplate, Message
-from ._grammar import Grammars
+from ._grammar import Follower, Grammars
 from ._prompts import Prompts, shared_length
 from ._sources import Source, import_extra
 from ._tokenizer import find_tokenizer, load_tokenizer, require_text
 from ._tool_calls import functions_of, without_calls
 from .errors import BadRequestError, InvalidArgumentError, UnsupportedError
-from .generation import Generator, Sampling, TokenSequence, _require_known, _temperature
-from .model import Option, encode_options
-from .reply import Reply, ReplyFinish, ReplyStream, _Progress
-
-if TYPE_CHECKING:
-    from ._stepwise import Stepper
+from .generation import (
+    Generator,
+    Sampling,
+    TokenLogprob,
+    TokenSequence,
+    _require_known,
+    _require_one_beam,
+    _temperature,
+)
+from .model import Option
+from .reply import Logprob, Reply, ReplyFinish, ReplyStream, _Progress
 
 Pieces = Stream[str, None, None]
 Stops = str | Sequence[str]
@@ -33,12 +38,8 @@ _MOST_PROMPTS_AT_ONCE = 256
 
 
 class TextSettings(Sampling, total=False):
-    """`logprobs` is how many of the likeliest tokens to report beside each new one.
+    """`tools` and `tool_choice` have OpenAI's form. They and `template_variables` need messages."""
 
-    `tools` and `tool_choice` have OpenAI's form. They and `template_variables` need messages.
-    """
-
-    logprobs: int | None
     json_schema: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
@@ -55,13 +56,9 @@ class _Request:
     tokens: list[int]
     sampling: Sampling
     stops: Sequence[str]
-    logprobs: int | None
     matcher: Any
     tool_names: Sequence[str] = ()
-
-    @property
-    def is_stepwise(self) -> bool:
-        return self.logprobs is not None or self.matcher is not None
+    is_streamed: bool = False
 
     def repeated(self, count: int) -> list[_Request]:
         """Each with a seed of its own."""
@@ -125,14 +122,6 @@ class TextGenerator:
         self.tokenizer = load_tokenizer(path)
         self._prompts = Prompts(self.tokenizer, path.parent, self.generator.max_length)
         self._grammars = Grammars(path, self.generator.vocabulary_size, self._prompts)
-        limit = dict(encode_options(options)).get("default_max_new_tokens")
-        self._default_limit = int(limit) if limit else None
-
-    @cached_property
-    def _stepper(self) -> Stepper:
-        from ._stepwise import Stepper  # with NumPy, which `import reprise` does without
-
-        return Stepper(self.generator, self.tokenizer, self._default_limit)
 
     @overload
     def generate(  # type: ignore[overload-overlap]  # a str is also an Iterable[str]
@@ -168,7 +157,7 @@ class TextGenerator:
         """
         is_single = isinstance(prompt, str | bytes | Mapping) or _is_messages(prompt)
         if is_single and n is None:
-            return self.stream(prompt, stop=stop, **settings)._whole()
+            return self._start(self._request(prompt, stop, settings), _Progress())._whole()
         if n is not None and n < 1:
             raise InvalidArgumentError(f"n must be at least 1, not {n}")
         settings["stop_tokens"] = list(settings.get("stop_tokens") or ())
@@ -192,7 +181,9 @@ class TextGenerator:
         self, prompt: str | Sequence[Message], *, stop: Stops = (), **settings: Unpack[TextSettings]
     ) -> ReplyStream:
         """The same text, in pieces of whole characters as they come."""
-        return self._start(self._request(prompt, stop, settings), _Progress())
+        _require_one_beam(settings)
+        request = replace(self._request(prompt, stop, settings), is_streamed=True)
+        return self._start(request, _Progress())
 
     def chat(
         self,
@@ -265,18 +256,15 @@ class TextGenerator:
             sampling["stop_tokens"] = [*sampling["stop_tokens"], end]
         if (schema := settings.get("json_schema")) is not None:
             matcher = self._grammars.for_value(schema)
-        if (logprobs := settings.get("logprobs")) is not None and logprobs < 0:
-            raise InvalidArgumentError(f"logprobs must be at least 0, not {logprobs}")
-        request = _Request(tokens, sampling, _stop_strings(stop), logprobs, matcher)
-        if request.is_stepwise:
-            self._stepper.require_support(has_grammar=matcher is not None)
-        return request
+        if matcher is not None and "allowed_tokens" in sampling:
+            raise UnsupportedError("allowed_tokens cannot be used with a schema or a required call")
+        return _Request(tokens, sampling, _stop_strings(stop), matcher)
 
     def _with_defaults(self, settings: TextSettings) -> Sampling:
-        temperature, top_k, top_p, penalty = self.generator._loaded.sampling()
+        temperature, top_k, top_p, min_p, penalty = self.generator._loaded.sampling()
         sampling: Sampling = {"repetition_penalty": penalty}
         if temperature > 0:
-            sampling |= {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+            sampling |= {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
         given = {key: settings.get(key) for key in Sampling.__optional_keys__}
         sampling |= cast(Sampling, {k: value for k, value in given.items() if value is not None})
         sampling["temperature"] = _temperature(sampling)
@@ -294,15 +282,41 @@ class TextGenerator:
             sequence = self.generator.sequence(request.tokens)
         elif sequence is None:
             sequence = self.generator.sequence(encoder_inputs={"input_ids": [request.tokens]})
-        if not request.is_stepwise:
-            tokens = sequence._stream(request.sampling, progress.before_waiting)
-        else:
-            matcher = request.matcher and request.matcher.deep_copy()
-            tokens = self._stepper.tokens(
-                sequence, request.sampling, progress, request.logprobs, matcher
-            )
-        pieces = _to_the_end(request, self._decode(sequence, tokens, progress), progress)
-        return ReplyStream(pieces, len(request.tokens), progress)
+        pieces = self._decode(sequence, self._tokens(sequence, request, progress), progress)
+        return ReplyStream(_to_the_end(request, pieces, progress), len(request.tokens), progress)
+
+    def _tokens(
+        self, sequence: TokenSequence, request: _Request, progress: _Progress
+    ) -> Stream[int, None, None]:
+        """Sets the progress's logprobs and finish."""
+        sampling, follower, new = request.sampling, None, []
+        if request.matcher is not None:
+            follower = Follower(request.matcher, sequence.cancel)
+            sampling = sampling | {"allowed_tokens": follower.allowed_tokens}
+        beams = 1 if request.is_streamed or request.stops else self.generator.num_beams
+        with closing(sequence._stream(sampling, beams, progress.before_waiting)) as tokens:
+            for token in tokens:
+                if sequence.logprobs:
+                    progress.logprobs.append(self._with_text(sequence.logprobs[-1]))
+                new.append(token)
+                yield token
+        progress.finish = follower.finish(new, sequence.finish) if follower else sequence.finish
+
+    def _with_text(self, entry: TokenLogprob) -> Logprob:
+        top = tuple(Logprob(token, self._text_of(token), logprob) for token, logprob in entry.top)
+        return Logprob(entry.token, self._text_of(entry.token), entry.logprob, top)
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        """Alone, a token may lose its leading space."""
+        return list(self.tokenizer.encode("a", add_special_tokens=False).ids)
+
+    def _text_of(self, token: int) -> str:
+        before, after = (
+            self.tokenizer.decode(self._anchor + more, skip_special_tokens=False)
+            for more in ([], [token])
+        )
+        return str(after[len(before) :])
 
     def _decode(
         self, sequence: TokenSequence, tokens: Stream[int, None, None], progress: _Progress
@@ -323,7 +337,6 @@ class TextGenerator:
                 progress.finish = "cancelled"
             elif piece := self.tokenizer.decode(undecoded, skip_special_tokens=True):
                 yield piece  # the reply ends inside a character
-            progress.finish = progress.finish or sequence.finish
         except BaseException as error:
             progress.finish = "failed" if isinstance(error, Exception) else "cancelled"
             raise
@@ -374,19 +387,25 @@ class Chat:
 
     def send(self, message: str, *, stop: Stops = (), **settings: Unpack[TextSettings]) -> Reply:
         """The assistant's reply."""
-        return self.stream(message, stop=stop, **settings)._whole()
+        return self._ask(message, stop, settings, is_streamed=False)._whole()
 
     def stream(
         self, message: str, *, stop: Stops = (), **settings: Unpack[TextSettings]
     ) -> ReplyStream:
         """The reply as it comes. A turn that fails before its first piece is not recorded."""
+        _require_one_beam(settings)
+        return self._ask(message, stop, settings, is_streamed=True)
+
+    def _ask(
+        self, message: str, stop: Stops, settings: TextSettings, *, is_streamed: bool
+    ) -> ReplyStream:
         require_text(message, "message")
         _require_known(settings, {"stop", *TextSettings.__optional_keys__} - _FOR_MESSAGES)
         question = {"role": "user", "content": message}
         messages = [*self.messages, question]
         tokens = self._text._prompts.of_messages(self._template, messages, self._variables)
         request = self._text._checked(tokens, stop, settings, is_chat=True)
-        progress = _Progress()
+        request, progress = replace(request, is_streamed=is_streamed), _Progress()
         return ReplyStream(self._turn(question, request, progress), len(tokens), progress)
 
     def _turn(self, question: Message, request: _Request, progress: _Progress) -> Pieces:

@@ -234,6 +234,11 @@ def test_a_prompt_is_text(text):
             {"temperature": 9, "top_k": 7},
         ),
         (
+            {"do_sample": True, "temperature": 9, "min_p": 1},
+            {},
+            {"temperature": 0},
+        ),
+        (
             {"do_sample": True, "repetition_penalty": 0.1},
             {"temperature": 0, "repetition_penalty": 1},
             {"temperature": 0},

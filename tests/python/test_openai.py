@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, contextmanager
 from pathlib import Path
@@ -28,12 +29,14 @@ from .conftest import PACKAGE_PATH
 from .servers import command, in_process, wait_until
 from .text_models import (
     CALLING,
+    END,
     QUESTION,
     QUESTION_TOKENS,
     TOOLS,
     embedding_of,
     greedy,
     score_of,
+    searched,
     text_of,
     unit,
     vectors_of,
@@ -117,6 +120,27 @@ def test_completions_of_text_and_of_ids(client):
     assert_allclose(choice.logprobs.token_logprobs, greedy(b"one", 16)[1].max(axis=1), atol=1e-3)
 
 
+@pytest.mark.parametrize("penalty", ["frequency_penalty", "presence_penalty"])
+def test_penalties_and_biases(client, penalty):
+    biases = dict.fromkeys(b"abc", 100)
+    expected = text_of(greedy(QUESTION_TOKENS, 8, logit_bias=biases, **{penalty: 2})[0])
+    assert expected != text_of(greedy(QUESTION_TOKENS, 8, logit_bias=biases)[0])
+    completion = client.chat.completions.create(**ASKED, logit_bias=biases, **{penalty: 2})
+    assert completion.choices[0].message.content == expected
+
+
+def test_a_min_p_of_one_leaves_the_likeliest_token(client):
+    completion = client.chat.completions.create(**ASKED, temperature=2, extra_body={"min_p": 1})
+    assert completion.choices[0].message.content == text_of(greedy(QUESTION_TOKENS, 8)[0])
+
+
+def test_a_chat_with_no_limit_ends_with_its_text_or_the_model_s_room(client):
+    asked = {"model": "llama", "messages": [{"role": "user", "content": "a" * 480}]}
+    for bias, ending in [(100, ("stop", 499)), (-100, ("length", 512))]:
+        completion = client.chat.completions.create(**asked, logit_bias={END: bias})
+        assert (completion.choices[0].finish_reason, completion.usage.total_tokens) == ending
+
+
 def test_seeded_choices_differ_and_repeat(client):
     def sample():
         choices = client.chat.completions.create(**ASKED, n=3, seed=7, temperature=2).choices
@@ -150,7 +174,6 @@ def test_many_clients_get_their_own_replies(client, server):
         replies = list(pool.map(ask, "abcdefgh"))
     assert replies == [text_of(greedy([byte], 6)[0]) for byte in b"abcdefgh"]
     assert list(map(server.metric, names)) == list(before + 8)
-    assert server.metric("kv_cache_capacity_tokens") == 2 * 512
 
 
 def test_a_full_queue_refuses_and_a_client_that_hangs_up_frees_it(client, server):
@@ -163,27 +186,32 @@ def test_a_full_queue_refuses_and_a_client_that_hangs_up_frees_it(client, server
     assert len(client.completions.create(**ENDLESS | {"max_tokens": 1}, n=64).choices) == 64
 
 
-def test_sequences_that_nobody_reads_are_cancelled(monkeypatch):
+def test_the_gauges_and_sequences_that_nobody_reads(monkeypatch):
     text = reprise.TextGenerator(write_decoder(Path("llama")), "cpu")
     sequences, released, started, start = Sequences(text, 1, 9), threading.Event(), [], text._start
 
-    def held_start(request, progress):
-        """After a few tokens, a sequence waits for the test."""
-        started.append(progress)
-        report = progress.before_waiting
-        progress.before_waiting = lambda: (report(), progress.new_tokens > 3 and released.wait())
-        return start(request, progress)
+    def held(new):
+        """After three tokens, a sequence waits for the test."""
+        if len(new) == 3:
+            released.wait()
+        return [ord("x")]
 
     async def read_a_little():
-        request = text._request("a", (), {"ignore_eos": True, "logprobs": 0})
+        request, read = text._request("ab", (), {"allowed_tokens": held}), ""
         async with aclosing(sequences.run([request] * 3, 0)) as bursts:
-            await anext(bursts)
+            while read != "xxx":
+                read += "".join(delta.text for delta in await anext(bursts))
+            return sequences.status()
+
+    monkeypatch.setattr(text, "_start", lambda *both: (started.append(both[1]), start(*both))[1])
+    try:
+        status = asyncio.run(read_a_little())
+    finally:
         released.set()
         sequences.close()
-
-    monkeypatch.setattr(text, "_start", held_start)
-    asyncio.run(read_a_little())
+    assert status == {"sequences_running": 1, "sequences_waiting": 2, "sequence_tokens": 5}
     assert [progress.finish for progress in started] == ["cancelled"]
+    assert set(sequences.status().values()) == {0}
 
 
 def test_a_stream_whose_worker_dies_ends_with_an_error(client, server):
@@ -203,8 +231,15 @@ STRICT = [{"type": "function", "function": {"name": "f", "strict": True}}]
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"frequency_penalty": 0.5}, "'frequency_penalty' is not supported, unless it is 0"),
-        ({"logit_bias": {"1": 5}}, "'logit_bias' is not supported"),
+        ({"store": True}, "'store' is not supported, unless it is false"),
+        ({"frequency_penalty": 2.5}, "frequency_penalty: "),
+        ({"presence_penalty": -2.5}, "presence_penalty: "),
+        ({"min_p": 1.5}, "min_p: "),
+        ({"logit_bias": {"1": 101}}, "logit_bias.1: "),
+        ({"logit_bias": [1]}, "logit_bias: "),
+        ({"logit_bias": {"one": 1}}, "'one' is not a token id"),
+        ({"logit_bias": dict.fromkeys(range(1025), 1)}, "1024 tokens, not 1025"),
+        ({"logit_bias": {"9999": 1}, "stream": True}, "token 9999 is out of range"),
         ({"colour": "red"}, "'colour' is not supported"),
         ({"temperature": "hot"}, "temperature: "),
         ({"top_p": 2}, "top_p: "),
@@ -254,6 +289,39 @@ def test_a_model_s_own_call_and_its_result():
         second = post(CHAT, messages=[*QUESTION, message.model_dump(), result], tools=TOOLS)
         gained = second["usage"]["prompt_tokens"] - first.usage.total_tokens
         assert gained == len("tool:<|end|>assistant:") + 3
+
+
+def test_only_a_whole_reply_has_the_model_s_beams():
+    asked = {"prompt": "one", "max_tokens": 4}
+    best, plain = text_of(searched(b"one", 4, 3)), text_of(greedy(b"one", 4)[0])
+    with in_process(write_decoder(Path("llama"), num_beams=3)) as call:
+        whole, events = (call("/v1/completions", asked | {"stream": s}).body for s in (False, True))
+    chunks = [json.loads(line[6:]) for line in events.split(b"\n\n")[:-2]]
+    assert json.loads(whole)["choices"][0]["text"] == best != plain
+    assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == plain
+
+
+def test_more_than_eight_sequences_run_at_once_by_default():
+    """No sequence may end before all have had a token."""
+    text = reprise.TextGenerator(write_decoder(Path("llama")), "cpu")
+    sequences, counts = Sequences(text, None, 1), [0] * 12
+
+    def request_for(choice):
+        def allowed(new):
+            counts[choice] = len(new)
+            time.sleep(0.01)  # or one might fill its room before the others start
+            return [END] if min(counts) > 0 else [ord("x")]
+
+        return text._request("a", (), {"allowed_tokens": allowed})
+
+    async def read():
+        bursts = sequences.run(list(map(request_for, range(12))), 0)
+        return [one.reply.finish async for deltas in bursts for one in deltas if one.timing]
+
+    assert asyncio.run(read()) == ["stop_token"] * 12
+    sequences.close()
+    with posting("llama", queue_length=1) as post:
+        assert "257 sequences, not 258" in post(CHAT, messages=QUESTION, n=258)["error"]["message"]
 
 
 def test_the_kind_of_model_decides_its_routes():

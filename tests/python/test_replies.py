@@ -99,6 +99,23 @@ def test_a_value_with_no_closing_mark_gains_no_stray_token():
         text.generate("a", json_schema={"type": "integer"})
 
 
+def test_a_schema_keeps_the_model_s_rules(device):
+    _, (row,) = greedy(QUESTION_TOKENS, 1)
+    second, first = ord("0") + row[ord("0") : ord("9") + 1].argsort()[-2:]
+    text = load(device, suppress_tokens=[int(first)], forced_eos_token_id=END)
+    reply = text.generate(QUESTION, json_schema={"enum": list(range(10))}, logprobs=0)
+    assert (reply, reply.finish) == (chr(second), "end_of_json")
+    assert_allclose([entry.logprob for entry in reply.logprobs], [row[second]], atol=1e-3)
+    cut = text.generate(QUESTION, json_schema=CITY, max_new_tokens=4)
+    assert (cut, cut.finish) == ('{"c', "max_new_tokens")
+
+
+def test_a_value_may_end_at_the_limit(text):
+    for limit, finish in [(3, "max_new_tokens"), (4, "end_of_json")]:
+        reply = text.generate("a", json_schema={"const": True}, max_new_tokens=limit)
+        assert (reply, reply.finish) == ("true"[:limit], finish)
+
+
 def test_a_required_call_follows_its_tool(text):
     reply = text.generate(QUESTION, tools=TOOLS, tool_choice="required")
     (call,) = reply.tool_calls
@@ -118,8 +135,7 @@ def test_a_model_calls_a_tool_and_gets_its_result(device):
         *(START, *b"tool:Rain", END, START, *b"assistant:"),
     ]
     assert CALL_TEXT in text.generate(QUESTION, tools=TOOLS, tool_choice="none")
-    with pytest.raises(reprise.UnsupportedError, match="sequence_bias"):
-        text.generate(QUESTION, json_schema=CITY)
+    assert json.loads(text.generate(QUESTION, json_schema=CITY))["city"] in ("Oslo", "Lima")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +171,8 @@ def test_a_special_token_s_spelling_in_a_message_stays_text():
         ("a" * 10**6, {}, "characters"),
         (QUESTION, {"tool_choice": "required"}, "none of the tools"),
         (QUESTION, {"tools": TOOLS, "json_schema": CITY}, "together"),
+        ("a", {"allowed_tokens": list, "json_schema": CITY}, "allowed_tokens cannot"),
+        ("a", {"logprobs": -1}, "logprobs must be at least 0"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -120,14 +120,31 @@ def write_decoder(folder, **config):
     return folder
 
 
-def greedy(prompt, count):
+def greedy(prompt, count, *, presence_penalty=0, frequency_penalty=0, logit_bias=None):
     """ONNX Runtime's new tokens, and a row of log-probabilities for each."""
     tokens, rows = list(prompt), []
     while len(rows) < count and not (rows and tokens[-1] == END):
         logits = LLAMA.expected_logits(tokens)[-1]
         rows.append(logits - np.logaddexp.reduce(logits))
-        tokens.append(int(logits.argmax()))
+        times = np.bincount(np.int64(tokens[len(prompt) :]), minlength=len(logits))
+        scores = logits - times * frequency_penalty - (times > 0) * presence_penalty
+        for token, bias in (logit_bias or {}).items():
+            scores[token] += bias
+        tokens.append(int(scores.argmax()))
     return tokens[len(prompt) :], np.array(rows)
+
+
+def searched(prompt, count, width):
+    """The new tokens of a beam search over ONNX Runtime's logits, where no text ends early."""
+    beams = [(0.0, list(prompt))]
+    for _ in range(count):
+        longer = [
+            (score + gain, [*tokens, token])
+            for score, tokens in beams
+            for token, gain in enumerate(greedy(tokens, 1)[1][0])
+        ]
+        beams = sorted(longer, reverse=True)[:width]
+    return beams[0][1][len(prompt) :]
 
 
 def text_of(tokens):

@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--replicas", type=positive, help="(default: one for each GPU, or else for each node)")
     for flag, default, meaning in [
-        ("--max-batch-rows", None, "1 turns batching off (32 rows, 256 texts or 8 sequences)"),
+        ("--max-batch-rows", None, "1 turns batching off (32 rows, or 256 texts or sequences)"),
         ("--max-queue", usual.queue_length, "requests that may wait in each replica (%(default)s)"),
         ("--max-request-bytes", usual.request_bytes, "compressed or not (%(default)s)"),
     ]:

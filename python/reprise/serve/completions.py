@@ -3,6 +3,7 @@
 import secrets
 import time
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -30,6 +31,10 @@ def _sampling(request: GenerationRequest) -> TextSettings:
         "temperature": request.temperature,
         "top_k": request.top_k and max(request.top_k, 0),
         "top_p": request.top_p,
+        "min_p": request.min_p,
+        "presence_penalty": request.presence_penalty,
+        "frequency_penalty": request.frequency_penalty,
+        "logit_bias": request.logit_bias,
         "seed": request.seed,
         "stop_tokens": request.stop_token_ids,
         "ignore_eos": request.ignore_eos,
@@ -40,13 +45,13 @@ def _sampling(request: GenerationRequest) -> TextSettings:
 
 
 class Completions:
-    def __init__(self, settings: Settings, text: TextGenerator, slots: int) -> None:
+    def __init__(self, settings: Settings, text: TextGenerator, most_at_once: int | None) -> None:
         self.operations = {"chat", "completions"}
         self._settings = settings
         self._text = text
         text.generate("a", max_new_tokens=2)  # so that the first request does not wait for kernels
         self._reader = Reader(settings.limits)
-        self._sequences = Sequences(text, slots, settings.limits.queue_length)
+        self._sequences = Sequences(text, most_at_once, settings.limits.queue_length)
 
     def close(self) -> None:
         self._sequences.close()
@@ -70,6 +75,7 @@ class Completions:
         def event(**fields: Any) -> bytes:
             return as_event(to_json(head | fields))
 
+        prompts = [replace(prompt, is_streamed=request.stream) for prompt in prompts]
         sequences = [copy for prompt in prompts for copy in prompt.repeated(request.n)]
         replies: dict[int, Reply] = {}
         timings = []

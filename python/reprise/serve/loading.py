@@ -20,8 +20,6 @@ from .completions import Completions
 from .embeddings import Embeddings
 from .settings import Settings
 
-_USUAL_SEQUENCES = 8
-
 # The service of the model's /v1 routes, or why it has none.
 Text = Completions | Embeddings | str
 
@@ -37,11 +35,13 @@ def _is_decoder(model: Model, folder: Path) -> bool:
 
 
 def _completions(settings: Settings, device: str) -> tuple[Model, Completions]:
-    options = {"max_sequences": settings.limits.batch_rows or _USUAL_SEQUENCES, **settings.options}
+    rows = settings.limits.batch_rows
+    options = {**({} if rows is None else {"max_sequences": rows}), **settings.options}
     text = TextGenerator(
         settings.source, device, file=settings.file, revision=settings.revision, **options
     )
-    return text.generator.decoder, Completions(settings, text, _number(options["max_sequences"]))
+    most = _number(options["max_sequences"]) if "max_sequences" in options else None
+    return text.generator.decoder, Completions(settings, text, most)
 
 
 def _embeddings(settings: Settings, path: Path, device: str) -> Embeddings:

@@ -13,10 +13,9 @@ from .messages import Response
 _SECONDS = [step * 10.0**power for power in range(-3, 2) for step in (1, 2.5, 5)]
 _GAUGES = {
     "workers_ready": "Workers that take requests.",
-    "sequences_running": "Sequences that are generating.",
-    "sequences_waiting": "Sequences that wait for a slot of the KV cache.",
-    "kv_cache_tokens": "Positions of the KV cache that running sequences fill.",
-    "kv_cache_capacity_tokens": "Positions that the KV cache has.",
+    "sequences_running": "Sequences that have had their first token, and have not ended.",
+    "sequences_waiting": "Sequences that wait for their first token.",
+    "sequence_tokens": "Tokens of the running sequences, with their prompts.",
 }
 
 

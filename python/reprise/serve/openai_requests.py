@@ -1,6 +1,7 @@
 """The bodies of OpenAI's requests. A field that is not here is refused."""
 
 import json
+import re
 from http import HTTPStatus
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -13,8 +14,10 @@ from .routes import require_model
 from .settings import Settings
 
 _MOST_TEXTS = 2048  # OpenAI's own limit
+_MOST_TOKEN_IDS = 1024
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 def _number(numeral: str) -> float:
@@ -39,6 +42,18 @@ def _prompts(value: Any) -> Any:
         case [int(), *_]:
             return [value]
     return _listed(value)
+
+
+def _by_token(biases: Any) -> Any:
+    """JSON's keys are strings."""
+    if not isinstance(biases, dict):
+        return biases
+    if len(biases) > _MOST_TOKEN_IDS:
+        raise ValueError(f"it may have {_MOST_TOKEN_IDS} tokens, not {len(biases)}")
+    for key in biases:
+        if not re.fullmatch("0|[1-9][0-9]{0,17}", key):
+            raise ValueError(f"the key {key[:40]!r} is not a token id")
+    return {int(key): bias for key, bias in biases.items()}
 
 
 def _joined(content: Any) -> Any:
@@ -132,11 +147,15 @@ class _StreamOptions(_Object):
 
 
 class GenerationRequest(Request):
-    idle = {"frequency_penalty": 0, "presence_penalty": 0, "logit_bias": {}}
     max_tokens: Count | None = None
     n: Count = 1
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    logit_bias: Annotated[
+        dict[int, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_by_token)
+    ] = {}
     seed: int | None = None
     stop: Annotated[
         list[Annotated[str, Field(min_length=1, max_length=256)]],
@@ -147,13 +166,14 @@ class GenerationRequest(Request):
     stream_options: _StreamOptions = _StreamOptions()
     # As in vLLM:
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
-    stop_token_ids: Annotated[list[int], Field(max_length=1024, fail_fast=True)] = []
+    stop_token_ids: Annotated[list[int], Field(max_length=_MOST_TOKEN_IDS, fail_fast=True)] = []
     ignore_eos: bool = False
 
 
 class CompletionRequest(GenerationRequest):
-    idle = GenerationRequest.idle | {"best_of": 1, "echo": False, "suffix": ""}
+    idle = {"best_of": 1, "echo": False, "suffix": ""}
     prompt: Annotated[
         list[str | Annotated[list[int], Field(fail_fast=True)]],
         Field(min_length=1, max_length=_MOST_TEXTS, fail_fast=True),
@@ -231,12 +251,7 @@ class _ResponseFormat(_Object):
 
 
 class ChatRequest(GenerationRequest):
-    idle = GenerationRequest.idle | {
-        "metadata": {},
-        "modalities": ["text"],
-        "service_tier": "auto",
-        "store": False,
-    }
+    idle = {"metadata": {}, "modalities": ["text"], "service_tier": "auto", "store": False}
     messages: Annotated[list[_Message], Field(min_length=1, max_length=10_000, fail_fast=True)]
     max_completion_tokens: Count | None = None
     logprobs: bool = False

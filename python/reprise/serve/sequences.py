@@ -1,4 +1,4 @@
-"""A worker's generations: a thread for each slot of the KV cache, and a queue before them."""
+"""A worker's generations: a thread for each that the engine has, and a queue before them."""
 
 import asyncio
 import time
@@ -12,9 +12,11 @@ from ..reply import Logprob, Reply, _Progress
 from ..text import TextGenerator, _Request
 from .messages import Timing, UnavailableError
 
-# After a burst of tokens, a thread sleeps this long for each running sequence. That bounds the
+# After a burst of tokens, a thread sleeps this long for each started sequence. That bounds the
 # worker's wake-ups a second, and the more sequences there are, the more tokens an event holds.
 _PAUSE_SECONDS = 200e-6
+# Memory decides how many of these the engine runs. The bound is for their threads.
+_USUAL_AT_ONCE = 256
 
 
 class Delta(NamedTuple):
@@ -28,25 +30,25 @@ class Delta(NamedTuple):
 
 
 class Sequences:
-    def __init__(self, text: TextGenerator, slots: int, most_waiting: int) -> None:
+    def __init__(self, text: TextGenerator, most_at_once: int | None, most_waiting: int) -> None:
+        at_once = most_at_once or _USUAL_AT_ONCE
         self._text = text
-        self._slots = slots
-        self._room = slots + most_waiting
-        # More at once would take the slots of those that are between two single steps.
-        self._threads = ThreadPoolExecutor(slots, "reprise-sequence")
+        self._room = at_once + most_waiting
+        self._threads = ThreadPoolExecutor(at_once, "reprise-sequence")
         self._admitted: set[Future[None]] = set()
-        self._running: dict[_Progress, int] = {}  # with the prompt's length
+        self._started: dict[_Progress, int] = {}  # with the prompt's length
 
     def close(self) -> None:
         self._threads.shutdown()
 
     def status(self) -> dict[str, int]:
-        running = self._running.copy()
+        """The engine does not say which sequences it runs, but their tokens show which it has."""
+        started = self._started.copy().items()
+        lengths = [given + one.new_tokens for one, given in started if one.new_tokens > 0]
         return {
-            "sequences_running": len(running),
-            "sequences_waiting": max(len(self._admitted) - len(running), 0),
-            "kv_cache_tokens": sum(length + one.new_tokens for one, length in running.items()),
-            "kv_cache_capacity_tokens": self._slots * self._text.generator.max_length,
+            "sequences_running": len(lengths),
+            "sequences_waiting": max(len(self._admitted) - len(lengths), 0),
+            "sequence_tokens": sum(lengths),
         }
 
     def require_size(self, count: int) -> None:
@@ -111,11 +113,10 @@ class Sequences:
         def before_waiting() -> None:
             if pieces:
                 post(take())
-            if not request.is_stepwise:  # the engine goes on meanwhile
-                time.sleep(_PAUSE_SECONDS * len(self._running))
+            time.sleep(_PAUSE_SECONDS * len(self._started))  # the engine goes on meanwhile
 
         progress.before_waiting = before_waiting
-        self._running[progress] = len(request.tokens)
+        self._started[progress] = len(request.tokens)
         try:
             with closing(self._text._start(request, progress)) as stream:
                 for piece in stream:
@@ -127,4 +128,4 @@ class Sequences:
         except Exception as error:
             post(error)
         finally:
-            del self._running[progress]
+            del self._started[progress]
