@@ -133,8 +133,7 @@ def test_a_bad_setting_is_named(generator):
 
 
 RELEASES = """
-import faulthandler, threading, time, reprise
-faulthandler.dump_traceback_later(120, exit=True)
+import sys, threading, time, reprise
 
 def started(allowed, generator=None):
     sequence = (generator or reprise.Generator("llama", "cpu")).sequence([1])
@@ -162,7 +161,7 @@ is_held.set()
 is_dropped.wait()
 
 generator = reprise.Generator("llama", "cpu")
-left = started(slow, generator)
+sys.left = started(slow, generator)  # Python releases this as it ends
 threading.Thread(target=lambda: list(started(slow, generator)), daemon=True).start()
 print("the end")
 """
@@ -170,5 +169,5 @@ print("the end")
 
 def test_masks_survive_releases_and_the_end_of_the_program():
     write_decoder(Path("llama"))
-    done = execute(sys.executable, "-c", RELEASES)
+    done = execute(sys.executable, "-c", RELEASES, seconds=120)
     assert (done.stdout, done.stderr) == ("the end\n", "")
