@@ -31,7 +31,7 @@ struct AppendKv {
     const Index fresh = row - head * positions - args.gathered;  // below 0 for an earlier position
     Element* place =
         cached.entry(args, head % Cache::kKvHeads, cached.length + fresh).at(offset) + column;
-    Element* copy = dense + row * kHeadDim + column;
+    Element* copy = dense + int64_t(row) * kHeadDim + column;
     if (fresh < 0) {
       *reinterpret_cast<Vector<Element, 8>*>(copy) = load_vector<8>(place);
       return;
