@@ -1,5 +1,6 @@
 #include "runtime/support/exit.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -34,7 +35,7 @@ void close_gate() {
 /// the main thread.
 struct ThreadEnd {
   ~ThreadEnd() {
-    if (gettid() == getpid()) close_gate();
+    if (syscall(SYS_gettid) == getpid()) close_gate();
   }
 };
 

@@ -6,17 +6,19 @@
 #include "ops/primitives/vectorised.h"
 
 // glibc's headers name the vector forms only under -ffast-math.
-#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2
 #define RP_HAS_VECTOR_FORM(name) \
   extern "C" [[gnu::simd("notinbranch"), gnu::const]] float name(float) noexcept
 RP_HAS_VECTOR_FORM(cosf);
+RP_HAS_VECTOR_FORM(expf);
+RP_HAS_VECTOR_FORM(sinf);
+#if __GLIBC_MINOR__ >= 35
 RP_HAS_VECTOR_FORM(erfcf);
 RP_HAS_VECTOR_FORM(erff);
-RP_HAS_VECTOR_FORM(expf);
 RP_HAS_VECTOR_FORM(expm1f);
 RP_HAS_VECTOR_FORM(log1pf);
-RP_HAS_VECTOR_FORM(sinf);
 RP_HAS_VECTOR_FORM(tanhf);
+#endif
 #endif
 
 namespace reprise {
