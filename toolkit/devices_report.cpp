@@ -20,6 +20,39 @@ Json describe(const Device& device) {
   return facts;
 }
 
+/// A wheel finds NVIDIA's wheels beside itself. Other builds use the system's libraries.
+std::string install_command([[maybe_unused]] const char* wheel, [[maybe_unused]] const char* deb) {
+#ifdef REPRISE_WHEEL
+  return text("pip install '{}'", wheel);
+#else
+  return text("sudo apt install {}  # from NVIDIA's repository", deb);
+#endif
+}
+
+/// What a GPU needs and this machine lacks, each with its remedy.
+Json missing_parts() {
+  Json missing = Json::array();
+  const auto check = [&](const char* name, CudaPart part, const std::string& fix) {
+    try {
+      const std::string version = cuda_version(part);
+      require(part != CudaPart::kDriver || std::stoi(version) >= 13, Status::kNoDevice,
+              "it supports CUDA {}, but 13.0 is needed", version);
+    } catch (const Error& error) {
+      missing.push_back({{"name", name}, {"reason", error.what()}, {"fix", fix}});
+    }
+  };
+  check("build", CudaPart::kHeaders,
+        "cmake -B build -DREPRISE_CUDA=ON  # with the headers of CUDA 13 and cuDNN 9");
+  if (!missing.empty()) return missing;
+  check("driver", CudaPart::kDriver,
+        "sudo apt install nvidia-open  # from NVIDIA's repository; a container needs --gpus all");
+  check("NVRTC", CudaPart::kNvrtc, install_command("nvidia-cuda-nvrtc>=13,<14", "cuda-nvrtc-13-0"));
+  check("cuBLAS", CudaPart::kCublasLt, install_command("nvidia-cublas>=13,<14", "libcublas-13-0"));
+  check("cuDNN", CudaPart::kCudnn,
+        install_command("nvidia-cudnn-cu13>=9,<10", "libcudnn9-cuda-13"));
+  return missing;
+}
+
 }  // namespace
 
 std::string devices_report() {
@@ -42,6 +75,7 @@ std::string devices_report() {
       version = nullptr;
     }
   }
+  report["missing"] = missing_parts();
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -27,6 +27,12 @@ void print_device(const Json& device) {
   print_table("<<", rows);
 }
 
+void print_missing(const Json& part) {
+  const auto words = [&](const char* key) { return part.at(key).get<std::string>(); };
+  print("{}: {}", words("name"), words("reason"));
+  print_table("<<", {{"to fix it", words("fix")}});
+}
+
 class Devices : public Command {
  public:
   const char* name() const override { return "devices"; }
@@ -48,6 +54,7 @@ class Devices : public Command {
     }
     print_line("versions:");
     print_table("<<", versions);
+    for (const Json& part : report.at("missing")) print_missing(part);
     return Outcome::kSuccess;
   }
 

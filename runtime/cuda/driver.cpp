@@ -70,7 +70,7 @@ const SharedLibrary& driver() {
   return library;
 }
 
-std::vector<std::string> toolkit_folders() {
+SharedLibrary toolkit_library(const char* file) {
   std::vector<std::string> folders;
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   for (const char* root :
@@ -78,7 +78,12 @@ std::vector<std::string> toolkit_folders() {
     if (root != nullptr)
       folders.insert(folders.end(), {text("{}/lib64", root), text("{}/lib", root)});
   }
-  return folders;
+  try {
+    return {file, folders};
+  } catch (const Error& error) {
+    if (error.status() != Status::kNoDevice) throw;
+    fail(Status::kNoDevice, "{}; `infer devices` says how to install it", error.what());
+  }
 }
 
 void check(CUresult result, const char* call) {

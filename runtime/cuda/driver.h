@@ -11,8 +11,8 @@
 namespace reprise::cuda {
 
 const SharedLibrary& driver();
-/// Where to look for the toolkit's libraries if the system does not find them.
-std::vector<std::string> toolkit_folders();
+/// Opens NVRTC, cuBLASLt or cuDNN from where the system finds it, or else from a toolkit's folder.
+SharedLibrary toolkit_library(const char* file);
 void check(CUresult result, const char* call);
 /// Whether the context is lost, so that only a new process can use the GPU.
 bool is_fatal(CUresult result);

@@ -28,7 +28,7 @@ SharedLibrary with_builtins(SharedLibrary library) {
 }
 
 const SharedLibrary& nvrtc() {
-  static const SharedLibrary library = with_builtins({"libnvrtc.so.13", cuda::toolkit_folders()});
+  static const SharedLibrary library = with_builtins(cuda::toolkit_library("libnvrtc.so.13"));
   return library;
 }
 

@@ -10,7 +10,7 @@ namespace reprise::cuda {
 namespace {
 
 const SharedLibrary& library() {
-  static const SharedLibrary opened("libcublasLt.so.13", toolkit_folders());
+  static const SharedLibrary opened = toolkit_library("libcublasLt.so.13");
   return opened;
 }
 

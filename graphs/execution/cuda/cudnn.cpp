@@ -12,7 +12,7 @@ namespace reprise::cuda {
 namespace {
 
 const SharedLibrary& library() {
-  static const SharedLibrary opened("libcudnn.so.9", toolkit_folders());
+  static const SharedLibrary opened = toolkit_library("libcudnn.so.9");
   return opened;
 }
 
