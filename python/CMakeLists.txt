@@ -15,7 +15,9 @@ find_package(nanobind 3 CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
                     NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
-target_link_libraries(_core PRIVATE reprise)
+# Exceptions pass between the module and nanobind's half, so they must share the system's libstdc++.
+# A portable build takes from its own only what the oldest system's lacks.
+target_link_libraries(_core PRIVATE reprise ${REPRISE_OLDEST_LIBSTDCXX})
 target_link_options(_core PRIVATE LINKER:--wrap=__gxx_personality_v0)  # see daemon_threads.cpp
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 reprise_warnings(_core)
@@ -37,7 +39,3 @@ add_custom_target(stubs
   ${Python_EXECUTABLE} -m nanobind.stubgen --quiet -i ${CMAKE_CURRENT_BINARY_DIR} -m reprise._core
   -p ${CMAKE_CURRENT_SOURCE_DIR}/stubs.patterns -o ${CMAKE_CURRENT_SOURCE_DIR}/reprise/_core.pyi
   DEPENDS _core)
-
-if(SKBUILD)
-  include(wheel.cmake)
-endif()

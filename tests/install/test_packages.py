@@ -67,7 +67,8 @@ def test_a_wheel(clean, hub_files):
     assert "pip install 'reprise-runtime[serve]'" in done.stderr
 
     if b"libnvrtc" in (package / "libreprise.so.0").read_bytes():  # it was built with CUDA
-        pip(clean, "install", f"{wheel}[cuda]", "nvidia-cuda-nvrtc==13.0.88")  # as PyTorch pins it
+        as_pytorch_pins_it = "nvidia-cuda-nvrtc==13.0.88"
+        pip(clean, "install", f"{wheel}[cuda,cudnn]", as_pytorch_pins_it)
         libraries = execute(clean / "bin/python", "-c", COMPILE).stdout.split()
         assert any("builtins" in path for path in libraries)
         assert all(Path(path).is_relative_to(clean) for path in libraries)
