@@ -1,5 +1,6 @@
 """What scripts/wheel has written to dist/. scripts/test-wheel runs these tests, as root."""
 
+import hashlib
 import json
 import os
 import re
@@ -124,8 +125,8 @@ def test_the_library_exports_only_its_api(site, prefix):
 
 def test_the_licences_of_what_is_linked_in(site, prefix):
     linked = """apache_tvm_ffi bzip2 cli11 eigen fmt icu libjpeg-turbo liblzma-devel libpng
-        libstdc++ libtiff libwebp libzip nanobind nlohmann_json onnx openjpeg pcre2 protobuf spdlog
-        xxhash zlib zstd"""
+        libstdc++ libtiff libwebp libzip nanobind nlohmann_json onnx onnxruntime openjpeg pcre2
+        protobuf spdlog xxhash zlib zstd"""
     (in_wheel,) = site.glob("reprise_runtime-*/licenses/third-party")
     for folder in (in_wheel, prefix / "share/doc/reprise/third-party"):
         for name in linked.split():
@@ -139,12 +140,12 @@ def conda(folder, *packages):
 
 def make_root(name, root):
     if name != "glibc-2.28":
-        execute("debootstrap", "--variant=minbase", name, root)
+        # In a namespace, so that an interrupted run leaves nothing mounted.
+        execute("unshare", "--mount", "debootstrap", "--variant=minbase", name, root)
         return
     # The oldest libraries that the wheel's tag allows, and nothing else.
-    conda(
-        parts := Path("parts").resolve(), "sysroot_linux-64=2.28", "libstdcxx-ng=7", "libgcc-ng=7"
-    )
+    parts = Path("parts").resolve()
+    conda(parts, "sysroot_linux-64=2.28", "libstdcxx-ng=7", "libgcc-ng=7")
     execute("cp", "--archive", parts / "x86_64-conda-linux-gnu/sysroot", root)
     for library in ("libstdc++.so.6", "libgcc_s.so.1"):
         shutil.copy(parts / "lib" / library, root / "lib64")
@@ -232,13 +233,22 @@ def test_it_shares_the_cuda_libraries_of_pytorch(site, monkeypatch):
     assert cudnn.name.partition("-")[2].startswith(report["versions"]["cudnn"])
 
 
-def test_the_extra_cuda_leaves_the_cudnn_of_pytorch_alone(wheel):
-    def brought_by(extra):
-        dry_run = ["install", "--quiet", "--dry-run", "--ignore-installed", "--report=-"]
-        report = execute(sys.executable, "-m", "pip", *dry_run, f"{wheel}[{extra}]").stdout
-        names = (package["metadata"]["name"] for package in json.loads(report)["install"])
-        return {name for name in names if name.startswith("nvidia")}
+def test_the_extra_cuda_leaves_the_libraries_for_cuda_12_alone(wheel, tmp_path):
+    def digests():
+        return {file: hashlib.sha256(file.read_bytes()).digest() for file in for_cuda_12}
 
-    # These two lie in nvidia/cu13/, where no wheel for CUDA 12 has files.
-    assert brought_by("cuda") == {"nvidia-cublas", "nvidia-cuda-nvrtc"}
-    assert "nvidia-cudnn-cu13" in brought_by("cudnn")
+    execute(sys.executable, "-m", "venv", "clean")
+    install = ["clean/bin/python", "-m", "pip", "install", "--no-cache-dir"]
+    execute(*install, "nvidia-cudnn-cu12==9.10.2.21", "nvidia-cuda-nvrtc-cu12")  # PyTorch 2.8's
+    for_cuda_12 = list(tmp_path.glob("clean/lib/*/site-packages/nvidia/*/lib/*.so*"))
+    before = digests()
+    assert "libcudnn.so.9" in {file.name for file in before}
+    execute(*install, f"{wheel}[cuda]")
+    assert digests() == before
+
+    report = json.loads(execute("clean/bin/infer", "devices", "--json").stdout)
+    assert report["versions"]["cudnn"] == "9.10.2"
+    assert {part["name"] for part in report["missing"]} <= {"driver"}
+    libraries = execute("clean/bin/python", "-c", COMPILE).stdout.split()
+    assert {Path(path).parts[-4:-2] for path in libraries} == {("nvidia", "cu13")}
+    shutil.rmtree("clean")  # it has 3 GB
