@@ -38,7 +38,9 @@ Json missing_parts() {
       require(part != CudaPart::kDriver || std::stoi(version) >= 13, Status::kNoDevice,
               "it supports CUDA {}, but 13.0 is needed", version);
     } catch (const Error& error) {
-      missing.push_back({{"name", name}, {"reason", error.what()}, {"fix", fix}});
+      std::string reason = error.what();
+      reason = reason.substr(0, reason.find("; `infer devices`"));  // the reader is there already
+      missing.push_back({{"name", name}, {"reason", reason}, {"fix", fix}});
     }
   };
   check("build", CudaPart::kHeaders,
