@@ -40,6 +40,15 @@ endfunction()
 reprise_find_in_package(ONNX_PROTO onnx onnx-ml.proto "onnx>=1.22")
 reprise_find_in_package(DLPACK_INCLUDE_DIR tvm_ffi include "apache-tvm-ffi>=0.1.16")
 
+# pip builds without scripts/setup, which fetches these for a checkout. If it fails, the provider is
+# left out, with a warning.
+if(SKBUILD AND NOT ONNXRUNTIME_INCLUDE_DIR)
+  set(headers ${PROJECT_BINARY_DIR}/onnxruntime)
+  execute_process(COMMAND ${REPRISE_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/fetch_ort_headers.py ${headers}
+                  TIMEOUT 300)
+  find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${headers} NO_DEFAULT_PATH)
+endif()
+
 # Only headers are needed: the CUDA libraries are opened at run time, when a GPU is used.
 set(REPRISE_WITH_CUDA OFF)
 if(REPRISE_CUDA)

@@ -11,17 +11,14 @@ import pytest
 
 from cli.support import AFFINE, BUILD, ROOT, execute, save_model
 
+from .support import COMPILE, check_launcher
+
 pytestmark = pytest.mark.skipif("REPRISE_TEST_PACKAGES" not in os.environ, reason="they are slow")
 
 RUN = """
 import sys, numpy, reprise
 results = reprise.Model(sys.argv[1]).run(dict(numpy.load("inputs.npz")))
 numpy.save("from_python.npy", results["last_hidden_state"])
-"""
-COMPILE = """
-import reprise
-reprise.Program("__global__ void nothing() {}").compile("sm_90")
-print(*(line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc" in line))
 """
 # A folder inside the sources lets ccache share objects with a checkout.
 BUILD_FOLDER = "--config-settings=build-dir=build"
@@ -82,6 +79,8 @@ def test_a_git_url_with_no_toolkit(clean, hub_files):
     pip(clean, "install", BUILD_FOLDER, no_toolkit, f"git+{ROOT.as_uri()}")
     for messages in check_minilm(clean, hub_files["minilm"]):
         assert "no GPU" in messages and "has no CUDA support" in messages
+    pip(clean, "install", "onnxruntime")
+    check_launcher(execute, clean / "bin/python")
 
 
 def test_the_deb_and_the_tarball(tmp_path, monkeypatch):
@@ -95,3 +94,4 @@ def test_the_deb_and_the_tarball(tmp_path, monkeypatch):
         assert "MatMul" in execute(prefix / "bin/infer", "inspect", save_model(AFFINE)).stdout
         assert (prefix / "include/reprise/reprise.h").exists()
         assert any(prefix.rglob("RepriseConfig.cmake"))
+        assert any(prefix.rglob("libreprise_ort_provider.so"))

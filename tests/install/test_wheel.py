@@ -16,6 +16,7 @@ from PIL import Image
 
 from cli.support import AFFINE, ROOT, affine, execute, save_model
 
+from .support import COMPILE, check_launcher
 from .test_installed_tree import (  # noqa: F401  they test the tarball here
     outside_the_checkout,
     test_find_package,
@@ -41,6 +42,10 @@ try:
     reprise.Model("inputs.npz")
 except reprise.InvalidModelError:
     print("refused")
+try:
+    reprise.Program("__global__ void nothing() {}").compile("sm_90")
+except reprise.Error as error:
+    print(str(error).rpartition("; ")[2])
 """
 WORDS = """g (string[n] x) => (bool[n] y) {
     upper = StringNormalizer<case_change_action = "UPPER">(x)
@@ -56,10 +61,18 @@ result = reprise.Model("minilm.onnx", device="cpu").run(tensors)["last_hidden_st
 torch.testing.assert_close(torch.from_dlpack(result), torch.tensor(expected), atol=1e-4, rtol=0)
 onnx.checker.check_model(model)
 """
-COMPILE = """
-import reprise
-reprise.Program("__global__ void nothing() {}").compile("sm_90")
-print(*(line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc" in line))
+THROUGH_PROVIDER = """
+import sys, numpy, onnxruntime, reprise.ort
+(name,) = reprise.ort.get_ep_names()
+library = sys.argv[1] if sys.argv[1:] else reprise.ort.get_library_path()
+onnxruntime.register_execution_provider_library(name, library)
+options = onnxruntime.SessionOptions()
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+options.add_provider_for_devices(devices[:1], {"device": "cpu"})
+session = onnxruntime.InferenceSession("minilm.onnx", options)
+numpy.save("from_provider.npy", session.run(None, dict(numpy.load("inputs.npz")))[0])
+print(library)
 """
 
 
@@ -106,7 +119,7 @@ def test_the_tags_and_the_size(wheel):
 def test_the_binaries_need_only_glibc_2_28(site, prefix):
     binaries = [*site.glob("reprise/*.so*"), site / "reprise/infer"]
     binaries += [*prefix.glob("lib/*.so"), prefix / "bin/infer"]
-    assert len(binaries) >= 5
+    assert len(binaries) == 7
     for binary in binaries:
         facts = execute("readelf", "--dynamic", "--version-info", binary).stdout
         needed = set(re.findall(r"Shared library: \[(.+?)\.so", facts)) - {"libreprise"}
@@ -117,10 +130,19 @@ def test_the_binaries_need_only_glibc_2_28(site, prefix):
             assert all(folder.startswith("$ORIGIN") for folder in path.split(":")), binary
 
 
+def exports(library):
+    return execute("nm", "--dynamic", "--defined-only", "--just-symbols", library).stdout.split()
+
+
 def test_the_library_exports_only_its_api(site, prefix):
     for library in (site / "reprise/libreprise.so.0", prefix / "lib/libreprise.so"):
-        names = execute("nm", "--dynamic", "--defined-only", "--just-symbols", library).stdout
-        assert {name[:3] for name in names.split()} == {"rp_"}
+        assert {name[:3] for name in exports(library)} == {"rp_"}
+
+
+def test_the_provider_exports_only_its_entry_points(site, prefix):
+    for folder in (site / "reprise", prefix / "lib"):
+        names = exports(folder / "libreprise_ort_provider.so")
+        assert names == ["CreateEpFactories", "ReleaseEpFactory"]
 
 
 def test_the_licences_of_what_is_linked_in(site, prefix):
@@ -167,7 +189,7 @@ def in_bare_root(request, wheel, prefix, tmp_path):
 
     shutil.copytree(prefix, "tarball", symlinks=True)
     conda(tmp_path / "python", f"python={version}", "pip")
-    execute("python/bin/python", "-m", "pip", "download", "--dest=wheels", wheel)
+    execute("python/bin/python", "-m", "pip", "download", "--dest=wheels", wheel, "onnxruntime")
     for pattern in ("libstdc++*", "libgcc_s*"):  # they would hide the system's
         for library in Path("python/lib").glob(pattern):
             library.unlink()
@@ -181,8 +203,8 @@ def in_bare_root(request, wheel, prefix, tmp_path):
             *clean, "unshare", "--mount", "sh", "-c", enter, root, "--wd=/test", *command
         )
 
-    install = ["install", "--no-compile", "--no-index", "--find-links=wheels", "reprise-runtime"]
-    run("/test/python/bin/python", "-m", "pip", *install)
+    install = ["install", "--no-compile", "--no-index", "--find-links=wheels"]
+    run("/test/python/bin/python", "-m", "pip", *install, "reprise-runtime", "onnxruntime")
     return run
 
 
@@ -195,7 +217,8 @@ def test_in_a_bare_root(in_bare_root, minilm):
     save_model("g (uint8[n] x) => (y) { y = ImageDecoder(x) }", "decoder.onnx")
     save_model(WORDS, "words.onnx")
     printed = in_bare_root("python/bin/python", "-c", EXERCISE).stdout
-    assert printed.splitlines() == ["[True, False]", "refused"]
+    advice = "`infer devices` says how to install it"
+    assert printed.splitlines() == ["[True, False]", "refused", advice]
     np.testing.assert_allclose(np.load("from_python.npy"), minilm, atol=1e-4)
     for file in Path().glob("image.*"):
         np.testing.assert_array_equal(np.load(f"decoded_{file}.npy"), Image.open(file), file.name)
@@ -212,6 +235,17 @@ def test_in_a_bare_root(in_bare_root, minilm):
         missing = json.loads(in_bare_root(infer, "devices", "--json").stdout)["missing"]
         assert [part["name"] for part in missing] == ["driver", "NVRTC", "cuBLAS", "cuDNN"]
         assert all(part["fix"].startswith(installer) for part in missing[1:])
+        assert all(part["reason"].endswith("No such file or directory") for part in missing)
+
+
+def test_the_provider_in_a_bare_root(in_bare_root, minilm):
+    python, in_tarball = "python/bin/python", "/test/tarball/lib/libreprise_ort_provider.so"
+    for library, folder in [([], "/site-packages/reprise"), ([in_tarball], "/tarball/lib")]:
+        loaded = in_bare_root(python, "-c", THROUGH_PROVIDER, *library).stdout
+        assert str(Path(loaded).parent).endswith(folder)
+        np.testing.assert_allclose(np.load("from_provider.npy"), minilm, atol=1e-4)
+        Path("from_provider.npy").unlink()
+    check_launcher(in_bare_root, python)
 
 
 @pytest.mark.parametrize(
