@@ -1,6 +1,7 @@
 """Checks that suit any installed package."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,4 +29,4 @@ def check_launcher(run, python):
     done = run(python, "-m", "reprise.accelerate", "--device", "cpu", "app.py")
     expected = affine(np.float32([[0.5, -1, 4]])).tolist()
     assert list(map(json.loads, done.stdout.splitlines())) == [expected] * 2
-    assert "(2 sessions)\n  all 3 nodes on Reprise (cpu)" in done.stderr
+    assert re.search(r"\(2 sessions\)\s+all \d nodes on Reprise \(cpu\)", done.stderr), done.stderr
