@@ -24,14 +24,14 @@ Handle<rp_model> load(Ort::ConstGraph graph, Ort::ConstNode node, const Settings
 /// ONNX Runtime's tensor for an output: the caller's own, if one is bound.
 rp_tensor place(Ort::KernelContext context, size_t index, const rp_tensor& output) {
   Ort::UnownedValue value = context.GetOutput(index, output.shape, output.rank);
-  const rp_tensor given = view(Ort::ConstValue{value}, output.name, RP_MEMORY_DEVICE);
+  const rp_tensor given = view(Ort::ConstValue{value}, output.name, memory_of(value));
   if (given.dtype != output.dtype) {
     throw Ort::Exception(std::string("Reprise: '") + output.name + "' is " +
                              rp_dtype_name(output.dtype) + ", but ONNX Runtime expects " +
                              rp_dtype_name(given.dtype),
                          ORT_EP_FAIL);
   }
-  return {.memory = RP_MEMORY_DEVICE, .data = given.data, .bytes = output.bytes};
+  return {.memory = given.memory, .data = given.data, .bytes = output.bytes};
 }
 
 }  // namespace
@@ -78,16 +78,19 @@ void FusedNode::compute(Ort::KernelContext context) {
 void FusedNode::run(Worker& worker, Ort::KernelContext context) {
   const CancelOnTerminate cancel(worker.runner.get());
   worker.inputs.resize(context.GetInputCount());
-  for (size_t index = 0; index < worker.inputs.size(); ++index)
-    worker.inputs[index] = view(context.GetInput(index), nullptr, RP_MEMORY_DEVICE);
+  for (size_t index = 0; index < worker.inputs.size(); ++index) {
+    const Ort::ConstValue input = context.GetInput(index);
+    worker.inputs[index] = view(input, nullptr, memory_of(input));
+  }
   const bool is_placed = place_outputs(worker, context);
   check(rp_runner_run(worker.runner.get(), worker.inputs.data(), worker.inputs.size(),
                       worker.outputs.data(), worker.outputs.size()));
   values_decide_shapes_ = !is_placed;
   for (size_t index = 0; !is_placed && index < worker.outputs.size(); ++index) {
     const rp_tensor& borrowed = worker.outputs[index];
-    check(rp_memory_copy(model_.get(), place(context, index, borrowed).data, RP_MEMORY_DEVICE,
-                         borrowed.data, RP_MEMORY_DEVICE, borrowed.bytes));
+    const rp_tensor placed = place(context, index, borrowed);
+    check(rp_memory_copy(model_.get(), placed.data, placed.memory, borrowed.data, RP_MEMORY_DEVICE,
+                         borrowed.bytes));
   }
 }
 

@@ -75,6 +75,11 @@ rp_device* gpu(int ordinal) {
   return device;
 }
 
+rp_memory memory_of(const OrtValue* value) {
+  return is_on_gpu(Ort::GetEpApi().Value_GetMemoryDevice(value)) ? RP_MEMORY_DEVICE
+                                                                 : RP_MEMORY_HOST;
+}
+
 void synchronize(rp_device* device, void* stream) {
   if (rp_device_ordinal(device) >= 0) check(rp_stream_synchronize(wrap(device, stream).get()));
 }

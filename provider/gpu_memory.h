@@ -14,6 +14,8 @@ inline constexpr uint32_t kNvidia = 0x10DE;  // its PCI vendor id
 /// Spelt as CUDAExecutionProvider's, so that a tensor which is bound as "cuda" needs no copy.
 Ort::MemoryInfo gpu_memory_info(int ordinal);
 rp_device* gpu(int ordinal);
+/// A tensor between two providers may lie on the host, though ONNX Runtime has "copied" it for us.
+rp_memory memory_of(const OrtValue* value);
 /// Waits for a cudaStream_t; null is the default stream. Does nothing for the CPU device.
 void synchronize(rp_device* device, void* stream);
 
