@@ -79,7 +79,9 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
                                              attention.zero_rows,
                                              attention.causal_offset.has_value()},
                              {keys->block_table, keys->sequence_table},
-                             {queries}};
+                             {queries},
+                             match->sinks};
+  parts.attributes.softcap = attention.softcap;
   if (attention.causal_offset &&
       (*attention.causal_offset != length || parts.attributes.appended != queries->dim(2)))
     return;

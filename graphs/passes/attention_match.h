@@ -9,6 +9,7 @@ struct AttentionMatch {
   Attention attention;
   std::vector<Value*> inputs;  // as Attention takes them, but in the file's dtype
   std::vector<int> nodes;
+  Value* sinks = nullptr;
 
   /// Replaces the second GEMM with `result`, which is laid out as Attention's.
   static void replace(Rewriter& r, const Op& gemm, Value* result);

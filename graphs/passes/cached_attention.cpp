@@ -9,9 +9,10 @@ CachedAttentionParts CachedAttentionParts::of(const Op& op) {
   const CachedAttention& cached = *op.as<CachedAttention>();
   const auto operands = op.inputs.begin();
   return {cached,
-          {operands, operands + CachedAttention::kBias + (cached.has_bias ? 1 : 0)},
+          {operands, operands + cached.sinks_slot()},
           {to_expr(cached.queries, op.inputs), to_expr(cached.keys, op.inputs),
-           to_expr(cached.values, op.inputs)}};
+           to_expr(cached.values, op.inputs)},
+          cached.has_sinks ? op.inputs[cached.sinks_slot()] : nullptr};
 }
 
 Value* CachedAttentionParts::build(Builder& b) const {
@@ -19,6 +20,8 @@ Value* CachedAttentionParts::build(Builder& b) const {
   std::vector<Value*> inputs = operands;
   const Shape fresh = cached.appended_shape();
   cached.has_bias = operands.size() > CachedAttention::kBias;
+  cached.has_sinks = sinks != nullptr;
+  if (cached.has_sinks) inputs.push_back(sinks);
   cached.queries = to_formula(b.bind(cached.shape, elements[0]), inputs);
   cached.keys = to_formula(b.bind(fresh, elements[1]), inputs);
   cached.values = to_formula(b.bind(fresh, elements[2]), inputs);

@@ -9,6 +9,7 @@ struct CachedAttentionParts {
   CachedAttention attributes;
   std::vector<Value*> operands;  // the two tables, and any bias
   std::vector<Expr> elements;    // of the queries, the new keys and the new values
+  Value* sinks = nullptr;
 
   static CachedAttentionParts of(const Op& op);
   Value* build(Builder& b) const;

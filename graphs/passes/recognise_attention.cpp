@@ -19,6 +19,7 @@ struct Scores {
   std::optional<Expr> bias;
   std::optional<Size> causal_offset;
   std::vector<int> nodes;
+  double softcap = 0;
 };
 
 const Op* plain_gemm(const Value* value) {
@@ -64,6 +65,7 @@ std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
         factor && *factor > 0 && std::isfinite(*factor) ? inner(part) : std::nullopt;
     if (!scores) return std::nullopt;
     scores->scale *= *factor;
+    scores->softcap *= *factor;
     if (scores->bias) scores->bias = cast(*scores->bias, DType::kFloat32) * *factor;
     return scores;
   };
@@ -90,6 +92,13 @@ std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
         return scaled(part, factor.as_literal());
       });
     case Fn::kDiv: return scaled(x[0], 1 / x[1].as_literal().value_or(0));
+    case Fn::kTanh: {
+      std::optional<Scores> scores = inner(x[0]);
+      if (!scores || scores->bias || scores->causal_offset || scores->softcap != 0)
+        return std::nullopt;
+      scores->softcap = 1;
+      return scores;
+    }
     case Fn::kAdd:
       return either_order(x, Fn::kAdd, [&](const Expr& part, const Expr& term) {
         std::optional<Scores> scores = inner(part);
@@ -117,16 +126,56 @@ std::optional<Scores> match_scores(Builder& b, const Expr& x, int depth = 0) {
   }
 }
 
+bool drops_last_column(const Value* value) {
+  const auto* view = value->from<View>();
+  if (view == nullptr || view->kind != View::Kind::kSlice) return false;
+  Shape whole = value->shape;
+  whole.back() += 1;
+  return whole == value->op->inputs[0]->shape &&
+         std::ranges::count(view->starts, 0) == value->rank() &&
+         std::ranges::count(view->steps, 1) == value->rank();
+}
+
+/// If `scores` [B, H, M, N + 1] ends with one number for each head, gives those and leaves the
+/// rest.
+Value* take_sinks(Builder& b, Value*& scores) {
+  const Op& join = *scores->op;
+  if (join.as<Map>() == nullptr || scores->rank() != 4 || scores->uses != 1 ||
+      join.inputs.size() != 2)
+    return nullptr;
+  Shape column = scores->shape;
+  column[3] = 1;
+  Shape rest = scores->shape;
+  rest[3] = rest[3] - 1;
+  if (join.inputs[0]->shape != rest || join.inputs[1]->shape != column ||
+      join.inputs[0]->dtype != join.inputs[1]->dtype ||
+      signature(*b.concat(join.inputs, 3)->op) != signature(join))
+    return nullptr;
+  Value* spread = join.inputs[1];
+  if (const Expr x = opened(spread); is_float_cast(x) && x[0].fn() == Fn::kInput)
+    spread = x[0].value();
+  Value* sinks = behind_views(spread);
+  if (!sinks->is_constant || product(sinks->shape) != column[1] ||
+      !same_elements(spread, b.broadcast(b.reshape(sinks, {1, column[1], 1, 1}), column)))
+    return nullptr;
+  scores = join.inputs[0];
+  return b.map({column[1]},
+               cast(cast(b.reshape(sinks, {column[1]}), scores->dtype), DType::kFloat32));
+}
+
 /// The softmax whose result only `weights` reads, through casts, regroupings and a guard that turns
 /// NaN into 0.
-const Op* match_softmax(Value* weights, ZeroRows& zero_rows) {
+const Op* match_softmax(Value* weights, Attention& attention) {
+  ZeroRows& zero_rows = attention.zero_rows;
   for (int readers = 1; weights->uses == readers;) {
     if (const auto* softmax = weights->from<Softmax>()) {
       if (softmax->zero_masked_rows) zero_rows = std::max(zero_rows, ZeroRows::kMasked);
       return softmax->log ? nullptr : weights->op;
     }
     const Expr x = opened(weights);
-    if (only_regroups(weights) || (is_float_cast(x) && x[0].fn() == Fn::kInput)) {
+    const bool drops_sink = !attention.has_sinks && drops_last_column(weights);
+    attention.has_sinks |= drops_sink;
+    if (drops_sink || only_regroups(weights) || (is_float_cast(x) && x[0].fn() == Fn::kInput)) {
       weights = weights->op->inputs[0];
       readers = 1;
       continue;
@@ -198,9 +247,12 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm) {
   const Value& result = *gemm.outputs[0];
   if (plain_gemm(&result) == nullptr) return std::nullopt;
   Attention attention{};
-  const Op* softmax = match_softmax(gemm.inputs[0], attention.zero_rows);
-  std::optional<Scores> scores =
-      softmax != nullptr ? match_scores(b, softmax->inputs[0]) : std::nullopt;
+  const Op* softmax = match_softmax(gemm.inputs[0], attention);
+  if (softmax == nullptr) return std::nullopt;
+  Value* weighed = softmax->inputs[0];
+  Value* sinks = attention.has_sinks ? take_sinks(b, weighed) : nullptr;
+  if (attention.has_sinks && sinks == nullptr) return std::nullopt;
+  std::optional<Scores> scores = match_scores(b, weighed);
   if (!scores) return std::nullopt;
   for (const Op* part : {softmax, &gemm})
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
@@ -211,6 +263,7 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm) {
     return std::nullopt;
 
   attention.scale = scores->scale;
+  attention.softcap = scores->softcap;
   attention.causal_offset = scores->causal_offset;
   const auto take_scale = [&](Value* x) { return unscaled(x, attention.scale); };
   std::vector<Value*> inputs{
@@ -218,11 +271,11 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm) {
       beneath_views(b, for_each_head(b, *scores->gemm), take_scale),
       b.move_axis(for_each_head(b, gemm), result.rank() - 2, result.rank() - 1)};
   if (widens) inputs[2] = beneath_views(b, inputs[2], unwidened);
-  if (scores->bias) inputs.push_back(b.map(softmax->outputs[0]->shape, *scores->bias));
+  if (scores->bias) inputs.push_back(b.map(weighed->shape, *scores->bias));
   const Shape leading = batch_and_heads(*scores);
   for (Value*& input : inputs)
     input = b.reshape(input, {leading[0], leading[1], input->dim(-2), input->dim(-1)});
-  return AttentionMatch{attention, std::move(inputs), std::move(scores->nodes)};
+  return AttentionMatch{attention, std::move(inputs), std::move(scores->nodes), sinks};
 }
 
 void AttentionMatch::replace(Rewriter& r, const Op& gemm, Value* result) {
@@ -232,7 +285,8 @@ void AttentionMatch::replace(Rewriter& r, const Op& gemm, Value* result) {
 
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
   std::optional<AttentionMatch> match = match_attention(r, op);
-  if (!match) return;
+  // Only a KV cache's attention takes these: cuDNN's and packed ones do not.
+  if (!match || match->attention.softcap != 0 || match->attention.has_sinks) return;
   const DType dtype = options.gemm_dtype(op.outputs[0]->dtype, match->nodes);
   const bool is_plain = dtype == DType::kFloat32 && options.precision == Precision::kIeee;
   if (is_plain || !Attention::supports(dtype, match->inputs[0]->dim(3)) ||

@@ -53,7 +53,8 @@ std::string describe(const Attention& a) {
   static constexpr std::array kNames = {"none", "masked", "nan"};
   return text("attention scale={} zero_rows={}{}", a.scale,
               kNames.at(static_cast<size_t>(a.zero_rows)),
-              a.causal_offset ? text(" causal={}", *a.causal_offset) : "");
+              a.causal_offset ? text(" causal={}", *a.causal_offset) : "") +
+         (a.softcap != 0 ? text(" softcap={}", a.softcap) : "") + (a.has_sinks ? " sinks" : "");
 }
 
 std::string describe(const Unpack& a) {

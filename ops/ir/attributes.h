@@ -138,6 +138,11 @@ struct Attention {
   double scale;
   ZeroRows zero_rows = ZeroRows::kNone;
   std::optional<Size> causal_offset;  // query i sees the keys up to i + offset
+  double softcap = 0;  // if not 0, a scaled score s becomes softcap tanh(s / softcap)
+  /// A last input [H] of float32 gives the score of one more key, which has no value.
+  bool has_sinks = false;
+
+  bool has(Slot slot, size_t inputs) const { return inputs > slot + (has_sinks ? 1U : 0U); }
 
   static bool supports_head_size(const Size& size) {
     return size.is_constant() && size.is_multiple_of(8) && size.hint() <= 256;
@@ -166,12 +171,15 @@ struct CachedAttention {
   ZeroRows zero_rows;
   bool causal, has_bias = false;
   Formula queries, keys, values;
+  double softcap = 0;
+  bool has_sinks = false;
 
+  int sinks_slot() const { return has_bias ? kBias + 1 : kBias; }
   Shape kv_shape(const Size& positions) const { return {shape[0], kv_heads, positions, shape[3]}; }
   Shape appended_shape() const { return kv_shape(appended == 0 ? 1 : appended); }
   /// What is left to do once a cache of `past` keys has the new ones.
   Attention after(const Size& past) const {
-    return {scale, zero_rows, causal ? std::optional(past) : std::nullopt};
+    return {scale, zero_rows, causal ? std::optional(past) : std::nullopt, softcap, has_sinks};
   }
 };
 

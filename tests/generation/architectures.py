@@ -326,7 +326,18 @@ def genai_gemma_fused(s, dtype):
 def genai_sinks(s, dtype):
     def attention(g, s, n, packed, rest, **form):
         sinks = g.weight(f"{n}.sinks", s.heads, mean=1)
-        return g.GroupQueryAttention(packed, "", "", *rest, "", "", sinks, **form)
+        window = {"local_window_size": 8} if n == 0 else {}
+        return g.GroupQueryAttention(packed, "", "", *rest, "", "", sinks, **form | window)
+
+    return genai(s, dtype, attention=attention)
+
+
+def genai_softcap(s, dtype):
+    """The first layer has a window too, and so a mask."""
+
+    def attention(g, s, n, packed, rest, **form):
+        window = {"local_window_size": 8} if n == 0 else {}
+        return plain_attention(g, s, n, packed, rest, softcap=1.5, **form | window)
 
     return genai(s, dtype, attention=attention)
 

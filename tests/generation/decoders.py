@@ -132,6 +132,7 @@ USUAL_CACHES = [
     Decoder("genai_gemma_fused"),
     Decoder("genai_gemma_fused", F16),
     Decoder("genai_m_rope"),
+    *(Decoder(name, dtype) for name in ("genai_softcap", "genai_sinks") for dtype in (F32, F16)),
 ]
 WITH_ENCODERS = [
     ENCODER_DECODER,
@@ -139,7 +140,6 @@ WITH_ENCODERS = [
     Decoder("encoder_decoder_merged", F16),
 ]
 UNUSUAL_CACHES = [
-    Decoder(name)
-    for name in ("sliding", "recurrent", "cacheless", "genai_sinks", "encoder_decoder_genai")
+    Decoder(name) for name in ("sliding", "recurrent", "cacheless", "encoder_decoder_genai")
 ]
 ALL = USUAL_CACHES + WITH_ENCODERS + UNUSUAL_CACHES

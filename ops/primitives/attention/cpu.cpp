@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "ops/primitives/gemm/cpu_gemm.h"
@@ -20,7 +21,7 @@ struct Sequence {
         first_position(0),
         queries(call.inputs[0].shape[2]),
         keys(call.inputs[1].shape[2]) {
-    if (call.inputs.size() <= Attention::kSpans) return;
+    if (!call.as<Attention>().has(Attention::kSpans, call.inputs.size())) return;
     const int32_t* span = call.inputs[Attention::kSpans].as<int32_t>() + 3 * number;
     batch = 0;
     first_row = span[0];
@@ -33,7 +34,7 @@ struct Sequence {
 void weigh(const CpuCall& call, int64_t head, int64_t first_position, int64_t query,
            std::span<float> scores, std::span<float> bias) {
   const auto& attention = call.as<Attention>();
-  if (call.inputs.size() > Attention::kBias) {
+  if (attention.has(Attention::kBias, call.inputs.size())) {
     const Strided& b = call.inputs[Attention::kBias];
     const int64_t offset = b.offset_of(head, 2) + (first_position + query) * b.strides[2] +
                            first_position * b.strides[3];
@@ -42,11 +43,23 @@ void weigh(const CpuCall& call, int64_t head, int64_t first_position, int64_t qu
   }
   const int64_t last_key =
       attention.causal_offset ? query + attention.causal_offset->evaluate(call.symbols) : INT64_MAX;
+  if (attention.softcap != 0) {
+    const auto cap = static_cast<float>(attention.softcap / attention.scale);
+    for (float& score : scores) score = cap * std::tanh(score / cap);
+  }
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
     scores[key] = key <= last_key ? scores[key] * static_cast<float>(attention.scale) + bias[key]
                                   : -std::numeric_limits<float>::infinity();
   }
+  const auto best = attention.has_sinks ? std::ranges::max_element(scores) : scores.end();
+  const float highest = best != scores.end() ? *best : 0;
   softmax_row(scores, false, attention.zero_rows != ZeroRows::kNone);
+  if (best != scores.end() && *best > 0) {
+    const Strided& sinks = call.inputs.back();
+    const float sink = sinks.as<float>()[head % sinks.count()];
+    const float share = 1 / (1 + *best * std::exp(sink - highest));
+    for (float& weight : scores) weight *= share;
+  }
   if (attention.zero_rows == ZeroRows::kAllNan && fn::is_nan(scores[0]))
     std::ranges::fill(scores, 0.0F);
 }
@@ -58,7 +71,7 @@ void attention_cpu(const CpuCall& call) {
   const Strided q = as_dense(call.inputs[0], DType::kFloat32, copies[0]);
   const Strided k = as_dense(call.inputs[1], DType::kFloat32, copies[1]);
   const Strided v = as_dense(call.inputs[2], DType::kFloat32, copies[2]);
-  const bool is_packed = call.inputs.size() > Attention::kSpans;
+  const bool is_packed = call.as<Attention>().has(Attention::kSpans, call.inputs.size());
   const Dims& dense = call.inputs[is_packed ? Attention::kBias : 0].shape;
   const int64_t heads = q.shape[1];
   const int64_t most_keys = is_packed ? dense[3] : k.shape[2];

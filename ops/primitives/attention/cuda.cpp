@@ -15,7 +15,9 @@ constexpr int64_t kThreads = 128;
 
 int64_t head_size(const Problem& problem) { return problem.step.inputs[0].dim(3).hint(); }
 
-bool is_packed(const Problem& problem) { return problem.step.inputs.size() > Attention::kSpans; }
+bool is_packed(const Problem& problem) {
+  return problem.as<Attention>().has(Attention::kSpans, problem.step.inputs.size());
+}
 
 /// The batch, the heads and the rows of Q or K, as they are before any packing.
 Shape unpacked(const Problem& problem, int slot) {
@@ -45,7 +47,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   const auto& attention = problem.as<Attention>();
   const std::vector<Operand>& inputs = problem.step.inputs;
   const Operand& q = inputs[0];
-  const bool has_bias = inputs.size() > 3;
+  const bool has_bias = attention.has(Attention::kBias, inputs.size());
   KernelWriter writer(problem);
   writer.alias("Element", q.dtype);
   writer.constant("kHeadDim", head_size(problem));
@@ -70,6 +72,8 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.output("out", problem.step.outputs[0]);
   write_bias(writer, has_bias ? &inputs[3] : nullptr);
   write_spans(writer, problem);
+  write_softcap(writer, attention.softcap, attention.scale);
+  write_sinks(writer, attention.has_sinks ? &inputs.back() : nullptr);
   return writer;
 }
 
@@ -252,6 +256,16 @@ Dims rank_tile_keys(const Problem& problem) {
 void write_zero_rows(KernelWriter& writer, ZeroRows rows) {
   writer.flag("kZeroMaskedRows", rows != ZeroRows::kNone);
   writer.flag("kZeroNanRows", rows == ZeroRows::kAllNan);
+}
+
+void write_softcap(KernelWriter& writer, double softcap, double scale) {
+  writer.flag("kHasSoftcap", softcap != 0);
+  if (softcap != 0) writer.real("softcap", softcap / scale);
+}
+
+void write_sinks(KernelWriter& writer, const Operand* sinks) {
+  writer.flag("kHasSinks", sinks != nullptr);
+  if (sinks != nullptr) writer.input("sinks", *sinks);
 }
 
 void write_bias(KernelWriter& writer, const Operand* bias) {

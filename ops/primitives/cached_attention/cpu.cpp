@@ -70,6 +70,7 @@ void cached_attention_cpu(const CpuCall& call) {
       inputs.push_back(entry(call.inputs[CachedAttention::kBias], row));
       inputs.back().shape[3] = length + appended;
     }
+    if (cached.has_sinks) inputs.push_back(call.inputs[cached.sinks_slot()]);
     attention_cpu({cached.after(length), inputs, {out}, call.symbols});
   }
 }

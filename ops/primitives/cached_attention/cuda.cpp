@@ -45,8 +45,11 @@ void write_formulas(KernelWriter& writer, const Problem& problem) {
 }
 
 void write_result(KernelWriter& writer, const Problem& problem) {
-  const bool has_bias = problem.as<CachedAttention>().has_bias;
-  write_bias(writer, has_bias ? &problem.step.inputs[CachedAttention::kBias] : nullptr);
+  const auto& cached = problem.as<CachedAttention>();
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  write_bias(writer, cached.has_bias ? &inputs[CachedAttention::kBias] : nullptr);
+  write_softcap(writer, cached.softcap, cached.scale);
+  write_sinks(writer, cached.has_sinks ? &inputs[cached.sinks_slot()] : nullptr);
   writer.output("out", problem.step.outputs[0]);
 }
 
@@ -118,6 +121,7 @@ Step attention_step(const Problem& problem, const Place& place) {
   for (const Type& type : {Type{kv.dtype, cached.shape}, kv, kv})
     step.inputs.push_back(place(type));
   if (cached.has_bias) step.inputs.push_back(problem.step.inputs[CachedAttention::kBias]);
+  if (cached.has_sinks) step.inputs.push_back(problem.step.inputs[cached.sinks_slot()]);
   return step;
 }
 

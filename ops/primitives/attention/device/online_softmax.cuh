@@ -10,13 +10,14 @@
 #include "ops/device/formula.h"
 #include "ops/device/pdl.cuh"
 #include "ops/primitives/attention/device/sequence.cuh"
+#include "ops/primitives/attention/device/softcap.cuh"
 
 namespace reprise {
 
 template <class Config>
 struct Flash {
   // heads, gqa_group, queries, keys, causal_offset, pieces, scale, out, bias with its strides, and
-  // with kPacked, spans
+  // where they apply, spans, softcap and sinks
   using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
@@ -27,6 +28,8 @@ struct Flash {
   static constexpr bool kPacked = Config::kPacked;
   static constexpr bool kBiasByKey = Config::kBiasByKey;  // a key mask
   static constexpr bool kBiasByCell = Config::kBiasByCell;
+  static constexpr bool kHasBias = kBiasByKey || kBiasByCell;
+  static constexpr bool kHasSinks = Config::kHasSinks;
   static constexpr bool kScalesLate =
       Config::kScalesLate;  // the scale is applied with the subtraction of the maximum
   static constexpr bool kZeroMaskedRows = Config::kZeroMaskedRows;
@@ -81,12 +84,13 @@ struct Flash {
                           float (&s)[kBlockN / 2], float (&out)[kOut], const Emit& emit) {
       // With a bias the maximum comes off first: a mask of the lowest float would overflow in
       // base 2.
-      constexpr bool kHasBias = kBiasByKey || kBiasByCell;
       const float scale = kHasBias ? args.scale : args.scale * kLog2E;
       const auto exponential = [](float x) { return fn::exp2_fast(kHasBias ? x * kLog2E : x); };
       // Where it may, the scale waits for the subtraction of the maximum, and then costs nothing.
       const float early = kScalesLate ? 1 : scale;
       const float late = kScalesLate ? scale : 1;
+#pragma unroll
+      for (float& score : s) score = capped<Config>(args, score);
       if (!kScalesLate || (tile + 1) * kBlockN > work.keys(args)) {
 #pragma unroll
         for (int j = 0; j < kBlockN / 8; ++j) {
@@ -143,6 +147,11 @@ struct Flash {
       for (int r = 0; r < 2; ++r) {
         float sum = sum_[r] + __shfl_xor_sync(~0U, sum_[r], 1);
         sum += __shfl_xor_sync(~0U, sum, 2);
+        if constexpr (kHasSinks) {
+          const float sink = args.sinks[work.head];
+          sum +=
+              fn::exp2_fast(kHasBias ? (sink - highest_[r]) * kLog2E : sink * kLog2E - highest_[r]);
+        }
         const float share = __fdividef(1, sum);
         const uint32_t kept = kZeroMaskedRows && (kZeroNanRows ? !(sum > 0) : sum == 0) ? 0 : ~0U;
         const Index first_row = kPacked ? work.first_row : Index(work.batch) * args.queries;

@@ -77,8 +77,9 @@ struct DecodeAttention {
         mma_16x16<Mma>(scores, {q_[2 * i], 0, q_[2 * i + 1], 0}, b);
       }
       auto s = lanes<4>([&](int i) {
-        return key_of(i) < keys ? scores[i / 2 * 4 + i % 2] * args.scale + bias[i]
-                                : minus_infinity();
+        return key_of(i) < keys
+                   ? capped<Config>(args, scores[i / 2 * 4 + i % 2]) * args.scale + bias[i]
+                   : minus_infinity();
       });
       float highest = fmaxf(fmaxf(highest_, s[0]), fmaxf(s[1], fmaxf(s[2], s[3])));
       highest = fmaxf(highest, __shfl_xor_sync(~0U, highest, 1));
@@ -214,7 +215,8 @@ struct DecodeAttention {
     }
 
     RP_INLINE void store(int index, const Partial& all) const {
-      args.out[(Index(sequence) * kHeads + first_head) * kHeadDim + index] = cached.result(all);
+      args.out[(Index(sequence) * kHeads + first_head) * kHeadDim + index] =
+          cached.result(args, first_head + index / kHeadDim, all);
     }
 
     RP_INLINE void merge() const {

@@ -3,6 +3,7 @@
 
 #include "ops/device/exponent.h"
 #include "ops/device/nvidia.cuh"
+#include "ops/primitives/attention/device/softcap.cuh"
 
 namespace reprise {
 
@@ -78,7 +79,9 @@ struct KvCache {
       return {args.block_table[first_block + position / kBlockTokens] +
               row * kHeadDim * int(sizeof(Element))};
     }
-    RP_INLINE Element result(const Partial& all) const {
+    RP_INLINE Element result(const Args& args, int head, Partial all) const {
+      if constexpr (Config::kHasSinks)
+        all.weight += fn::exp2_fast((args.sinks[head] - all.highest) * kLog2E);
       const auto average = [&] {
         const bool is_empty = kZeroNanRows ? !(all.weight > 0) : all.weight == 0;
         return kZeroMaskedRows && is_empty ? 0 : all.value / all.weight;

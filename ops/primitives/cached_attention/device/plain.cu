@@ -63,7 +63,7 @@ struct PlainAttention {
         float score = 0;
 #pragma unroll
         for (int i = 0; i < kHeld; ++i) score += q[i] * k[j][i];
-        score = sum_in_team<Nvidia, 32>(score) * args.scale;
+        score = capped<Config>(args, sum_in_team<Nvidia, 32>(score)) * args.scale;
         if (kHasBias) score += convert<float>(bias[(first + j) * args.bias_key]);
         const float next = fmaxf(highest, score);
         const float shrink = rescaling(highest, next);
@@ -80,7 +80,7 @@ struct PlainAttention {
     Element* to = args.out + ((sequence * args.queries + query) * kHeads + head) * kHeadDim;
     for (int column = threadIdx.x; column < kHeadDim; column += kThreads) {
       const Partial all = merged<kWarps>(kWarps, [&](int warp) { return parts[warp][column]; });
-      to[column] = cached.result(all);
+      to[column] = cached.result(args, head, all);
     }
   }
 };
