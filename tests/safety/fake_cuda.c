@@ -98,20 +98,40 @@ CUresult cuMemFree(CUdeviceptr address) {
   return enter(__func__);
 }
 
+/* The latest allocations from pools. All other memory is reported as pageable. */
+enum { kRemembered = 256 };
+static struct {
+  _Atomic CUdeviceptr start, end;
+} pooled[kRemembered];
+static atomic_uint pooled_count;
+
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
                                  CUstream stream) {
-  return cuMemAlloc(address, bytes);
+  const CUresult result = cuMemAlloc(address, bytes);
+  if (result != 0) return result;
+  const unsigned place = pooled_count++ % kRemembered;
+  pooled[place].start = *address;
+  pooled[place].end = *address + bytes;
+  return 0;
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return cuMemFree(address); }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  for (int place = 0; place < kRemembered; ++place) {
+    if (pooled[place].start == address) pooled[place].end = 0;
+  }
+  return cuMemFree(address);
+}
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers,
                                 CUdeviceptr address) {
+  int is_pooled = 0;
+  for (int place = 0; place < kRemembered; ++place)
+    is_pooled |= pooled[place].start <= address && address < pooled[place].end;
   for (unsigned index = 0; index < count; ++index) {
     if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
       *(CUdeviceptr*)answers[index] = address;
     if (asked[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-      *(unsigned*)answers[index] = CU_MEMORYTYPE_DEVICE;
+      *(unsigned*)answers[index] = is_pooled ? CU_MEMORYTYPE_DEVICE : 0;
   }
   return enter(__func__);
 }
