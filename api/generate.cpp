@@ -114,6 +114,13 @@ int32_t rp_generator_num_beams(const rp_generator* generator) {
 int rp_generator_is_in_place(const rp_generator* generator) {
   return generator != nullptr && generator->generator->is_in_place() ? 1 : 0;
 }
+size_t rp_generator_kv_cache_bytes(const rp_generator* generator) {
+  return generator != nullptr ? generator->generator->scheduler().kv_cache_use().allocated_bytes
+                              : 0;
+}
+size_t rp_generator_kv_cache_used_bytes(const rp_generator* generator) {
+  return generator != nullptr ? generator->generator->scheduler().kv_cache_use().used_bytes : 0;
+}
 
 rp_status rp_generator_sampling(const rp_generator* generator, rp_generation* generation) {
   return guarded([&] {

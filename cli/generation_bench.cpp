@@ -12,20 +12,25 @@ namespace reprise::cli {
 namespace {
 
 /// When a sequence's tokens reached its callback.
-struct Arrivals {
-  std::optional<Clock::time_point> first;
-  Clock::time_point last;
-  int64_t later_tokens = 0;
+using Arrivals = std::vector<Clock::time_point>;
 
-  static void on_token(rp_sequence* /*sequence*/, int32_t /*token*/, void* user) {
-    Arrivals& arrivals = *static_cast<Arrivals*>(user);
-    arrivals.last = Clock::now();
-    if (arrivals.first) ++arrivals.later_tokens;
-    arrivals.first = arrivals.first.value_or(arrivals.last);
-  }
-};
+void note_arrival(rp_sequence* /*sequence*/, int32_t /*token*/, void* user) {
+  static_cast<Arrivals*>(user)->push_back(Clock::now());
+}
 
-/// Means over the sequences of one batch, in microseconds.
+/// The mean time of a step while the batch is whole: from the last first token to the first end.
+double step_time(const std::vector<Arrivals>& arrivals) {
+  const Arrivals& latest =
+      *std::ranges::max_element(arrivals, {}, [](const Arrivals& times) { return times.front(); });
+  if (latest.size() < 2) return 0;
+  auto end = Clock::time_point::max();
+  for (const Arrivals& times : arrivals) end = std::min(end, times.back());
+  const auto last =
+      std::min(std::lower_bound(latest.begin() + 1, latest.end(), end), latest.end() - 1);
+  return Microseconds(*last - latest.front()).count() / static_cast<double>(last - latest.begin());
+}
+
+/// Means over one batch, in microseconds.
 struct Trial {
   double first_token = 0;
   double token = 0;
@@ -48,7 +53,8 @@ Trial run_trial(const Generator& generator, const Prompts& prompts, rp_generatio
   std::vector<Arrivals> arrivals(prompts.size());
   std::vector<Generator::Sequence> sequences;
   sequences.reserve(prompts.size());
-  generation.on_token = Arrivals::on_token;
+  for (Arrivals& times : arrivals) times.reserve(generation.max_new_tokens);
+  generation.on_token = note_arrival;
 
   const Clock::time_point start = Clock::now();
   for (const std::vector<int32_t>& prompt : prompts)
@@ -60,15 +66,11 @@ Trial run_trial(const Generator& generator, const Prompts& prompts, rp_generatio
   }
   for (const Generator::Sequence& sequence : sequences) check(rp_sequence_wait(sequence.get()));
 
-  Trial trial;
+  Trial trial{.token = step_time(arrivals)};
   const auto count = static_cast<double>(arrivals.size());
   for (const Arrivals& times : arrivals) {
-    const Clock::time_point first = times.first.value_or(times.last);
-    trial.earliest = std::min(trial.earliest, first);
-    trial.first_token += Microseconds(first - start).count() / count;
-    if (times.later_tokens > 0)
-      trial.token += Microseconds(times.last - first).count() /
-                     static_cast<double>(times.later_tokens) / count;
+    trial.earliest = std::min(trial.earliest, times.front());
+    trial.first_token += Microseconds(times.front() - start).count() / count;
   }
   return trial;
 }
@@ -113,6 +115,7 @@ Json GenerationBench::run(const std::string& path, Options& options,
   const uint64_t batch = batch_.value_or(1);
   options.set("max_sequences", std::to_string(batch));
   options.set("max_length", std::to_string(length + new_tokens));
+  options.set("speculate", "false");  // a random prompt says nothing of how often it pays
   if (stepwise_) options.set("stepwise", "true");
   const Generator generator(path, options, encoder_inputs);
   require(length + new_tokens <= rp_generator_max_length(generator.get()), Status::kBadRequest,

@@ -110,6 +110,7 @@ void Options::set(std::string_view key, const std::string& value) {
                                                 {"portable", &portable},
                                                 {"self_check", &self_check},
                                                 {"share_prefixes", &share_prefixes},
+                                                {"speculate", &speculate},
                                                 {"stepwise", &stepwise}};
   if (const auto flag = flags.find(key); flag != flags.end()) {
     *flag->second = pick(key, value, {"false", "true"}) == 1;

@@ -33,7 +33,7 @@ struct Options {
   std::optional<uint64_t> seed;
   /// For a generator; include/reprise/generate.h describes these.
   std::optional<int> max_sequences, max_length;
-  bool share_prefixes = true;
+  bool share_prefixes = true, speculate = true;
   int64_t default_max_new_tokens = INT64_MAX;
   bool stepwise = false;
   /// The source of the model's memory, or null for one of its own. It must be on `device`.

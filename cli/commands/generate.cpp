@@ -93,7 +93,9 @@ class Generate : public Command {
                  switch_flag("--ignore-eos", ignore_eos_, "Go on past the model's end of text"),
                  text_flag("--logits", "FILE", logits_file_,
                            "Also write the logits of each new token, as an .npy file"),
-                 switch_flag("--stepwise", stepwise_, kStepwiseHelp)};
+                 switch_flag("--stepwise", stepwise_, kStepwiseHelp),
+                 switch_flag("--no-speculation", no_speculation_,
+                             "Draft no tokens from the sequence's n-grams")};
   }
 
   Outcome execute(Options& options) override {
@@ -105,6 +107,7 @@ class Generate : public Command {
     options.set("max_length",
                 std::to_string((prompt_.empty() ? kRoomForStartTokens : prompt_.size()) + wanted));
     if (stepwise_) options.set("stepwise", "true");
+    if (no_speculation_) options.set("speculate", "false");
     const Generator generator(path_, options, inputs_);
     require(!prompt_.empty() || rp_generator_encoder(generator.get()) != nullptr,
             Status::kInvalidArgument, "a prompt is needed, as in --ids 1,2,3");
@@ -148,7 +151,7 @@ class Generate : public Command {
   std::optional<std::string> logits_file_, language_, task_;
   SamplingFlags sampling_;
   bool ignore_eos_ = false;
-  bool stepwise_ = false;
+  bool stepwise_ = false, no_speculation_ = false;
 };
 
 }  // namespace

@@ -44,7 +44,7 @@ void BeamSearch::step(std::span<const float> logits) {
   std::vector<float> scores;
   ++made_;
   for (int32_t rank = 0; const auto& [score, beam, token] : best_candidates(logits)) {
-    const bool ends = job_.ends_with(token, made_);
+    const bool ends = job_.stops_at(token) || made_ >= job_.budget;
     const bool is_kept = (ends ? rank : std::ssize(beams)) < settings_.count;
     ++rank;
     if (!is_kept) continue;

@@ -37,16 +37,6 @@ std::exception_ptr failure_at(size_t length) {
   }
 }
 
-std::vector<TokenScore> logprobs_of(int32_t token, std::span<const float> logits, int32_t top) {
-  std::vector<TokenScore> all;
-  for (const float log : log_softmax(logits))
-    all.push_back({static_cast<int32_t>(all.size()), log});
-  std::vector<TokenScore> wanted(1 + top, all[token]);
-  const auto rank = [](TokenScore entry) { return std::pair(-entry.score, entry.token); };
-  std::ranges::partial_sort_copy(all, std::span(wanted).subspan(1), {}, rank, rank);
-  return wanted;
-}
-
 }  // namespace
 
 /// The right to use the stepper. It is granted in order of asking, so that neither rounds nor
@@ -144,7 +134,8 @@ DecodeJob Scheduler::job_of(const TokenSequence& sequence) const {
           sequence.rules_,
           generation.stop_tokens,
           last_length - std::ssize(sequence.now_.tokens),
-          generation.on_logprobs != nullptr};
+          generation.on_logprobs ? std::optional(generation.top_logprobs) : std::nullopt,
+          sequence.has_begun_};
 }
 
 void Scheduler::step_search(Lock& lock, const SequencePointer& sequence) {
@@ -156,7 +147,7 @@ void Scheduler::step_search(Lock& lock, const SequencePointer& sequence) {
     search.step(logits);
   }
   if (!search.beams().empty()) return;
-  for (const int32_t token : search.best()) deliver(lock, *sequence, token, {});
+  for (const int32_t token : search.best()) deliver(lock, *sequence, Sampled{token});
 }
 
 void Scheduler::ask_for_mask(Lock& lock, TokenSequence& sequence) {
@@ -188,15 +179,15 @@ void Scheduler::run_batch(Lock& lock, const std::vector<SequencePointer>& batch,
     job.budget = std::min(job.budget, takes_one ? 1 : most_tokens);
   }
   const Unlocked unlocked(lock);
-  stepper_->run(jobs, [&](size_t job, int32_t token, std::span<const float> logits) {
+  stepper_->run(jobs, [&](size_t job, const Sampled& sampled) {
     Lock again(mutex_);
-    return deliver(again, *batch[job], token, logits);
+    return deliver(again, *batch[job], sampled);
   });
 }
 
-bool Scheduler::deliver(Lock& lock, TokenSequence& sequence, int32_t token,
-                        std::span<const float> logits) {
+bool Scheduler::deliver(Lock& lock, TokenSequence& sequence, const Sampled& sampled) {
   if (sequence.finish_ != Finish::kNone) return false;
+  const int32_t token = sampled.token;
   const Generation& generation = sequence.generation_;
   std::vector<int32_t>& tokens = sequence.now_.tokens;
   if (token == kNoToken) {
@@ -207,6 +198,7 @@ bool Scheduler::deliver(Lock& lock, TokenSequence& sequence, int32_t token,
     return false;
   }
   tokens.push_back(token);
+  sequence.has_begun_ = true;
   sequence.logits_ = std::vector<float>();
   sequence.rules_.mask.clear();
   // It may be one of the model's start tokens.
@@ -220,7 +212,7 @@ bool Scheduler::deliver(Lock& lock, TokenSequence& sequence, int32_t token,
   }
   if (generation.on_logprobs) {
     const Unlocked unlocked(lock);
-    generation.on_logprobs(logprobs_of(token, logits, generation.top_logprobs));
+    generation.on_logprobs(sampled.logprobs);
   }
   if (generation.on_token && !sequence.is_abandoned_) {
     const Unlocked unlocked(lock);
@@ -248,7 +240,7 @@ void Scheduler::retire_finished(Lock& lock) {
        found = std::ranges::find_if(running_, has_finished)) {
     const SequencePointer sequence = *found;
     running_.erase(found);
-    sequence->is_running_ = sequence->is_suspect_ = false;
+    sequence->is_running_ = sequence->is_suspect_ = sequence->has_begun_ = false;
     sequence->search_.reset();
     // The callback may start the sequence again.
     if (const auto on_finish = std::exchange(sequence->generation_, {}).on_finish) {

@@ -235,6 +235,13 @@ Finish Scheduler::finish(const TokenSequence& sequence) {
   return sequence.is_running_ ? Finish::kNone : sequence.finish_;
 }
 
+KvCacheUse Scheduler::kv_cache_use() {
+  const Lock lock(mutex_);
+  KvCacheUse use = stepper_->kv_cache_use();
+  if (running_.empty()) use.used_bytes = 0;
+  return use;
+}
+
 void Scheduler::serve() {
   Lock lock(mutex_);
   while (true) {

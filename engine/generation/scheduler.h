@@ -51,7 +51,7 @@ class TokenSequence {
   int64_t last_length_ = 0;  // the length at which max_new_tokens ends it
   Finish finish_ = Finish::kNone;
   std::exception_ptr failure_;
-  bool is_running_ = false, is_in_on_finish_ = false, is_abandoned_ = false;
+  bool is_running_ = false, has_begun_ = false, is_in_on_finish_ = false, is_abandoned_ = false;
   /// It was in a batch that failed, and takes a step alone to show whether it was the cause.
   bool is_suspect_ = false;
 };
@@ -93,6 +93,7 @@ class Scheduler {
 
   std::vector<int32_t> tokens(const TokenSequence& sequence);
   Finish finish(const TokenSequence& sequence);
+  KvCacheUse kv_cache_use();
 
   /// The body of the generator's thread. It returns once closed and idle.
   void serve();
@@ -123,7 +124,7 @@ class Scheduler {
   std::vector<SequencePointer> next_batch() const;
   void run_batch(Lock& lock, const std::vector<SequencePointer>& batch, int64_t most_tokens);
   /// Returns whether the round may go on.
-  bool deliver(Lock& lock, TokenSequence& sequence, int32_t token, std::span<const float> logits);
+  bool deliver(Lock& lock, TokenSequence& sequence, const Sampled& sampled);
   void blame(std::span<const SequencePointer> sequences);
   void retire_finished(Lock& lock);
 

@@ -19,8 +19,14 @@ int64_t Decoders::budget_of(const DecodeJob& job) const {
   return room > 0 ? std::min(job.budget, room) : job.budget;
 }
 
-bool DecodeJob::ends_with(int32_t token, int64_t count) const {
-  return token == kNoToken || count >= budget || std::ranges::count(stop_tokens, token) > 0;
+bool DecodeJob::stops_at(int32_t token) const {
+  return token == kNoToken || std::ranges::count(stop_tokens, token) > 0;
+}
+
+Sampled DecodeJob::sample(std::span<const float> logits, std::span<const int32_t> sequence) const {
+  const int32_t token = reprise::sample(logits, sequence, sampling, rules);
+  if (token == kNoToken || !top_logprobs) return {token};
+  return {token, logprobs_of(token, logits, *top_logprobs)};
 }
 
 void read_logits(Device& device, DType dtype, const void* row, std::span<float> logits) {

@@ -68,6 +68,11 @@ struct Snapshot {
   const Encoded* encoded() const { return source->states.count() > 0 ? source.get() : nullptr; }
 };
 
+struct Sampled {
+  int32_t token;
+  std::vector<TokenScore> logprobs;
+};
+
 /// One sequence's part in Stepper::run.
 struct DecodeJob : Snapshot {
   Sampling sampling;
@@ -75,10 +80,18 @@ struct DecodeJob : Snapshot {
   std::vector<int32_t> stop_tokens;
   /// How many tokens it may still make: at least 1, and within max_length.
   int64_t budget = 0;
-  bool wants_logits = false;
+  /// Set if it wants log-probabilities.
+  std::optional<int32_t> top_logprobs;
+  /// Its caller has had a token, and would notice a pause.
+  bool has_begun = false;
 
-  /// Whether this token finishes it, as the last of `count`.
-  bool ends_with(int32_t token, int64_t count) const;
+  bool stops_at(int32_t token) const;
+  /// On the host: what follows `sequence`.
+  Sampled sample(std::span<const float> logits, std::span<const int32_t> sequence) const;
+};
+
+struct KvCacheUse {
+  int64_t used_bytes = 0, allocated_bytes = 0;
 };
 
 /// A failure that is due to one job alone.
@@ -93,8 +106,8 @@ class JobError : public Error {
 /// are in the vocabulary and within max_length.
 class Stepper {
  public:
-  /// Returns whether to go on. It does not throw. It gets the logits only if the job wants them.
-  using OnToken = std::function<bool(size_t job, int32_t token, std::span<const float> logits)>;
+  /// Returns whether to go on. It does not throw.
+  using OnToken = std::function<bool(size_t job, const Sampled& sampled)>;
 
   virtual ~Stepper() = default;
 
@@ -104,11 +117,13 @@ class Stepper {
   /// One round, in which the earlier jobs come first: some prefill, and then decode steps. A job
   /// finishes with a stop token, with kNoToken or with the last of its budget, and gets no token
   /// after that. The round ends then at the latest, or when `on_token` says so; a device that runs
-  /// ahead may first deliver one more step.
+  /// ahead may first deliver one more step, or with recurrent state all that it has taken.
   virtual void run(std::span<const DecodeJob> jobs, const OnToken& on_token) = 0;
 
   /// Whether one graph serves every decode step, with the KV cache written in place.
   virtual bool is_in_place() const = 0;
+  /// Of the paged KV cache, in the latest round. Any thread may ask.
+  virtual KvCacheUse kv_cache_use() const { return {}; }
 };
 
 /// Fills `logits` from a row of `dtype` on the device.

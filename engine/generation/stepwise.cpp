@@ -39,10 +39,10 @@ class Stepwise final : public Stepper {
         const DecodeJob& job = jobs[row];
         State& state = *states[row];
         catch_up(state, sequences[row], row);
-        const int32_t token = sample(state.logits, state.tokens, job.sampling, job.rules);
-        sequences[row].tokens.push_back(token);
-        goes_on &= on_token(row, token, job.wants_logits ? state.logits : std::span<float>()) &&
-                   !job.ends_with(token, step) && step < decoders_.budget_of(job);
+        const Sampled sampled = job.sample(state.logits, state.tokens);
+        sequences[row].tokens.push_back(sampled.token);
+        goes_on &= on_token(row, sampled) && !job.stops_at(sampled.token) &&
+                   step < decoders_.budget_of(job);
       }
     }
   }

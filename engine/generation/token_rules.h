@@ -6,12 +6,6 @@
 
 namespace reprise {
 
-/// As rp_token_score.
-struct TokenScore {
-  int32_t token;
-  float score;
-};
-
 /// What a generation's rules depend on, besides the model.
 struct RuleContext {
   int64_t vocabulary = 0;

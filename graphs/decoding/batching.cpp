@@ -12,7 +12,11 @@ namespace {
 class Batcher {
  public:
   Batcher(Graph& graph, const BatchInputs& inputs)
-      : b_(graph), rows_(inputs.rows), lengths_(inputs.lengths), batched_(inputs.by_row) {}
+      : b_(graph),
+        rows_(inputs.rows),
+        chains_(inputs.chains),
+        lengths_(inputs.lengths),
+        batched_(inputs.by_row) {}
 
   void add(const Op& op) {
     if (op.as<Input>() != nullptr || op.outputs[0]->is_constant) return;
@@ -162,10 +166,38 @@ class Batcher {
     return b_.add(gemm, inputs);
   }
 
+  Values batched(const GroupedGemm& gemm, const Op& op) {
+    Values inputs = op.inputs;
+    for (Value*& input : std::span(inputs).first(2)) input = rows_of(input);
+    const auto is_shared = [&](const Value* table) { return !batched_.contains(table); };
+    require(std::ranges::all_of(std::span(inputs).subspan(2), is_shared), Status::kUnsupported,
+            "the weights of its experts depend on the tokens");
+    return b_.add(gemm, inputs);
+  }
+
+  Values batched(Conv conv, const Op& op) {
+    Shape shape = op.outputs[0]->shape;
+    require(shape[0] == 1 && is_static(op.inputs[0]->shape) && !batched_.contains(op.inputs[1]),
+            Status::kUnsupported, "it has a convolution that cannot be batched");
+    Values inputs{b_.squeeze(rows_of(op.inputs[0]), 1), op.inputs[1]};
+    const Expr epilogue = batched(to_expr(conv.epilogue, op.inputs), shape, true);
+    shape[0] = rows_;
+    conv.epilogue = to_formula(b_.bind(shape, epilogue), inputs);
+    return {b_.unsqueeze(b_.add(conv, inputs)[0], 1)};
+  }
+
+  Values batched(const StateAccess& access, const Op& op) {
+    Values inputs = op.inputs;
+    for (Value*& input : std::span(inputs).subspan(CachedAttention::kSequenceTable))
+      input = b_.squeeze(rows_of(input), 1);
+    return {b_.unsqueeze(b_.add(access, inputs)[0], 1)};
+  }
+
   Values batched(const CachedAttention& cached, const Op& op) {
     CachedAttentionParts parts = CachedAttentionParts::of(op);
     parts.attributes.shape[0] = rows_;
     parts.attributes.length.reset();
+    parts.attributes.chains = chains_ && cached.appended != 0;
     for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kSequenceTable))
       operand = b_.squeeze(rows_of(operand), 1);
     for (Expr& element : parts.elements) element = batched(element, cached.shape, true);
@@ -174,14 +206,18 @@ class Batcher {
 
   template <class Primitive>
   Values batched(const Primitive& /*attributes*/, const Op& op) {
-    require(op.as<Reduce>() != nullptr || op.as<Softmax>() != nullptr, Status::kUnsupported,
-            "it has a {} that cannot be batched", registry().schema(op.attributes).name);
+    constexpr bool kIsByRow = std::is_same_v<Primitive, Reduce> ||
+                              std::is_same_v<Primitive, Softmax> ||
+                              std::is_same_v<Primitive, Sort> || std::is_same_v<Primitive, Scan>;
+    require(kIsByRow, Status::kUnsupported, "it has a {} that cannot be batched",
+            registry().schema(op.attributes).name);
     check_fixed(op.inputs[0]->dim(-1), op);
     return b_.add(op.attributes, {rows_of(op.inputs[0])});
   }
 
   Builder b_;
   int64_t rows_;
+  bool chains_;
   std::map<int, Value*> lengths_;
   std::map<const Value*, Value*> batched_;
 };

@@ -48,6 +48,8 @@ struct BatchInputs {
   std::map<const Value*, Value*> by_row;
   /// For a symbol, the sequence table whose lengths it stands for.
   std::map<int, Value*> lengths;
+  /// As in CachedAttention.
+  bool chains = false;
 };
 
 /// Gives every value a leading axis of rows, each of which computes what the list did, with its own

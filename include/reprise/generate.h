@@ -23,9 +23,11 @@ typedef struct rp_generator rp_generator;
  *                default only memory bounds it, or 8 for a decoder that runs step by step.
  * max_length     the most tokens in a sequence. The model's own limit caps it and is the default;
  *                where its files give none, that is 4096.
- * share_prefixes true (default) or false: sequences that begin alike share that part of the KV
- * cache default_max_new_tokens the limit of a generation that sets none. It moves no forced end of
- * text. stepwise       true or false (default): run the file as it is written, one step at a time
+ * stepwise       true or false (default): run the file as it is written, one step at a time.
+ * speculate      true (default) or false: guess tokens from the sequence's own n-grams.
+ *
+ * share_prefixes, true by default, lets sequences that begin alike share that part of the KV cache.
+ * default_max_new_tokens limits a generation that sets no limit, and moves no forced end of text.
  */
 RP_API rp_status rp_generator_load(const char* path, const rp_options* options,
                                    rp_generator** generator);
@@ -43,6 +45,10 @@ RP_API size_t rp_generator_max_length(const rp_generator* generator);
 RP_API int32_t rp_generator_num_beams(const rp_generator* generator);
 /* 1 if the KV cache is written in place by one graph, 0 if the decoder runs step by step. */
 RP_API int rp_generator_is_in_place(const rp_generator* generator);
+/* The paged KV cache's size, and the part that the running sequences held in their latest round of
+ * steps. Both are 0 if the decoder runs step by step. */
+RP_API size_t rp_generator_kv_cache_bytes(const rp_generator* generator);
+RP_API size_t rp_generator_kv_cache_used_bytes(const rp_generator* generator);
 
 /* ---- Sequences ---- */
 

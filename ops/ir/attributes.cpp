@@ -67,10 +67,19 @@ std::string describe(const Gemv& a) {
 }
 
 std::string describe(const CachedAttention& a) {
-  return text("cached {} {} of {} at {} and {} appending {} has_bias={} known={} {} {} {}",
+  return text("cached {} {} of {} at {} and {} appending {} has_bias={} known={}{} {} {} {}",
               describe(a.after(a.length.value_or(0))), a.shape, a.kv_heads, a.offsets[0],
-              a.offsets[1], a.appended, a.has_bias, a.length.has_value(), a.queries, a.keys,
-              a.values);
+              a.offsets[1], a.appended, a.has_bias, a.length.has_value(), a.chains ? " chains" : "",
+              a.queries, a.keys, a.values);
+}
+
+std::string describe(const GroupedGemm& a) {
+  return text("grouped gemm {} {}", a.shape, a.formula);
+}
+
+std::string describe(const StateAccess& a) {
+  return text("{} state of {} {} at {}", a.stores ? "store" : "load", a.elements, a.dtype,
+              a.offset);
 }
 
 std::string describe(const Recurrent& a) {

@@ -106,6 +106,15 @@ struct Gemv {
   }
 };
 
+/// Each row of A [..., K] times the weights [N, K] of its group, such as an expert, which a second
+/// input [...] names. The weights are a formula, so packed ones are never expanded in memory.
+struct GroupedGemm {
+  enum Slot { kA, kGroups };
+
+  Shape shape;      // of the weights: [groups, N, K]
+  Formula formula;  // it reads its inputs by lookups alone
+};
+
 /// Channels last: epilogue(X ⋆ W), for X [N, spatial..., C] and W [O, window..., C / groups], with
 /// two or three spatial axes. Each is padded alike at both ends.
 struct Conv {
@@ -173,6 +182,8 @@ struct CachedAttention {
   Formula queries, keys, values;
   double softcap = 0;
   bool has_sinks = false;
+  /// Rows may be successive tokens of one sequence, and then see the keys that earlier rows append.
+  bool chains = false;
 
   int sinks_slot() const { return has_bias ? kBias + 1 : kBias; }
   Shape kv_shape(const Size& positions) const { return {shape[0], kv_heads, positions, shape[3]}; }
@@ -181,6 +192,21 @@ struct CachedAttention {
   Attention after(const Size& past) const {
     return {scale, zero_rows, causal ? std::optional(past) : std::nullopt, softcap, has_sinks};
   }
+};
+
+/// Loads or stores one recurrent state [B, elements] of a decoder. Its first inputs are
+/// CachedAttention's tables, where the address of a sequence's states comes before its blocks. A
+/// store also takes the state, and then any load that it must follow. Its result [B] has no
+/// meaning.
+struct StateAccess {
+  enum Slot { kState = CachedAttention::kSequenceTable + 1 };
+
+  DType dtype;
+  int64_t elements;
+  int64_t offset;  // in bytes
+  bool stores = false;
+
+  int64_t bytes() const { return elements * size_of(dtype); }
 };
 
 /// The steps of an LSTM or GRU layer, for D directions, G gates and H hidden units. X [T, B, D G H]
@@ -272,9 +298,10 @@ struct Custom {
   std::string description;  // its name and attributes
 };
 
-using Attributes = std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv,
-                                Conv, Attention, CachedAttention, Recurrent, Scan, Compact, Sort,
-                                Scatter, Suppress, Enter, If, Loop, Control, Custom>;
+using Attributes =
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv, GroupedGemm,
+                 Conv, Attention, CachedAttention, StateAccess, Recurrent, Scan, Compact, Sort,
+                 Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

@@ -26,7 +26,7 @@ void require_arithmetic(const Attributes& attributes, std::span<Value* const> in
   const auto require_for = [](DType dtype) {
     require(!is_storage_only(dtype), Status::kInvalidModel, "it cannot compute in {}", dtype);
   };
-  if (only_moves_elements(attributes) || is_any_of<Unpack, Gemv>(attributes)) return;
+  if (only_moves_elements(attributes) || is_any_of<Unpack, Gemv, GroupedGemm>(attributes)) return;
   if (const auto* norm = std::get_if<Norm>(&attributes)) return require_for(norm->prologue.dtype());
   if (epilogue_of(attributes) != nullptr) inputs = inputs.first(own_operand_count(attributes));
   for (const Value* input : inputs) require_for(input->dtype);

@@ -24,7 +24,9 @@ Schema loop_schema();
   X(Gemm, gemm)                        \
   X(Unpack, unpack)                    \
   X(Gemv, gemv)                        \
+  X(GroupedGemm, grouped_gemm)         \
   X(CachedAttention, cached_attention) \
+  X(StateAccess, state)                \
   X(Recurrent, recurrent)              \
   X(Custom, custom)                    \
   X(Conv, conv)                        \

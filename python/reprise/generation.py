@@ -131,7 +131,7 @@ class Generator:
 
     `source` is a decoder's file, an exporter's folder or a Hub id, and `file` picks a decoder from
     the last two. The options are a model's, and `max_sequences`, `max_length`,
-    `share_prefixes`, `default_max_new_tokens` and `stepwise`.
+    `share_prefixes`, `speculate`, `default_max_new_tokens` and `stepwise`.
     """
 
     def __init__(
@@ -153,6 +153,10 @@ class Generator:
         self.max_length = self._loaded.max_length()
         self.num_beams = self._loaded.num_beams()
         self.is_in_place = self._loaded.is_in_place()
+
+    def kv_cache_bytes(self) -> tuple[int, int]:
+        """What the running sequences hold of the paged KV cache, and its size."""
+        return self._loaded.kv_cache_bytes()
 
     def sequence(
         self,

@@ -251,6 +251,11 @@ void bind_generation(nb::module_& module) {
            [](const Generator& self) { return rp_generator_num_beams(self.handle.get()); })
       .def("is_in_place",
            [](const Generator& self) { return rp_generator_is_in_place(self.handle.get()) != 0; })
+      .def("kv_cache_bytes",
+           [](const Generator& self) {
+             return std::tuple(rp_generator_kv_cache_used_bytes(self.handle.get()),
+                               rp_generator_kv_cache_bytes(self.handle.get()));
+           })
       .def("sampling",
            [](const Generator& self) {
              rp_generation own = RP_GENERATION_DEFAULTS;

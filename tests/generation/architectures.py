@@ -247,7 +247,9 @@ def plain_attention(g, s, n, packed, rest, **form):
     return g.GroupQueryAttention(packed, "", "", *rest, **form)
 
 
-def genai(s, dtype, product=linear, make_tables=rotary_tables, attention=plain_attention):
+def genai(
+    s, dtype, product=linear, make_tables=rotary_tables, attention=plain_attention, mlp=gated_mlp
+):
     """As ONNX Runtime GenAI's builder writes a Llama."""
     g = Writer(dtype)
     usual_inputs(g, positions=False)
@@ -282,7 +284,7 @@ def genai(s, dtype, product=linear, make_tables=rotary_tables, attention=plain_a
             g.output(f"present.{name}", present, ["batch", s.groups, "total", s.head_width])
         branch = product(g, f"{n}.out", mixed, s.heads * s.head_width, s.width)
         x, normed = add_and_norm(f"{n}.norm1", x, branch)
-        x, normed = add_and_norm(f"{n}.norm2", x, gated_mlp(g, s, n, normed, product))
+        x, normed = add_and_norm(f"{n}.norm2", x, mlp(g, s, n, normed, product))
     write_logits(g, s, normed, product)
     return {"model.onnx": g.file()}
 
@@ -340,6 +342,65 @@ def genai_softcap(s, dtype):
         return plain_attention(g, s, n, packed, rest, softcap=1.5, **form | window)
 
     return genai(s, dtype, attention=attention)
+
+
+def genai_experts(s, dtype, bits=None):
+    """Each token takes two of six experts."""
+
+    def weights(g, name, n, k):
+        if bits is None:
+            stored = [g.weight(name, 6, n, k, spread=k**-0.5)]
+        else:
+            random = g.random(name)
+            scales = g.exact(random.uniform(2, 5, (6, n)) * k**-0.5 / 2**bits)
+            stored = [random.integers(0, 256, (6, n, k * bits // 8), np.uint8), scales]
+        return [*stored, g.weight(f"{name}.bias", 6, n, spread=0.1)]
+
+    def mlp(g, s, n, x, product):
+        logits = g.Reshape(product(g, f"{n}.router", x, s.width, 6), [-1, 6])
+        up = weights(g, f"{n}.up", 2 * s.hidden, s.width)
+        down = weights(g, f"{n}.down", s.width, s.hidden)
+        form = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+        return (g.QMoE if bits else g.MoE)(x, logits, *up, *down, k=2, **form, **MICROSOFT)
+
+    return genai(s, dtype, mlp=mlp)
+
+
+def genai_experts_int4(s, dtype):
+    return genai_experts(s, dtype, 4)
+
+
+def genai_hybrid(s, dtype):
+    """A short convolution and a gated delta rule beside the attention, each with its state."""
+
+    def with_state(g, name, shape, apply):
+        y, state = apply(g.input(f"past.{name}", ["batch", *shape]))
+        g.output(f"present.{name}", state, ["batch", *shape])
+        return y
+
+    def mlp(g, s, n, x, product):
+        heads, both = 4, {"results": 2} | MICROSOFT
+        taps = g.weight(f"{n}.conv", s.width, 1, 4, spread=0.5)
+        channels = g.Transpose(x, perm=[0, 2, 1])
+        mixed = with_state(
+            g,
+            f"{n}.conv",
+            [s.width, 3],
+            lambda past: g.CausalConvWithState(channels, taps, "", past, activation="silu", **both),
+        )
+        mixed = g.Transpose(mixed, perm=[0, 2, 1])
+        q, k, v = (product(g, f"{n}.delta.{part}", mixed, s.width, s.width) for part in "qkv")
+        decay, beta = (g.Sigmoid(product(g, f"{n}.{part}", x, s.width, heads)) for part in "ab")
+        operands, gates = [q, g.Mul(k, 0.25), v], [g.Mul(decay, -0.25), beta]
+        form = {"q_num_heads": heads, "kv_num_heads": heads} | both
+        return with_state(
+            g,
+            f"{n}.recurrent",
+            [heads, s.width // heads, s.width // heads],
+            lambda past: g.LinearAttention(*operands, past, *gates, **form),
+        )
+
+    return genai(s, dtype, mlp=mlp)
 
 
 def genai_m_rope(s, dtype):

@@ -64,6 +64,8 @@ SIGNATURES = {
     "rp_generator_vocabulary_size": "n p",
     "rp_generator_max_length": "n p",
     "rp_generator_is_in_place": "i p",
+    "rp_generator_kv_cache_bytes": "n p",
+    "rp_generator_kv_cache_used_bytes": "n p",
     "rp_generator_num_beams": "i p",
     "rp_generator_step": "S ppnpn",
     "rp_generator_sampling": "S pp",
@@ -135,6 +137,10 @@ class Generator:
     def counters(self, part=lib.rp_generator_decoder):
         model = part(self.handle)
         return {counter.name: lib.rp_model_counter(model, counter) for counter in Counter}
+
+    def kv_cache_bytes(self):
+        used = lib.rp_generator_kv_cache_used_bytes(self.handle)
+        return used, lib.rp_generator_kv_cache_bytes(self.handle)
 
     def sequence(self, prompt=(), source=None):
         sequence = Sequence(

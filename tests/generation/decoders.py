@@ -120,6 +120,8 @@ def relative_error(got, expected):
 
 LLAMA, GPT2 = Decoder("llama"), Decoder("gpt2")
 ENCODER_DECODER = Decoder("encoder_decoder")
+HYBRID = Decoder("genai_hybrid")
+WITH_STATES = [HYBRID, Decoder("genai_hybrid", F16), Decoder("recurrent")]
 USUAL_CACHES = [
     LLAMA,
     Decoder("llama", F16),
@@ -133,13 +135,14 @@ USUAL_CACHES = [
     Decoder("genai_gemma_fused", F16),
     Decoder("genai_m_rope"),
     *(Decoder(name, dtype) for name in ("genai_softcap", "genai_sinks") for dtype in (F32, F16)),
+    Decoder("genai_experts"),
+    Decoder("genai_experts_int4"),
+    *WITH_STATES,
 ]
 WITH_ENCODERS = [
     ENCODER_DECODER,
     Decoder("encoder_decoder_merged"),
     Decoder("encoder_decoder_merged", F16),
 ]
-UNUSUAL_CACHES = [
-    Decoder(name) for name in ("sliding", "recurrent", "cacheless", "encoder_decoder_genai")
-]
+UNUSUAL_CACHES = [Decoder(name) for name in ("sliding", "cacheless", "encoder_decoder_genai")]
 ALL = USUAL_CACHES + WITH_ENCODERS + UNUSUAL_CACHES

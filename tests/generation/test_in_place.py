@@ -11,7 +11,7 @@ from .decoders import LLAMA, USUAL_CACHES, WITH_ENCODERS, Decoder
 
 @pytest.mark.parametrize("decoder", USUAL_CACHES + WITH_ENCODERS, ids=str)
 def test_more_tokens_build_and_allocate_nothing(open_path, tmp_path, decoder):
-    generator = open_path(decoder.write(tmp_path))
+    generator = open_path(decoder.write(tmp_path), speculate=False)
     assert generator.is_in_place
     sequence = generator.sequence(decoder.prompt(5), decoder.source())
     sequence.generate(3)
@@ -23,7 +23,7 @@ def test_more_tokens_build_and_allocate_nothing(open_path, tmp_path, decoder):
 
 
 def test_a_gpu_makes_all_tokens_in_one_launch(open_path, tmp_path, device):
-    generator = open_path(LLAMA.write(tmp_path))
+    generator = open_path(LLAMA.write(tmp_path), speculate=False)
     sequence = generator.sequence(LLAMA.prompt(5))
     sequence.generate(20)
     prompt, steps = 1, 19 if device == "cpu" else 1
@@ -36,6 +36,7 @@ def test_a_gpu_makes_all_tokens_in_one_launch(open_path, tmp_path, device):
         Sizes(layers=1, positions=2048),
         Sizes(layers=1, positions=2048, heads=10, groups=1, head_width=24),
         Sizes(layers=1, positions=2048, heads=2, groups=2, head_width=128),
+        Sizes(layers=1, positions=2048, heads=2, groups=1, head_width=256),
     ],
     ids=lambda sizes: f"{sizes.heads}-{sizes.groups}-{sizes.head_width}",
 )
@@ -53,8 +54,9 @@ def test_long_and_short_caches_in_one_batch(open_path, tmp_path, sizes):
 
 
 @pytest.mark.parametrize("card", OTHER_CARDS.values(), ids=OTHER_CARDS)
-def test_within_the_limits_of_other_cards(open_path, tmp_path, card):
-    decoder = Decoder("llama", F16, Sizes(layers=1, positions=512, head_width=128))
+@pytest.mark.parametrize("head_width", [128, 256])
+def test_within_the_limits_of_other_cards(open_path, tmp_path, card, head_width):
+    decoder = Decoder("llama", F16, Sizes(layers=1, positions=512, head_width=head_width))
     generator = open_path(decoder.write(tmp_path), max_length=512, **card)
     assert generator.is_in_place
     batch = [generator.sequence(decoder.prompt(length)) for length in (301, 2, 40)]

@@ -9,8 +9,8 @@ from engine.binding import RepriseError, Status
 from engine.checks import fails_with
 from engine.nets import F16
 
-from .decoders import LLAMA, WITH_ENCODERS, Decoder, Sizes
-from .test_scheduler import after
+from .decoders import HYBRID, LLAMA, WITH_ENCODERS, WITH_STATES, Decoder, Sizes
+from .test_scheduler import after, compiled_for, status_of
 
 LONG = Decoder("llama", sizes=Sizes(layers=1, positions=8192))
 # A block takes 256 KiB, which dwarfs what a step needs besides.
@@ -27,6 +27,7 @@ def launches(generator, action):
 def test_the_defaults_bound_neither_length_nor_number(open_path, tmp_path):
     generator = open_path(LONG.write(tmp_path), max_length=[], max_sequences=[])
     assert generator.max_length == LONG.sizes.positions
+    compiled_for(generator, 40)
     batch, lengths = [generator.sequence(LONG.prompt(2, seed)) for seed in range(40)], []
 
     def start_the_rest():
@@ -72,6 +73,7 @@ def test_equal_prompts_that_arrive_together_share_one_prefill(open_path, tmp_pat
 
 def test_a_long_prompt_joins_in_chunks(open_path, tmp_path):
     generator, lengths = open_path(LONG.write(tmp_path), max_length=[]), []
+    compiled_for(generator, 2)
     running, joining = generator.sequence([1]), generator.sequence(LONG.prompt(4000))
 
     def join():
@@ -84,7 +86,7 @@ def test_a_long_prompt_joins_in_chunks(open_path, tmp_path):
     LONG.assert_greedy(joining.tokens, 4000)
 
 
-@pytest.mark.parametrize("decoder", [LLAMA, Decoder("llama", F16), *WITH_ENCODERS], ids=str)
+@pytest.mark.parametrize("decoder", [LLAMA, Decoder("llama", F16), HYBRID, *WITH_ENCODERS], ids=str)
 @pytest.mark.parametrize("length", [5, 16, 17])
 def test_forks_go_their_own_ways(load, decoder, length):
     generator, source = load(decoder), decoder.source()
@@ -109,6 +111,38 @@ def test_equal_tokens_after_different_sources_share_nothing(load, decoder):
         source["input_features"] *= scale
         sequence = generator.sequence(decoder.prompt(20), source)
         decoder.assert_logits(generator.step(sequence)[0], sequence.tokens, source)
+
+
+@pytest.mark.parametrize("decoder", WITH_STATES, ids=str)
+def test_a_recurrent_state_serves_only_what_continues_it(open_path, tmp_path, decoder):
+    generator = open_path(decoder.write(tmp_path))
+    prompt = decoder.prompt(20)
+    generator.step(generator.sequence(prompt))
+    for tokens in (prompt[:-1], prompt, [*prompt[:-1], 0, 1], [*prompt, 2], [*prompt, 3, 4]):
+        decoder.assert_logits(generator.step(generator.sequence(tokens))[0], tokens)
+
+
+def test_recurrent_states_outlast_joins_and_cancels(open_path, tmp_path):
+    generator, draw = open_path(HYBRID.write(tmp_path), max_sequences=3), random.Random(0)
+    batch = [generator.sequence(HYBRID.prompt(draw.randint(1, 20), seed % 3)) for seed in range(14)]
+    for _ in range(2):
+        firsts = [len(sequence.tokens) for sequence in batch]
+        for sequence in batch:
+            sequence.start(draw.randint(1, 20), on_token=after(9, draw.choice(batch).cancel))
+        for sequence, first in zip(batch, firsts, strict=True):
+            assert status_of(sequence.wait) in (Status.OK, Status.CANCELLED)
+            if len(sequence.tokens) > first:
+                HYBRID.assert_greedy(sequence.tokens, first)
+
+
+def test_the_use_of_the_cache_is_reported(open_path, tmp_path):
+    generator, seen = open_path(WIDE.write(tmp_path)), []
+    assert generator.kv_cache_bytes() == (0, 0)
+    sequence = generator.sequence(WIDE.prompt(40))
+    sequence.generate(1, on_token=lambda _: seen.append(generator.kv_cache_bytes()))
+    [(used, size)] = seen
+    assert size >= used == 3 * BLOCK_BYTES
+    assert generator.kv_cache_bytes() == (0, size)
 
 
 @pytest.fixture

@@ -232,3 +232,14 @@ def test_log_probabilities_are_the_models_own(load):
         wanted = [token, *np.argsort(-row)[:3]]
         assert [named for named, _ in pairs] == wanted
         np.testing.assert_allclose([log for _, log in pairs], row[wanted], atol=1e-4)
+
+
+def test_logprobs_of_ties_and_of_tokens_that_cannot_come(load_table):
+    row, got = np.array([-np.inf, 1, np.nan, 2, 1]), []
+    sequence = load_table(np.tile(row, (5, 1))).sequence([0])
+    sequence.generate(2, on_logprobs=got.append, top_logprobs=5)
+    logs = np.array([2, 2, 1, 1, -np.inf, -np.inf]) - np.log(np.exp([1, 2, 1]).sum())
+    assert len(got) == 2
+    for pairs in got:
+        assert [token for token, _ in pairs] == [3, 3, 1, 4, 0, 2]
+        np.testing.assert_allclose([log for _, log in pairs], logs, atol=1e-6)

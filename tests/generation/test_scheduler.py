@@ -29,6 +29,16 @@ def after(count, action):
     return on_token
 
 
+def compiled_for(generator, count):
+    """A GPU lets sequences join a batch only once it has the kernels for that many."""
+    batch = [generator.sequence([0, token]) for token in range(count)]
+    generator.step(*batch)
+    for sequence in batch:
+        sequence.append([0])
+    generator.step(*batch)
+    return generator
+
+
 def status_of(call):
     try:
         call()
@@ -50,7 +60,7 @@ def test_tokens_stream_in_order_and_then_it_finishes(load):
 
 
 def test_a_sequence_joins_and_leaves_a_running_batch(load):
-    generator, order = load(LLAMA), []
+    generator, order = compiled_for(load(LLAMA), 2), []
     long, short = generator.sequence(LLAMA.prompt(3)), generator.sequence(LLAMA.prompt(21))
     join = after(5, lambda: short.start(4, on_finish=lambda _: order.append("short")))
     long.generate(100, on_token=join, on_finish=lambda _: order.append("long"))
@@ -61,9 +71,19 @@ def test_a_sequence_joins_and_leaves_a_running_batch(load):
     LLAMA.assert_greedy(short.tokens, 21)
 
 
+def test_sequences_join_at_a_batch_size_that_is_new(load):
+    generator = load(LLAMA)
+    running, *joining = (generator.sequence(LLAMA.prompt(3 + n)) for n in range(4))
+    running.generate(100, on_token=after(2, lambda: [sequence.start(9) for sequence in joining]))
+    for n, sequence in enumerate([running, *joining]):
+        sequence.wait()
+        assert len(sequence.tokens) == 3 + n + (9 if n else 100)
+        LLAMA.assert_greedy(sequence.tokens, 3 + n)
+
+
 @pytest.mark.parametrize("sampling", [{}, {"repetition_penalty": 1.5}], ids=["plain", "penalty"])
 def test_it_joins_at_once_though_the_device_is_far_ahead(load, sampling):
-    generator, lengths = load(LLAMA), []
+    generator, lengths = compiled_for(load(LLAMA), 2), []
     long, alone = (generator.sequence(LLAMA.prompt(3)) for _ in range(2))
     short = generator.sequence(LLAMA.prompt(21))
 
@@ -257,7 +277,7 @@ def test_threads_share_a_generator(load):
 
 
 def test_no_graph_is_built_for_a_token(load):
-    generator = load(LLAMA)
+    generator = load(LLAMA, speculate=False)
     if not generator.is_in_place:
         pytest.skip("step by step, each length of the cache is a new shape")
     sequence = generator.sequence(LLAMA.prompt(5))

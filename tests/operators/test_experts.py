@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from engine.binding import Runner, Status
-from engine.checks import fails_with
+from engine.checks import fails_with, kernels
 from engine.machine import needs_nvrtc
 from engine.nets import BF16, F16, F32, Input, Weight, normal
 
@@ -92,6 +92,26 @@ def test_a_batch_and_weights_with_their_axes_named_the_old_way(load):
         "w2": Weight(F32, (EXPERTS, INNER, HIDDEN)),
     }
     check(load, Net('y = com.microsoft.MoE<k = 2>(x, logits, w1, "", w2)', **given))
+
+
+@pytest.mark.parametrize("dtype", [F32, F16, BF16], ids=str)
+@pytest.mark.parametrize(("hidden", "inner"), [(264, 72), (30, 147)])
+def test_each_tiling_at_awkward_sizes(load, dtype, hidden, inner):
+    given = {
+        "x": Input(dtype, ("n", hidden)),
+        "logits": Input(dtype, ("n", EXPERTS)),
+        "w1": Weight(dtype, (EXPERTS, inner, hidden), normal(hidden**-0.5)),
+        "w2": Weight(dtype, (EXPERTS, hidden, inner), normal(inner**-0.5)),
+    }
+    body = f'y = com.microsoft.MoE<{NORMALISED}>(x, logits, w1, "", w2)'
+    net = Net(body, oracle=mixture(lambda a, _: np.maximum(a, 0)), **given)
+    for tokens in (2, 19, 171):
+        check(load, net, {"n": tokens}, slack=2)
+
+
+def test_more_routes_than_a_block_searches_at_once(load):
+    given = {"x": floats(8200, 8), "logits": floats(8200, 2), "w": Weight(F32, (2, 8, 8))}
+    check(load, Net('y = com.microsoft.MoE<k = 2>(x, logits, w, "", w)', **given))
 
 
 def test_any_routing_and_length_runs_on_one_variant(load):
@@ -259,7 +279,7 @@ def test_small_float_weights(load, kind):
     check(load, quantised(attributes, given, more, by_numpy=True), {"n": 6})
 
 
-def test_only_one_expert_is_expanded_at_a_time(load_on):
+def test_packed_experts_are_not_expanded(load_on):
     def arena(experts):
         given = {
             "x": floats(1, HIDDEN),
@@ -291,6 +311,12 @@ def test_invalid_nodes(load_on, attributes, operands, message):
 
 
 @needs_nvrtc
-def test_compiles(load_on):
-    net = quantised(f"{NORMALISED}, block_size = 32", integer_experts(4, 32, F16, for_cutlass))
-    assert load_on("cpu", net).plan(net.request(n=9), "sm_90", compile=True)["launches"]
+@pytest.mark.parametrize(
+    ("dtype", "tokens", "kernel"),
+    [(F16, 1, "8x16-rows"), (F16, 90, "64x128"), (F32, 9, "8x16")],
+    ids=str,
+)
+def test_compiles(load_on, dtype, tokens, kernel):
+    net = quantised(f"{NORMALISED}, block_size = 32", integer_experts(4, 32, dtype))
+    plan = load_on("cpu", net).plan(net.request(n=tokens), "sm_90", compile=True)
+    assert kernels(plan).count(f"reprise/grouped/{kernel}") == 2

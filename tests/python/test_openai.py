@@ -209,9 +209,10 @@ def test_the_gauges_and_sequences_that_nobody_reads(monkeypatch):
     finally:
         released.set()
         sequences.close()
+    assert 0 < status.pop("kv_cache_used_bytes") <= status.pop("kv_cache_bytes")
     assert status == {"sequences_running": 1, "sequences_waiting": 2, "sequence_tokens": 5}
     assert [progress.finish for progress in started] == ["cancelled"]
-    assert set(sequences.status().values()) == {0}
+    assert [name for name, value in sequences.status().items() if value] == ["kv_cache_bytes"]
 
 
 def test_a_stream_whose_worker_dies_ends_with_an_error(client, server):

@@ -52,6 +52,9 @@ class BlockManager {
   /// before it writes.
   void commit(Lease& lease, std::span<const int32_t> tokens);
 
+  int64_t held_bytes() const { return std::ssize(held_) * block_bytes_; }
+  int64_t allocated_bytes() const { return std::ssize(blocks_) * block_bytes_; }
+
   /// Frees all memory, and takes less from now on. There must be no lease.
   void shrink();
   void allow_growth() { most_blocks_ = INT64_MAX; }

@@ -10,6 +10,10 @@ namespace {
 constexpr Status kUnsupported = Status::kUnsupported;
 enum Symbol { kPast, kCount, kSource };
 
+bool is_state(const CachePorts& cache) {
+  return cache.past && !cache.length_axis && !cache.is_cross;
+}
+
 /// Makes the file's inputs out of those of a compiled decoder.
 class Feeder {
  public:
@@ -44,6 +48,27 @@ class Feeder {
       inputs[*ports.past] = past;
     }
     return {layout, past, nullptr, block_table, layout.is_cross ? source_table : sequence_table};
+  }
+
+  /// Gives the load, or null in a first step, whose state is zeros.
+  Value* load(const StateLayout& layout) {
+    Value* loaded = past_ == 0 ? nullptr : b_.add(layout.access, {block_table, sequence_table})[0];
+    const Shape shape = to_shape(layout.ports->empty_shape);
+    inputs[layout.ports->past.value_or(0)] = loaded != nullptr
+                                                 ? b_.reshape(loaded, shape)
+                                                 : b_.fill(shape, literal(0, layout.ports->dtype));
+    return loaded;
+  }
+
+  Value* store(StateLayout layout, Value* present, Value* loaded) {
+    require(present->dtype == layout.ports->dtype &&
+                b_.guards.equal(present->shape, to_shape(layout.ports->empty_shape)),
+            kUnsupported, "the state '{}' changes its type or shape", layout.ports->name);
+    std::vector operands{block_table, sequence_table,
+                         b_.reshape(present, {1, layout.access.elements})};
+    if (loaded != nullptr) operands.push_back(loaded);
+    layout.access.stores = true;
+    return b_.add(layout.access, operands)[0];
   }
 
  private:
@@ -89,7 +114,7 @@ std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32) {
   std::vector<KvLayout> layouts;
   std::array<int64_t, 2> ends{};  // cross-attention has blocks of its own
   for (const CachePorts& cache : decoder.ports.caches) {
-    if (!cache.past) continue;
+    if (!cache.past || is_state(cache)) continue;
     require(!cache.is_from_encoder, kUnsupported, "the encoder makes the cache '{}'", cache.name);
     const Dims& shape = cache.empty_shape;
     require(shape.size() == 4 && shape[0] == 1 && cache.length_axis == 2, kUnsupported,
@@ -100,6 +125,22 @@ std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32) {
     int64_t& end = ends.at(cache.is_cross ? 1 : 0);
     layouts.push_back({cache.name, cache.is_cross, dtype, shape[1], shape[3], end});
     end += layouts.back().bytes();
+  }
+  return layouts;
+}
+
+std::vector<StateLayout> state_layouts(const Decoder& decoder) {
+  constexpr int64_t kAlignment = 256;
+  std::vector<StateLayout> layouts;
+  int64_t end = 0;
+  for (const CachePorts& cache : decoder.ports.caches) {
+    if (!is_state(cache)) continue;
+    const StateAccess access{cache.dtype, element_count(cache.empty_shape), end};
+    require(access.elements > 0 && cache.dtype != DType::kString && !is_storage_only(cache.dtype),
+            kUnsupported, "the state '{}' is empty, or has a type that cannot be copied",
+            cache.name);
+    layouts.push_back({&cache, access});
+    end += round_up(access.bytes(), kAlignment);
   }
   return layouts;
 }
@@ -120,9 +161,9 @@ std::shared_ptr<Variant> DecoderCompiler::prefill() {
   return compile(*decoder_.model, graph_, for_one_sequence());
 }
 
-std::shared_ptr<Variant> DecoderCompiler::decode(int64_t rows) {
-  Pipeline pipeline = logits_ == nullptr ? for_one_sequence() : Pipeline();
-  pipeline.after_fusion.emplace_back([&](Graph& graph) { batch(graph, rows); });
+std::shared_ptr<Variant> DecoderCompiler::decode(int64_t rows, bool chains) {
+  Pipeline pipeline = outputs_.empty() ? for_one_sequence() : Pipeline();
+  pipeline.after_fusion.emplace_back([&](Graph& graph) { batch(graph, rows, chains); });
   return compile(*decoder_.model, graph_, pipeline);
 }
 
@@ -151,6 +192,9 @@ void DecoderCompiler::lower_decoder(Graph& graph) {
     kv_tensors_.push_back(feeder.cache(*ports, layout, 1 + static_cast<int>(kv_tensors_.size())));
     presents.push_back(layout.is_cross && hints_.past > 0 ? std::nullopt : ports->present);
   }
+  std::vector<std::pair<StateLayout, Value*>> states;
+  for (const StateLayout& layout : state_layouts(decoder_))
+    states.emplace_back(layout, feeder.load(layout));
   require(std::ranges::count(feeder.inputs, nullptr) == 0, kUnsupported,
           "the first step reads a cache that the later ones do not");
 
@@ -158,6 +202,9 @@ void DecoderCompiler::lower_decoder(Graph& graph) {
   for (size_t index = 0; index < kv_tensors_.size(); ++index)
     kv_tensors_[index].present = presents[index] ? outputs[*presents[index]] : nullptr;
   graph.outputs = {outputs[decoder_.ports.logits]};
+  for (const auto& [layout, loaded] : states)
+    graph.outputs.push_back(
+        feeder.store(layout, outputs[layout.ports->present.value_or(0)], loaded));
 }
 
 void DecoderCompiler::keep_last_logits(Graph& graph) const {
@@ -167,7 +214,7 @@ void DecoderCompiler::keep_last_logits(Graph& graph) const {
   require(logits->rank() > 0 && b.guards.equal(logits->dim(-1), vocabulary), kUnsupported,
           "the logits are {}, but the vocabulary has {} tokens", *logits, vocabulary);
   for (int axis = 0; axis + 1 < logits->rank(); ++axis) logits = last_position(b, logits, axis);
-  graph.outputs = {b.cast(b.reshape(logits, {vocabulary}), logits_dtype_)};
+  graph.outputs[0] = b.cast(b.reshape(logits, {vocabulary}), logits_dtype_);
 }
 
 void DecoderCompiler::require_no_encoder_states(const Graph& graph) const {
@@ -178,16 +225,16 @@ void DecoderCompiler::require_no_encoder_states(const Graph& graph) const {
   }
 }
 
-void DecoderCompiler::batch(Graph& graph, int64_t rows) {
-  if (logits_ == nullptr) logits_ = graph.outputs[0];
+void DecoderCompiler::batch(Graph& graph, int64_t rows, bool chains) {
+  if (outputs_.empty()) outputs_ = graph.outputs;
   Builder b(graph);
-  BatchInputs inputs{rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}};
+  BatchInputs inputs{rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}, chains};
   for (const Value* input : {tokens_, sequence_table_, source_table_, source_mask_}) {
     if (input == nullptr) continue;
     inputs.by_row[input] =
         b.input(input->from<Input>()->port, input->dtype, {rows, input->dim(0), input->dim(1)});
   }
-  graph.outputs = {logits_};
+  graph.outputs = outputs_;
   batch_sequences(graph, inputs);
 }
 

@@ -13,7 +13,8 @@ struct DecoderSizes {
   Dims symbols() const { return {past, count, source}; }
 };
 
-/// The inputs of a compiled decoder. Its one output is the logits of each row's last position.
+/// The inputs of a compiled decoder. Its first output is the logits of each row's last position,
+/// and the others are the results of storing its recurrent states.
 enum DecoderInput {
   kTokensInput,
   kSequenceTableInput,  // for each row, its first block and its past
@@ -23,8 +24,16 @@ enum DecoderInput {
   kBlockTableInput,
 };
 
-/// Fails with kUnsupported unless the decoder has caches, and each holds keys or values.
+/// Fails with kUnsupported unless the decoder has caches, and each holds keys, values or a
+/// recurrent state.
 std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32);
+
+struct StateLayout {
+  const CachePorts* ports;
+  StateAccess access;
+};
+/// The caches that have no length, as they lie in a sequence's memory.
+std::vector<StateLayout> state_layouts(const Decoder& decoder);
 
 /// The dtype in which a decoder's logits are kept.
 DType logits_dtype(const Decoder& decoder);
@@ -41,14 +50,14 @@ class DecoderCompiler {
   std::shared_ptr<Variant> prefill();
   /// For one token of each of `rows` sequences, whose lengths only the device knows. All numbers of
   /// rows share one lowering.
-  std::shared_ptr<Variant> decode(int64_t rows);
+  std::shared_ptr<Variant> decode(int64_t rows, bool chains);
 
  private:
   Pipeline for_one_sequence();
   void lower_decoder(Graph& graph);
   void keep_last_logits(Graph& graph) const;
   void require_no_encoder_states(const Graph& graph) const;
-  void batch(Graph& graph, int64_t rows);
+  void batch(Graph& graph, int64_t rows, bool chains);
 
   const Decoder& decoder_;
   const std::vector<KvLayout>& layouts_;
@@ -58,7 +67,7 @@ class DecoderCompiler {
   std::vector<KvTensor> kv_tensors_;
   Value *tokens_ = nullptr, *sequence_table_ = nullptr, *source_table_ = nullptr,
         *source_mask_ = nullptr;
-  Value* logits_ = nullptr;  // of one sequence, once the list is fused
+  std::vector<Value*> outputs_;  // of one sequence, once the list is fused
 };
 
 }  // namespace reprise

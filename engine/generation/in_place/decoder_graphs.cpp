@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/support/threads.h"
+
 namespace reprise {
 namespace {
 
@@ -39,12 +41,52 @@ DecodeGraphs::DecodeGraphs(const Decoder& decoder, const std::vector<KvLayout>& 
       hints_(hints),
       logit_bytes_(size_of(logits_dtype)),
       max_length_(max_length),
-      variants_{{1, compiler_.decode(1)}},
-      executables_(*decoder.model, kMostGraphs) {}
+      executables_(*decoder.model, kMostGraphs) {
+  variant_for({1, false});
+}
+
+void DecodeGraphs::Step::run_in_loop(const Io& io, const DecodeLoop::Deliver& deliver) const {
+  const StepInputs::Parts parts = inputs.on_device();
+  const DecodeLoopParts loop{io.ports,     kMostSteps + 1,       parts.sample_rows,
+                             parts.tokens, parts.sequence_table, scores};
+  executable.run_in_loop(io, loop, deliver);
+}
+
+const std::shared_ptr<Variant>& DecodeGraphs::variant_for(Batch batch) {
+  if (!variants_.contains(batch))
+    variants_.emplace(batch, compiler_.decode(batch.first, batch.second));
+  return variants_[batch];
+}
+
+bool DecodeGraphs::is_compiled(Batch batch) {
+  Model& model = *decoder_.model;
+  if (model.device().is_cpu() || model.options().deterministic || compiled_.contains(batch))
+    return true;
+  std::shared_future<void>& compiling = compiling_[batch];
+  if (!compiling.valid()) {
+    // If it fails, so will the graph's build, which reports that.
+    compiling = std::async(std::launch::async,
+                           [&model, variant = variant_for(batch),
+                            sizes = within_reach(bounds_for(hints_.past, hints_.source))] {
+                             model.ready_plan(*variant, sizes.symbols(), true);
+                           });
+  }
+  return is_ready(compiling);
+}
+
+// A larger batch stands in meanwhile.
+std::optional<int64_t> DecodeGraphs::rows_at_hand(size_t sequences) {
+  const auto rows = static_cast<int64_t>(std::bit_ceil(sequences));
+  if (is_compiled({rows, false})) return rows;
+  for (const auto& [larger, chains] : compiled_) {
+    if (larger > rows && !chains) return larger;
+  }
+  return std::nullopt;
+}
 
 // Every batch asks the same questions of the sizes, so the first one's guards speak for all.
 bool DecodeGraphs::holds(int64_t past, int64_t source) const {
-  return past > 0 && variants_.at(1)->guards.hold(DecoderSizes{past, 1, source}.symbols());
+  return past > 0 && variants_.at({1, false})->guards.hold(DecoderSizes{past, 1, source}.symbols());
 }
 
 int64_t DecodeGraphs::reach(int64_t past, int64_t source, int64_t most) {
@@ -66,28 +108,35 @@ DecoderSizes DecodeGraphs::bounds_for(int64_t past, int64_t source) const {
   return {std::min(bound(past + 1, 4096), max_length_) - 1, 1, source > 0 ? bound(source, 64) : 0};
 }
 
-DecodeGraphs::Step DecodeGraphs::ready_for(size_t sequences, int64_t past, int64_t source) {
-  const auto rows = static_cast<int64_t>(std::bit_ceil(sequences));
+DecoderSizes DecodeGraphs::within_reach(DecoderSizes sizes) const {
+  while (sizes.source > 0 && !holds(hints_.past, sizes.source)) --sizes.source;
+  while (sizes.past > 0 && !holds(sizes.past, sizes.source)) --sizes.past;
+  return sizes;
+}
+
+DecodeGraphs::Step DecodeGraphs::ready_for(size_t sequences, bool chains, int64_t past,
+                                           int64_t source) {
+  int64_t rows = chains ? kChainedRows : static_cast<int64_t>(std::bit_ceil(sequences));
+  if (!chains && !compiled_.empty()) rows = rows_at_hand(sequences).value_or(rows);
+  const Batch batch{rows, chains};
   DecoderSizes sizes = bounds_for(past, source);
-  const Dims key{rows, sizes.past, sizes.source};
+  const Dims key{rows, chains ? 1 : 0, sizes.past, sizes.source};
   Executable* executable = executables_.find(key);
-  if (executable == nullptr) {
-    while (sizes.source > 0 && !holds(hints_.past, sizes.source)) --sizes.source;
-    while (sizes.past > 0 && !holds(sizes.past, sizes.source)) --sizes.past;
-    if (!variants_.contains(rows)) variants_.emplace(rows, compiler_.decode(rows));
-    executable = &executables_.add(key, variants_[rows], sizes.symbols());
-  }
+  if (executable == nullptr)
+    executable = &executables_.add(key, variant_for(batch), within_reach(sizes).symbols());
   sizes = DecoderSizes::of(executable->symbols);
   require(sizes.past >= past && sizes.source >= source, Status::kUnsupported,
           "the model ties the lengths of its source and of its output together");
   if (!executable->plan) executable->build_best();
+  compiled_.insert(batch);
 
   Residency& residency = decoder_.model->residency();
   const int64_t count = round_up(rows * decoder_.ports.vocabulary, kPortAlignment);
   std::shared_ptr<std::byte>& logits = logits_[rows];
   if (!logits) logits = residency.pool->allocate(count * (logit_bytes_ + sizeof(float)));
-  return {*executable, inputs_.try_emplace(key, residency, rows, sizes).first->second, logits.get(),
-          reinterpret_cast<float*>(logits.get() + count * logit_bytes_)};
+  const size_t states = executable->output_shapes.size() - 1;
+  return {*executable, inputs_.try_emplace(key, residency, states, rows, sizes).first->second,
+          logits.get(), reinterpret_cast<float*>(logits.get() + count * logit_bytes_)};
 }
 
 void DecodeGraphs::free_memory() {

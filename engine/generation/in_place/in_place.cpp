@@ -26,9 +26,18 @@ DecoderSizes step_hints(const Decoders& decoders, const StepperLimits& limits) {
 }
 
 int64_t block_bytes(const std::vector<KvLayout>& layouts) {
-  int64_t bytes = 0;
+  int64_t bytes = 256;  // a decoder with only recurrent state has blocks too, and reads none
   for (const KvLayout& layout : layouts) bytes = std::max(bytes, layout.offset + layout.bytes());
   return bytes;
+}
+
+int64_t state_bytes(const Decoders& decoders) {
+  const std::vector<StateLayout> layouts = state_layouts(decoders.main);
+  if (layouts.empty()) return 0;
+  require(!decoders.first && !decoders.main.ports.needs_encoder(), Status::kUnsupported,
+          "it has the recurrent state '{}', and an encoder or a file for the first step",
+          layouts[0].ports->name);
+  return layouts.back().access.offset + layouts.back().access.bytes();
 }
 
 }  // namespace
@@ -51,6 +60,7 @@ InPlace::InPlace(const Decoders& decoders, const StepperLimits& limits,
                                                                           layouts_, logits_dtype_)
                                         : nullptr),
       blocks_(residency_, block_bytes(layouts_)),
+      states_(residency_, state_bytes(decoders_)),
       most_rows_(max_sequences_) {
   check_lengths(step_hints(decoders, limits));
 }
@@ -93,6 +103,8 @@ void InPlace::round(std::span<const Sequence> sequences, const std::function<voi
     most_rows_ = (rows.size() + 1) / 2;
     rows.clear();
     blocks_.shrink();
+    states_.clear();
+    publish_use();
     decode_graphs_.free_memory();
     prefill_graphs_.free_memory();
     if (first_step_graphs_) first_step_graphs_->free_memory();
@@ -100,6 +112,7 @@ void InPlace::round(std::span<const Sequence> sequences, const std::function<voi
     return;
   }
   for (Row& row : rows) commit(row);
+  publish_use();
   if (sequences.size() == 1) {  // a quiet moment, after which memory may be there again
     most_rows_ = max_sequences_;
     blocks_.allow_growth();
@@ -108,7 +121,12 @@ void InPlace::round(std::span<const Sequence> sequences, const std::function<voi
 
 // The last token is always fed, for its logits.
 void InPlace::match(Row& row) {
-  row.lease = blocks_.match(row.family, std::span(row.path).first(row.path.size() - 1));
+  auto known = std::span(row.path).first(row.path.size() - 1);
+  if (states_.is_needed()) {
+    row.state = states_.match(row.family, known);
+    known = known.first(row.state ? row.state->tokens.size() : 0);
+  }
+  row.lease = blocks_.match(row.family, known);
   row.computed = row.lease.length();
   constexpr int64_t kMostSingleSteps = 8;
   const int64_t length = std::ssize(row.tokens());
@@ -116,19 +134,36 @@ void InPlace::match(Row& row) {
   const bool is_quicker_anew = row.missing() > kMostSingleSteps &&
                                most_at_once(row.past(), kChunk) == 1 &&
                                most_at_once(0, kChunk) >= length;
-  if (row.past() == 0 || is_quicker_anew ||
+  if (row.past() == 0 || is_quicker_anew || (row.state && row.computed < std::ssize(known)) ||
       decoders_.is_past_switch(row.past()) != decoders_.is_past_switch(length)) {
     row.lease = blocks_.match(row.family, {});
+    row.state = nullptr;
     row.computed = 0;
   }
+}
+
+bool InPlace::reserve(Row& row, int64_t length, BlockManager::Need need) {
+  if (!blocks_.reserve(row.lease, length, need)) return false;
+  states_.reserve(row.state);
+  return true;
+}
+
+void InPlace::commit(Row& row) {
+  const auto computed = std::span(row.path).first(row.computed);
+  blocks_.commit(row.lease, computed);
+  states_.commit(row.state, row.family, computed);
+}
+
+void InPlace::publish_use() {
+  used_bytes_ = blocks_.held_bytes();
+  allocated_bytes_ = blocks_.allocated_bytes();
 }
 
 bool InPlace::admit(Rows& rows, size_t index) {
   using enum BlockManager::Need;
   while (index < rows.size()) {
     Row& row = rows[index];
-    if (blocks_.reserve(row.lease, std::ssize(row.path), rows.size() == 1 ? kAny : kSpare))
-      return true;
+    if (reserve(row, std::ssize(row.path), rows.size() == 1 ? kAny : kSpare)) return true;
     commit(rows.back());
     rows.pop_back();
   }
@@ -150,13 +185,22 @@ void InPlace::logits(std::span<const Snapshot> sequences, std::span<float> logit
 }
 
 void InPlace::run(std::span<const DecodeJob> jobs, const OnToken& on_token) {
+  // While the kernels for a larger batch compile, those that have begun go on, in short rounds.
+  constexpr int64_t kStepsBetweenLooks = 16;
+  jobs = jobs.first(std::min(jobs.size(), most_rows_));
+  const size_t begun =
+      jobs.rend() - std::ranges::find_if(jobs.rbegin(), jobs.rend(), &DecodeJob::has_begun);
+  const bool some_wait = begun > 0 && begun < jobs.size() && !decode_graphs_.serves(jobs.size());
+  if (some_wait) jobs = jobs.first(begun);
   round(jobs, [&](Rows& rows) {
     const bool some_decode =
         std::ranges::any_of(rows, [&](const Row& row) { return awaits_decode(row); });
     const int64_t chunk = some_decode ? kChunkBesideDecode : kChunk;
     const std::vector<Row*> ready = prefill(rows, chunk, chunk);
     if (ready.empty()) return;
-    decode_jobs(rows, ready, jobs, ready.size() < rows.size() ? 1 : kMostSteps, on_token);
+    const int64_t most_steps = some_wait ? kStepsBetweenLooks : kMostSteps;
+    publish_use();
+    decode_jobs(rows, ready, jobs, ready.size() < rows.size() ? 1 : most_steps, on_token);
     has_just_made_room_ = false;
   });
 }
@@ -166,7 +210,9 @@ std::unique_ptr<Stepper> make_in_place(const Decoders& decoders, const StepperLi
   try {
     return std::make_unique<InPlace>(decoders, limits, layouts);
   } catch (const Error& error) {
-    if (error.status() != Status::kUnsupported || !is_half_width(layouts[0].dtype)) throw;
+    if (error.status() != Status::kUnsupported || layouts.empty() ||
+        !is_half_width(layouts[0].dtype))
+      throw;
   }
   // Some 16-bit files attend in float32.
   return std::make_unique<InPlace>(decoders, limits, kv_layouts(decoders.main, true));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/generation/in_place/decoder_graphs.h"
+#include "engine/generation/in_place/drafter.h"
 
 namespace reprise {
 
@@ -9,9 +10,10 @@ class InPlace final : public Stepper {
  public:
   InPlace(const Decoders& decoders, const StepperLimits& limits, std::vector<KvLayout> layouts);
 
-  void logits(std::span<const Snapshot> sequences, std::span<float> rows) override;
+  void logits(std::span<const Snapshot> sequences, std::span<float> logits) override;
   void run(std::span<const DecodeJob> jobs, const OnToken& on_token) override;
   bool is_in_place() const override { return true; }
+  KvCacheUse kv_cache_use() const override { return {used_bytes_, allocated_bytes_}; }
 
  private:
   /// The rows that take part in a round are the first of its sequences.
@@ -28,7 +30,10 @@ class InPlace final : public Stepper {
   void match(Row& row);
   /// Takes blocks for all of a row's tokens, and sets later rows aside for that, or else this one.
   bool admit(Rows& rows, size_t index);
-  void commit(Row& row) { blocks_.commit(row.lease, std::span(row.path).first(row.computed)); }
+  /// Lets the row write its path up to `length`. It returns as BlockManager's does.
+  bool reserve(Row& row, int64_t length, BlockManager::Need need);
+  void commit(Row& row);
+  void publish_use();
 
   // prefill.cpp
   /// Computes about `budget` tokens, `chunk` at a time. Gives the rows that can then sample or
@@ -48,17 +53,34 @@ class InPlace final : public Stepper {
     Row* row;
     size_t index;
     const DecodeJob* job;
+    int64_t budget_left;
   };
+  /// Delivers the row's next token. Returns whether the round may go on.
+  static bool take(Turn& turn, const Sampled& sampled, const OnToken& on_token);
   /// Takes blocks for up to `most` steps of all the rows, and gives how many steps they can take.
   int64_t reserve_steps(std::span<Row* const> rows, int64_t most);
-  DecodeGraphs::Step step_for(std::span<Row* const> rows, int64_t steps);
+  DecodeGraphs::Step step_for(std::span<const Feed> feeds, int64_t steps, bool chains = false);
   /// One step for those of the rows that lack a token.
   void decode(std::span<Row* const> rows);
   void decode_jobs(Rows& rows, std::span<Row* const> ready, std::span<const DecodeJob> jobs,
                    int64_t most_steps, const OnToken& on_token);
-  void loop_on_device(std::span<const Turn> turns, int64_t steps, const OnToken& on_token);
-  void loop_on_host(std::span<const Turn> turns, int64_t steps, const OnToken& on_token);
+  /// With `drafts`, these two stop once a row has a draft.
+  void loop_on_device(std::span<Turn> turns, int64_t steps, bool drafts, const OnToken& on_token);
+  void loop_on_host(std::span<Turn> turns, int64_t steps, bool drafts, const OnToken& on_token);
   std::vector<float> logits_on_host(const std::byte* logits) const;
+
+  // speculation.cpp
+  bool may_speculate(std::span<const Turn> turns) const;
+  /// For one of so many turns, which share a step's rows.
+  std::vector<int32_t> draft_for(const Turn& turn, size_t turns);
+  /// Takes steps for as long as there are drafts. Returns whether it took any.
+  bool speculate(std::span<Turn> turns, const OnToken& on_token);
+  /// For each turn, a sample after its own tokens and after each of its draft's. Empty if there is
+  /// no draft, or the step cannot be taken.
+  std::vector<Sampled> verify(std::span<const Turn> turns,
+                              std::span<const std::vector<int32_t>> drafts);
+  std::vector<Sampled> sample_step(const DecodeGraphs::Step& step, std::span<const Feed> feeds,
+                                   std::span<const DecodeJob* const> jobs);
 
   Decoders decoders_;
   std::shared_ptr<Model> model_;
@@ -72,11 +94,14 @@ class InPlace final : public Stepper {
   PrefillGraphs prefill_graphs_;
   std::unique_ptr<PrefillGraphs> first_step_graphs_;
   BlockManager blocks_;
+  StateCache states_;
+  Drafter drafter_;
+  std::atomic<int64_t> used_bytes_ = 0, allocated_bytes_ = 0;
 
   std::optional<StepInputs> prefill_inputs_;
   std::vector<std::shared_ptr<std::byte>> prefill_logits_;
-  std::shared_ptr<std::byte> states_;
-  int64_t states_bytes_ = 0;
+  std::shared_ptr<std::byte> encoder_states_;
+  int64_t encoder_states_bytes_ = 0;
 
   /// Lowered when memory runs out.
   size_t most_rows_;

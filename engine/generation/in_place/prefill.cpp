@@ -47,7 +47,7 @@ std::vector<Row*> InPlace::prefill(Rows& rows, int64_t chunk, int64_t budget) {
 }
 
 void InPlace::feed(Row& row, int64_t count, std::byte* logits) {
-  Row* const alone = &row;
+  const Feed alone{&row};
   const DecoderSizes sizes{row.past(), count, row.source};
   if (count == 1 && decode_graphs_.reach(sizes.past, sizes.source, 1) > 0) {
     const DecodeGraphs::Step step = step_for({&alone, 1}, 1);
@@ -63,7 +63,7 @@ void InPlace::feed(Row& row, int64_t count, std::byte* logits) {
       const auto ample = [](int64_t size) {
         return static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(size, 512)));
       };
-      prefill_inputs_.emplace(residency_, 1,
+      prefill_inputs_.emplace(residency_, state_layouts(decoders_.main).size(), 1,
                               DecoderSizes{ample(sizes.past), ample(count), ample(sizes.source)});
     }
     PrefillGraphs& graphs = graphs_for(sizes.past);
@@ -86,12 +86,12 @@ void* InPlace::states_on_device(const Decoder& decoder, const Tensor& states) {
   Tensor copy;
   const Strided given = as_dense(Strided::of(states), port.dtype.value_or(states.dtype()), copy);
   const int64_t bytes = given.count() * size_of(given.dtype);
-  if (bytes > states_bytes_) {
-    states_ = residency_.pool->allocate(bytes);
-    states_bytes_ = bytes;
+  if (bytes > encoder_states_bytes_) {
+    encoder_states_ = residency_.pool->allocate(bytes);
+    encoder_states_bytes_ = bytes;
   }
-  residency_.device.copy(states_.get(), given.data, bytes);
-  return states_.get();
+  residency_.device.copy(encoder_states_.get(), given.data, bytes);
+  return encoder_states_.get();
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include "engine/generation/in_place/block_manager.h"
 #include "engine/generation/in_place/decoder_compiler.h"
+#include "engine/generation/in_place/state_cache.h"
 #include "ops/primitives/sample/device/sample_args.h"
 
 namespace reprise {
@@ -25,8 +26,18 @@ struct Row {
   std::vector<int32_t> path;
   int64_t start, computed = 0;
   BlockManager::Lease lease;
+  StateCache::Lease state;
   /// On the device: those of its next token, if none is missing.
   const std::byte* logits = nullptr;
+};
+
+/// One row of a step: a sequence, as it would be with some drafted tokens.
+struct Feed {
+  Row* row;
+  std::span<const int32_t> draft;
+
+  int64_t past() const { return row->past() + std::ssize(draft); }
+  std::vector<int32_t> tokens() const;
 };
 
 /// The small inputs of a step and of its sampling. They are set on the host, and travel together.
@@ -38,15 +49,18 @@ class StepInputs {
     int64_t *source_masks, *tokens, *block_table;
   };
 
-  /// For rows of at most these sizes.
-  StepInputs(Residency& residency, int64_t rows, const DecoderSizes& sizes);
+  /// For a decoder with so many recurrent states, and rows of at most these sizes.
+  StepInputs(Residency& residency, size_t states, int64_t rows, const DecoderSizes& sizes);
 
   bool has_room_for(const DecoderSizes& sizes) const;
   /// Feeds each row its next `count` tokens, or its last if none is missing. The rows that pad the
   /// batch borrow the first one's lengths.
-  Io place(std::span<Row* const> rows, int64_t count, void* logits);
-  /// After that: sets what the job's sampling needs, and gives it for the caller to finish.
-  SampleRow& prepare_sampling(int64_t row, const DecodeJob& job, int64_t vocabulary);
+  Io place(std::span<const Feed> feeds, int64_t count, void* logits);
+  /// After that: sets up at most `budget` samples for the job, which follow `tokens`.
+  SampleRow& prepare_sampling(size_t row, const DecodeJob& job, std::span<const int32_t> tokens,
+                              int64_t vocabulary, int64_t budget);
+  /// The row's sample of that number, once its token has arrived.
+  Sampled sampled(int64_t row, int64_t number, int32_t token) const;
 
   Parts on_device() const { return parts_of(device_memory_.get()); }
 
@@ -57,20 +71,23 @@ class StepInputs {
     size_t bytes = 0;
   };
   struct RowLists {
-    List rules, prefixes, mask, sequence, seen, stop_tokens;
+    List rules, prefixes, mask, sequence, seen, stop_tokens, logprobs;
   };
 
   Parts parts_of(std::byte* start) const;
-  /// Null if there are no items. The list has room for `spare` more.
   template <class T>
-  T* sent(List& list, const std::vector<T>& items, size_t spare = 0);
+  T* with_room(List& list, size_t count);
+  /// Null if there are no items. The list has room for `spare` more.
+  template <class Items>
+  Items::value_type* sent(List& list, const Items& items, size_t spare = 0);
 
   Residency& residency_;
+  size_t states_;
   int64_t rows_;
   DecoderSizes sizes_;
   int64_t mask_words_, token_words_, row_blocks_;
   Tensor host_;
-  std::shared_ptr<std::byte> device_memory_;
+  std::shared_ptr<std::byte> device_memory_, store_results_;
   std::vector<RowLists> lists_;
 };
 

@@ -4,7 +4,6 @@
 
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/quantisation.h"
-#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {
@@ -82,12 +81,15 @@ Projection::Projection(Import& in, Which which, int64_t n, int64_t k)
       {in.input(1)->dim(-1), rows, in.divided(Size(rows == k ? n : k) * bits_, 8, "bits")});
 }
 
-Value* Projection::operator()(Value* number, Value* rows) const {
+Value* Projection::operator()(Value* experts, Value* rows) const {
   Builder& b = in_.b;
-  Value* weights = b.map({n_, k_}, cast(weight(number), rows->dtype));
-  Value* y = b.matmul(rows, b.transpose(weights, {1, 0}));
+  std::vector inputs{rows, experts};
+  const Shape shape{in_.guards.fix(in_.input(1)->dim(-1)), n_, k_};
+  const Formula weights = to_formula(cast(weight(), rows->dtype), inputs);
+  Value* y = b.add(GroupedGemm{shape, weights}, inputs)[0];
   if (!in_.has_input(bias_index(in_, which_))) return y;
-  return b.map(y->shape, y + lookup(shaped(bias_index(in_, which_), {n_}), {number, position(1)}));
+  const Expr expert = lookup(experts, {position(0), position(1)});
+  return b.map(y->shape, y + lookup(shaped(bias_index(in_, which_), {n_}), {expert, position(2)}));
 }
 
 /// No attribute need say that integers are packed for ONNX Runtime's CUDA kernels. But those take
@@ -106,44 +108,41 @@ Projection::Order Projection::stored_order() const {
   return prepacked == 1 ? Order::kCutlass : Order::kByRow;
 }
 
-/// An input that has a part of the shape `each` for every expert, as the region sees it.
+/// An input that has a part of the shape `each` for every expert.
 Value* Projection::shaped(size_t index, Shape each) const {
   each.insert(each.begin(), in_.input(1)->dim(-1));
-  return capture(in_.b, in_.input_of_shape(index, each), in_.b.region);
+  return in_.input_of_shape(index, each);
 }
 
-Expr Projection::code(const Expr& number) const {
-  Builder& b = in_.b;
+Expr Projection::code() const {
   Value* stored = in_.input(weights_index(in_, which_));
-  const auto as = [&](const Shape& shape) {
-    return capture(b, b.reshape(stored, shape), b.region);
-  };
-  const Expr n = position(0);
-  const Expr k = position(1);
+  const auto as = [&](const Shape& shape) { return in_.b.reshape(stored, shape); };
+  const Expr n = position(1);
+  const Expr k = position(2);
   if (!is_quantised(in_) || quant_type(in_) == "fp8")
-    return lookup(as({stored->dim(0), n_, k_}), {number, n, k});
+    return lookup(as({stored->dim(0), n_, k_}), {position(0), n, k});
   const Order order = stored_order();
   if (order == Order::kByRow)
-    return packed_field(as({stored->dim(0), n_, k_ * bits_ / 8}), {number, n}, k, bits_);
+    return packed_field(as({stored->dim(0), n_, k_ * bits_ / 8}), {position(0), n}, k, bits_);
   expect(order != Order::kCutlass || (k_ % 64 == 0 && n_ % 8 == 0 && bits_ != 3),
          "{}-bit weights of {} by {} cannot be prepacked", bits_, n_, k_);
   const Expr offset =
       order == Order::kByColumn ? k * integer_literal(n_) + n : cutlass_offset(n, k, k_, bits_);
-  return packed_field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {number}, offset,
+  return packed_field(as({stored->dim(0), stored->dim(1) * stored->dim(2)}), {position(0)}, offset,
                       bits_);
 }
 
 /// A scale and a zero point serve a row, or a block of one.
-Expr Projection::integer_weight(const Expr& number) const {
+Expr Projection::integer_weight() const {
   const Value* scales = in_.float_input(scales_index(which_));
   Shape factors{n_};
-  std::vector<Expr> at{number, position(0)};
+  std::vector<Expr> at{position(0), position(1)};
   if (scales->rank() == 3) {
     const int64_t block = in_.integer("block_size", 0) > 0
                               ? in_.positive("block_size")
                               : in_.guards.fix(in_.divided(k_, scales->dim(2), "weights"));
     factors.emplace_back(ceil_div(k_, block));
-    at.push_back(position(1) / integer_literal(block));
+    at.push_back(position(2) / integer_literal(block));
   }
   const Expr scale = lookup(shaped(scales_index(which_), factors), at);
   Expr zero = integer_literal(1 << (bits_ - 1));
@@ -152,38 +151,37 @@ Expr Projection::integer_weight(const Expr& number) const {
     zero = packed_field(shaped(zeros_index(which_), factors), {at.begin(), at.end() - 1}, at.back(),
                         bits_);
   }
-  return real(code(number) - zero) * real(scale);
+  return real(code() - zero) * real(scale);
 }
 
 /// A scale serves a square block, or else a whole expert.
-Expr Projection::float8_weight(const Expr& number) const {
+Expr Projection::float8_weight() const {
   const DType dtype = in_[weights_index(in_, which_)].dtype();
   expect(is_float(dtype), "the weights must be float8, not {}", dtype);
   if (in_.integer("block_size", 0) <= 0)
-    return real(code(number)) * real(lookup(shaped(global_scale_index(which_), {}), {number}));
+    return real(code()) * real(lookup(shaped(global_scale_index(which_), {}), {position(0)}));
   const int64_t block = in_.positive("block_size");
   const Expr side = integer_literal(block);
   Value* scales = shaped(scales_index(which_), {ceil_div(n_, block), ceil_div(k_, block)});
-  return real(code(number)) *
-         real(lookup(scales, {number, position(0) / side, position(1) / side}));
+  return real(code()) * real(lookup(scales, {position(0), position(1) / side, position(2) / side}));
 }
 
-Expr Projection::float4_weight(const Expr& number) const {
+Expr Projection::float4_weight() const {
   constexpr std::array<double, 16> kE2M1{0,    .5,  1,  1.5,  2,  3,  4,  6,
                                          -0.0, -.5, -1, -1.5, -2, -3, -4, -6};
   const int64_t block = quant_type(in_) == "fp4" ? 32 : 16;
   in_.float_input(scales_index(which_));
   Value* scales = shaped(scales_index(which_), {n_, ceil_div(k_, block)});
   Value* values = in_.b.constant(Tensor::from_doubles(DType::kFloat32, {16}, kE2M1));
-  return lookup(values, {code(number)}) *
-         real(lookup(scales, {number, position(0), position(1) / integer_literal(block)})) *
-         real(lookup(shaped(global_scale_index(which_), {}), {number}));
+  return lookup(values, {code()}) *
+         real(lookup(scales, {position(0), position(1), position(2) / integer_literal(block)})) *
+         real(lookup(shaped(global_scale_index(which_), {}), {position(0)}));
 }
 
-Expr Projection::weight(const Expr& number) const {
-  if (!is_quantised(in_)) return code(number);
-  if (quant_type(in_) == "int") return integer_weight(number);
-  return quant_type(in_) == "fp8" ? float8_weight(number) : float4_weight(number);
+Expr Projection::weight() const {
+  if (!is_quantised(in_)) return code();
+  if (quant_type(in_) == "int") return integer_weight();
+  return quant_type(in_) == "fp8" ? float8_weight() : float4_weight();
 }
 
 }  // namespace reprise

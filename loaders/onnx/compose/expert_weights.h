@@ -19,8 +19,8 @@ class Projection {
   /// `n` and `k` are the sizes of the GEMM.
   Projection(Import& in, Which which, int64_t n, int64_t k);
 
-  /// For a region: rows [M, K] by the weights of the expert `number`, with its bias.
-  Value* operator()(Value* number, Value* rows) const;
+  /// Rows [tokens, k, K], each by the weights of its expert, with that one's bias.
+  Value* operator()(Value* experts, Value* rows) const;
 
  private:
   /// The order of the codes. kCutlass is that of the mixed-input GEMM for sm_80.
@@ -28,11 +28,12 @@ class Projection {
 
   Order stored_order() const;
   Value* shaped(size_t index, Shape each) const;
-  Expr code(const Expr& number) const;
-  Expr integer_weight(const Expr& number) const;
-  Expr float8_weight(const Expr& number) const;
-  Expr float4_weight(const Expr& number) const;
-  Expr weight(const Expr& number) const;
+  // These are at a position of [experts, N, K].
+  Expr code() const;
+  Expr integer_weight() const;
+  Expr float8_weight() const;
+  Expr float4_weight() const;
+  Expr weight() const;
 
   Import& in_;
   Which which_;

@@ -3,11 +3,16 @@
 
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/expert_weights.h"
-#include "loaders/onnx/compose/experts.h"
 #include "loaders/onnx/operator_table.h"
 
 namespace reprise {
 namespace {
+
+/// Both are [tokens, k]: the distinct experts that each token goes to, and their float32 shares.
+struct Routing {
+  Value* experts;
+  Value* shares;
+};
 
 std::string activation_of(const NodeReader& in) {
   return in.choice("activation_type",
@@ -96,20 +101,24 @@ Results mixture_of_experts(Import& in) {
   const Projection up(in, Projection::kFc1, is_fused ? 2 * inner : inner, hidden);
   const Projection down(in, Projection::kFc2, hidden, inner);
 
-  const Expert expert = [&](Value* number, Value* rows) {
-    Value* first = up(number, rows);
-    Expr gate = first;
-    Expr linear = third ? Expr((*third)(number, rows)) : literal(1, x->dtype);
-    if (is_fused) {
-      // Files from before the attribute interleave the two.
-      const int64_t step = fusion == 2 ? 1 : 2;
-      gate = b.slice(first, 1, 0, inner, step);
-      linear = b.slice(first, 1, fusion == 2 ? inner : 1, inner, step);
-    }
-    return down(number, b.map(cast(activated(in, widened(gate), widened(linear)), x->dtype)));
-  };
-  Value* y =
-      mix_experts(b, b.reshape(x, {tokens, hidden}), route(in, {tokens, count}), count, expert);
+  const Routing routing = route(in, {tokens, count});
+  const int64_t k = routing.experts->dim(1).hint();
+  Value* rows = b.broadcast(b.reshape(x, {tokens, 1, hidden}), {tokens, k, hidden});
+  Value* first = up(routing.experts, rows);
+  Expr gate = first;
+  Expr linear = third ? Expr((*third)(routing.experts, rows)) : literal(1, x->dtype);
+  if (is_fused) {
+    // Files from before the attribute interleave the two.
+    const int64_t step = fusion == 2 ? 1 : 2;
+    gate = b.slice(first, 2, 0, inner, step);
+    linear = b.slice(first, 2, fusion == 2 ? inner : 1, inner, step);
+  }
+  Value* results =
+      down(routing.experts, b.map(cast(activated(in, widened(gate), widened(linear)), x->dtype)));
+  Value* y = fold_taps(b, Folding::kSum, {tokens, hidden}, k, [&](const Expr& tap) {
+    return lookup(routing.shares, {position(0), tap}) *
+           cast(lookup(results, {position(0), tap, position(1)}), DType::kFloat32);
+  });
   return b.reshape(b.cast(y, x->dtype), x->shape);
 }
 

@@ -12,12 +12,12 @@ namespace {
 constexpr int64_t kThreads = 256;
 
 /// What kv_cache.cuh needs, and the operands that the kernels share.
-KernelWriter start_kernel(const Problem& problem) {
+KernelWriter start_kernel(const Problem& problem, int64_t threads = kThreads) {
   const auto& cached = problem.as<CachedAttention>();
   const std::vector<Operand>& inputs = problem.step.inputs;
   KernelWriter writer(problem);
   writer.alias("Element", cached.queries.dtype());
-  writer.constant("kThreads", kThreads);
+  writer.constant("kThreads", threads);
   writer.constant("kHeads", cached.shape[1].hint());
   writer.constant("kKvHeads", cached.kv_heads);
   writer.constant("kHeadDim", cached.shape[3].hint());
@@ -54,18 +54,19 @@ void write_result(KernelWriter& writer, const Problem& problem) {
 }
 
 KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
-  constexpr int64_t kWarps = kThreads / 32;
   const auto& cached = problem.as<CachedAttention>();
   const int64_t head_size = cached.shape[3].hint();
+  const int64_t warps = head_size <= 128 ? 8 : 4;  // a tile for each must fit in shared memory
   const int64_t group_heads = cached.shape[1].hint() / cached.kv_heads;
   const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
   const int64_t rest = 10 * row_bytes + (std::min<int64_t>(group_heads, 8) * head_size + 16) * 4;
-  const int64_t stage_bytes = kWarps * 32 * row_bytes;
+  const int64_t stage_bytes = warps * 32 * row_bytes;
   const int64_t budget = std::min<int64_t>(problem.target.shared_bytes, 113 << 10);
   const int64_t stages = std::clamp<int64_t>((budget - rest) / stage_bytes, 1, 3);
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
-  KernelWriter writer = start_kernel(problem);
+  KernelWriter writer = start_kernel(problem, 32 * warps);
+  writer.flag("kChains", cached.chains);
   writer.mma("Mma", *find_mma(cached.queries.dtype()));
   writer.constant("kSplitKv", split);
   writer.constant("kStages", stages);
@@ -74,7 +75,7 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   write_formulas(writer, problem);
   KernelLaunch launch = writer.finish("cached_attention/device/decode.cu", "DecodeAttention");
   launch.grid = {cached.kv_heads * ceil_div(group_heads, 8) * split, cached.shape[0], 1};
-  launch.threads = kThreads;
+  launch.threads = 32 * warps;
   launch.cluster = split;
   launch.shared_bytes = shared_bytes;
   return launch;
@@ -96,6 +97,18 @@ Launch append_launch(const Problem& problem, std::span<const Operand> dense) {
   launch.grid[0] = ceil_div(product(cached.shape) + kv * 2, 8 * kThreads);
   launch.threads = kThreads;
   return {kOwnBackend, "append", std::move(launch)};
+}
+
+std::vector<Launch> decode_launches(const Problem& problem, const std::string& name,
+                                    int64_t split) {
+  const auto& cached = problem.as<CachedAttention>();
+  std::vector<Launch> launches;
+  if (cached.chains) {
+    const Operand queries = problem.scratch({cached.queries.dtype(), cached.shape});
+    launches.push_back(append_launch(problem, {&queries, 1}));
+  }
+  launches.push_back(Launch{kOwnBackend, name, decode_kernel(problem, split)});
+  return launches;
 }
 
 std::vector<Launch> plain_launches(const Problem& problem) {
@@ -137,16 +150,15 @@ int64_t best_split(const Problem& problem) {
 }  // namespace
 
 std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
-  constexpr int64_t kMostDecodeHeadSize = 128;  // a tile for each warp must fit in shared memory
   const auto& cached = problem.as<CachedAttention>();
   const Type queries{cached.queries.dtype(), cached.shape};
-  const bool decodes = cached.shape[2] == 1 && (cached.appended == 0 || cached.appended == 1) &&
-                       queries.dim(3).hint() <= kMostDecodeHeadSize;
+  const bool decodes = cached.shape[2] == 1 && (cached.appended == 0 || cached.appended == 1);
   std::vector<Candidate> candidates;
   if (is_half_width(queries.dtype) && decodes) {
     const int64_t split = best_split(problem);
-    candidates.push_back(own_kernel(text("decode/split{}", split),
-                                    [=](const Problem& p) { return decode_kernel(p, split); }));
+    const std::string name = text("decode/split{}", split);
+    candidates.push_back(Candidate{
+        kOwnBackend, name, [=](const Problem& p) { return decode_launches(p, name, split); }});
   } else if (is_half_width(queries.dtype) && cached.length) {
     const Step stand_in = attention_step(
         problem, [](const Type& type) { return Operand::dense(type, Address::kNowhere); });

@@ -94,6 +94,16 @@ std::vector<float> log_softmax(std::span<const float> logits) {
   return logs;
 }
 
+std::vector<TokenScore> logprobs_of(int32_t token, std::span<const float> logits, int32_t top) {
+  std::vector<TokenScore> all;
+  for (const float log : log_softmax(logits))
+    all.push_back({static_cast<int32_t>(all.size()), log});
+  std::vector<TokenScore> wanted(1 + top, all[token]);
+  const auto rank = [](TokenScore entry) { return std::pair(-entry.score, entry.token); };
+  std::ranges::partial_sort_copy(all, std::span(wanted).subspan(1), {}, rank, rank);
+  return wanted;
+}
+
 int32_t sample(std::span<const float> logits, std::span<const int32_t> sequence,
                const Sampling& sampling, const RuleList& rules) {
   const std::vector<float> scores = score_tokens(logits, sequence, sampling, rules);

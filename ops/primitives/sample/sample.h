@@ -38,6 +38,9 @@ std::vector<float> score_tokens(std::span<const float> logits, std::span<const i
 /// A NaN counts as minus infinity.
 std::vector<float> log_softmax(std::span<const float> logits);
 
+/// The token's log-probability, and then those of the `top` likeliest.
+std::vector<TokenScore> logprobs_of(int32_t token, std::span<const float> logits, int32_t top);
+
 /// Samples the token that follows `sequence`, whose ids are all indices of `logits`. May return
 /// kNoToken.
 int32_t sample(std::span<const float> logits, std::span<const int32_t> sequence,

@@ -16,6 +16,8 @@ _GAUGES = {
     "sequences_running": "Sequences that have had their first token, and have not ended.",
     "sequences_waiting": "Sequences that wait for their first token.",
     "sequence_tokens": "Tokens of the running sequences, with their prompts.",
+    "kv_cache_bytes": "The size of the paged KV cache, which grows with use.",
+    "kv_cache_used_bytes": "The part of it that the running sequences hold.",
 }
 
 

@@ -45,7 +45,10 @@ class Sequences:
         """The engine does not say which sequences it runs, but their tokens show which it has."""
         started = self._started.copy().items()
         lengths = [given + one.new_tokens for one, given in started if one.new_tokens > 0]
+        used, allocated = self._text.generator.kv_cache_bytes()
         return {
+            "kv_cache_used_bytes": used,
+            "kv_cache_bytes": allocated,
             "sequences_running": len(lengths),
             "sequences_waiting": max(len(self._admitted) - len(lengths), 0),
             "sequence_tokens": sum(lengths),

@@ -24,6 +24,7 @@ struct DecodeAttention {
   static constexpr int kStages = Config::kStages;
   static constexpr int kSharedBytes = Config::kSharedBytes;
   static constexpr bool kHasBias = Config::kHasBias;
+  static constexpr bool kChains = Config::kChains;  // the kernel before has appended all rows' keys
 
   using Cache = KvCache<Config>;
   using Sequence = Cache::Sequence;
@@ -194,7 +195,7 @@ struct DecodeAttention {
       if (column >= kHeadDim) return;
       const auto values = evaluate<Fresh>(args, Index(sequence * Cache::kKvHeads + group), column);
       store_vector(&row[column], values);
-      if (first_head % Cache::kGroupSize == 0 && !cached.is_padding())
+      if (!kChains && first_head % Cache::kGroupSize == 0 && !cached.is_padding())
         store_vector(place + column, values);
     }
 
@@ -257,6 +258,7 @@ struct DecodeAttention {
 #pragma unroll
     for (int turn = 0; turn <= kStages; ++turn) tiles[turn] = block.find_tile(turn);
     const Entry fresh = block.find(length, block.cached.is_padding() ? 0 : length + args.appended);
+    if (kChains) wait_for_inputs();
 #pragma unroll
     for (int turn = 0; turn < kStages; ++turn) block.fetch(own.stages[turn], turn, tiles[turn]);
     Entry next_tile = tiles[kStages];

@@ -141,6 +141,35 @@ struct SampleTokens {
       return merged(best, [](const Best& a, const Best& b) { return better(a, b); }).token;
     }
 
+    /// As logprobs_of() gives them. Only one thread has a place for them.
+    RP_INLINE void write_logprobs(const Logit* logits, int32_t token, int top, TokenScore* to) {
+      const auto score = [&](int of) { return score_of(convert<float>(logits[of]), 0, {}); };
+      const auto next_after = [&](const Best& last) {
+        Best best{minus_infinity(), kVocabulary};
+        for_each_token([&](int other) {
+          const Best own{score(other), other};
+          if (better(own, last).token != other) best = better(best, own);
+        });
+        return merged(best, [](const Best& a, const Best& b) { return better(a, b); });
+      };
+      Best ranked = next_after({-minus_infinity(), kNoToken});
+      const float highest = ranked.score;
+      const auto below = [=](float x) { return x == highest ? 0 : x - highest; };
+      float total = 0;
+      for_each_token([&](int other) { total += fn::exp(below(score(other))); });
+      const float log_total = logf(merged(total, [](float a, float b) { return a + b; }));
+      const auto write = [&](int place, int32_t of) {
+        if (to == nullptr) return;
+        to[place] = {of, highest == minus_infinity() ? highest : below(score(of)) - log_total};
+      };
+      write(0, token);
+#pragma unroll 1
+      for (int rank = 1; rank <= top; ++rank) {
+        if (rank > 1) ranked = next_after(ranked);
+        write(rank, ranked.token);
+      }
+    }
+
    private:
     float* scores_;
     int merges_ = 0;
@@ -185,6 +214,11 @@ struct SampleTokens {
     const int32_t token = greedy || best.token == kNoToken
                               ? best.token
                               : team.sample(request.sampling, best.score, position);
+    if (request.logprobs != nullptr && token != kNoToken) {
+      TokenScore* to = request.logprobs + request.sampled * (1 + request.top_logprobs);
+      team.write_logprobs(logits, token, request.top_logprobs, leads ? to : nullptr);
+      __threadfence_system();  // the host fetches them once it sees the token
+    }
     if (has_faulted) set_condition(args.condition, false);
     if (!leads || has_faulted) return;
 

@@ -17,7 +17,9 @@ struct alignas(16) SampleRow {
   /// For each token. Null where there is no penalty.
   Seen* seen;
   const int32_t* stop_tokens;
-  int32_t stop_count;
+  /// For each sample, its own log-probability and then the `top_logprobs` greatest. It may be null.
+  TokenScore* logprobs;
+  int32_t stop_count, top_logprobs;
   /// The samples that it may make, and has made. A row that only pads the batch may make none.
   int32_t budget, sampled;
 };

@@ -30,6 +30,12 @@ struct Sampling {
   float presence_penalty = 0, frequency_penalty = 0;
 };
 
+/// As rp_token_score.
+struct TokenScore {
+  int32_t token;
+  float score;
+};
+
 /// The sample when every score is minus infinity.
 inline constexpr int32_t kNoToken = -1;
 

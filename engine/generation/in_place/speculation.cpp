@@ -1,0 +1,112 @@
+// Speculative decoding. Drafted tokens are further rows of one decode step. Each row samples as it
+// would have in a step of its own, and counts for as long as the samples before it equal the draft.
+#include <algorithm>
+
+#include "engine/generation/in_place/in_place.h"
+#include "runtime/support/log.h"
+
+namespace reprise {
+
+bool InPlace::may_speculate(std::span<const Turn> turns) const {
+  const Options& options = model_->options();
+  // Which steps are verifications depends on the clock, and decides the logits' last bits.
+  return options.speculate && !options.deterministic && !states_.is_needed() &&
+         2 * std::ssize(turns) <= DecodeGraphs::kChainedRows;
+}
+
+std::vector<int32_t> InPlace::draft_for(const Turn& turn, size_t turns) {
+  const Row& row = *turn.row;
+  const int64_t most = std::min<int64_t>(DecodeGraphs::kChainedRows / turns, turn.budget_left);
+  if (row.missing() != 1 || most < 2) return {};
+  std::vector<int32_t> draft =
+      drafter_.draft(row.tokens(), decode_graphs_.reach(row.past(), row.source, most) - 1);
+  if (!draft.empty() && !decode_graphs_.can_chain()) draft.clear();
+  return draft;
+}
+
+bool InPlace::speculate(std::span<Turn> turns, const OnToken& on_token) {
+  bool goes_on = true;
+  for (int64_t step = 0; goes_on && step < kMostSteps; ++step) {
+    std::vector<std::vector<int32_t>> drafts;
+    for (const Turn& turn : turns) {
+      if (turn.row->missing() != 1) return step > 0;
+      drafts.push_back(draft_for(turn, turns.size()));
+    }
+    const std::vector<Sampled> samples = verify(turns, drafts);
+    if (samples.empty()) return step > 0;
+    auto sampled = samples.begin();
+    for (size_t index = 0; index < turns.size(); ++index) {
+      bool takes_more = true;
+      const std::vector<int32_t>& draft = drafts[index];
+      for (size_t at = 0; at <= draft.size(); ++at, ++sampled) {
+        if (!takes_more) continue;
+        takes_more = take(turns[index], *sampled, on_token);
+        goes_on &= takes_more;
+        takes_more &= at < draft.size() && draft[at] == sampled->token;
+      }
+    }
+  }
+  return true;
+}
+
+std::vector<Sampled> InPlace::verify(std::span<const Turn> turns,
+                                     std::span<const std::vector<int32_t>> drafts) {
+  std::vector<Feed> feeds;
+  std::vector<const DecodeJob*> jobs;
+  for (size_t index = 0; index < turns.size(); ++index) {
+    for (size_t ahead = 0; ahead <= drafts[index].size(); ++ahead) {
+      feeds.push_back({turns[index].row, std::span(drafts[index]).first(ahead)});
+      jobs.push_back(turns[index].job);
+    }
+  }
+  if (feeds.size() == turns.size()) return {};
+  for (const auto& [row, draft] : feeds) {
+    if (!reserve(*row, std::ssize(row->path) + std::ssize(draft), BlockManager::Need::kSpare))
+      return {};
+  }
+  try {
+    const DecodeGraphs::Step step = step_for(feeds, 1, true);
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Sampled> samples = sample_step(step, feeds, jobs);
+    double tokens = 0;
+    bool counts = false;
+    for (size_t index = 0; const auto& [row, draft] : feeds) {
+      counts = draft.empty() || (counts && samples[index - 1].token == draft.back());
+      tokens += counts ? 1.0 / static_cast<double>(turns.size()) : 0;
+      ++index;
+    }
+    drafter_.note_verification(tokens, std::chrono::steady_clock::now() - start);
+    return samples;
+  } catch (const Error& error) {
+    // A sequence must not fail for a token that it may never have, or for this graph's memory.
+    if (error.status() == Status::kDeviceLost || error.status() == Status::kCancelled) throw;
+    log(LogLevel::kDebug, "a draft could not be verified: {}", error.what());
+    drafter_.give_up();
+    return {};
+  }
+}
+
+std::vector<Sampled> InPlace::sample_step(const DecodeGraphs::Step& step,
+                                          std::span<const Feed> feeds,
+                                          std::span<const DecodeJob* const> jobs) {
+  const Io io = step.inputs.place(feeds, 1, step.logits);
+  std::vector<Sampled> samples(feeds.size());
+  ++model_->replays;
+  if (residency_.device.is_cpu()) {
+    step.executable.run(io);
+    for (size_t row = 0; row < feeds.size(); ++row) {
+      samples[row] =
+          jobs[row]->sample(logits_on_host(step.logits + row * logits_bytes_), feeds[row].tokens());
+    }
+    return samples;
+  }
+  for (size_t row = 0; row < feeds.size(); ++row)
+    step.inputs.prepare_sampling(row, *jobs[row], feeds[row].tokens(), vocabulary_, 1);
+  step.run_in_loop(io, [&](int64_t row, int32_t token) {
+    samples[row] = step.inputs.sampled(row, 0, token);
+    return true;
+  });
+  return samples;
+}
+
+}  // namespace reprise
