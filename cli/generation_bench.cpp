@@ -1,6 +1,7 @@
 #include "cli/generation_bench.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -14,19 +15,26 @@ namespace {
 /// When a sequence's tokens reached its callback.
 using Arrivals = std::vector<Clock::time_point>;
 
-void note_arrival(rp_sequence* /*sequence*/, int32_t /*token*/, void* user) {
-  static_cast<Arrivals*>(user)->push_back(Clock::now());
-}
+struct Listener {
+  Arrivals* arrivals;
+  const std::atomic<bool>* all_have_started;
+
+  static void on_token(rp_sequence* /*sequence*/, int32_t /*token*/, void* user) {
+    const Listener& listener = *static_cast<Listener*>(user);
+    listener.arrivals->push_back(Clock::now());
+    listener.all_have_started->wait(false);  // or it might end before the others begin
+  }
+};
 
 /// The mean time of a step while the batch is whole: from the last first token to the first end.
+/// It is 0 if there is no such step.
 double step_time(const std::vector<Arrivals>& arrivals) {
   const Arrivals& latest =
       *std::ranges::max_element(arrivals, {}, [](const Arrivals& times) { return times.front(); });
-  if (latest.size() < 2) return 0;
   auto end = Clock::time_point::max();
   for (const Arrivals& times : arrivals) end = std::min(end, times.back());
-  const auto last =
-      std::min(std::lower_bound(latest.begin() + 1, latest.end(), end), latest.end() - 1);
+  if (end <= latest.front()) return 0;
+  const auto last = std::ranges::lower_bound(latest, end);
   return Microseconds(*last - latest.front()).count() / static_cast<double>(last - latest.begin());
 }
 
@@ -51,19 +59,29 @@ Prompts random_prompts(const Generator& generator, size_t count, size_t length,
 
 Trial run_trial(const Generator& generator, const Prompts& prompts, rp_generation generation) {
   std::vector<Arrivals> arrivals(prompts.size());
+  std::atomic<bool> all_have_started = false;
+  std::vector<Listener> listeners;
+  for (Arrivals& times : arrivals) {
+    times.reserve(generation.max_new_tokens);
+    listeners.push_back({&times, &all_have_started});
+  }
   std::vector<Generator::Sequence> sequences;
   sequences.reserve(prompts.size());
-  for (Arrivals& times : arrivals) times.reserve(generation.max_new_tokens);
-  generation.on_token = note_arrival;
+  generation.on_token = Listener::on_token;
 
   const Clock::time_point start = Clock::now();
   for (const std::vector<int32_t>& prompt : prompts)
     sequences.push_back(generator.make_sequence(prompt));
-  for (size_t row = 0; row < sequences.size(); ++row) {
-    generation.user = &arrivals[row];
-    const auto begin = row + 1 == sequences.size() ? rp_sequence_generate : rp_sequence_start;
-    check(begin(sequences[row].get(), &generation));
+  const auto begin = sequences.size() == 1 ? rp_sequence_generate : rp_sequence_start;
+  all_have_started = sequences.size() == 1;
+  rp_status status = RP_OK;
+  for (size_t row = 0; row < sequences.size() && status == RP_OK; ++row) {
+    generation.user = &listeners[row];
+    status = begin(sequences[row].get(), &generation);
   }
+  all_have_started = true;
+  all_have_started.notify_all();
+  check(status);
   for (const Generator::Sequence& sequence : sequences) check(rp_sequence_wait(sequence.get()));
 
   Trial trial{.token = step_time(arrivals)};
@@ -73,6 +91,21 @@ Trial run_trial(const Generator& generator, const Prompts& prompts, rp_generatio
     trial.first_token += Microseconds(times.front() - start).count() / count;
   }
   return trial;
+}
+
+/// Waits for the kernels of a whole batch's step, without which its sequences would take turns.
+void compile_step(const Generator& generator, const Prompts& first_tokens) {
+  std::vector<Generator::Sequence> owners;
+  std::vector<rp_sequence*> batch;
+  for (const std::vector<int32_t>& token : first_tokens)
+    batch.push_back(owners.emplace_back(generator.make_sequence(token)).get());
+  std::vector<float> logits(batch.size() * rp_generator_vocabulary_size(generator.get()));
+  for (int step = 0; step < 2; ++step) {
+    check(rp_generator_step(generator.get(), batch.data(), batch.size(), logits.data(),
+                            logits.size()));
+    for (rp_sequence* sequence : batch)
+      check(rp_sequence_append(sequence, first_tokens[0].data(), 1));
+  }
 }
 
 double median(std::vector<Trial>& trials, double Trial::* figure) {
@@ -135,15 +168,15 @@ Json GenerationBench::run(const std::string& path, Options& options,
       seconds_since_process_start() - Seconds(Clock::now() - first_token).count();
 
   show_progress("timing");
+  if (batch > 1 && new_tokens > 1)
+    compile_step(generator, random_prompts(generator, batch, 1, dice));
   for (const auto warm = Clock::now() + warm_up_for(duration); Clock::now() < warm;) trial();
   std::vector<Trial> trials;
   for (const auto end = Clock::now() + duration; trials.empty() || Clock::now() < end;)
     trials.push_back(trial());
 
   const double token_us = median(trials, &Trial::token);
-  const auto if_later_tokens = [&](double figure) {
-    return new_tokens > 1 ? Json(figure) : Json();
-  };
+  const auto if_later_tokens = [&](double figure) { return token_us > 0 ? Json(figure) : Json(); };
   return {{"model", path},
           {"device", rp_model_device(generator.decoder())},
           {"device_name", rp_model_device_name(generator.decoder())},

@@ -58,7 +58,8 @@ typedef struct rp_sequence rp_sequence;
  * whose attention_mask may be left out. Otherwise the count is 0. */
 RP_API rp_status rp_sequence_create(rp_generator* generator, const rp_tensor* encoder_inputs,
                                     size_t input_count, rp_sequence** sequence);
-/* A sequence with the same tokens and encoder's results. The two share what has been computed. */
+/* A sequence with the same tokens and encoder's results. The two share their KV cache, but a
+ * recurrent state only if they go on together. */
 RP_API rp_status rp_sequence_fork(const rp_sequence* sequence, rp_sequence** fork);
 /* Cancels a generation in progress. None of its callbacks starts after this returns. */
 RP_API void rp_sequence_release(rp_sequence* sequence);

@@ -13,6 +13,7 @@ MICROSOFT = {"domain": "com.microsoft"}
 TOKENS = ["batch", "new"]
 FEATURES = 8  # of a frame of the encoder's input
 WINDOW = 30  # longer than the lengths that a step is first lowered with
+LARGE_STATE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -216,15 +217,22 @@ def sliding(s, dtype):
     return {"model.onnx": g.file()}
 
 
-def recurrent(s, dtype):
+def recurrent(s, dtype, counters=0):
     """A state of one size, under names that no exporter uses."""
     g = Writer(dtype)
     g.input("input_ids", TOKENS, I64)
     x = embed(g, s)
     sums = g.Add(g.CumSum(x, 1), g.input("memory", ["batch", 1, s.width]))
     g.output("remembered", g.Slice(sums, [-1], [2**62], [1]), ["batch", 1, s.width])
+    for n in range(counters):
+        shape = ["batch", LARGE_STATE_BYTES // counters // dtype.itemsize]
+        g.output(f"present.{n}", g.Add(g.input(f"past.{n}", shape), 1.0), shape)
     write_logits(g, s, g.Add(x, g.Sin(sums)))
     return {"model.onnx": g.file()}
+
+
+def recurrent_large(s, dtype):
+    return recurrent(s, dtype, counters=8)
 
 
 def rotary_tables(g, s, total, stretch=1):

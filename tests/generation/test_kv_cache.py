@@ -9,6 +9,7 @@ from engine.binding import RepriseError, Status
 from engine.checks import fails_with
 from engine.nets import F16
 
+from .architectures import LARGE_STATE_BYTES
 from .decoders import HYBRID, LLAMA, WITH_ENCODERS, WITH_STATES, Decoder, Sizes
 from .test_scheduler import after, compiled_for, status_of
 
@@ -57,9 +58,9 @@ def test_a_common_prefix_is_computed_once(open_path, tmp_path, options, chunks):
     generator = open_path(LONG.write(tmp_path), max_length=[], **options)
     system = LONG.prompt(2100)
     first, second = (generator.sequence(system + LONG.prompt(9, seed)) for seed in (1, 2))
-    assert launches(generator, lambda: first.generate(1)) == 2
+    assert launches(generator, lambda: generator.step(first)) == 2
     first.release()
-    assert launches(generator, lambda: second.generate(1)) == chunks
+    assert launches(generator, lambda: generator.step(second)) == chunks
     LONG.assert_logits(generator.step(second)[0], second.tokens)
 
 
@@ -133,6 +134,31 @@ def test_recurrent_states_outlast_joins_and_cancels(open_path, tmp_path):
             assert status_of(sequence.wait) in (Status.OK, Status.CANCELLED)
             if len(sequence.tokens) > first:
                 HYBRID.assert_greedy(sequence.tokens, first)
+
+
+def test_every_live_sequence_keeps_its_state(open_path, tmp_path):
+    generator = open_path(HYBRID.write(tmp_path))
+    batch = [generator.sequence(HYBRID.prompt(3, seed)) for seed in range(24)]
+    for sequence in batch:
+        generator.step(sequence)
+        sequence.append([1])
+    assert launches(generator, lambda: generator.step(*batch[:4])) == 1
+
+
+def test_states_take_turns_in_memory_for_one(open_path, tmp_path):
+    """Each prompt takes two rounds, and so must outlast the other's shortage."""
+    decoder = Decoder("recurrent_large", sizes=Sizes(positions=4096))
+    roomy = open_path(decoder.write(tmp_path), max_length=[])
+    roomy.sequence(decoder.prompt(2100)).generate(3)
+    counters = roomy.counters()
+    limit = counters["weight_bytes"] + counters["arena_bytes"] + 3 * LARGE_STATE_BYTES // 2
+    generator = open_path(tmp_path, memory_limit=limit, max_length=[])
+    batch = [generator.sequence(decoder.prompt(2100, seed)) for seed in range(3)]
+    for sequence in batch:
+        sequence.start(3)
+    for sequence in batch:
+        sequence.wait()
+        decoder.assert_greedy(sequence.tokens, 2100)
 
 
 def test_the_use_of_the_cache_is_reported(open_path, tmp_path):

@@ -100,6 +100,21 @@ def test_it_joins_at_once_though_the_device_is_far_ahead(load, sampling):
     LLAMA.assert_greedy(short.tokens, 21)
 
 
+def test_a_queue_of_single_tokens_does_not_stop_the_running_ones(load):
+    generator, lengths = compiled_for(load(LLAMA), 2), []
+    running = generator.sequence([1])
+    queue = [generator.sequence(LLAMA.prompt(4, seed)) for seed in range(6)]
+
+    def start_next(_=None):
+        lengths.append(len(running.tokens))
+        if len(lengths) <= len(queue):
+            queue[len(lengths) - 1].start(1, on_finish=start_next)
+
+    running.generate(40, on_token=after(1, start_next))
+    assert len(set(lengths)) == 1 + len(queue)
+    LLAMA.assert_greedy(running.tokens, 1)
+
+
 def test_more_sequences_than_caches_take_turns(load):
     generator = load(LLAMA, max_sequences=2)
     sequences = [generator.sequence(LLAMA.prompt(2 + n)) for n in range(5)]

@@ -7,6 +7,14 @@
 
 namespace reprise {
 
+int64_t most_for_cache(const Residency& residency, int64_t held) {
+  const Device& device = residency.device;
+  const Pool& pool = *residency.pool;
+  uint64_t bytes = device.property(Property::kTotalBytes) - device.property(Property::kUsedBytes);
+  if (pool.options.limit > 0) bytes = std::min(bytes, pool.options.limit - pool.used_bytes());
+  return (held + static_cast<int64_t>(bytes)) / 10 * 9;
+}
+
 BlockManager::Lease& BlockManager::Lease::operator=(Lease&& other) noexcept {
   std::swap(manager_, other.manager_);
   std::swap(root_, other.root_);
@@ -134,12 +142,8 @@ std::optional<int> BlockManager::take(Need need) {
 }
 
 int64_t BlockManager::spare_blocks() const {
-  const Device& device = residency_.device;
-  const Pool& pool = *residency_.pool;
-  uint64_t bytes = device.property(Property::kTotalBytes) - device.property(Property::kUsedBytes);
-  if (pool.options.limit > 0) bytes = std::min(bytes, pool.options.limit - pool.used_bytes());
-  const int64_t possible = std::ssize(blocks_) + static_cast<int64_t>(bytes) / block_bytes_;
-  return std::min(possible * 9 / 10, most_blocks_) - std::ssize(blocks_);
+  const int64_t possible = most_for_cache(residency_, allocated_bytes()) / block_bytes_;
+  return std::min(possible, most_blocks_) - std::ssize(blocks_);
 }
 
 void BlockManager::add_slab(int64_t blocks) {

@@ -7,6 +7,9 @@
 
 namespace reprise {
 
+/// How many bytes a cache may have that has `held` now: 90% of those and of what is free.
+int64_t most_for_cache(const Residency& residency, int64_t held);
+
 /// The paged KV cache. It finds a block by its tokens and the block before it, so sequences share
 /// their common prefix, and one that is not running holds nothing: its blocks are idle until it
 /// comes back, or until they are the least recently used.

@@ -79,6 +79,10 @@ void InPlace::decode_jobs(Rows& rows, std::span<Row* const> ready, std::span<con
   const int64_t steps = reserve_steps(ready, std::max<int64_t>(most_steps, 1));
   if (steps == 0 || residency_.device.is_cpu()) return loop_on_host(turns, steps, drafts, on_token);
   loop_on_device(turns, steps, drafts, on_token);
+  // A first token may end the loop before any step, and a queue of such must not stop the others.
+  std::erase_if(
+      turns, [](const Turn& turn) { return turn.row->tokens().size() > turn.job->tokens.size(); });
+  if (!turns.empty()) loop_on_device(turns, 1, false, on_token);
 }
 
 void InPlace::loop_on_device(std::span<Turn> turns, int64_t steps, bool drafts,

@@ -71,7 +71,8 @@ bool DecodeGraphs::is_compiled(Batch batch) {
                              model.ready_plan(*variant, sizes.symbols(), true);
                            });
   }
-  return is_ready(compiling);
+  if (is_ready(compiling)) compiled_.insert(batch);
+  return compiled_.contains(batch);
 }
 
 // A larger batch stands in meanwhile.
@@ -141,6 +142,7 @@ DecodeGraphs::Step DecodeGraphs::ready_for(size_t sequences, bool chains, int64_
 
 void DecodeGraphs::free_memory() {
   executables_.release_memory();
+  compiled_.clear();  // so that no larger batch stands in
   inputs_.clear();
   logits_.clear();
 }

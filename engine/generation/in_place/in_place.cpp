@@ -81,10 +81,11 @@ void InPlace::check_lengths(DecoderSizes sizes) {
 }
 
 template <class Sequence>
-void InPlace::round(std::span<const Sequence> sequences, const std::function<void(Rows&)>& work) {
+void InPlace::round(std::span<const Sequence> sequences, size_t most,
+                    const std::function<void(Rows&)>& work) {
   const Options& options = model_->options();
   Rows rows;
-  for (const Snapshot& sequence : sequences.first(std::min(sequences.size(), most_rows_))) {
+  for (const Snapshot& sequence : sequences.first(std::min({sequences.size(), most, most_rows_}))) {
     // Who computed a block, and in which batch, decides its last bits.
     const bool shares =
         options.share_prefixes && !options.deterministic && sequence.encoded() == nullptr;
@@ -112,6 +113,7 @@ void InPlace::round(std::span<const Sequence> sequences, const std::function<voi
     return;
   }
   for (Row& row : rows) commit(row);
+  states_.end_round();
   publish_use();
   if (sequences.size() == 1) {  // a quiet moment, after which memory may be there again
     most_rows_ = max_sequences_;
@@ -143,15 +145,13 @@ void InPlace::match(Row& row) {
 }
 
 bool InPlace::reserve(Row& row, int64_t length, BlockManager::Need need) {
-  if (!blocks_.reserve(row.lease, length, need)) return false;
-  states_.reserve(row.state);
-  return true;
+  return blocks_.reserve(row.lease, length, need) && states_.reserve(row.state, need);
 }
 
 void InPlace::commit(Row& row) {
   const auto computed = std::span(row.path).first(row.computed);
   blocks_.commit(row.lease, computed);
-  states_.commit(row.state, row.family, computed);
+  states_.commit(row.state, row.owner, row.family, computed);
 }
 
 void InPlace::publish_use() {
@@ -172,7 +172,7 @@ bool InPlace::admit(Rows& rows, size_t index) {
 
 void InPlace::logits(std::span<const Snapshot> sequences, std::span<float> logits) {
   for (size_t done = 0; done < sequences.size();) {
-    round(sequences.subspan(done), [&](Rows& rows) {
+    round(sequences.subspan(done), SIZE_MAX, [&](Rows& rows) {
       const std::vector<Row*> ready = prefill(rows, kChunk, INT64_MAX);
       decode(ready);
       for (const Row* row : ready) {
@@ -187,12 +187,12 @@ void InPlace::logits(std::span<const Snapshot> sequences, std::span<float> logit
 void InPlace::run(std::span<const DecodeJob> jobs, const OnToken& on_token) {
   // While the kernels for a larger batch compile, those that have begun go on, in short rounds.
   constexpr int64_t kStepsBetweenLooks = 16;
-  jobs = jobs.first(std::min(jobs.size(), most_rows_));
-  const size_t begun =
-      jobs.rend() - std::ranges::find_if(jobs.rbegin(), jobs.rend(), &DecodeJob::has_begun);
-  const bool some_wait = begun > 0 && begun < jobs.size() && !decode_graphs_.serves(jobs.size());
-  if (some_wait) jobs = jobs.first(begun);
-  round(jobs, [&](Rows& rows) {
+  const auto runnable = jobs.first(std::min(jobs.size(), most_rows_));
+  const size_t begun = runnable.rend() - std::ranges::find_if(runnable.rbegin(), runnable.rend(),
+                                                              &DecodeJob::has_begun);
+  const bool some_wait =
+      begun > 0 && begun < runnable.size() && !decode_graphs_.serves(runnable.size());
+  round(jobs, some_wait ? begun : SIZE_MAX, [&](Rows& rows) {
     const bool some_decode =
         std::ranges::any_of(rows, [&](const Row& row) { return awaits_decode(row); });
     const int64_t chunk = some_decode ? kChunkBesideDecode : kChunk;

@@ -23,10 +23,11 @@ class InPlace final : public Stepper {
   /// Fails now, rather than in mid-generation, if a prompt or a long sequence cannot run in place,
   /// as when a cache becomes a sliding window.
   void check_lengths(DecoderSizes sizes);
-  /// Calls `work` with rows for the sequences, and keeps what it computes. If memory runs out, it
-  /// makes room for the next round, unless it has just done so for a lone sequence.
+  /// Calls `work` with rows for up to `most` sequences, and keeps what it computes. If memory runs
+  /// out, it makes room for the next round, unless it has just done so for a lone sequence.
   template <class Sequence>
-  void round(std::span<const Sequence> sequences, const std::function<void(Rows&)>& work);
+  void round(std::span<const Sequence> sequences, size_t most,
+             const std::function<void(Rows&)>& work);
   void match(Row& row);
   /// Takes blocks for all of a row's tokens, and sets later rows aside for that, or else this one.
   bool admit(Rows& rows, size_t index);
@@ -71,6 +72,7 @@ class InPlace final : public Stepper {
 
   // speculation.cpp
   bool may_speculate(std::span<const Turn> turns) const;
+  void give_up_drafts(const Error& error);
   /// For one of so many turns, which share a step's rows.
   std::vector<int32_t> draft_for(const Turn& turn, size_t turns);
   /// Takes steps for as long as there are drafts. Returns whether it took any.

@@ -14,14 +14,25 @@ bool InPlace::may_speculate(std::span<const Turn> turns) const {
          2 * std::ssize(turns) <= DecodeGraphs::kChainedRows;
 }
 
+// A sequence must not fail for a token that it may never have, or for the memory to verify it.
+void InPlace::give_up_drafts(const Error& error) {
+  if (error.status() == Status::kDeviceLost || error.status() == Status::kCancelled) throw error;
+  log(LogLevel::kDebug, "a draft could not be verified: {}", error.what());
+  drafter_.give_up();
+}
+
 std::vector<int32_t> InPlace::draft_for(const Turn& turn, size_t turns) {
   const Row& row = *turn.row;
   const int64_t most = std::min<int64_t>(DecodeGraphs::kChainedRows / turns, turn.budget_left);
   if (row.missing() != 1 || most < 2) return {};
   std::vector<int32_t> draft =
       drafter_.draft(row.tokens(), decode_graphs_.reach(row.past(), row.source, most) - 1);
-  if (!draft.empty() && !decode_graphs_.can_chain()) draft.clear();
-  return draft;
+  try {
+    if (draft.empty() || decode_graphs_.can_chain()) return draft;
+  } catch (const Error& error) {
+    give_up_drafts(error);
+  }
+  return {};
 }
 
 bool InPlace::speculate(std::span<Turn> turns, const OnToken& on_token) {
@@ -78,10 +89,7 @@ std::vector<Sampled> InPlace::verify(std::span<const Turn> turns,
     drafter_.note_verification(tokens, std::chrono::steady_clock::now() - start);
     return samples;
   } catch (const Error& error) {
-    // A sequence must not fail for a token that it may never have, or for this graph's memory.
-    if (error.status() == Status::kDeviceLost || error.status() == Status::kCancelled) throw;
-    log(LogLevel::kDebug, "a draft could not be verified: {}", error.what());
-    drafter_.give_up();
+    give_up_drafts(error);
     return {};
   }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/support/error.h"
+
 namespace reprise {
 
 StateCache::Lease StateCache::match(int64_t family, std::span<const int32_t> tokens) const {
@@ -18,33 +20,58 @@ StateCache::Lease StateCache::match(int64_t family, std::span<const int32_t> tok
   return best;
 }
 
-void StateCache::reserve(Lease& lease) {
-  if (!is_needed() || (lease && lease->tokens.empty())) return;
+std::shared_ptr<std::byte> StateCache::take_memory(BlockManager::Need need) {
+  const int64_t held = std::ssize(known_) * bytes_;
+  try {
+    if (held + bytes_ <= most_for_cache(residency_, held)) return residency_.pool->allocate(bytes_);
+  } catch (const Error& error) {
+    if (error.status() != Status::kOutOfMemory) throw;
+  }
+  const auto idle = std::ranges::find(known_.rbegin(), known_.rend(), 1, &Lease::use_count);
+  if (idle == known_.rend())
+    return need == BlockManager::Need::kAny ? residency_.pool->allocate(bytes_) : nullptr;
+  std::shared_ptr<std::byte> memory = std::move((*idle)->memory);
+  known_.erase(std::prev(idle.base()));
+  return memory;
+}
+
+bool StateCache::reserve(Lease& lease, BlockManager::Need need) {
+  if (!is_needed() || (lease && lease->tokens.empty())) return true;
   if (lease.use_count() == 2) {  // with the list's
     known_.remove(lease);
     lease->tokens.clear();
-    return;
+    return true;
   }
-  auto own = std::make_shared<State>(residency_.pool->allocate(bytes_));
+  auto own = std::make_shared<State>(take_memory(need));
+  if (!own->memory) return false;
   if (lease) residency_.device.copy(own->memory.get(), lease->memory.get(), bytes_);
   lease = std::move(own);
+  return true;
 }
 
-void StateCache::commit(const Lease& lease, int64_t family, std::span<const int32_t> tokens) {
+void StateCache::commit(const Lease& lease, const Owner& owner, int64_t family,
+                        std::span<const int32_t> tokens) {
   if (!lease || tokens.empty()) return;
   lease->family = family;
+  lease->round = round_;
   lease->tokens.assign(tokens.begin(), tokens.end());
+  lease->owner = owner;
   known_.remove(lease);
   known_.push_front(lease);
+}
 
-  // As many may be idle as have been in use at once.
-  constexpr int64_t kLeastIdle = 8;
-  const auto is_held = [](const Lease& state) { return state.use_count() > 1; };
-  most_held_ = std::max(most_held_, std::ranges::count_if(known_, is_held));
-  int64_t idle = 0;
-  known_.remove_if([&](const Lease& state) {
-    return !is_held(state) && ++idle > std::max(kLeastIdle, most_held_);
-  });
+void StateCache::end_round() {
+  constexpr int kMostOthers = 16;
+  ++round_;
+  std::map<Owner, int64_t, std::owner_less<>> latest;
+  int others = 0;
+  for (auto place = known_.begin(); place != known_.end();) {
+    const State& state = **place;
+    const bool is_current =
+        !state.owner.expired() &&
+        latest.try_emplace(state.owner, state.round).first->second == state.round;
+    place = is_current || ++others <= kMostOthers ? std::next(place) : known_.erase(place);
+  }
 }
 
 }  // namespace reprise

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <list>
-
-#include "graphs/execution/residency.h"
+#include "engine/generation/in_place/block_manager.h"
 
 namespace reprise {
 
@@ -10,11 +8,15 @@ namespace reprise {
 /// serves only a sequence that continues them.
 class StateCache {
  public:
+  /// Stands for a sequence and its forks, and expires with them.
+  using Owner = std::weak_ptr<const void>;
+
   struct State {
     std::shared_ptr<std::byte> memory;
-    int64_t family = 0;
+    int64_t family = 0, round = 0;
     /// Empty while one sequence writes it.
     std::vector<int32_t> tokens;
+    Owner owner;
   };
   using Lease = std::shared_ptr<State>;
 
@@ -24,15 +26,21 @@ class StateCache {
   bool is_needed() const { return bytes_ > 0; }
   /// The state of the longest known prefix of `tokens`, or null.
   Lease match(int64_t family, std::span<const int32_t> tokens) const;
-  /// Lets the lease write. It gets a copy of a state that another lease has too.
-  void reserve(Lease& lease);
+  /// Lets the lease write. It gets a copy of a state that another lease has too. It returns as
+  /// BlockManager's does.
+  bool reserve(Lease& lease, BlockManager::Need need);
   /// Says that it holds `tokens`. The lease must reserve again before it writes.
-  void commit(const Lease& lease, int64_t family, std::span<const int32_t> tokens);
+  void commit(const Lease& lease, const Owner& owner, int64_t family,
+              std::span<const int32_t> tokens);
+  /// Keeps the states of each owner's latest round, and a few others.
+  void end_round();
   void clear() { known_.clear(); }
 
  private:
+  std::shared_ptr<std::byte> take_memory(BlockManager::Need need);
+
   Residency& residency_;
-  int64_t bytes_, most_held_ = 0;
+  int64_t bytes_, round_ = 0;
   std::list<Lease> known_;  // most recently used first
 };
 

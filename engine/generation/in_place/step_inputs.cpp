@@ -16,7 +16,8 @@ int64_t aligned_words(int64_t count) { return round_up(count, kPortAlignment / k
 }  // namespace
 
 Row::Row(const Snapshot& sequence, int64_t family)
-    : encoded(sequence.encoded()),
+    : owner(sequence.source),
+      encoded(sequence.encoded()),
       family(family),
       source(encoded != nullptr ? encoded->mask.count() : 0),
       path(round_up(source, kBlockTokens), kNoToken),

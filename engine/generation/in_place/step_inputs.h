@@ -19,6 +19,7 @@ struct Row {
   int64_t missing() const { return std::ssize(tokens()) - past(); }
   std::span<const int32_t> tokens() const { return std::span(path).subspan(start); }
 
+  StateCache::Owner owner;
   const Encoded* encoded;
   int64_t family, source;
   /// What names its blocks. The cross-attention's come first, with fillers up to `start`, and so
