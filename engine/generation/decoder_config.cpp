@@ -76,6 +76,7 @@ void read_genai(const Json& root, DecoderConfig& config) {
   read_number(decoder, {"num_key_value_heads"}, config.kv_heads);
   config.decoder_file = file_name(decoder);
   config.encoder_file = file_name(member(model, "encoder"));
+  config.embedding_file = file_name(member(model, "embedding"));
   if (const std::optional<int64_t> rows = first_rotary_table_rows(decoder))
     config.most_positions = rows;
   read_generation_settings(member(root, "search"), config.generation);

@@ -8,7 +8,7 @@ namespace reprise {
 struct DecoderConfig {
   std::optional<int64_t> vocabulary, kv_heads, head_size, most_positions;
   /// File names, or empty.
-  std::string decoder_file, encoder_file;
+  std::string decoder_file, encoder_file, embedding_file;
   GenerationConfig generation;
 };
 

@@ -15,6 +15,7 @@ constexpr std::string_view kMerged = "decoder_model_merged";
 constexpr std::string_view kWithPast = "decoder_with_past_model";
 constexpr std::string_view kFirstStep = "decoder_model";
 constexpr std::string_view kEncoder = "encoder_model";
+constexpr std::string_view kEmbedding = "embed_tokens";
 
 /// The first of the names that is a file in the folder, or nothing.
 fs::path first_of(const fs::path& folder, const std::vector<std::string>& names) {
@@ -60,6 +61,7 @@ DecoderFiles find_decoder_files(const std::string& path) {
   files.decoder = decoder;
   const std::string name = decoder.filename();
   if (!files.config.encoder_file.empty()) files.encoder = home / files.config.encoder_file;
+  if (!files.config.embedding_file.empty()) files.embedding = home / files.config.embedding_file;
   const auto companion = [&](std::string_view own, std::string_view wanted) {
     return first_of(decoder.parent_path(),
                     {text("{}{}", wanted, name.substr(own.size())), text("{}.onnx", wanted)});
@@ -68,6 +70,7 @@ DecoderFiles find_decoder_files(const std::string& path) {
     if (!name.starts_with(stem)) continue;
     if (stem == kWithPast) files.first_step = companion(stem, kFirstStep);
     if (files.encoder.empty()) files.encoder = companion(stem, kEncoder);
+    if (files.embedding.empty()) files.embedding = companion(stem, kEmbedding);
     break;
   }
   return files;

@@ -8,7 +8,7 @@ namespace reprise {
 
 /// The paths of a model's parts. Those that are not there are empty.
 struct DecoderFiles {
-  std::string decoder, first_step, encoder;
+  std::string decoder, first_step, encoder, embedding;
   DecoderConfig config;
 };
 

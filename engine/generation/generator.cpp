@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/generation/decoder_files.h"
+#include "engine/generation/embedding.h"
 #include "engine/generation/rope_switch.h"
 
 namespace reprise {
@@ -16,18 +17,22 @@ void keep_whole_caches(OnnxModel& file) {
   }
 }
 
-std::shared_ptr<Model> load_model(const std::string& path, const Options& options) {
+Decoder load_decoder(const std::string& path, const DecoderFiles& files, const Options& options) {
   const auto read = [&] {
     OnnxModel file = read_onnx(path);
     keep_whole_caches(file);
+    if (!takes_embeddings(file)) return file;
+    require(!files.embedding.empty(), Status::kUnsupported,
+            "{} takes 'inputs_embeds', but neither genai_config.json nor an embed_tokens.onnx "
+            "beside it gives a model that makes them",
+            path);
+    const OnnxModel embedding = read_onnx(files.embedding);
+    with_context(files.embedding, [&] { join_embedding(file, embedding); });
     return file;
   };
-  return std::make_shared<Model>(read, options);
-}
-
-Decoder load_decoder(const std::string& path, const DecoderConfig& config, const Options& options) {
-  const std::shared_ptr<Model> model = load_model(path, options);
-  return {model, with_context(path, [&] { return find_decoder_ports(model->file(), config); })};
+  const auto model = std::make_shared<Model>(read, options);
+  return {model,
+          with_context(path, [&] { return find_decoder_ports(model->file(), files.config); })};
 }
 
 /// For a further model, so that one memory limit bounds them all.
@@ -39,10 +44,9 @@ Options sharing_memory(Model& first) {
 }
 
 Decoders load_decoders(const DecoderFiles& files, const Options& options) {
-  Decoders decoders{load_decoder(files.decoder, files.config, options)};
+  Decoders decoders{load_decoder(files.decoder, files, options)};
   if (!files.first_step.empty())
-    decoders.first =
-        load_decoder(files.first_step, files.config, sharing_memory(*decoders.main.model));
+    decoders.first = load_decoder(files.first_step, files, sharing_memory(*decoders.main.model));
   return decoders;
 }
 
@@ -77,7 +81,8 @@ Generator::Generator(const std::string& path, const Options& options) {
   const DecoderPorts& ports = decoders.main.ports;
   decoder_model_ = decoders.main.model;
   if (ports.needs_encoder() && !files.encoder.empty()) {
-    encoder_model_ = load_model(files.encoder, sharing_memory(*decoder_model_));
+    encoder_model_ = std::make_shared<Model>([&] { return read_onnx(files.encoder); },
+                                             sharing_memory(*decoder_model_));
     encoder_.emplace(encoder_model_);
   }
   find_cache_makers(decoders, encoder_model_.get(), files.decoder);

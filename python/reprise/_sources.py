@@ -126,11 +126,11 @@ def find_encoder(source: Source, file: str | None = None, revision: str | None =
 
 
 def _companions(repository: Repository, decoder: str) -> Iterator[str]:
-    """Optimum's encoder and file for the first step, in the decoder's precision if there is one."""
+    """Optimum's encoder, embedding and first step, in the decoder's precision if there is one."""
     pattern = r"decoder_(model_merged|with_past_model|model)(.*)"
     if match := re.fullmatch(pattern, posixpath.basename(decoder)):
         first_step = ["decoder_model"] if match[1] == "with_past_model" else []
-        for stem in ["encoder_model", *first_step]:
+        for stem in ["encoder_model", "embed_tokens", *first_step]:
             names = [beside(decoder, stem + ending) for ending in (match[2], ".onnx")]
             if found := _first_in(repository, names):
                 yield found

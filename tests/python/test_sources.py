@@ -137,7 +137,8 @@ def repository(plain, special):
 OPTIMUM = repository(
     """README.md config.json tokenizer.json model.safetensors 1_Pooling/config.json onnx/data
     onnx/decoder_model.onnx onnx/encoder_model.onnx onnx/decoder_with_past_model_fp16.onnx
-    onnx/decoder_model_fp16.onnx onnx/encoder_model_fp16.onnx onnx/decoder_model_q4.onnx""",
+    onnx/decoder_model_fp16.onnx onnx/encoder_model_fp16.onnx onnx/decoder_model_q4.onnx
+    onnx/embed_tokens_q4.onnx""",
     {"onnx/decoder_model_merged.onnx": with_data("data")},
 )
 IN_A_FOLDER = """cpu/genai_config.json cpu/tokenizer.json cpu/tokenizer_config.json cpu/d.onnx
@@ -166,7 +167,7 @@ NESTED = repository("parts/d.onnx", {"genai_config.json": genai(decoder="parts/d
             OPTIMUM,
             "./onnx/decoder_model_q4.onnx",
             "onnx/decoder_model_q4.onnx",
-            "onnx/encoder_model.onnx",
+            "onnx/encoder_model.onnx onnx/embed_tokens_q4.onnx",
         ),
         (GENAI, "cpu/d.onnx", "cpu/d.onnx", IN_A_FOLDER),
         (GENAI, "cpu/", "cpu/d.onnx", IN_A_FOLDER),
