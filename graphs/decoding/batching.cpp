@@ -45,8 +45,10 @@ class Batcher {
     return size.substitute([&](int other, int64_t) { return other == symbol ? value : 0; }).hint();
   }
 
-  static void check_grows_by_one(const Size& size) {
-    require(size.is_constant() || (size - value_at(size, -1, 0)).as_symbol(), Status::kUnsupported,
+  bool is_shared(const Size& size) const { return size.is_constant() || lengths_.empty(); }
+
+  void check_grows_by_one(const Size& size) const {
+    require(is_shared(size) || (size - value_at(size, -1, 0)).as_symbol(), Status::kUnsupported,
             "a tensor's size is {}, which is not a length plus a constant", size);
   }
 
@@ -58,6 +60,7 @@ class Batcher {
 
   /// The size in the row of this element.
   Expr size_in_row(const Size& size) {
+    if (lengths_.empty()) return size_expr(size);
     const int64_t base = value_at(size, -1, 0);
     Size linear = base;
     Expr element = integer_literal(base);
@@ -88,7 +91,7 @@ class Batcher {
           std::vector<Expr> arguments = node.arguments();
           const Expr harmless = literal(node.fn() == Fn::kCheckedIndex ? 0 : 1, node.dtype());
           for (int axis = 0; axis < std::ssize(shape); ++axis) {
-            if (shape[axis].is_constant()) continue;
+            if (is_shared(shape[axis])) continue;
             arguments[0] = select(moved(axis) < size_in_row(shape[axis]), arguments[0], harmless);
           }
           return call(node.fn(), arguments);
@@ -128,7 +131,7 @@ class Batcher {
       return {b_.map(with_rows(view.shape), batched(lookup(input, indices), view.shape))};
     }
     for (int axis = 0; view.kind == View::Kind::kReshape && axis < input->rank(); ++axis) {
-      require(input->dim(axis).is_constant() || axis_after_reshape(input->shape, axis, view.shape),
+      require(is_shared(input->dim(axis)) || axis_after_reshape(input->shape, axis, view.shape),
               Status::kUnsupported, "a reshape mixes the positions with another axis");
     }
     view.shape = with_rows(view.shape);
@@ -169,8 +172,8 @@ class Batcher {
   Values batched(const GroupedGemm& gemm, const Op& op) {
     Values inputs = op.inputs;
     for (Value*& input : std::span(inputs).first(2)) input = rows_of(input);
-    const auto is_shared = [&](const Value* table) { return !batched_.contains(table); };
-    require(std::ranges::all_of(std::span(inputs).subspan(2), is_shared), Status::kUnsupported,
+    const auto is_by_row = [&](const Value* table) { return batched_.contains(table); };
+    require(std::ranges::none_of(std::span(inputs).subspan(2), is_by_row), Status::kUnsupported,
             "the weights of its experts depend on the tokens");
     return b_.add(gemm, inputs);
   }
@@ -196,7 +199,7 @@ class Batcher {
   Values batched(const CachedAttention& cached, const Op& op) {
     CachedAttentionParts parts = CachedAttentionParts::of(op);
     parts.attributes.shape[0] = rows_;
-    parts.attributes.length.reset();
+    if (!lengths_.empty()) parts.attributes.length.reset();
     parts.attributes.chains = chains_ && cached.appended != 0;
     for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kSequenceTable))
       operand = b_.squeeze(rows_of(operand), 1);
@@ -216,7 +219,7 @@ class Batcher {
   }
 
   Builder b_;
-  int64_t rows_;
+  Size rows_;
   bool chains_;
   std::map<int, Value*> lengths_;
   std::map<const Value*, Value*> batched_;

@@ -128,4 +128,20 @@ void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches,
   }
 }
 
+Value* after_attentions(Graph& graph) {
+  std::vector<Value*> results;
+  std::vector<Value*> operands;
+  for (const Op* op : graph.live_ops()) {
+    if (op->as<CachedAttention>() == nullptr) continue;
+    results.push_back(op->outputs[0]);
+    operands.insert(operands.end(), op->inputs.begin(), op->inputs.end());
+  }
+  for (const Op* earlier : ops_behind(operands)) std::erase(results, earlier->outputs[0]);
+  Builder b(graph);
+  Expr sum = literal(0, DType::kFloat32);
+  for (Value* result : results)
+    sum = sum + cast(lookup(result, std::vector(4, integer_literal(0))), DType::kFloat32);
+  return b.materialise({1}, sum);
+}
+
 }  // namespace reprise

@@ -37,16 +37,20 @@ void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches, const Pa
 /// The last entry of `axis`, from no more work than it needs. The KV cache is still written whole.
 Value* last_position(Builder& b, Value* value, int axis);
 
+/// A small result that needs every attention, and so fills the KV cache with no work on logits.
+Value* after_attentions(Graph& graph);
+
 /// Keeps the residual stream of a fused list in float32. A deep decoder's logits lose more to its
 /// roundings than to any others.
 void widen_residuals(Graph& graph);
 
 /// What differs between the sequences of a batch.
 struct BatchInputs {
-  int64_t rows;
+  Size rows;
   /// For an input, the same with a leading axis of rows. All rows share any other input.
   std::map<const Value*, Value*> by_row;
-  /// For a symbol, the sequence table whose lengths it stands for.
+  /// For a symbol, the sequence table whose lengths it stands for. With none, all rows have the
+  /// same sizes.
   std::map<int, Value*> lengths;
   /// As in CachedAttention.
   bool chains = false;

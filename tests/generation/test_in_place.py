@@ -1,12 +1,20 @@
 """What only holds where the cache is written in place."""
 
+import itertools
+import time
+from functools import partial
+
 import pytest
 
+from engine.binding import Status
+from engine.checks import fails_with
 from engine.kernel_cases.case import OTHER_CARDS
 from engine.nets import F16
 
 from .architectures import Sizes
-from .decoders import LLAMA, USUAL_CACHES, WITH_ENCODERS, Decoder
+from .decoders import LLAMA, USUAL_CACHES, WITH_ENCODERS, WITH_STATES, Decoder
+from .test_kv_cache import launches
+from .test_scheduler import PATIENCE_S, after
 
 
 @pytest.mark.parametrize("decoder", USUAL_CACHES + WITH_ENCODERS, ids=str)
@@ -28,6 +36,41 @@ def test_a_gpu_makes_all_tokens_in_one_launch(open_path, tmp_path, device):
     sequence.generate(20)
     prompt, steps = 1, 19 if device == "cpu" else 1
     assert generator.counters()["replays"] == prompt + steps
+
+
+@pytest.mark.parametrize("decoder", [d for d in USUAL_CACHES if d not in WITH_STATES], ids=str)
+@pytest.mark.parametrize("shared", [0, 19])
+def test_many_prompts_take_one_launch(open_path, tmp_path, device, decoder, shared):
+    """A GPU takes them one by one until it has the kernels."""
+    generator = open_path(decoder.write(tmp_path), max_sequences=[])
+    start, deadline = decoder.prompt(shared), time.monotonic() + PATIENCE_S
+    if shared:
+        generator.step(generator.sequence(start))
+    for turn in itertools.count():
+        firsts = range(5 * turn, 5 * turn + 5)
+        prompts = [
+            [*start, first % 301, *decoder.prompt(length, turn)]
+            for first, length in zip(firsts, (20, 2, 33, 16, 15), strict=True)
+        ]
+        batch = [generator.sequence(prompt) for prompt in prompts]
+        count = launches(generator, partial(generator.step, *batch))
+        for row, prompt in zip(generator.step(*batch), prompts, strict=True):
+            decoder.assert_logits(row, prompt)
+        if count == 2:  # with the step for their last tokens
+            break
+        assert device != "cpu" and time.monotonic() < deadline
+        time.sleep(1)
+
+
+def test_a_fault_in_one_of_many_prompts_is_its_own(open_path, tmp_path):
+    decoder = Decoder("gpt2", sizes=Sizes(positions=24))
+    generator = open_path(decoder.write(tmp_path, max_position_embeddings=None))
+    first, good, bad = (generator.sequence(decoder.prompt(length)) for length in (1, 9, 30))
+    first.generate(2, on_token=after(1, lambda: (good.start(3), bad.start(3))))
+    with fails_with(Status.BAD_REQUEST, "out of range"):
+        bad.wait()
+    good.wait()
+    decoder.assert_greedy(good.tokens, 9)
 
 
 @pytest.mark.parametrize(

@@ -195,6 +195,13 @@ def test_a_sequence_that_cannot_fit_fails_alone(open_tight):
     WIDE.assert_greedy(small.tokens, 5)
 
 
+def test_a_prompt_takes_smaller_chunks_to_fit(open_tight):
+    """Its blocks fit, but an arena for all its tokens at once would not."""
+    sequence = open_tight(22).sequence(WIDE.prompt(300))
+    sequence.generate(3)
+    WIDE.assert_greedy(sequence.tokens, 300)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_soak_of_joins_cancels_forks_and_evictions(open_tight, seed):
     generator, draw = open_tight(12), random.Random(seed)

@@ -8,7 +8,7 @@ namespace reprise {
 namespace {
 
 constexpr Status kUnsupported = Status::kUnsupported;
-enum Symbol { kPast, kCount, kSource };
+enum Symbol { kPast, kCount, kSource, kPrompts };
 
 bool is_state(const CachePorts& cache) {
   return cache.past && !cache.length_axis && !cache.is_cross;
@@ -158,12 +158,23 @@ DecoderCompiler::DecoderCompiler(const Decoder& decoder, const std::vector<KvLay
       graph_(decoder.model->constants()) {}
 
 std::shared_ptr<Variant> DecoderCompiler::prefill() {
-  return compile(*decoder_.model, graph_, for_one_sequence());
+  Pipeline pipeline = for_one_sequence();
+  pipeline.after_fusion.emplace_back([&](Graph& graph) {
+    const Size prompts = Size::symbol(kPrompts, hints_.prompts);
+    if (!graph.guards.less(1, prompts)) return;
+    graph.outputs = {after_attentions(graph)};
+    batch(graph, {prompts});
+  });
+  return compile(*decoder_.model, graph_, pipeline);
 }
 
 std::shared_ptr<Variant> DecoderCompiler::decode(int64_t rows, bool chains) {
   Pipeline pipeline = outputs_.empty() ? for_one_sequence() : Pipeline();
-  pipeline.after_fusion.emplace_back([&](Graph& graph) { batch(graph, rows, chains); });
+  pipeline.after_fusion.emplace_back([&](Graph& graph) {
+    if (outputs_.empty()) outputs_ = graph.outputs;
+    graph.outputs = outputs_;
+    batch(graph, {rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}, chains});
+  });
   return compile(*decoder_.model, graph_, pipeline);
 }
 
@@ -225,16 +236,13 @@ void DecoderCompiler::require_no_encoder_states(const Graph& graph) const {
   }
 }
 
-void DecoderCompiler::batch(Graph& graph, int64_t rows, bool chains) {
-  if (outputs_.empty()) outputs_ = graph.outputs;
+void DecoderCompiler::batch(Graph& graph, BatchInputs inputs) const {
   Builder b(graph);
-  BatchInputs inputs{rows, {}, {{kPast, sequence_table_}, {kSource, source_table_}}, chains};
   for (const Value* input : {tokens_, sequence_table_, source_table_, source_mask_}) {
     if (input == nullptr) continue;
-    inputs.by_row[input] =
-        b.input(input->from<Input>()->port, input->dtype, {rows, input->dim(0), input->dim(1)});
+    inputs.by_row[input] = b.input(input->from<Input>()->port, input->dtype,
+                                   {inputs.rows, input->dim(0), input->dim(1)});
   }
-  graph.outputs = outputs_;
   batch_sequences(graph, inputs);
 }
 

@@ -8,9 +8,12 @@ namespace reprise {
 /// The symbols of a compiled decoder, in order.
 struct DecoderSizes {
   int64_t past, count, source;  // positions
+  int64_t prompts = 1;
 
-  static DecoderSizes of(const Dims& symbols) { return {symbols[0], symbols[1], symbols[2]}; }
-  Dims symbols() const { return {past, count, source}; }
+  static DecoderSizes of(const Dims& symbols) {
+    return {symbols[0], symbols[1], symbols[2], symbols[3]};
+  }
+  Dims symbols() const { return {past, count, source, prompts}; }
 };
 
 /// The inputs of a compiled decoder. Its first output is the logits of each row's last position,
@@ -46,7 +49,8 @@ class DecoderCompiler {
   DecoderCompiler(const Decoder& decoder, const std::vector<KvLayout>& layouts,
                   const DecoderSizes& hints, DType logits_dtype);
 
-  /// For one sequence, whose sizes the host knows.
+  /// For sizes that the host knows. Several prompts share them, and only fill the KV cache: their
+  /// output has no meaning.
   std::shared_ptr<Variant> prefill();
   /// For one token of each of `rows` sequences, whose lengths only the device knows. All numbers of
   /// rows share one lowering.
@@ -57,7 +61,7 @@ class DecoderCompiler {
   void lower_decoder(Graph& graph);
   void keep_last_logits(Graph& graph) const;
   void require_no_encoder_states(const Graph& graph) const;
-  void batch(Graph& graph, int64_t rows, bool chains);
+  void batch(Graph& graph, BatchInputs inputs) const;
 
   const Decoder& decoder_;
   const std::vector<KvLayout>& layouts_;

@@ -12,12 +12,25 @@ constexpr int64_t kMostGraphs = 32;
 
 }  // namespace
 
+bool BackgroundCompiler::has_compiled(const std::shared_ptr<Variant>& variant,
+                                      const DecoderSizes& sizes) {
+  if (model_.device().is_cpu() || model_.options().deterministic) return true;
+  std::shared_future<void>& work = work_[variant.get()];
+  // If it fails, so will the graph's build, which reports that.
+  if (!work.valid())
+    work = std::async(std::launch::async, [this, variant, sizes] {
+      model_.ready_plan(*variant, sizes.symbols(), true);
+    });
+  return is_ready(work);
+}
+
 PrefillGraphs::PrefillGraphs(const Decoder& decoder, const std::vector<KvLayout>& layouts,
                              DType logits_dtype)
     : decoder(decoder),
       layouts_(layouts),
       logits_dtype_(logits_dtype),
-      executables_(*decoder.model, kMostGraphs) {}
+      executables_(*decoder.model, kMostGraphs),
+      background_(*decoder.model) {}
 
 std::shared_ptr<Variant> PrefillGraphs::variant_for(const DecoderSizes& sizes) {
   for (const std::shared_ptr<Variant>& variant : variants_) {
@@ -41,7 +54,8 @@ DecodeGraphs::DecodeGraphs(const Decoder& decoder, const std::vector<KvLayout>& 
       hints_(hints),
       logit_bytes_(size_of(logits_dtype)),
       max_length_(max_length),
-      executables_(*decoder.model, kMostGraphs) {
+      executables_(*decoder.model, kMostGraphs),
+      background_(*decoder.model) {
   variant_for({1, false});
 }
 
@@ -59,20 +73,12 @@ const std::shared_ptr<Variant>& DecodeGraphs::variant_for(Batch batch) {
 }
 
 bool DecodeGraphs::is_compiled(Batch batch) {
-  Model& model = *decoder_.model;
-  if (model.device().is_cpu() || model.options().deterministic || compiled_.contains(batch))
-    return true;
-  std::shared_future<void>& compiling = compiling_[batch];
-  if (!compiling.valid()) {
-    // If it fails, so will the graph's build, which reports that.
-    compiling = std::async(std::launch::async,
-                           [&model, variant = variant_for(batch),
-                            sizes = within_reach(bounds_for(hints_.past, hints_.source))] {
-                             model.ready_plan(*variant, sizes.symbols(), true);
-                           });
-  }
-  if (is_ready(compiling)) compiled_.insert(batch);
-  return compiled_.contains(batch);
+  if (compiled_.contains(batch)) return true;
+  if (!background_.has_compiled(variant_for(batch),
+                                within_reach(bounds_for(hints_.past, hints_.source))))
+    return false;
+  compiled_.insert(batch);
+  return true;
 }
 
 // A larger batch stands in meanwhile.

@@ -7,13 +7,30 @@
 
 namespace reprise {
 
-/// For any number of tokens of one sequence. Each of the latest sizes has a graph.
+/// Compiles the kernels of variants on other threads, and waits for those when it ends.
+class BackgroundCompiler {
+ public:
+  explicit BackgroundCompiler(Model& model) : model_(model) {}
+
+  /// Whether a graph can be built with no wait for them. The first call starts the work.
+  bool has_compiled(const std::shared_ptr<Variant>& variant, const DecoderSizes& sizes);
+
+ private:
+  Model& model_;
+  std::map<const Variant*, std::shared_future<void>> work_;
+};
+
+/// For any number of tokens of one sequence, or of several that have equal sizes. Each of the
+/// latest sizes has a graph.
 class PrefillGraphs {
  public:
   PrefillGraphs(const Decoder& decoder, const std::vector<KvLayout>& layouts, DType logits_dtype);
 
   /// Compiles the decoder again if no variant's guards hold.
   std::shared_ptr<Variant> variant_for(const DecoderSizes& sizes);
+  bool is_compiled(const DecoderSizes& sizes) {
+    return background_.has_compiled(variant_for(sizes), sizes);
+  }
   Executable& ready_for(const DecoderSizes& sizes);
   void free_memory() { executables_.release_memory(); }
 
@@ -24,6 +41,7 @@ class PrefillGraphs {
   DType logits_dtype_;
   std::vector<std::shared_ptr<Variant>> variants_;
   ExecutableCache executables_;
+  BackgroundCompiler background_;
 };
 
 /// For one token of each of several sequences. A batch is padded to a power of two, and each such
@@ -81,7 +99,7 @@ class DecodeGraphs {
   std::map<int64_t, std::shared_ptr<std::byte>> logits_;
   ExecutableCache executables_;
   std::set<Batch> compiled_;
-  std::map<Batch, std::shared_future<void>> compiling_;
+  BackgroundCompiler background_;
 };
 
 }  // namespace reprise

@@ -10,7 +10,7 @@ namespace {
 constexpr int kMostRows = 1 << 15;  // a grid's second dimension holds twice that, less one
 /// Tokens of prefill in a round. The first bounds the arena, and the second the time that running
 /// sequences wait.
-constexpr int64_t kChunk = 2048, kChunkBesideDecode = 1024;
+constexpr int64_t kChunk = 2048, kChunkBesideDecode = 1024, kLeastChunk = 32;
 
 /// Sizes to lower a step with: unlike any that a model treats apart, unless the file fixes them.
 DecoderSizes step_hints(const Decoders& decoders, const StepperLimits& limits) {
@@ -61,7 +61,11 @@ InPlace::InPlace(const Decoders& decoders, const StepperLimits& limits,
                                         : nullptr),
       blocks_(residency_, block_bytes(layouts_)),
       states_(residency_, state_bytes(decoders_)),
-      most_rows_(max_sequences_) {
+      // Padding would reach a recurrent state, and the other decoders may see a prompt as a whole.
+      batches_prompts_(!states_.is_needed() && !decoders.main.ports.needs_encoder() &&
+                       decoders.most_tokens(0, 2) == 2 && !model_->options().deterministic),
+      most_rows_(max_sequences_),
+      most_chunk_(kChunk) {
   check_lengths(step_hints(decoders, limits));
 }
 
@@ -96,9 +100,13 @@ void InPlace::round(std::span<const Sequence> sequences, size_t most,
     work(rows);
   } catch (const Error& error) {
     if (error.status() != Status::kOutOfMemory) throw;
+    // A lone sequence that room did not help may still fit with smaller chunks.
     if (std::exchange(has_just_made_room_, rows.size() == 1) && rows.size() == 1) {
-      has_just_made_room_ = false;
-      throw JobError(0, error);
+      most_chunk_ /= 4;
+      if (most_chunk_ < kLeastChunk) {
+        note_progress();
+        throw JobError(0, error);
+      }
     }
     log(LogLevel::kDebug, "making room for {} sequences: {}", rows.size(), error.what());
     most_rows_ = (rows.size() + 1) / 2;
@@ -110,6 +118,8 @@ void InPlace::round(std::span<const Sequence> sequences, size_t most,
     prefill_graphs_.free_memory();
     if (first_step_graphs_) first_step_graphs_->free_memory();
     prefill_logits_.clear();
+    prefill_inputs_.reset();
+    prompts_inputs_.reset();
     return;
   }
   for (Row& row : rows) commit(row);
@@ -119,6 +129,11 @@ void InPlace::round(std::span<const Sequence> sequences, size_t most,
     most_rows_ = max_sequences_;
     blocks_.allow_growth();
   }
+}
+
+void InPlace::note_progress() {
+  has_just_made_room_ = false;
+  most_chunk_ = kChunk;
 }
 
 // The last token is always fed, for its logits.
@@ -173,13 +188,13 @@ bool InPlace::admit(Rows& rows, size_t index) {
 void InPlace::logits(std::span<const Snapshot> sequences, std::span<float> logits) {
   for (size_t done = 0; done < sequences.size();) {
     round(sequences.subspan(done), SIZE_MAX, [&](Rows& rows) {
-      const std::vector<Row*> ready = prefill(rows, kChunk, INT64_MAX);
+      const std::vector<Row*> ready = prefill(rows, most_chunk_, INT64_MAX);
       decode(ready);
       for (const Row* row : ready) {
         read_logits(residency_.device, logits_dtype_, row->logits,
                     logits.subspan(done++ * vocabulary_, vocabulary_));
       }
-      has_just_made_room_ = false;
+      note_progress();
     });
   }
 }
@@ -195,13 +210,13 @@ void InPlace::run(std::span<const DecodeJob> jobs, const OnToken& on_token) {
   round(jobs, some_wait ? begun : SIZE_MAX, [&](Rows& rows) {
     const bool some_decode =
         std::ranges::any_of(rows, [&](const Row& row) { return awaits_decode(row); });
-    const int64_t chunk = some_decode ? kChunkBesideDecode : kChunk;
+    const int64_t chunk = std::min(some_decode ? kChunkBesideDecode : kChunk, most_chunk_);
     const std::vector<Row*> ready = prefill(rows, chunk, chunk);
     if (ready.empty()) return;
     const int64_t most_steps = some_wait ? kStepsBetweenLooks : kMostSteps;
     publish_use();
     decode_jobs(rows, ready, jobs, ready.size() < rows.size() ? 1 : most_steps, on_token);
-    has_just_made_room_ = false;
+    note_progress();
   });
 }
 

@@ -24,10 +24,11 @@ class InPlace final : public Stepper {
   /// as when a cache becomes a sliding window.
   void check_lengths(DecoderSizes sizes);
   /// Calls `work` with rows for up to `most` sequences, and keeps what it computes. If memory runs
-  /// out, it makes room for the next round, unless it has just done so for a lone sequence.
+  /// out, it makes room for the next round, unless it has done all it can for a lone sequence.
   template <class Sequence>
   void round(std::span<const Sequence> sequences, size_t most,
              const std::function<void(Rows&)>& work);
+  void note_progress();
   void match(Row& row);
   /// Takes blocks for all of a row's tokens, and sets later rows aside for that, or else this one.
   bool admit(Rows& rows, size_t index);
@@ -45,6 +46,11 @@ class InPlace final : public Stepper {
   PrefillGraphs& graphs_for(int64_t past) {
     return past == 0 && first_step_graphs_ ? *first_step_graphs_ : prefill_graphs_;
   }
+  /// The first of these rows that can be prefilled together, in about so many tokens.
+  std::vector<Feed> prompts_alike(std::span<Row> rows, int64_t budget);
+  /// Feeds those all but their last tokens, in one launch. Returns the tokens that it took.
+  int64_t feed_together(std::span<Row> rows, int64_t budget);
+  StepInputs& inputs_for(const DecoderSizes& sizes);
   void feed(Row& row, int64_t count, std::byte* logits);
   void* states_on_device(const Decoder& decoder, const Tensor& states);
 
@@ -100,13 +106,15 @@ class InPlace final : public Stepper {
   Drafter drafter_;
   std::atomic<int64_t> used_bytes_ = 0, allocated_bytes_ = 0;
 
-  std::optional<StepInputs> prefill_inputs_;
+  std::optional<StepInputs> prefill_inputs_, prompts_inputs_;
+  bool batches_prompts_;
   std::vector<std::shared_ptr<std::byte>> prefill_logits_;
   std::shared_ptr<std::byte> encoder_states_;
   int64_t encoder_states_bytes_ = 0;
 
   /// Lowered when memory runs out.
   size_t most_rows_;
+  int64_t most_chunk_;
   bool has_just_made_room_ = false, has_left_reach_ = false;
 };
 

@@ -49,7 +49,8 @@ StepInputs::StepInputs(Residency& residency, size_t states, int64_t rows, const 
 }
 
 bool StepInputs::has_room_for(const DecoderSizes& sizes) const {
-  return sizes.past <= sizes_.past && sizes.count <= sizes_.count && sizes.source <= sizes_.source;
+  return sizes.prompts <= rows_ && sizes.past <= sizes_.past && sizes.count <= sizes_.count &&
+         sizes.source <= sizes_.source;
 }
 
 StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
@@ -82,7 +83,7 @@ Io StepInputs::place(std::span<const Feed> feeds, int64_t count, void* logits) {
     }
     const auto unfed = feed.draft.empty() ? row.tokens().last(std::max<int64_t>(row.missing(), 1))
                                           : feed.draft.last(1);
-    std::ranges::copy(unfed.first(count), host.tokens + index * count);
+    std::ranges::copy(unfed.first(std::min(std::ssize(unfed), count)), host.tokens + index * count);
   }
   std::memcpy(host.block_table, table.data(), table.size() * kWordBytes);
   const auto* end = reinterpret_cast<const std::byte*>(host.block_table + table.size());
