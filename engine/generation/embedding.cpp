@@ -12,7 +12,8 @@ constexpr const char* kTokens = "input_ids";
 /// Two files of one exporter have many names in common.
 std::string own_name(const std::string& name) { return name.empty() ? name : "embedding/" + name; }
 
-OnnxGraph with_own_names(OnnxGraph graph) {
+OnnxGraph with_own_names(const OnnxGraph& given) {
+  OnnxGraph graph = given;
   for (std::vector<Port>* ports : {&graph.inputs, &graph.outputs}) {
     for (Port& port : *ports) port.name = own_name(port.name);
   }
