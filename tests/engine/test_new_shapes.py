@@ -25,7 +25,8 @@ IMAGES = Net(
 STAGED = Net(
     """big = Greater(x, level) at = NonZero(big) kept = Gather(x, at) sums = CumSum(kept, axis)
     y = Softmax(sums)""",
-    x=Input(F32, ("n",), normal(1e-3)),
+    # Sums of these are exact. ONNX Runtime's own CumSum would otherwise round too much to judge by.
+    x=Input(F32, ("n",), lambda rng, shape: rng.integers(-2048, 2048, shape) / 2**20),
     level=np.float32(0),
     axis=1,
 )
