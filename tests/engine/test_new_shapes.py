@@ -131,3 +131,14 @@ def test_host_arrays_of_all_sizes(load, blocking):
             runner.submit(request, outputs)
             runner.wait()
         assert_all_close(outputs, [-request["a"], -request["b"]])
+
+
+@needs_gpu
+@pytest.mark.parametrize("handle", [1, 2], ids=["cudaStreamLegacy", "cudaStreamPerThread"])
+def test_large_host_arrays_on_a_default_stream(load_on, handle):
+    runner = Runner(load_on("cuda", Net("y = Neg(x)", x=Input(I64, ("n",)))))
+    for seed in range(4):
+        x, y = np.arange(500_000) + seed, np.empty(500_000, I64)
+        runner.submit({"x": x}, [y], handle)
+        runner.wait()
+        assert_all_close([y], [-x])

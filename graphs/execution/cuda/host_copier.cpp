@@ -64,9 +64,10 @@ void HostCopier::for_each_chunk(const std::function<void(size_t)>& work) {
 
 void HostCopier::copy_in(std::span<const Copy> copies, CUstream stream, Wait when) {
   chunks_.clear();
+  // Other threads enqueue the chunks, and to each of them that handle means a stream of its own.
+  const bool can_stage = when != Wait::kOnStream && stream != CU_STREAM_PER_THREAD;
   for (const Copy& copy : copies) {
-    const bool is_staged =
-        when != Wait::kOnStream && copy.bytes >= kLeastBytes && is_pageable(copy.from);
+    const bool is_staged = can_stage && copy.bytes >= kLeastBytes && is_pageable(copy.from);
     is_staged ? add_chunks(copy) : enqueue(copy, stream);
   }
   if (chunks_.empty()) return;
