@@ -156,8 +156,9 @@ def test_strict_mode_covers_shape_inputs(load):
     assert work_after(runner, RESHAPE, request) == (1, 1)
 
 
-def test_endless_shapes_push_out_old_graphs_but_not_prepared_ones(load):
-    runner = Runner(load(DIFFERENCE))
+def test_endless_shapes_push_out_old_graphs_but_not_prepared_ones(load, device):
+    # By default a GPU would share a few graphs among them all.
+    runner = Runner(load(DIFFERENCE, deterministic=device != "cpu"))
     runner.prepare(DIFFERENCE.request(n=2, m=2))
     for length in range(3, 603):
         runner.run([np.ones(length, F32)] * 2)
