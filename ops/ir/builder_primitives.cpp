@@ -129,10 +129,13 @@ Value* Builder::conv(Value* x, Value* weights, Value* bias, Dims strides, Dims d
   std::vector<Value*> inputs{pad(x, before, after, literal(0, x->dtype)), weights};
   Conv conv{std::move(strides), std::move(dilations), even, groups, Formula::of_core(x->dtype)};
   Value* plain = add(conv, inputs)[0];
-  if (bias == nullptr) return plain;
+  // Padding gives even an empty image a result, but no kernel may meet an empty tensor.
+  const bool is_all_padding = product(inputs[0]->shape) == 0;
+  if (bias == nullptr) return is_all_padding ? fill(plain->shape, literal(0, x->dtype)) : plain;
   require(bias->rank() == 1 && guards.equal(bias->dim(0), weights->dim(0)), Status::kInvalidModel,
           "the bias has shape {}, but there are {} output channels", hints(bias->shape),
           weights->dim(0).hint());
+  if (is_all_padding) return map(plain->shape, literal(0, x->dtype) + bias);
   conv.epilogue = to_formula(bind(plain->shape, core(x->dtype) + bias), inputs);
   return add(conv, inputs)[0];
 }

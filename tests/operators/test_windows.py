@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from engine.checks import kernels
+from engine.binding import Runner
+from engine.checks import kernels, primitives
 from engine.machine import needs_nvrtc
 from engine.nets import F16, F32, Input
 
@@ -78,3 +79,18 @@ def test_a_reduction_over_all_pairs_takes_no_room(load, reduction):
 def test_the_kernels_compile(load_on, name):
     plan = load_on("cpu", WIDE[name]).plan(WIDE[name].request(n=700), "sm_90", compile=True)
     assert any("reduce" in kernel for kernel in kernels(plan))
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_convolution_of_padding_alone(load, has_bias):
+    bias = np.arange(1, 5, dtype=F32)
+    net = Net(
+        f"y = Conv<pads=[1, 1]>(x, w{', bias' * has_bias})",
+        x=floats(2, 3, "n"),
+        w=np.ones((4, 3, 2), F32),
+        bias=bias,
+    )
+    model, request = load(net), net.request(n=0)
+    [y] = Runner(model).run(request)
+    np.testing.assert_array_equal(y, np.tile(bias[:, None] * has_bias, (2, 1, 1)))
+    assert "conv" not in primitives(model.plan(request, "sm_90"))
