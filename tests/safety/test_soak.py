@@ -65,6 +65,12 @@ def test_memory_is_flat_after_warm_up(load, device):
         return heap_bytes(), resident_bytes(), lib.rp_model_counter(model.handle, POOL_BYTES)
 
     serve(range(SHAPES))
+    # On a GPU a shape earns its own graph in eight runs, and those are built one at a time.
+    for turn in range(0 if device == "cpu" else 50):
+        builds = model.counters()["graph_builds"]
+        serve(picks[:WARM_UP])
+        if turn >= 8 and model.counters()["graph_builds"] == builds:
+            break
     warm = serve(picks[:WARM_UP])
     for turn in range(ROUNDS):
         rng.shuffle(picks)
