@@ -25,7 +25,8 @@ IMAGES = Net(
 STAGED = Net(
     """big = Greater(x, level) at = NonZero(big) kept = Gather(x, at) sums = CumSum(kept, axis)
     y = Softmax(sums)""",
-    x=Input(F32, ("n",), normal(1e-3)),
+    # Sums of these are exact. ONNX Runtime's own CumSum would otherwise round too much to judge by.
+    x=Input(F32, ("n",), lambda rng, shape: rng.integers(-2048, 2048, shape) / 2**20),
     level=np.float32(0),
     axis=1,
 )
@@ -130,3 +131,14 @@ def test_host_arrays_of_all_sizes(load, blocking):
             runner.submit(request, outputs)
             runner.wait()
         assert_all_close(outputs, [-request["a"], -request["b"]])
+
+
+@needs_gpu
+@pytest.mark.parametrize("handle", [1, 2], ids=["cudaStreamLegacy", "cudaStreamPerThread"])
+def test_large_host_arrays_on_a_default_stream(load_on, handle):
+    runner = Runner(load_on("cuda", Net("y = Neg(x)", x=Input(I64, ("n",)))))
+    for seed in range(4):
+        x, y = np.arange(500_000) + seed, np.empty(500_000, I64)
+        runner.submit({"x": x}, [y], handle)
+        runner.wait()
+        assert_all_close([y], [-x])
