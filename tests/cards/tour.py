@@ -15,11 +15,12 @@ import pytest
 
 import reprise
 from engine.kernel_cases.case import HOPPER_ONLY
-from engine.nets import BOOL, F16, F32, I64, Input, Net
+from engine.nets import BOOL, F16, F32, I64, Input, Net, Weight
 from engine.test_kernels import CASES
 from engine.test_workload_plans import write_blank
 from generation.architectures import Sizes
 from generation.decoders import USUAL_CACHES, WITH_ENCODERS, Decoder
+from operators import support
 
 ROWS = Input(F32, (3, 2000))
 PLACES = Input(I64, (3, 2000))
@@ -33,6 +34,12 @@ NETS = {
         boxes=Input(F32, (1, 99, 4)),
         scores=Input(F32, (1, 2, 99)),
         most=[9],
+    ),
+    "experts": support.Net(
+        'y = com.microsoft.MoE(x, logits, w, "", w)',
+        x=Input(F16, (99, 64)),
+        logits=Input(F16, (99, 2)),
+        w=Weight(F16, (2, 64, 64)),
     ),
     "branch_in_a_loop": Net(
         """first = Gather(flags, at)
@@ -59,7 +66,7 @@ QUICK_CASES = [
     "rows-Sum-last-float16",
     "rows-columns-49x72",
 ]
-# The widest heads that the decode kernel takes, and the widest of all.
+# The widest heads for eight warps of the decode kernel, and for four.
 WIDE_HEADS = [Sizes(layers=1, heads=8, groups=1, head_width=width) for width in (128, 256)]
 WORKLOADS = ["minilm", "bert", "vit", "resnet50", "dinov2", "wav2vec2", "whisper", "mobilenetv3"]
 
@@ -129,6 +136,7 @@ def quick_tour():
         yield name, partial(prepare, CASES[name].net, CASES[name].sizes[:1])
     yield "decoder", partial(generate, Decoder("llama", F16, WIDE_HEADS[0]))
     yield "plain attention", partial(prefill, Decoder("llama", F16, WIDE_HEADS[0]), "reprise/plain")
+    yield "recurrent state", partial(prefill, Decoder("recurrent"), [])
     yield "arange", partial(run_until, "cuModuleLoadData", lambda: reprise.arange(9, device="cuda"))
 
 
