@@ -5,13 +5,14 @@ import time
 import numpy as np
 import pytest
 
+from engine.binding import Status
 from engine.nets import F16
 
 from .binding import Finish
 from .decoders import ENCODER_DECODER, GPT2, LLAMA, Decoder, Sizes
 from .test_kv_cache import launches
 from .test_sampling import log_softmax
-from .test_scheduler import PATIENCE_S, after
+from .test_scheduler import PATIENCE_S, after, status_of
 
 TOKEN = 7
 STUCK = {"logit_bias": {TOKEN: 100}}
@@ -89,8 +90,7 @@ def test_a_draft_is_cut_where_the_generation_ends(open_path, tmp_path):
     assert sequence.generate(5, **STUCK) == [TOKEN] * 5
     assert sequence.generate(9, stop=[TOKEN], **STUCK) == [TOKEN]
     sequence.start(9, on_token=after(3, sequence.cancel), **STUCK)
-    while sequence.finish == Finish.NONE:
-        time.sleep(0.01)
+    assert status_of(sequence.wait) == Status.CANCELLED
     assert (len(sequence.tokens), sequence.finish) == (29, Finish.CANCELLED)
     assert len(sequence.generate(1000, **STUCK)) == generator.max_length - 29
 

@@ -83,10 +83,10 @@ class InPlace final : public Stepper {
   std::vector<int32_t> draft_for(const Turn& turn, size_t turns);
   /// Takes steps for as long as there are drafts. Returns whether it took any.
   bool speculate(std::span<Turn> turns, const OnToken& on_token);
-  /// For each turn, a sample after its own tokens and after each of its draft's. Empty if there is
-  /// no draft, or the step cannot be taken.
-  std::vector<Sampled> verify(std::span<const Turn> turns,
-                              std::span<const std::vector<int32_t>> drafts);
+  /// For each turn, the samples that equal its draft, and the one after them. Empty if there is no
+  /// draft, or the step cannot be taken.
+  std::vector<std::vector<Sampled>> verify(std::span<const Turn> turns,
+                                           std::span<const std::vector<int32_t>> drafts);
   std::vector<Sampled> sample_step(const DecodeGraphs::Step& step, std::span<const Feed> feeds,
                                    std::span<const DecodeJob* const> jobs);
 

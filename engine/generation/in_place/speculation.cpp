@@ -43,25 +43,21 @@ bool InPlace::speculate(std::span<Turn> turns, const OnToken& on_token) {
       if (turn.row->missing() != 1) return step > 0;
       drafts.push_back(draft_for(turn, turns.size()));
     }
-    const std::vector<Sampled> samples = verify(turns, drafts);
-    if (samples.empty()) return step > 0;
-    auto sampled = samples.begin();
+    const std::vector<std::vector<Sampled>> accepted = verify(turns, drafts);
+    if (accepted.empty()) return step > 0;
     for (size_t index = 0; index < turns.size(); ++index) {
-      bool takes_more = true;
-      const std::vector<int32_t>& draft = drafts[index];
-      for (size_t at = 0; at <= draft.size(); ++at, ++sampled) {
-        if (!takes_more) continue;
-        takes_more = take(turns[index], *sampled, on_token);
-        goes_on &= takes_more;
-        takes_more &= at < draft.size() && draft[at] == sampled->token;
+      for (const Sampled& sampled : accepted[index]) {
+        if (take(turns[index], sampled, on_token)) continue;
+        goes_on = false;
+        break;
       }
     }
   }
   return true;
 }
 
-std::vector<Sampled> InPlace::verify(std::span<const Turn> turns,
-                                     std::span<const std::vector<int32_t>> drafts) {
+std::vector<std::vector<Sampled>> InPlace::verify(std::span<const Turn> turns,
+                                                  std::span<const std::vector<int32_t>> drafts) {
   std::vector<Feed> feeds;
   std::vector<const DecodeJob*> jobs;
   for (size_t index = 0; index < turns.size(); ++index) {
@@ -78,16 +74,19 @@ std::vector<Sampled> InPlace::verify(std::span<const Turn> turns,
   try {
     const DecodeGraphs::Step step = step_for(feeds, 1, true);
     const auto start = std::chrono::steady_clock::now();
-    std::vector<Sampled> samples = sample_step(step, feeds, jobs);
+    const std::vector<Sampled> samples = sample_step(step, feeds, jobs);
+    std::vector<std::vector<Sampled>> accepted;
     double tokens = 0;
-    bool counts = false;
-    for (size_t index = 0; const auto& [row, draft] : feeds) {
-      counts = draft.empty() || (counts && samples[index - 1].token == draft.back());
-      tokens += counts ? 1.0 / static_cast<double>(turns.size()) : 0;
-      ++index;
+    for (auto first = samples.begin(); const std::vector<int32_t>& draft : drafts) {
+      int64_t right = 0;
+      while (right < std::ssize(draft) && first[right].token == draft[right]) ++right;
+      accepted.emplace_back(first, first + right + 1);
+      tokens += static_cast<double>(right + 1);
+      first += std::ssize(draft) + 1;
     }
-    drafter_.note_verification(tokens, std::chrono::steady_clock::now() - start);
-    return samples;
+    drafter_.note_verification(tokens / static_cast<double>(turns.size()),
+                               std::chrono::steady_clock::now() - start);
+    return accepted;
   } catch (const Error& error) {
     give_up_drafts(error);
     return {};

@@ -49,8 +49,7 @@ StepInputs::StepInputs(Residency& residency, size_t states, int64_t rows, const 
 }
 
 bool StepInputs::has_room_for(const DecoderSizes& sizes) const {
-  return sizes.prompts <= rows_ && sizes.past <= sizes_.past && sizes.count <= sizes_.count &&
-         sizes.source <= sizes_.source;
+  return sizes.past <= sizes_.past && sizes.count <= sizes_.count && sizes.source <= sizes_.source;
 }
 
 StepInputs::Parts StepInputs::parts_of(std::byte* start) const {

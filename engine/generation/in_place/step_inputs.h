@@ -54,9 +54,8 @@ class StepInputs {
   StepInputs(Residency& residency, size_t states, int64_t rows, const DecoderSizes& sizes);
 
   bool has_room_for(const DecoderSizes& sizes) const;
-  /// Feeds each row its next `count` tokens, or its last if none is missing. One with fewer
-  /// ends with any tokens. The rows that pad the
-  /// batch borrow the first one's lengths.
+  /// Feeds each row its next `count` tokens, or its last if none is missing. One with fewer ends
+  /// with any tokens. The rows that pad the batch borrow the first one's lengths.
   Io place(std::span<const Feed> feeds, int64_t count, void* logits);
   /// After that: sets up at most `budget` samples for the job, which follow `tokens`.
   SampleRow& prepare_sampling(size_t row, const DecodeJob& job, std::span<const int32_t> tokens,
