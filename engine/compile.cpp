@@ -8,7 +8,7 @@ namespace reprise {
 std::shared_ptr<Variant> compile(Model& model, Graph& graph, const Pipeline& pipeline) {
   PassOptions options = model.pass_options();
   // A GEMV is for a certain number of rows, which a later pass may change.
-  options.forms_gemvs = pipeline.after_fusion.empty();
+  options.finishes = pipeline.after_fusion.empty();
   auto variant = std::make_shared<Variant>();
   read_mapped(model.file().mapped_files, [&] {
     if (pipeline.lower) {
@@ -18,7 +18,7 @@ std::shared_ptr<Variant> compile(Model& model, Graph& graph, const Pipeline& pip
       run_passes(graph, options);
     }
     for (const Pipeline::Pass& pass : pipeline.after_fusion) pass(graph);
-    if (options.fuse && !options.forms_gemvs) Rewriter::sweep(graph, form_gemv);
+    if (options.fuse && !options.finishes) finish_passes(graph, options);
     if (options.verify) graph.verify();
     variant->program =
         std::make_shared<const Program>(make_program(graph.outputs, &model.constants()));

@@ -152,6 +152,7 @@ class RowTracker {
   Placement place(const Reduce& /*reduce*/, const Op& op) const { return along_last_axis(op); }
   Placement place(const Softmax& /*softmax*/, const Op& op) const { return along_last_axis(op); }
 
+  Placement place(const Quantise& /*how*/, const Op& op) const { return along_last_axis(op); }
   Placement place(const Scan& /*scan*/, const Op& op) const { return along_last_axis(op); }
   Placement place(const Sort& /*sort*/, const Op& op) const { return along_last_axis(op); }
 

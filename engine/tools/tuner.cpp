@@ -31,6 +31,9 @@ double tolerance(const Step& step) {
                               : dtype == DType::kFloat16 ? 2e-3
                                                          : 0);
   }
+  // Kernels promote FP8 sums at other places, and a code may then round the other way.
+  if (step.inputs[0].dtype == DType::kFloat8E4M3FN) widest = 1.6e-2;
+  if (is_quantised(step.outputs[0].dtype)) widest = 1.6e-2;
   return math_of(step.attributes) == Math::kTf32 ? 2e-3 : widest;
 }
 

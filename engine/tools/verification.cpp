@@ -178,6 +178,7 @@ class Verifier {
     const auto computes_in = [&](DType dtype) {
       return std::ranges::any_of(log_.tensors, [&](const auto& t) { return t.second == dtype; });
     };
+    if (fast_.precision == Precision::kFloat8) return 1e-1;
     if (fast_.precision == Precision::kBFloat16 || computes_in(DType::kBFloat16)) return 3e-2;
     const bool rounds =
         fast_.precision == Precision::kTensorFloat32 || fast_.precision == Precision::kFloat16;
@@ -205,7 +206,7 @@ class Verifier {
   std::vector<std::string> float16_values() const {
     std::set<std::string> rounded;
     for (const Node& node : file_.nodes) {
-      if (fast_.precision != Precision::kFloat16 ||
+      if ((fast_.precision != Precision::kFloat16 && fast_.precision != Precision::kFloat8) ||
           std::ranges::count(fast_.keep_float32, node.name) > 0)
         continue;
       std::ranges::copy(std::span(node.inputs).first(rounded_operands(node)),

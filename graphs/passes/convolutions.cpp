@@ -4,6 +4,7 @@
 
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/passes.h"
+#include "graphs/passes/weights.h"
 
 namespace reprise {
 namespace {
@@ -38,14 +39,16 @@ Value* gather_blocks(Builder& b, Value* x, const Shape& shape, const Dims& block
   return b.map(shape, select(inside, lookup(x, at), literal(0, x->dtype)));
 }
 
-/// Tensor cores want channels in multiples of eight, and an image has three. Folding the stride
+int64_t channel_multiple(DType dtype) { return is_quantised(dtype) ? kQuantisedKMultiple : 8; }
+
+/// Tensor cores want channels in multiples of 16 bytes, and an image has three. Folding the stride
 /// into the channels gets there with little padding, and leaves a smaller window with stride 1.
 Value* thickened(Builder& b, const Op& op) {
   const Conv& conv = *op.as<Conv>();
   Value* x = op.inputs[0];
   Value* w = op.inputs[1];
   const Value& out = *op.outputs[0];
-  const int64_t channels = round_up(w->dim(3).hint() * conv.strides[0] * conv.strides[1], 8);
+  const int64_t channels = round_up(w->dim(3).hint() * conv.strides[0] * conv.strides[1], channel_multiple(w->dtype));
   const int64_t height = ceil_div(w->dim(1).hint(), conv.strides[0]);
   const int64_t width = ceil_div(w->dim(2).hint(), conv.strides[1]);
   std::vector<Value*> inputs = op.inputs;
@@ -98,7 +101,6 @@ std::optional<Affine> match_affine(Builder& b, const Expr& x) {
 }  // namespace
 
 void reshape_conv(Rewriter& r, const Op& op) {
-  constexpr int64_t kLargestStride = 64;
   const auto* conv = op.as<Conv>();
   if (conv == nullptr) return;
   if (conv->groups != 1) return r.replace(op, with_filters_innermost(r, op));
@@ -107,17 +109,17 @@ void reshape_conv(Rewriter& r, const Op& op) {
   const bool is_patchwise = w->rank() == 4 && w->dim(1) == conv->strides[0] &&
                             w->dim(2) == conv->strides[1] &&
                             product(std::span(w->shape).subspan(1)).is_multiple_of(8);
-  const bool thin = (is_half_width(w->dtype) || (w->dtype == DType::kFloat32 && is_patchwise)) &&
-                    w->rank() == 4 && is_static(w->shape) && !w->dim(3).is_multiple_of(8) &&
+  const bool thin = (is_half_width(w->dtype) || is_quantised(w->dtype) || (w->dtype == DType::kFloat32 && is_patchwise)) &&
+                    w->rank() == 4 && is_static(w->shape) && !w->dim(3).is_multiple_of(channel_multiple(w->dtype)) &&
                     all_are(conv->dilations, 1) &&
-                    std::ranges::max(conv->strides) <= kLargestStride;
+                    std::ranges::max(conv->strides) <= kLargestFoldedStride;
   r.replace(op, as_gemm(r, thin ? *thickened(r, op)->op : op));
 }
 
-// 16-bit weights would be rounded a second time, so their scale stays in the epilogue.
+// Narrower weights would be rounded a second time, so their scale stays in the epilogue.
 void fold_conv_scale(Rewriter& r, const Op& op) {
   Value* w = op.as<Conv>() != nullptr ? op.inputs[1] : nullptr;
-  if (w == nullptr || !w->is_constant || is_half_width(w->dtype)) return;
+  if (w == nullptr || !w->is_constant || size_of(w->dtype) < 4) return;
   const Expr epilogue = epilogue_expr(op);
   // The largest affine part, which must hold every read of the core.
   const std::vector<Expr> nodes = nodes_of(epilogue);

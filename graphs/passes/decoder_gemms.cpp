@@ -9,15 +9,10 @@
 namespace reprise {
 namespace {
 
-Expr with_core(const Expr& epilogue, const Expr& replacement) {
-  return transform(epilogue,
-                   [&](const Expr& node) { return node.fn() == Fn::kCore ? replacement : node; });
-}
-
 /// The norm that only this GEMM and its siblings read, if a GEMV can do its work.
 const Norm* fusable_norm(const Value* a) {
   const auto* norm = a->from<Norm>();
-  const bool fusable = norm != nullptr && a->uses == 1 && !norm->keeps_input &&
+  const bool fusable = norm != nullptr && a->uses == 1 && a->op->outputs.size() == 1 &&
                        own_operand_count(*norm) > 0 && a->op->inputs[0]->shape == a->shape &&
                        norm->prologue.dtype() != DType::kFloat64;
   return fusable ? norm : nullptr;
@@ -45,7 +40,7 @@ void fuse_gated_gemms(Rewriter& r, const Op& op) {
         packing_of(other.inputs[1]) != packing_of(weights))
       continue;
     const Expr epilogue = substitute(epilogue_expr(op), cell,
-                                     with_core(epilogue_expr(other), partner(weights->dtype)));
+                                     with_core(epilogue_expr(other), partner(core_dtype(weights->dtype))));
     if (!is_modest(epilogue)) continue;
     Value* both = stack_weights(r, {weights, other.inputs[1]});
     return r.replace(op, with_epilogue(r, op, epilogue, {op.inputs[0], both})[0]);

@@ -117,6 +117,11 @@ Expr substitute(const Expr& root, const Value* value, const Expr& replacement) {
   });
 }
 
+Expr with_core(const Expr& epilogue, const Expr& replacement) {
+  return transform(epilogue,
+                   [&](const Expr& node) { return node.fn() == Fn::kCore ? replacement : node; });
+}
+
 Expr replace_node(const Expr& root, const Expr& old, const Expr& replacement) {
   return transform(root, [&](const Expr& node) {
     return node.identity() == old.identity() ? replacement : node;

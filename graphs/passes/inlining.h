@@ -20,6 +20,8 @@ using Worthwhile = std::function<bool(const Op& reader, Value* input, bool is_ta
 void inline_inputs(Rewriter& r, const Op& op, const Worthwhile& worthwhile);
 /// Replaces each elementwise read of `value`.
 Expr substitute(const Expr& root, const Value* value, const Expr& replacement);
+/// Replaces the core of an epilogue that is not gated.
+Expr with_core(const Expr& epilogue, const Expr& replacement);
 /// Replaces one node of the tree.
 Expr replace_node(const Expr& root, const Expr& old, const Expr& replacement);
 /// Whether it is small enough to stay one kernel.

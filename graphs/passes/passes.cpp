@@ -103,6 +103,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
     passes.sweep(RP_NAMED(spread_outer_product));
     passes.sweep(RP_NAMED(recognise_one_hot));
     passes.sweep(RP_NAMED(fold_padding));
+    passes.sweep(RP_NAMED(multiply_codes));
   }
   passes.sweep("lower_precision",
                [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });
@@ -121,6 +122,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.run(RP_NAMED(turn_for_readers));
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
+  passes.sweep(RP_NAMED(simplify_quantised));
   passes.sweep(RP_NAMED(fold_conv_scale));
   passes.sweep(RP_NAMED(fuse_gated_gemms));
   passes.run(RP_NAMED(bias_like_siblings));
@@ -137,7 +139,16 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.sweep(RP_NAMED(reduce_in_memory_order));
   passes.run(RP_NAMED(fuse_copies));
   passes.sweep(RP_NAMED(split_long_reduction));
-  if (options.forms_gemvs) passes.sweep(RP_NAMED(form_gemv));
+  if (options.finishes) finish_passes(graph, options);
+}
+
+void finish_passes(Graph& graph, const PassOptions& options) {
+  PassRunner passes(graph, options);
+  passes.sweep(RP_NAMED(form_gemv));
+  if (passes.sweep("lower_to_float8",
+               [&](Rewriter& r, const Op& op) { lower_to_float8(r, op, options); }))
+    passes.sweep("share_equal_ops", share_equal_ops());
+  passes.sweep(RP_NAMED(fuse_quantised_copy));
 }
 
 }  // namespace reprise

@@ -17,7 +17,7 @@ struct PassOptions {
   std::set<int> float32_nodes;  // that `precision` leaves alone
   LoweringLog* log = nullptr;
   Float16Range* range = nullptr;  // needed for the precision float16
-  bool forms_gemvs = true;        // generation batches its steps first
+  bool finishes = true;  // generation batches its steps first, and packing leaves out tokens
 
   /// What a GEMM of `dtype` is computed in, if it covers these nodes.
   DType gemm_dtype(DType dtype, const std::vector<int>& nodes) const;
@@ -28,6 +28,8 @@ struct PassOptions {
 };
 
 void run_passes(Graph& graph, const PassOptions& options);
+/// The last of those passes, which depend on the number of rows or add results to ops.
+void finish_passes(Graph& graph, const PassOptions& options);
 /// The first of those passes, after which an attention can be matched.
 void prepare_patterns(Graph& graph, const PassOptions& options);
 
@@ -52,6 +54,8 @@ void spread_outer_product(Rewriter& r, const Op& op);
 void recognise_one_hot(Rewriter& r, const Op& op);
 /// Zeros round a convolution's input, as many at each end, are its own padding.
 void fold_padding(Rewriter& r, const Op& op);
+/// A GEMM or convolution of dequantised operands multiplies their codes.
+void multiply_codes(Rewriter& r, const Op& op);
 /// Rounds the operands of float32 GEMMs, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.
@@ -84,6 +88,8 @@ bool turn_for_readers(Graph& graph);
 void drop_zero_bias(Rewriter& r, const Op& op);
 /// x (1 + erf(x / √2)) / 2, with its factors in any order.
 void recognise_gelu(Rewriter& r, const Op& op);
+/// A quantised epilogue loses casts that change nothing, and multiplies by its scale's reciprocal.
+void simplify_quantised(Rewriter& r, const Op& op);
 /// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.
 void fold_conv_scale(Rewriter& r, const Op& op);
 /// Two GEMMs of one input, of which one's epilogue reads the other, as in SwiGLU, become one gated
@@ -100,7 +106,7 @@ bool merge_sibling_convolutions(Graph& graph);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its
 /// weights turned.
 void reshape_conv(Rewriter& r, const Op& op);
-/// A 16-bit GEMM's weights get zeros up to multiples of eight, which tensor maps need.
+/// A GEMM's weights of 8 or 16 bits get zeros up to multiples of eight, which tensor maps need.
 void pad_gemm(Rewriter& r, const Op& op);
 /// A map, such as a residual sum, moves into the norm that reads it.
 void fuse_prologue(Rewriter& r, const Op& op);
@@ -116,5 +122,9 @@ bool fuse_copies(Graph& graph);
 void split_long_reduction(Rewriter& r, const Op& op);
 /// A GEMM of a few rows with weights is a GEMV, which also takes over the norm before it.
 void form_gemv(Rewriter& r, const Op& op);
+/// Quantises a large GEMM's weights to FP8, and its rows too unless it is a GEMV, as the user asked.
+void lower_to_float8(Rewriter& r, const Op& op, const PassOptions& options);
+/// A map that quantises a result with other readers becomes the copy of the op that makes that.
+void fuse_quantised_copy(Rewriter& r, const Op& op);
 
 }  // namespace reprise

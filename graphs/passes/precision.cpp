@@ -25,7 +25,7 @@ bool PassOptions::round_operands(Builder& b, std::span<Value*> operands, DType d
 
 DType PassOptions::gemm_dtype(DType dtype, const std::vector<int>& nodes) const {
   if (dtype != DType::kFloat32 || keeps(nodes)) return dtype;
-  if (precision == Precision::kFloat16) return DType::kFloat16;
+  if (precision == Precision::kFloat16 || precision == Precision::kFloat8) return DType::kFloat16;
   return precision == Precision::kBFloat16 ? DType::kBFloat16 : dtype;
 }
 

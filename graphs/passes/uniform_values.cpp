@@ -1,5 +1,7 @@
 // Rules for tensors that are the same along an axis. A model that is exported without its mask
 // makes one of ones, and these let all that follows from it fold.
+#include "graphs/passes/uniform_values.h"
+
 #include <algorithm>
 
 #include "graphs/passes/index_checks.h"
@@ -35,6 +37,8 @@ std::optional<Expr> narrowed_lookup(Builder& b, const Shape& shape, const Expr& 
   return table == read.value() ? std::nullopt : std::optional(lookup(table, at));
 }
 
+}  // namespace
+
 bool is_all_zeros(Builder& b, Value* value) {
   constexpr int64_t kMostElements = 1 << 20;
   if (const auto* map = value->from<Map>(); map != nullptr && value->op->inputs.empty()) {
@@ -48,8 +52,6 @@ bool is_all_zeros(Builder& b, Value* value) {
   }
   return true;
 }
-
-}  // namespace
 
 void narrow_lookups(Rewriter& r, const Op& op) {
   const auto* map = op.as<Map>();

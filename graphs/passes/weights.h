@@ -5,6 +5,9 @@
 
 namespace reprise {
 
+/// reshape_conv folds strides up to this into a convolution's channels.
+constexpr int64_t kLargestFoldedStride = 64;
+
 /// Whether it is a GEMM of a request's rows with one constant matrix, and is not gated.
 bool has_weights(const Op& op);
 /// Equal for weights that can be stacked.

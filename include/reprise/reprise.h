@@ -144,7 +144,8 @@ RP_API void rp_options_release(rp_options* options);
  * cache_dir      where compiled kernels are kept; empty for nowhere
  * memory_limit   the most device memory for the model and its runners, such as 500MB or 2GiB; 0
  *                (default) for no limit
- * precision      fp32 (default), ieee, tf32, fp16 or bf16: how float32 GEMMs are computed
+ * precision      fp32 (default), ieee, tf32, fp16 or bf16: how float32 GEMMs are computed.
+ *                fp8 is fp16, and then quantises the large GEMMs of any 16-bit float
  * keep_float32   a node that `precision` leaves alone; set it once for each node
  * output         an output to compute; set it once for each, in order (default: all)
  * strict_shapes  true or false (default): refuse shapes that were not prepared

@@ -1,8 +1,10 @@
 // Spells a formula as device code.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/codegen/kernel_writer.h"
+#include "ops/primitives/map/quantisers.h"
 #include "runtime/support/text.h"
 
 namespace reprise {
@@ -13,9 +15,10 @@ class FormulaWriter {
                 const Frame& frame)
       : kernel_(kernel),
         name_(name),
-        formula_(formula),
+        formula_(with_quantisers(formula).value_or(formula)),
+        has_codes_(has_codes(kernel.problem_.step, formula)),
         frame_(frame),
-        motions_(formula.motions(frame.split, [&](const Token& term) {
+        motions_(formula_.motions(frame.split, [&](const Token& term) {
           return term.fn == Fn::kInput && column_stride(operand(term)) == 0;
         })) {}
 
@@ -53,13 +56,13 @@ struct {0} {{
   template <class Core = int>
   static RP_INLINE auto apply(const Args& args, Index row, Index column, const Columns& columns,
                               const Cells& cells, const Core& core = 0) {{
-{8}    return lanes<kWidth>([&](int i) {{ return {9}; }});
+{8}    return {9};
   }}
 }};
 )",
                 name_, type_name(formula_.dtype()), frame_.width, columns_are_constant_,
                 columns_.members, cells_.members, join(columns_.loads), join(cells_.loads), body,
-                read(formula_.terms.size() - 1), formula_.checks_range());
+                result(), formula_.checks_range());
   }
 
  private:
@@ -67,6 +70,62 @@ struct {0} {{
     std::string members;
     std::vector<std::string> loads;
   };
+
+  static bool has_codes(const Step& step, const Formula& formula) {
+    return (!step.inputs.empty() && is_quantised(step.inputs[0].dtype)) ||
+           std::ranges::any_of(formula.terms, is_quantised, &Token::dtype);
+  }
+
+  const Formula::Term& argument(const Formula::Term& term, int index) const {
+    return formula_.terms[term.arguments[index]];
+  }
+  bool is_literal(const Formula::Term& term, int index, double value) const {
+    return argument(term, index).fn == Fn::kLiteral && argument(term, index).real == value;
+  }
+
+  /// round(x) + zero, of a quantiser.
+  std::string steps(const Formula::Term& term) const {
+    const bool is_small = stays_within(formula_, term, DType::kInt16);
+    return text(is_small ? "steps_from({}, {})" : "(fn::rint({}) + {})", read(term.arguments[0]),
+                read(term.arguments[1]));
+  }
+
+  /// What a cast rounds to 8 bits, if it saturates just as the card's conversions do.
+  std::optional<std::string> saturating(const Formula::Term& cast) const {
+    if (cast.fn != Fn::kCast || !is_quantised(cast.dtype)) return std::nullopt;
+    const Formula::Term& x = argument(cast, 0);
+    const auto [least, most] = finite_range(cast.dtype);
+    if (is_float(cast.dtype)) {
+      const bool clamps = x.fn == Fn::kMin && x.dtype == DType::kFloat32 && is_literal(x, 1, most) &&
+                          argument(x, 0).fn == Fn::kMax && is_literal(argument(x, 0), 1, least);
+      return clamps ? std::optional(read(argument(x, 0).arguments[0])) : std::nullopt;
+    }
+    if (!is_quantiser(x) || !stays_within(formula_, x, cast.dtype) || !is_literal(x, 2, least) ||
+        !is_literal(x, 3, most))
+      return std::nullopt;
+    return is_literal(x, 1, 0) ? read(x.arguments[0]) : steps(x);
+  }
+
+  std::string result() const {
+    const std::optional<std::string> unrounded = saturating(formula_.terms.back());
+    const std::string all = text("lanes<kWidth>([&](int i) {{ return {}; }})",
+                                 unrounded.value_or(read(formula_.terms.size() - 1)));
+    return unrounded ? text("saturated<Result>({})", all) : all;
+  }
+
+  /// Each layer of a quantised model has scales and zero points of its own. As arguments, they let
+  /// the layers share their kernels.
+  bool is_argument(size_t index) const {
+    const Formula::Term& term = formula_.terms[index];
+    if (!has_codes_ || term.fn != Fn::kLiteral || !is_float(term.dtype) || term.real == 0 ||
+        term.dtype == DType::kFloat64)
+      return false;
+    return std::ranges::any_of(formula_.terms, [&](const Formula::Term& reader) {
+      return (reader.fn == Fn::kMul || reader.fn == Fn::kDiv || reader.fn == Fn::kSub ||
+              is_quantiser(reader)) &&
+             std::cmp_equal(reader.arguments[1], index);
+    });
+  }
 
   const Operand& operand(const Token& term) const {
     return kernel_.problem_.step.inputs[term.integer];
@@ -86,6 +145,7 @@ struct {0} {{
   std::string definition(size_t index) {
     const Formula::Term& term = formula_.terms[index];
     if (term.fn == Fn::kCore) return formula_.is_gated() ? text("core[{}]", term.integer) : "core";
+    if (is_argument(index)) return kernel_.real(text("{}_real{}", name_, index), term.real);
     if (term.fn == Fn::kLookup && !is_uniform(index)) {
       if (const auto vector = vector_lookup(term)) return *vector;
     }
@@ -100,6 +160,8 @@ struct {0} {{
     std::vector<std::string> x;
     x.reserve(term.arguments.size());
     for (const int argument : term.arguments) x.push_back(read(argument));
+    if (is_quantiser(term))
+      return text("({1} <= {0} ? fn::min({0}, {2}) : {1})", steps(term), x[2], x[3]);
     switch (term.fn) {
       case Fn::kInput: return text("narrow<{}>({}[{}])", type, preload(term), uniform ? "0" : "i");
       case Fn::kLookup: {
@@ -226,7 +288,8 @@ struct {0} {{
 
   KernelWriter& kernel_;
   std::string name_;
-  const Formula& formula_;
+  Formula formula_;
+  bool has_codes_;
   const Frame& frame_;
   std::vector<Motion> motions_;
   std::map<int64_t, std::string> pointers_;

@@ -77,6 +77,14 @@ void KernelWriter::output_rows(const Operand& out) {
   size("out_pitch", out.is_dense() ? out.dim(-1) : out.merged_stride(0, out.rank() - 1).value());
 }
 
+void KernelWriter::copy(const Frame& frame) {
+  const Formula* copy = copy_of(problem_.step.attributes);
+  if (copy == nullptr) return declare("using Copy = void;\n");
+  output("copy", problem_.step.outputs.back());
+  size("copy_pitch", frame.columns());
+  formula("Copy", *copy, frame);
+}
+
 void KernelWriter::next_weights() {
   prefetch_word_ = words_.size();
   pointer("next_weights", "const char", {});

@@ -8,11 +8,14 @@
 namespace reprise {
 namespace {
 
-constexpr std::array<Mma, 4> kMmas{{
-    {DType::kFloat16, Math::kDefault, "f16", 16, DType::kFloat32, 1},
-    {DType::kBFloat16, Math::kDefault, "bf16", 16, DType::kFloat32, 1},
-    {DType::kFloat32, Math::kDefault, "f16", 16, DType::kFloat32, 3},
-    {DType::kFloat32, Math::kTf32, "tf32", 8, DType::kFloat32, 1},
+constexpr std::array<Mma, 7> kMmas{{
+    {DType::kFloat16, Math::kDefault, "f16.f16", 16, DType::kFloat32, 1},
+    {DType::kBFloat16, Math::kDefault, "bf16.bf16", 16, DType::kFloat32, 1},
+    {DType::kFloat32, Math::kDefault, "f16.f16", 16, DType::kFloat32, 3},
+    {DType::kFloat32, Math::kTf32, "tf32.tf32", 8, DType::kFloat32, 1},
+    {DType::kInt8, Math::kDefault, "s8.s8", 32, DType::kInt32, 1},
+    {DType::kUInt8, Math::kDefault, "u8.s8", 32, DType::kInt32, 1},
+    {DType::kFloat8E4M3FN, Math::kDefault, "e4m3.e4m3", 32, DType::kFloat32, 1},
 }};
 
 constexpr const char* kFragments = R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))";
@@ -24,20 +27,23 @@ std::string registers(int64_t first, int64_t count) {
   return text("{{{}}}", join(names));
 }
 
-std::string accumulators(int64_t count) {
+const char* sum_type(const Mma& mma) { return is_float(mma.accumulator) ? "f32" : "s32"; }
+
+std::string accumulators(const Mma& mma, int64_t count) {
+  const char* kind = is_float(mma.accumulator) ? "f" : "r";
   std::vector<std::string> operands;
-  for (int64_t i = 0; i < count; ++i) operands.push_back(text("\"+f\"(d[{}])", i));
+  for (int64_t i = 0; i < count; ++i) operands.push_back(text("\"+{}\"(d[{}])", kind, i));
   return join(operands);
 }
 
 std::string mma_sync(const Mma& mma) {
   return text(R"(
   static RP_INLINE void mma_sync({0}* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {{
-    asm("mma.sync.aligned.m16n8k{1}.row.col.f32.{2}.{2}.f32 {3}, {4}, {5}, {3};"
+    asm("mma.sync.aligned.m16n8k{1}.row.col.{8}.{2}.{8} {3}, {4}, {5}, {3};"
         : {6} : {7}, "r"(b0), "r"(b1));
   }})",
               type_name(mma.accumulator), mma.k, mma.ptx, registers(0, 4), registers(4, 4),
-              registers(8, 2), accumulators(4), kFragments);
+              registers(8, 2), accumulators(mma, 4), kFragments, sum_type(mma));
 }
 
 /// `transposes` are the instruction's last operands.
@@ -48,13 +54,14 @@ std::string wgmma(const char* name, const Mma& mma, int64_t n, bool takes_fragme
   return text(R"(
   static RP_INLINE void {0}({1} (&d)[{2}], {3}, uint64_t b, bool accumulate) {{
     asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{4}, 0; "
-                 "wgmma.mma_async.sync.aligned.m64n{5}k{6}.f32.{7}.{7} {8}, {9}, %{10}, p, 1, 1{11}; }}"
+                 "wgmma.mma_async.sync.aligned.m64n{5}k{6}.{14}.{7} {8}, {9}, %{10}, p{15}{11}; }}"
                  : {12} : {13}, "l"(b), "r"(int(accumulate)));
   }})",
               name, type_name(mma.accumulator), count,
               takes_fragments ? "const uint32_t (&a)[4]" : "uint64_t a", b + 1, n, mma.k, mma.ptx,
               registers(0, count), takes_fragments ? registers(count, 4) : text("%{}", count), b,
-              transposes, accumulators(count), takes_fragments ? kFragments : R"("l"(a))");
+              transposes, accumulators(mma, count), takes_fragments ? kFragments : R"("l"(a))",
+ sum_type(mma), is_float(mma.accumulator) ? ", 1, 1" : "");
 }
 
 }  // namespace
@@ -74,8 +81,9 @@ std::string mma_source(std::string_view name, const Mma& mma, int64_t n) {
                     (can_transpose ? wgmma("wgmma_nn", mma, n, true, ", 1") : "");
   }
   return text(
-      "struct {} {{\n  using Element = {};\n  static constexpr int kK = {}, kTerms = {};{}\n}};\n",
-      name, type_name(mma.dtype), mma.k, mma.terms, instructions);
+      "struct {} {{\n  using Element = {};\n  using Sum = {};\n"
+      "  static constexpr int kK = {}, kTerms = {};{}\n}};\n",
+      name, type_name(mma.dtype), type_name(mma.accumulator), mma.k, mma.terms, instructions);
 }
 
 }  // namespace reprise

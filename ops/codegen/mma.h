@@ -8,9 +8,9 @@
 namespace reprise {
 
 struct Mma {
-  DType dtype;  // of the operands in memory
+  DType dtype;  // of A in memory; weights_dtype() gives that of B
   Math math;
-  const char* ptx;  // what the instruction takes
+  const char* ptx;  // what the instruction takes, for A and B
   int k;            // of one instruction
   DType accumulator;
   int terms;  // the MMAs for one product: 3 for split float32
@@ -19,7 +19,7 @@ struct Mma {
 /// Null if tensor cores have no instruction for it.
 const Mma* find_mma(DType dtype, Math math = Math::kDefault);
 
-/// The source of a struct `name`, with Element, kK, kTerms and these instructions:
+/// The source of a struct `name`, with Element, Sum, kK, kTerms and these instructions:
 ///
 ///   mma_sync(d, a, b0, b1)              for a warp; ops/device/warp.cuh has the fragments
 ///   wgmma(d, a, b, accumulate)          d (+)= A Bᵀ for 64 × n, where B is a descriptor, and A

@@ -6,7 +6,7 @@
 //   F::Result                                            the type to store
 //   F::load_columns(args, column)                        operands that all rows share
 //   F::load_cells(args, row, column)                     the other operands
-//   F::apply(args, row, column, columns, cells, core)    a Vector of lanes
+//   F::apply(args, row, column, columns, cells, core)    a Vector of lanes, or of 8-bit codes
 //   F::kColumnsAreConstant                               load_columns may precede wait_for_inputs
 //   F::kChecksRange                                      apply may report a float16 overflow
 #pragma once
@@ -109,6 +109,8 @@ RP_INLINE void store_vector(T* to, const Vector<From, kCount>& values) {
   if constexpr (kIsHalfWidth<T> && kCount > 1) {
     *reinterpret_cast<Words*>(to) =
         lanes<kCount / 2>([&](int i) { return pack<T>(values[2 * i], values[2 * i + 1]); });
+  } else if constexpr (kSame<T, From> && sizeof(T) == 1) {
+    *reinterpret_cast<Words*>(to) = bits_as<Words>(values);
   } else {
     *reinterpret_cast<Words*>(to) =
         bits_as<Words>(lanes<kCount>([&](int i) { return convert<T>(values[i]); }));
@@ -130,6 +132,13 @@ template <class F, class Args, class Index, class Core = int>
 RP_INLINE auto evaluate(const Args& args, Index row, Index column, const Core& core = 0) {
   return F::apply(args, row, column, F::load_columns(args, column),
                   F::load_cells(args, row, column), core);
+}
+
+/// Stores the copy of a result, if the step makes one.
+template <class Copy, class Args, class Index, class Result>
+RP_INLINE void store_copy(const Args& args, Index row, Index column, const Result& result) {
+  if constexpr (!kSame<Copy, void>)
+    store_vector(args.copy + row * args.copy_pitch + column, evaluate<Copy>(args, row, column, result));
 }
 
 #ifdef __CUDACC_RTC__

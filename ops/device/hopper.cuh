@@ -56,8 +56,10 @@ struct Barrier {
   }
 };
 
-/// Writes floats into the shared memory of the block `rank`, and counts them on its barrier.
-RP_INLINE void st_async(uint32_t to, Barrier done, int rank, const Vector<float, 4>& x) {
+/// Writes sums into the shared memory of the block `rank`, and counts them on its barrier.
+template <class Sum>
+RP_INLINE void st_async(uint32_t to, Barrier done, int rank, const Vector<Sum, 4>& sums) {
+  const auto x = lanes<4>([&](int i) { return bits_as<float>(sums[i]); });
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
       "[%1];" ::"r"(in_block(to, rank)),
@@ -200,11 +202,20 @@ RP_INLINE float chosen(bool condition, float yes, float no) {
   return yes;
 }
 
+RP_INLINE int32_t chosen(bool condition, int32_t yes, int32_t no) {
+  return bits_as<int32_t>(chosen(condition, bits_as<float>(yes), bits_as<float>(no)));
+}
+
 /// Keeps the compiler from moving uses of an accumulator across the wait before this call.
 template <int kCount>
 RP_INLINE void pin(float (&registers)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
+}
+template <int kCount>
+RP_INLINE void pin(int32_t (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 }  // namespace reprise

@@ -14,7 +14,7 @@
 // either way. Config::Index is int32_t where that is enough, and else int64_t.
 #pragma once
 
-#include "ops/device/formula.h"
+#include "ops/device/quantise.h"
 
 namespace reprise {
 

@@ -84,9 +84,9 @@ RP_INLINE void ldmatrix(uint32_t (&m)[4], const void* row) {
   }
 }
 
-/// d += A B for an M, N and K of 16.
+/// d += A B for an M and N of 16, and one instruction's K.
 template <class Mma>
-RP_INLINE void mma_16x16(float* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+RP_INLINE void mma_16x16(typename Mma::Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
   Mma::mma_sync(d, a, b[0], b[1]);
   Mma::mma_sync(d + 4, a, b[2], b[3]);
 }

@@ -12,11 +12,19 @@ const char* describe(Math math) {
   return math == Math::kIeee ? "ieee" : math == Math::kTf32 ? "tf32=true" : "tf32=false";
 }
 
+std::string describe(const std::optional<Formula>& copy) {
+  return copy ? text(" copy {}", *copy) : "";
+}
+
 std::string describe(const Input& a) { return text("input {}", a.port); }
 std::string describe(const Weight& a) { return text("weight {}", a.constant->id); }
 std::string describe(const Map& a) { return text("map {} {}", a.shape, a.formula); }
 std::string describe(const Custom& a) { return a.description; }
-std::string describe(const Gemm& a) { return text("gemm {} {}", describe(a.math), a.epilogue); }
+std::string describe(const Quantise& a) { return text("quantise {}", a.codes); }
+
+std::string describe(const Gemm& a) {
+  return text("gemm {} {}{}", describe(a.math), a.epilogue, describe(a.copy));
+}
 
 std::string describe(const Softmax& a) {
   return text("{}softmax{}", a.log ? "log " : "", a.zero_masked_rows ? " zero_masked_rows" : "");
@@ -40,13 +48,13 @@ std::string describe(const Reduce& a) {
 }
 
 std::string describe(const Norm& a) {
-  return text("{} {} epsilon={} keeps_input={} {} {}", a.centred ? "layer norm" : "rms norm",
-              a.shape, a.epsilon, a.keeps_input, a.prologue, a.epilogue);
+  return text("{} {} epsilon={} keeps_input={} {} {}{}", a.centred ? "layer norm" : "rms norm",
+              a.shape, a.epsilon, a.keeps_input, a.prologue, a.epilogue, describe(a.copy));
 }
 
 std::string describe(const Conv& a) {
-  return text("conv strides={} dilations={} pads={} groups={} {} {}", a.strides, a.dilations,
-              a.pads, a.groups, describe(a.math), a.epilogue);
+  return text("conv strides={} dilations={} pads={} groups={} {} {}{}", a.strides, a.dilations,
+              a.pads, a.groups, describe(a.math), a.epilogue, describe(a.copy));
 }
 
 std::string describe(const Attention& a) {
@@ -132,6 +140,15 @@ auto find_epilogue(Variant& attributes) {
 
 const Formula* epilogue_of(const Attributes& attributes) { return find_epilogue(attributes); }
 Formula* epilogue_of(Attributes& attributes) { return find_epilogue(attributes); }
+
+const Formula* copy_of(const Attributes& attributes) {
+  return std::visit(
+      [](const auto& a) -> const Formula* {
+        if constexpr (requires { a.copy; }) return a.copy ? &*a.copy : nullptr;
+        return nullptr;
+      },
+      attributes);
+}
 
 Math math_of(const Attributes& attributes) {
   return std::visit(

@@ -2,6 +2,9 @@
 //
 // An op's own operands come first among its inputs, and those that only its formulas read follow.
 // A formula's elementwise inputs have the shape of the result. Every result is dense.
+//
+// A *copy* is a last result, such as the first one quantised. Its formula reads only that first
+// result, not yet rounded, as its core.
 #pragma once
 
 #include <variant>
@@ -64,7 +67,28 @@ struct Norm {
   double epsilon;
   Formula prologue, epilogue;
   bool keeps_input = false;
+  std::optional<Formula> copy;
 };
+
+/// Quantises each row of X [..., K] over its own range. It gives the codes, float32 scales [..., 1]
+/// and, for uint8, zero points as DynamicQuantizeLinear does. FP8 is symmetric, and has none.
+struct Quantise {
+  DType codes;
+};
+
+/// The dtypes in which GEMMs and convolutions take quantised operands. Their scales and zero points
+/// are in the epilogue. Such an op has constant weights, signed if they are integers, and one group.
+inline bool is_quantised(DType dtype) {
+  return dtype == DType::kInt8 || dtype == DType::kUInt8 || dtype == DType::kFloat8E4M3FN;
+}
+/// Its K, or its channels, must come to a multiple of this before a kernel is chosen.
+constexpr int64_t kQuantisedKMultiple = 16;
+/// The weights that go with such an operand, or any other.
+inline DType weights_dtype(DType a) { return a == DType::kUInt8 ? DType::kInt8 : a; }
+/// The core of the epilogue.
+inline DType core_dtype(DType a) {
+  return !is_quantised(a) ? a : is_float(a) ? DType::kFloat32 : DType::kInt32;
+}
 
 /// How a GPU may multiply float32 operands.
 enum class Math {
@@ -78,6 +102,7 @@ enum class Math {
 struct Gemm {
   Formula epilogue;
   Math math = Math::kDefault;
+  std::optional<Formula> copy;  // only with quantised operands, and no gate
 };
 
 /// Weights (code - zero) × scale, from rows of 4-bit or 8-bit codes, low bits first. Each *piece*
@@ -93,7 +118,7 @@ struct Unpack {
 };
 
 /// A Gemm of a few rows with constant weights. It can normalise the rows first, and can take
-/// Unpack's operands in place of the weights.
+/// Unpack's operands in place of the weights. FP8 weights meet 16-bit rows.
 struct Gemv {
   std::optional<Norm> norm;
   std::optional<Unpack> packing;
@@ -122,6 +147,7 @@ struct Conv {
   int64_t groups = 1;
   Formula epilogue;
   Math math = Math::kDefault;
+  std::optional<Formula> copy;  // only with quantised operands
 
   /// One small two-dimensional filter for each channel. Such weights may also lie filters
   /// innermost.
@@ -299,13 +325,15 @@ struct Custom {
 };
 
 using Attributes =
-    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Gemm, Unpack, Gemv, GroupedGemm,
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Quantise, Gemm, Unpack, Gemv, GroupedGemm,
                  Conv, Attention, CachedAttention, StateAccess, Recurrent, Scan, Compact, Sort,
                  Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);
 Formula* epilogue_of(Attributes& attributes);
+/// The formula of its copy, if it makes one, else null.
+const Formula* copy_of(const Attributes& attributes);
 /// The math of a primitive that has a choice, else the default.
 Math math_of(const Attributes& attributes);
 /// How many of the op's inputs are its own operands, for a primitive with an epilogue.

@@ -21,12 +21,14 @@ bool only_moves_elements(const Attributes& attributes) {
   return is_any_of<View, Map, Enter, If, Loop, Custom>(attributes);
 }
 
-/// The small types are for formulas to convert, and for packed weights. No kernel computes in them.
+/// The small types are for formulas to convert, and for packed weights. No kernel computes in them,
+/// except to multiply quantised operands.
 void require_arithmetic(const Attributes& attributes, std::span<Value* const> inputs) {
   const auto require_for = [](DType dtype) {
     require(!is_storage_only(dtype), Status::kInvalidModel, "it cannot compute in {}", dtype);
   };
   if (only_moves_elements(attributes) || is_any_of<Unpack, Gemv, GroupedGemm>(attributes)) return;
+  if (is_any_of<Gemm, Conv>(attributes) && is_quantised(inputs[0]->dtype)) return;
   if (const auto* norm = std::get_if<Norm>(&attributes)) return require_for(norm->prologue.dtype());
   if (epilogue_of(attributes) != nullptr) inputs = inputs.first(own_operand_count(attributes));
   for (const Value* input : inputs) require_for(input->dtype);

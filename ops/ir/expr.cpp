@@ -57,6 +57,7 @@ std::optional<Expr> folded_identity(const Token& token, const std::vector<Expr>&
       if (integer && is_exactly(x[1], 0)) return x[0];
       break;
     case Fn::kMul:
+      if (x[0].dtype() != token.dtype) break;  // see unrounded_product
       if (is_exactly(x[0], 1)) return x[1];
       [[fallthrough]];
     case Fn::kDiv:
@@ -163,6 +164,10 @@ Expr checked_cast(const Expr& x, DType dtype) {
   const bool is_checked = (x.dtype() == DType::kFloat32 && dtype == DType::kFloat16) ||
                           (x.dtype() == DType::kFloat16 && dtype == DType::kFloat32);
   return is_checked ? folded({Fn::kCast, dtype, 1}, {x}) : cast(x, dtype);
+}
+
+Expr unrounded_product(const Expr& a, const Expr& b, DType dtype) {
+  return is_half_width(dtype) ? Expr({Fn::kMul, dtype}, {a, b}) : cast(a * b, dtype);
 }
 
 Expr bit_cast(const Expr& x, DType dtype) {

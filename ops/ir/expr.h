@@ -55,6 +55,8 @@ Expr cast(const Expr& x, DType dtype);
 /// number become infinite. Towards float32 that guards a GEMM's result, which a library may have
 /// stored as float16 on the way. The check does not hinder fusion, so a false alarm is possible.
 Expr checked_cast(const Expr& x, DType dtype);
+/// The product of two float32 numbers as `dtype`, but not yet rounded to it, as a core is not.
+Expr unrounded_product(const Expr& a, const Expr& b, DType dtype);
 /// The same bits as another dtype of the same width.
 Expr bit_cast(const Expr& x, DType dtype);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);

@@ -58,6 +58,11 @@ bool is_aligned_block(const Operand& x) {
          (x.merged_stride(0, x.rank() - 1) && x.is_aligned_along(-1, kWidestVector));
 }
 
+std::vector<Type> with_copy(std::vector<Type> results, const std::optional<Formula>& copy) {
+  if (copy) results.push_back({copy->dtype(), results[0].shape});
+  return results;
+}
+
 void check_formula(const Formula& formula, Inputs inputs, const Shape& shape, Guards& guards) {
   for (const Formula::Term& term : formula.terms) {
     require(term.fn != Fn::kIndex || term.integer < std::ssize(shape), Status::kInternal,

@@ -86,6 +86,13 @@ void with_epilogue(const CpuCall& call, const Formula& epilogue, DType dtype,
   const Tensor scratch = output.dtype == dtype ? Tensor() : Tensor(dtype, output.shape);
   const Strided result = output.dtype == dtype ? output : Strided::of(scratch);
   compute(result);
+  if (const Formula* copy = copy_of(call.attributes)) {
+    const Tensor memory(arithmetic_dtype(output.dtype), output.shape);
+    const Strided unrounded = Strided::of(memory);
+    run_formula(epilogue, call.inputs, &result, unrounded, call.symbols);
+    run_formula(*copy, {}, &unrounded, call.outputs.back(), call.symbols);
+    return run_formula(Formula::of_core(unrounded.dtype), {}, &unrounded, output, {});
+  }
   if (!epilogue.is_identity() || output.dtype != dtype)
     run_formula(epilogue, call.inputs, &result, output, call.symbols);
 }

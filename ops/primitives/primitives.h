@@ -21,6 +21,7 @@ Schema loop_schema();
   X(Suppress, suppress)                \
   X(Control, control)                  \
   X(Norm, norm)                        \
+  X(Quantise, quantise)                \
   X(Gemm, gemm)                        \
   X(Unpack, unpack)                    \
   X(Gemv, gemv)                        \

@@ -13,6 +13,7 @@ struct ArchSpec {
   bool has_clusters = false;
   bool has_wgmma = false;  // every card has mma.sync
   bool has_tma = false;
+  bool has_fp8 = false;  // in its tensor cores; every card has int8
 
   bool is_supported() const { return shared_bytes > 0; }
 

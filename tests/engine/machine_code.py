@@ -6,7 +6,7 @@ from importlib.metadata import files
 
 LABEL = re.compile(r"(\.L\w+):")
 INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(@\S+ )?(.*?) ?;")
-PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+), (?:R(\d+))?")
+PRODUCT = re.compile(r"[HIQ]GMMA\.64x(\d+)x\S+ R(\d+), (?:R(\d+))?")
 WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, 0x(\w+)")
 BRANCH = re.compile(r"BRA\S* (.*?)`\((\S+)\)")
 MOST_GROUPS = 4  # in flight; a loop that never waits would have no end of them

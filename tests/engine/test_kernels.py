@@ -7,14 +7,14 @@ import pytest
 
 from .binding import Runner
 from .checks import ROUNDOFF, assert_all_close, assert_right, kernels, run_fenced
-from .kernel_cases import attention, conv, float32, gemm, gemv, maps, norm, recurrent, rows
+from .kernel_cases import attention, conv, float32, gemm, gemv, maps, norm, quantised, recurrent, rows
 from .kernel_cases.case import HOPPER_ONLY
 from .machine import needs_gpu, needs_no_gpu, needs_nvrtc
 from .nets import F64, HALVES, Input, Net
 
 CASES = {
     f"{family.__name__.rpartition('.')[2]}-{case.name}": case
-    for family in (gemm, gemv, conv, attention, float32, recurrent, norm, rows, maps)
+    for family in (gemm, gemv, conv, attention, float32, recurrent, norm, rows, maps, quantised)
     for case in family.CASES
 }
 GPU_RUNS = [

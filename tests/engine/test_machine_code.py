@@ -25,11 +25,15 @@ def test_an_early_use_is_found():
     assert early_uses(LISTING) == ["MOV R4, R31"]
 
 
-SPLIT_RUNS = {
+PROMOTING_RUNS = {
     "float32-long_k-narrow/64x48-split3",
     "float32-long_k-narrow/64x96-c2-split3",
     "float32-long_k-wide/128x192",
     "float32-long_k-wide/128x128-pair",
+    "quantised-fp8-narrow/64x48-split3",
+    "quantised-fp8-wide/128x192-pair",
+    "quantised-fp8-wide/128x96-turns-pair",
+    "quantised-int8-wide/128x192-turns",
     "float32-head_64-flash_split/128",
 }
 
@@ -39,7 +43,7 @@ def sample():
     kinds = {"reprise/narrow", "reprise/wide/128x96-split2", "reprise/flash_wgmma"}
     kinds |= {"reprise/wide", "reprise/flash_long"}
     for run in GPU_RUNS:
-        if "rounded_sums" in run.id or run.id in SPLIT_RUNS or run.values[1] in kinds:
+        if "rounded_sums" in run.id or run.id in PROMOTING_RUNS or run.values[1] in kinds:
             kinds.discard(run.values[1])
             yield run
     assert not kinds
@@ -56,7 +60,7 @@ def test_no_sum_is_used_before_its_wait(load_on, tmp_path, case, kernel):
         _, _, cubin = entry.read_bytes().partition(b"\n")
         (tmp_path / "bare.cubin").write_bytes(cubin)
         listings += disassemble(tmp_path / "bare.cubin").split("\n.text.")  # one for each kernel
-    assert any("HGMMA" in listing for listing in listings)
+    assert any("GMMA" in listing for listing in listings)
     # Where ptxas cannot keep the sums in registers, it waits after each wgmma.
-    assert any(re.search(r"HGMMA(?!.*gsb0)", listing) for listing in listings)
+    assert any(re.search(r"GMMA(?!.*gsb0)", listing) for listing in listings)
     assert [use for listing in listings for use in early_uses(listing)] == []

@@ -287,7 +287,7 @@ rule.expect(
 )
 
 rule = Rule("dynamic_range", "y, scale, zero = DynamicQuantizeLinear(x)", x=CUBE)
-rule.expect("both_ends_at_once", "reduce reduce map")
+rule.expect("both_ends_at_once", "quantise")
 
 test_plan, test_result = rules.tests_of(RULES)
 

@@ -41,26 +41,23 @@ Expr zero_point(Import& in, size_t index, DType dtype) {
 }
 
 Quantised quantise_dynamically(Builder& b, Value* x) {
-  // max(x) and max(-x) share their launches. Rows go first, so that a large tensor is not left to
-  // one block of threads. An image most likely lies channels last, and its lines are the rows.
+  if (product(x->shape) == 0) {
+    return {b.cast(x, DType::kUInt8), b.fill({}, literal(1, x->dtype)),
+            b.fill({}, literal(0, DType::kUInt8))};
+  }
+  // The tensor is one row. An image most likely lies channels last.
+  const int last = x->rank() - 1;
   const bool is_image = x->rank() > 3;
-  Value* rows = is_image ? b.move_axis(x, 1, x->rank() - 1) : x;
-  const auto inner = rows->shape.end() - std::min(x->rank(), is_image ? 2 : 1);
-  Shape shape(rows->shape.begin(), inner);
-  shape.push_back(product({inner, rows->shape.end()}));
-  rows = b.reshape(rows, shape);
-  shape.insert(shape.begin(), 2);
-  Value* peaks = b.map(shape, select(position(0) < 1.0, rows, -Expr(rows)));
-  peaks = b.reduce({Folding::kMax}, peaks, {rows->rank()}, false);
-  if (peaks->rank() > 1)
-    peaks = b.reduce({Folding::kMax}, peaks, axis_range(1, peaks->rank()), false);
-  const auto peak = [&](int side) { return Expr(b.reshape(b.slice(peaks, 0, side, 1), {})); };
-  const Expr least = minimum(-peak(1), 0.0);
-  const Expr span = maximum(peak(0), 0.0) - least;
-  Value* scale = b.map(select(equals(span, 0.0), literal(1, x->dtype), span / 255.0));
-  Value* zero = b.map(saturated(-least / scale, DType::kUInt8));
-  return {b.map(quantised(x, scale, zero)), scale, zero};
+  Value* ordered = is_image ? b.move_axis(x, 1, last) : x;
+  Value* row = b.reshape(ordered, {product(x->shape)});
+  const std::vector<Value*> results = b.add(
+      Quantise{DType::kUInt8}, {x->dtype == DType::kFloat64 ? b.cast(row, DType::kFloat32) : row});
+  Value* codes = b.reshape(results[0], ordered->shape);
+  return {is_image ? b.move_axis(codes, last, 1) : codes, b.cast(b.reshape(results[1], {}), x->dtype),
+          b.reshape(results[2], {})};
 }
+
+Expr as_int32(const Expr& exact_sum) { return cast(cast(exact_sum, DType::kInt64), DType::kInt32); }
 
 Value* centred(Builder& b, Value* x, Value* zero_point) {
   expect(is_integer(x->dtype) && size_of(x->dtype) == 1, "expected 8-bit integers, not {}",

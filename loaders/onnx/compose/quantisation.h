@@ -20,8 +20,11 @@ struct Quantised {
 Quantised quantise_dynamically(Builder& b, Value* x);
 
 /// 8-bit integers less their zero point, which may be null. The result is float64, in which sums of
-/// their products are exact and the libraries' kernels apply.
+/// their products are exact for any shapes. The pass multiply_codes narrows the usual ones.
 Value* centred(Builder& b, Value* x, Value* zero_point);
+
+/// Such a sum, wrapped to 32 bits.
+Expr as_int32(const Expr& exact_sum);
 
 /// The exact matrix product of two such tensors.
 Value* integer_product(Builder& b, Value* left, Value* left_zero, Value* right, Value* right_zero);

@@ -116,7 +116,7 @@ Results quantised_gemm(Import& in) {
   };
   Value* sum =
       integer_product(in.b, matrix(0, "transA"), in.scalar(2), matrix(3, "transB"), in.input(5));
-  const Expr biased = in.has_input(6) ? Expr(sum) + cast(in[6], sum->dtype) : sum;
+  const Expr biased = in.has_input(6) ? as_int32(sum) + cast(in[6], DType::kInt32) : sum;
   const Expr y = cast(biased, DType::kFloat32) * (Expr(in.scalar(1)) * in[4] * in.real("alpha", 1));
   return in.b.map(sum->shape, in.has_input(7) ? quantised(y, in.scalar(7), in.scalar(8)) : y);
 }

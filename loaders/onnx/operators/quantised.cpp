@@ -60,8 +60,6 @@ Results dynamic_quantize(Import& in) {
   return std::vector{values, scale, zero};
 }
 
-Expr as_int32(const Expr& exact_sum) { return cast(cast(exact_sum, DType::kInt64), DType::kInt32); }
-
 Results matmul_integer(Import& in) {
   return as_int32(
       integer_product(in.b, in.input(0), in.optional_input(2), in.input(1), in.optional_input(3)));
@@ -82,19 +80,21 @@ Results qlinear_matmul(Import& in) {
 }
 
 /// The inputs are given by their indices.
-Value* integer_convolution(Import& in, size_t x_zero, size_t weights, size_t weights_zero,
-                           Value* bias) {
+Value* integer_convolution(Import& in, size_t x_zero, size_t weights, size_t weights_zero) {
   Value* w = in.input(weights);
   expect(w->rank() >= 3, "weights of rank {} have no spatial axis", w->rank());
   Value* w_zero =
       in.has_input(weights_zero) ? along_axis(in.b, in.input(weights_zero), 0, w->rank()) : nullptr;
   Value* x = centred(in.b, in.input(0), in.has_input(x_zero) ? in.scalar(x_zero) : nullptr);
-  return convolve(in, x, centred(in.b, w, w_zero), bias);
+  return convolve(in, x, centred(in.b, w, w_zero), nullptr);
 }
 
 Results qlinear_conv(Import& in) {
-  Value* bias = in.has_input(8) ? in.b.cast(in.input(8), DType::kFloat64) : nullptr;
-  Value* sum = integer_convolution(in, 2, 3, 5, bias);
+  Value* sum = integer_convolution(in, 2, 3, 5);
+  if (in.has_input(8)) {
+    Value* bias = along_axis(in.b, in.input_of_shape(8, {sum->dim(1)}), 1, sum->rank());
+    sum = in.b.map(as_int32(sum) + cast(bias, DType::kInt32));
+  }
   return requantised(in, sum, in.scalar(1), along_axis(in.b, in.float_input(4), 1, sum->rank()));
 }
 
@@ -103,7 +103,7 @@ Results qlinear_conv(Import& in) {
 OperatorTable quantised_operators() {
   return {
       {"ConvInteger", 10, 2, 4,
-       [](Import& in) -> Results { return as_int32(integer_convolution(in, 2, 1, 3, nullptr)); }},
+       [](Import& in) -> Results { return as_int32(integer_convolution(in, 2, 1, 3)); }},
       {"DequantizeLinear", 10, 2, 3, dequantize, check_types},
       {"DynamicQuantizeLinear", 11, 1, 1, dynamic_quantize},
       {"MatMulInteger", 10, 2, 4, matmul_integer},

@@ -178,19 +178,19 @@ void convolve_depthwise(const Conv& conv, Strided x, const Strided& w, const Str
 
 void conv_cpu(const CpuCall& call) {
   const auto& conv = call.as<Conv>();
-  const DType result = arithmetic_dtype(call.inputs[0].dtype);
+  const DType result = arithmetic_dtype(core_dtype(call.inputs[0].dtype));
   with_epilogue(call, conv.epilogue, result, [&](const Strided& out) {
     if (conv.groups > 1 && call.inputs[1].columns() == 1) {
       return visit_real(result, [&]<class T>(T) {
         convolve_depthwise<T>(conv, call.inputs[0], call.inputs[1], out);
       });
     }
-    const DType operands = has_int16_weights(call) ? DType::kInt16 : result;
+    const DType operands = multiplies_in_int16(call) ? DType::kInt16 : result;
     Tensor x_copy;
     Tensor w_copy;
     const Strided x = as_dense(call.inputs[0], operands, x_copy);
     const Strided w = as_dense(call.inputs[1], operands, w_copy);
-    if (operands == DType::kInt16) return convolve_by_gemm<int16_t>(conv, x, w, out);
+    if (operands == DType::kInt16) { return through_float64(out, [&](const Strided& sums) { convolve_by_gemm<int16_t>(conv, x, w, sums); }); }
     visit_real(result, [&]<class T>(T) { convolve_by_gemm<T>(conv, x, w, out); });
   });
 }

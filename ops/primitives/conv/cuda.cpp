@@ -6,6 +6,7 @@
 #include "ops/primitives/gemm/multistage.h"
 #include "ops/primitives/map/cuda.h"
 #include "ops/primitives/primitives.h"
+#include "runtime/support/error.h"
 
 namespace reprise {
 namespace {
@@ -88,7 +89,7 @@ bool suits_multistage(const Problem& problem) {
   const auto& conv = problem.as<Conv>();
   const Operand& x = problem.step.inputs[0];
   const Operand& w = problem.step.inputs[1];
-  if (x.rank() != 4 || x.dtype != DType::kFloat32 || conv.math != Math::kDefault ||
+  if (x.rank() != 4 || (x.dtype != DType::kFloat32 && !is_quantised(x.dtype)) || conv.math != Math::kDefault ||
       conv.is_depthwise(w.shape) || product(w.shape).hint() > kFarthest)
     return false;
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
@@ -185,6 +186,10 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
   if (suits_multistage(problem)) {
     std::ranges::move(multistage_candidates(problem, gathered_operands),
                       std::back_inserter(candidates));
+  }
+  if (is_quantised(problem.step.inputs[0].dtype)) {
+    require(!candidates.empty(), Status::kUnsupported, "the image is too large for a quantised convolution");
+    return candidates;
   }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {
     constexpr int64_t kElementsToFillCard = 1 << 19;

@@ -9,7 +9,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   const auto& conv = std::get<Conv>(attributes);
   const Value& x = *inputs[0];
   const Value& w = *inputs[1];
-  require(x.dtype == w.dtype && is_float(x.dtype), Status::kInvalidModel,
+  require(weights_dtype(x.dtype) == w.dtype && (is_float(x.dtype) || is_quantised(x.dtype)), Status::kInvalidModel,
           "{} cannot be convolved with {}", x.dtype, w.dtype);
   require(x.rank() == w.rank(), Status::kInvalidModel, "the input has rank {}, but the weights {}",
           x.rank(), w.rank());
@@ -32,11 +32,12 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   }
   shape.emplace_back(weights[0]);
   check_formula(conv.epilogue, inputs, shape, guards);
-  return {{conv.epilogue.dtype(), shape}};
+  return with_copy({{conv.epilogue.dtype(), shape}}, conv.copy);
 }
 
 bool accepts(const Op& op, size_t slot, const Operand& x) {
   if (slot >= 2) return true;
+  if (is_quantised(x.dtype) && !x.is_aligned_along(-1, kQuantisedKMultiple)) return false;
   // A slice of the channels is read in place.
   if (slot == 0)
     return is_aligned_block(x) &&

@@ -56,8 +56,8 @@ Strided as_operand(const Strided& x, DType dtype, Tensor& keep) {
 }  // namespace
 
 void gemm_cpu(const CpuCall& call) {
-  const bool in_int16 = has_int16_weights(call);
-  const DType result = lane_dtype(call.inputs[0].dtype);
+  const bool in_int16 = multiplies_in_int16(call);
+  const DType result = in_int16 ? core_dtype(call.inputs[0].dtype) : lane_dtype(call.inputs[0].dtype);
   const DType operands = in_int16 ? DType::kInt16 : result;
   Tensor a_copy;
   Tensor b_copy;
@@ -65,7 +65,7 @@ void gemm_cpu(const CpuCall& call) {
   const Strided a =
       as_operand(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], operands, a_copy);
   with_gemm_epilogue(call, call.as<Gemm>().epilogue, result, [&](const Strided& out) {
-    if (in_int16) return multiply_all<int16_t>(a, b, out);
+    if (in_int16) return through_float64(out, [&](const Strided& sums) { multiply_all<int16_t>(a, b, sums); });
     visit_lane(result, [&]<class T>(T) { multiply_all<T>(a, b, out); });
   });
 }

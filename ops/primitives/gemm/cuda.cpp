@@ -90,16 +90,17 @@ KernelLaunch plain_kernel(const Problem& problem) {
 
 std::vector<Candidate> gemm_candidates(const Problem& problem) {
   const Operand& a = problem.step.inputs[0];
-  if (!is_float(a.dtype)) return {own_kernel("plain", plain_kernel)};
+  if (!is_float(a.dtype) && !is_quantised(a.dtype)) return {own_kernel("plain", plain_kernel)};
   std::vector<Candidate> candidates;
   if (problem.step.inputs[1].rank() == 2 && a.is_aligned_along(-1, 16 / size_of(a.dtype)) &&
       suits_hopper_gemm(problem)) {
     candidates = hopper_gemm_candidates(problem, plain_a);
   }
   const bool is_ours = a.dtype == DType::kFloat32 && problem.as<Gemm>().math == Math::kDefault;
-  if (is_ours)
+  if (is_ours || is_quantised(a.dtype))
     std::ranges::move(multistage_candidates(problem, plain_operands),
                       std::back_inserter(candidates));
+  if (is_quantised(a.dtype)) return candidates;
   const Candidate library{"cublaslt", "matmul", through_cublaslt, true};
   candidates.insert(is_ours && favours_library(problem, plain_operands(problem))
                         ? candidates.begin()

@@ -38,7 +38,7 @@ Candidate gated_afterwards(Candidate plain) {
     const std::vector<Operand>& inputs = problem.step.inputs;
     const Operand& out = problem.step.outputs[0];
     const auto& gemm = problem.as<Gemm>();
-    Type type{inputs[0].dtype, out.shape};
+    Type type{core_dtype(inputs[0].dtype), out.shape};
     type.shape.back() *= 2;
     Operand both = problem.scratch(type);
     const Step both_halves{

@@ -3,6 +3,7 @@
 #include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/split_weights.h"
 #include "ops/primitives/gemm/tiling.h"
+#include "ops/primitives/map/quantisers.h"
 #include "runtime/support/text.h"
 
 namespace reprise {
@@ -24,6 +25,16 @@ Size rows_of(const Problem& problem) {
   return product(std::span(shape).first(shape.size() - 1));
 }
 
+int64_t steps_of(const Formula& formula) {
+  int64_t steps = 0;
+  for (const Formula::Term& term : with_quantisers(formula).value_or(formula).terms) {
+    const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
+    const bool is_quick = term.fn == Fn::kSigmoid && is_half_width(term.dtype);
+    if (!term.arguments.empty()) steps += is_quick ? 4 : is_dear ? 12 : 1;
+  }
+  return steps;
+}
+
 GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
   const Operand& out = problem.step.outputs[0];
   GemmSizes sizes{problem.estimate(rows_of(problem)),
@@ -32,14 +43,16 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
                   1,
                   false,
                   source.window.has_value(),
-                  mma_of(problem)->terms > 1};
-  for (const Formula::Term& term : epilogue_of(problem.step.attributes)->terms) {
-    sizes.reads_cells |= term.fn == Fn::kInput &&
-                         problem.step.inputs[term.integer].merged_stride(0, out.rank() - 1) != 0;
-    const bool is_dear = term.fn >= Fn::kSqrt && term.fn <= Fn::kGelu;
-    const bool is_quick = term.fn == Fn::kSigmoid && is_half_width(term.dtype);
-    if (!term.arguments.empty()) sizes.epilogue_steps += is_quick ? 4 : is_dear ? 12 : 1;
+                  mma_of(problem)->terms > 1,
+  mma_of(problem)->dtype == DType::kFloat8E4M3FN};
+  const Formula& epilogue = *epilogue_of(problem.step.attributes);
+  for (const Formula::Term& term : epilogue.terms) {
+    if (term.fn != Fn::kInput) continue;
+    const Operand& x = problem.step.inputs[term.integer];
+    sizes.reads_cells |= x.merged_stride(0, out.rank() - 1) != 0 && x.stride(-1) != 0;
   }
+  sizes.epilogue_steps += steps_of(epilogue);
+  if (const Formula* copy = copy_of(problem.step.attributes)) sizes.epilogue_steps += steps_of(*copy);
   if (is_gated(problem)) sizes.epilogue_steps /= 2;
   return sizes;
 }
@@ -76,7 +89,7 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.constant("kBlockM", tiling.block_m);
   writer.constant("kBlockN", tiling.block_n);
   writer.constant("kKTiles", k_tiles_of(problem, source));
-  writer.constant("kPromotionTiles", tiling.promotion_tiles());
+  writer.constant("kPromotionTiles", promotion_tiles(tiling, sizes_of(problem, source)));
   writer.flag("kGated", is_gated(problem));
   writer.flag("kIsConv", source.window.has_value());
   declare_window(writer, source.window.value_or(Window{1, 1}));
@@ -89,6 +102,7 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.size("n", frame.columns());
   writer.output_rows(out);
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
+  writer.copy(frame);
 
   source.map.box = {block_k(problem), tiling.block_m};
   if (source.map.im2col) source.map.im2col->pixels = tiling.block_m;
@@ -157,7 +171,7 @@ bool suits_hopper_gemm(const Problem& problem) {
   const Mma* mma = mma_of(problem);
   const int64_t vector = 16 / size_of(b.dtype);
   return problem.target.has_wgmma && mma != nullptr && is_static(b.shape) &&
-         b.dim(0).is_multiple_of(vector) && b.dim(0).hint() <= kMostN &&
+         b.dim(0).is_multiple_of(std::min<int64_t>(vector, 8)) && b.dim(0).hint() <= kMostN &&
          problem.is_at_most(rows_of(problem), kMostM) &&
          (mma->terms > 1 ? splits(problem) : b.is_aligned_along(-1, vector));
 }

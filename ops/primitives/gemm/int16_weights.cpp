@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ops/primitives/gemm/cpu_gemm.h"
+#include "ops/primitives/map/cpu.h"
 #include "ops/primitives/view/layout.h"
 #include "runtime/support/text.h"
 
@@ -15,6 +16,7 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 /// A bound on the magnitude of the elements, if they are whole. It looks at `ops_left` ops at most.
 double whole_bound(Value* value, int& ops_left) {
+  if (is_quantised(value->dtype) && is_integer(value->dtype)) return UINT8_MAX;
   if (value->dtype != DType::kFloat64 || --ops_left < 0) return kUnbounded;
   const Op& op = *trace(value).base->op;
   if (op.as<View>() != nullptr) return whole_bound(op.inputs[0], ops_left);
@@ -52,6 +54,19 @@ bool multiplies_small_integers(const Op& op) {
   return (op.as<Gemm>() != nullptr || is_dense_conv) &&
          whole_bound(op.inputs[0], ops_left) <= kMaxInt16Operand &&
          whole_bound(op.inputs[1], ops_left) <= kMaxInt16Operand;
+}
+
+bool multiplies_in_int16(const CpuCall& call) {
+  const DType a = call.inputs[0].dtype;
+  return a == DType::kFloat64 ? call.inputs[1].dtype == DType::kInt16 : is_quantised(a) && is_integer(a);
+}
+
+void through_float64(const Strided& out, const std::function<void(const Strided&)>& compute) {
+  if (out.dtype == DType::kFloat64) return compute(out);
+  const Tensor memory(DType::kFloat64, out.shape);
+  const Strided sums = Strided::of(memory);
+  compute(sums);
+  run_formula(Formula::of_core(sums.dtype), {}, &sums, out, {});
 }
 
 std::shared_ptr<const Program> with_int16_weights(const Program& program,

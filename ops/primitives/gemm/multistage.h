@@ -21,7 +21,7 @@ struct MultistageOperands {
 /// It also splits a long K among blocks.
 bool favours_library(const Problem& problem, const MultistageOperands& x);
 
-/// For float32 operands: on tensor cores if the step splits, and else on FMA instructions.
+/// For quantised or float32 operands. The latter take FMA instructions unless the step splits.
 /// `operands_of` is called again for each launch that is built.
 std::vector<Candidate> multistage_candidates(const Problem& problem,
                                              MultistageOperands (*operands_of)(const Problem&));

@@ -9,7 +9,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   const auto& gemm = std::get<Gemm>(attributes);
   const Value& a = *inputs[0];
   const Value& b = *inputs[1];
-  require(a.dtype == b.dtype && a.dtype != DType::kBool, Status::kInvalidModel,
+  require(weights_dtype(a.dtype) == b.dtype && a.dtype != DType::kBool, Status::kInvalidModel,
           "{} and {} have no matrix product", a.dtype, b.dtype);
   const bool same_batch = b.rank() == 2 || guards.equal(Shape(a.shape.begin(), a.shape.end() - 2),
                                                         Shape(b.shape.begin(), b.shape.end() - 2));
@@ -18,7 +18,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   Shape shape = a.shape;
   shape.back() = gemm.epilogue.is_gated() ? floor_div(b.dim(-2), 2) : b.dim(-2);
   check_formula(gemm.epilogue, inputs, shape, guards);
-  return {{gemm.epilogue.dtype(), shape}};
+  return with_copy({{gemm.epilogue.dtype(), shape}}, gemm.copy);
 }
 
 bool steps_forward(const Operand& x, int begin, int end) {
@@ -33,6 +33,7 @@ bool accepts(const Op& op, size_t slot, const Operand& x) {
   if (slot >= 2) return true;
   const int rank = x.rank();
   const Value& b = *op.inputs[1];
+  if (is_quantised(x.dtype) && !x.is_aligned_along(-1, kQuantisedKMultiple)) return false;
   if (b.rank() == 2 && (slot == 0 || b.is_constant))
     return x.is_contiguous_along(-1) && steps_forward(x, 0, rank - 1);
   const std::optional<Size> batch = x.merged_stride(0, rank - 2);
@@ -41,7 +42,8 @@ bool accepts(const Op& op, size_t slot, const Operand& x) {
 }
 
 bool stores(const Op& op, const Operand& x) {
-  return is_float(op.inputs[0]->dtype) && is_aligned_block(x);
+  const DType dtype = op.inputs[0]->dtype;
+  return (is_float(dtype) || is_quantised(dtype)) && is_aligned_block(x);
 }
 
 }  // namespace

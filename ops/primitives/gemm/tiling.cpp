@@ -51,8 +51,10 @@ void add_split_k(const GemmSizes& sizes, int64_t block_n, const ArchSpec& card,
   all.push_back(tiling);
 }
 
-/// A consumer of a split GEMM also holds fragments of A, and promoted sums.
+/// A consumer also holds promoted sums, and in a split GEMM fragments of A.
 bool fits_registers(const Tiling& t, const GemmSizes& sizes) {
+  if (sizes.is_float8 && sizes.k_tiles > promotion_tiles(t, sizes) * t.split_k())
+    return t.block_m * t.block_n <= (t.kind == Kind::kPingPong ? 64 : 128) * 192;
   return !sizes.is_split ||
          (t.block_m == (t.kind == Kind::kSmallM || t.kind == Kind::kPingPong ? 64 : 128) &&
           t.block_n <= 192);
@@ -142,6 +144,11 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
 }
 
 }  // namespace
+
+int64_t promotion_tiles(const Tiling& tiling, const GemmSizes& sizes) {
+  if (sizes.is_float8) return getenv("Q8_PROMOTE") ? atoi(getenv("Q8_PROMOTE")) : 2;
+  return tiling.kind == Kind::kSmallM ? 4 : 6;
+}
 
 int64_t Tiling::shared_bytes(int64_t k_tiles) const {
   const int64_t tiles = (stages_a * block_m + stages_b * block_n) * kKTileBytes;

@@ -28,8 +28,6 @@ struct Tiling {
 
   int64_t split_k() const { return kind == Kind::kSmallM || kind == Kind::kSplitK ? cluster : 1; }
   int64_t multicast() const { return cluster / split_k(); }
-  /// Split float32 promotes its sums this often. The persistent kernel pays for that in time.
-  int64_t promotion_tiles() const { return kind == Kind::kSmallM ? 4 : 6; }
   int64_t shared_bytes(int64_t k_tiles) const;
 };
 /// Its name in `--backends` and in tuning results: "narrow" is small-M, "wide" persistent, "turns"
@@ -43,7 +41,11 @@ struct GemmSizes {
   bool reads_cells;        // the epilogue loads an operand for each element
   bool is_conv;
   bool is_split;  // float32, as three MMAs
+  bool is_float8;
 };
+
+/// Split float32 and FP8 promote their sums after this many K tiles, which costs time and registers.
+int64_t promotion_tiles(const Tiling& tiling, const GemmSizes& sizes);
 
 /// Best guess first. The set depends only on what the model fixes, never on M.
 std::vector<Tiling> rank_tilings(const GemmSizes& sizes, const ArchSpec& card);

@@ -25,7 +25,7 @@ struct Work {
     const Operand& a = problem.step.inputs[0];
     k = a.dim(-1).hint();
     m = product(a.shape).hint() / k;
-    bits = gemv.packing ? gemv.packing->bits : 16;
+    bits = gemv.packing ? gemv.packing->bits : bit_width(problem.step.inputs[1].dtype);
     tiles = ceil_div(problem.step.outputs[0].dim(-1).hint(), gemv.epilogue.is_gated() ? 8 : 16);
     chunk_bytes = 2048 + 256 * (gemv.operand_count() - 2);
   }
@@ -97,7 +97,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   const bool has_zeros = gemv.packing && gemv.packing->has_zeros;
 
   KernelWriter writer(problem);
-  const DType dtype = inputs[gemv.packing ? 2 : 1].dtype;
+  const DType dtype = gemv.norm ? gemv.norm->epilogue.dtype() : inputs[0].dtype;
   const std::string factor = text("const {}", type_name(dtype));
   writer.mma("Mma", *find_mma(dtype));
   writer.constant("kWarps", warps);
@@ -110,6 +110,8 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.constant("kK", work.k);
   writer.constant("kBits", work.bits);
   writer.flag("kHasZeros", has_zeros);
+  writer.flag("kIsFloat8", inputs[1].dtype == DType::kFloat8E4M3FN);
+  writer.flag("kHasFp8", problem.target.has_fp8);
   writer.flag("kGated", gemv.epilogue.is_gated());
 
   writer.size("m", work.m);

@@ -24,20 +24,23 @@ std::optional<Formula::Term> match_quantiser(const Terms& terms, const Formula::
                        {steps.arguments[0], code.arguments[1], least, capped.arguments[1]}};
 }
 
-/// Whether the term casts a quantiser's result to an integer type that holds it exactly.
-bool is_exact_cast(const Terms& terms, const Formula::Term& term) {
-  if (term.fn != Fn::kCast || !is_integer(term.dtype) || size_of(term.dtype) > 2) return false;
-  const Formula::Term& quantiser = terms[term.arguments[0]];
-  if (!is_quantiser(quantiser)) return false;
+bool is_whole(const Terms& terms, const Formula::Term& quantiser, DType dtype) {
   const auto fits = [&](int argument) {
     const Formula::Term& x = terms[quantiser.arguments[argument]];
-    const auto [least, most] = finite_range(term.dtype);
+    const auto [least, most] = finite_range(dtype);
     return x.fn == Fn::kLiteral && x.real == std::trunc(x.real) && x.real >= least &&
            x.real <= most && !(x.real == 0 && std::signbit(x.real));
   };
   const Formula::Term& zero = terms[quantiser.arguments[1]];
   const bool is_from_integer = zero.fn == Fn::kCast && is_integer(terms[zero.arguments[0]].dtype);
   return (is_from_integer || fits(1)) && fits(2) && fits(3);
+}
+
+/// Whether the term casts a quantiser's result to an integer type that holds it exactly.
+bool is_exact_cast(const Terms& terms, const Formula::Term& term) {
+  if (term.fn != Fn::kCast || !is_integer(term.dtype) || size_of(term.dtype) > 2) return false;
+  const Formula::Term& quantiser = terms[term.arguments[0]];
+  return is_quantiser(quantiser) && is_whole(terms, quantiser, term.dtype);
 }
 
 Formula without_unread_terms(Terms terms) {
@@ -82,6 +85,12 @@ std::optional<Formula> with_quantisers(const Formula& formula) {
     if (term.dtype == DType::kFloat32) term = Formula::Term(terms[term.arguments[0]]);
   }
   return without_unread_terms(std::move(terms));
+}
+
+bool stays_within(const Formula& formula, const Formula::Term& quantiser, DType dtype) {
+  const Formula::Term& zero = formula.terms[quantiser.arguments[1]];
+  return is_whole(formula.terms, quantiser, dtype) &&
+         (zero.fn == Fn::kLiteral || size_of(formula.terms[zero.arguments[0]].dtype) <= 2);
 }
 
 void quantise_lanes(std::span<const void* const> arguments, void* out, int64_t count) {

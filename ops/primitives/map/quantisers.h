@@ -1,5 +1,5 @@
 // A quantised model rounds and clamps after every operator, which would be most of the
-// interpreter's instructions. So it has one instruction for all of that.
+// interpreter's instructions, and of an epilogue's. So both have one step for all of that.
 #pragma once
 
 #include <optional>
@@ -15,6 +15,9 @@ std::optional<Formula> with_quantisers(const Formula& formula);
 inline bool is_quantiser(const Formula::Term& term) {
   return term.fn == Fn::kRound && term.arguments.size() == 4;
 }
+
+/// Whether the quantiser's zero and bounds are whole numbers that `dtype` holds.
+bool stays_within(const Formula& formula, const Formula::Term& quantiser, DType dtype);
 
 void quantise_lanes(std::span<const void* const> arguments, void* out, int64_t count);
 

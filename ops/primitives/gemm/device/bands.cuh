@@ -15,11 +15,11 @@
 
 namespace reprise {
 
-template <int kN, int kWidth>
+template <class Sum, int kN, int kWidth>
 struct Bands {
   static constexpr int kCount = kN / (4 * kWidth);
   /// One warp's 16 rows.
-  using Accumulators = float[kN / 2];
+  using Accumulators = Sum[kN / 2];
 
   static constexpr int row_of_b(int tile_row) {
     constexpr int kRun = 2 * kN / kWidth;
@@ -31,7 +31,7 @@ struct Bands {
   static constexpr int slot(int band, int lower_row, int i) {
     return 4 * (i / 2 * kCount + band) + 2 * lower_row + i % 2;
   }
-  static RP_INLINE Vector<float, kWidth> vector(const Accumulators& d, int band, int lower_row) {
+  static RP_INLINE Vector<Sum, kWidth> vector(const Accumulators& d, int band, int lower_row) {
     return lanes<kWidth>([&](int i) { return d[slot(band, lower_row, i)]; });
   }
 };

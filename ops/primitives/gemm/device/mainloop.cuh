@@ -18,40 +18,66 @@ class Mainloop {
   using Tile = GemmTile<Config>;
   static_assert(Mma::kTerms == 1);
 
+  static constexpr int kSums = Tile::kBlockN / 2;
+  /// Sums of FP8 products keep only about 14 bits in the tensor cores.
+  static constexpr int kPromotionTiles = Config::kPromotionTiles;
+  static constexpr bool kPromotes =
+      kSame<typename Mma::Element, Float8E4M3FN> && kKTiles > kPromotionTiles;
+  /// Past a tap's last channel, A is zero.
+  static constexpr int kMmas =
+      ((Tile::kKTilesPerTap > 1 ? Tile::kBlockK : Tile::kChannels) + Mma::kK - 1) / Mma::kK;
+
  public:
   using Accumulators = Tile::Accumulators[kStrips];
   /// What it holds in each thread, in the loop and after it.
-  static constexpr int kRegisters = kStrips * Tile::kBlockN / 2;
-  static constexpr int kEpilogueRegisters = kRegisters;
+  static constexpr int kEpilogueRegisters = kStrips * kSums;
+  static constexpr int kRegisters = kEpilogueRegisters * (kPromotes ? 2 : 1);
 
   RP_INLINE Mainloop(const Args& /*args*/, int /*column*/, int /*first_k_tile*/) {}
 
   RP_INLINE void add(Accumulators& d, uint32_t tile_a, uint32_t tile_b, int k_tile) {
     const uint64_t a = tile_descriptor(tile_a);
     const uint64_t b = tile_descriptor(tile_b);
+    const bool starts_afresh = (kPromotes ? k_tile % kPromotionTiles : k_tile) == 0;
+    if constexpr (kPromotes) {
+      if (starts_afresh && k_tile > 0) {
+        wait(d);
+#pragma unroll
+        for (int i = 0; i < kStrips * kSums; ++i) totals_[i] += d[i / kSums][i % kSums];
+      }
+    }
     wgmma_fence();
 #pragma unroll
-    for (int k = 0; k < Tile::kBlockK / Mma::kK; ++k) {
+    for (int k = 0; k < kMmas; ++k) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
         Mma::wgmma(d[strip], a + descriptor_step(strip * 64 * kSwizzleBytes + 32 * k),
-                   b + descriptor_step(32 * k), k_tile > 0 || k > 0);
+                   b + descriptor_step(32 * k), !starts_afresh || k > 0);
       }
     }
     wgmma_commit();
   }
 
   RP_INLINE void finish(Accumulators& d) {
+    wait(d);
+#pragma unroll
+    for (int i = 0; kPromotes && i < kStrips * kSums; ++i) d[i / kSums][i % kSums] += totals_[i];
+  }
+
+  RP_INLINE void unscale(Accumulators& /*d*/) {}
+
+ private:
+  static RP_INLINE void wait(Accumulators& d) {
     wgmma_wait_all();
 #pragma unroll
     for (auto& strip : d) pin(strip);
   }
 
-  RP_INLINE void unscale(Accumulators& /*d*/) {}
+  typename Mma::Sum totals_[kPromotes ? kStrips * kSums : 1] = {};
 };
 
-/// Split float32, which has registers for one strip. Its Config also has kPromotionTiles and
-/// kHasKScales, and its Args column_roots and k_scales.
+/// Split float32, which has registers for one strip. Its Config also has kHasKScales, and its Args
+/// column_roots and k_scales.
 template <class Config, int kKTiles, int kStep>
   requires(Config::Mma::kTerms == 3)
 class Mainloop<Config, 1, kKTiles, kStep> {

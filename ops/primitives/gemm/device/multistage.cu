@@ -1,9 +1,11 @@
-// The float32 GEMM for any card and any sizes, on a cp.async pipeline. A convolution is an implicit
-// GEMM, whose K runs over the taps and then the channels. bands.cuh has the accumulators' layout.
+// The float32 and 8-bit GEMM for any card and any sizes, on a cp.async pipeline. A convolution is an
+// implicit GEMM, whose K runs over the taps and then the channels. bands.cuh has the accumulators'
+// layout.
 //
-// With kSplits it multiplies split float32 on mma.sync (see split_a.cuh), and otherwise plain
-// float32 on FMA instructions. A block's warps divide its tile's M. For small problems they
+// It multiplies 8-bit codes on mma.sync, and with kSplits split float32 too (see split_a.cuh).
+// Plain float32 takes FMA instructions. A block's warps divide its tile's M. For small problems they
 // also divide K: a stage then holds a K tile for each, and they add up at the end.
+#include "ops/device/quantise.h"
 #include "ops/primitives/gemm/device/bands.cuh"
 #include "ops/primitives/gemm/device/split_a.cuh"
 #include "ops/primitives/gemm/device/window.h"
@@ -17,8 +19,10 @@ struct MultistageGemm {
   // out_width; with kSplits, column_roots and k_scales
   using Args = Config::Args;
   using Index = Config::Index;
-  using Mma = Config::Mma;
+  using Element = Config::Element;
+  using Mma = Config::Mma;  // float16's for FP8, on a card that has none for that
   using Epilogue = Config::Epilogue;
+  using Copy = Config::Copy;
   static constexpr int kWarpsM = Config::kWarpsM;
   static constexpr int kWarpsK = Config::kWarpsK;
   static constexpr int kStrips = Config::kStrips;  // of 16 rows, in each warp
@@ -30,18 +34,20 @@ struct MultistageGemm {
   static constexpr bool kIsConv = Config::kIsConv;
   static constexpr Window kWindow = Config::kWindow;
   static constexpr int kChannels = Config::kChannels;   // the K of one tap
-  static constexpr bool kAlignedA = Config::kAlignedA;  // four of K are one aligned vector
+  static constexpr bool kAlignedA = Config::kAlignedA;  // each piece of K is one aligned vector
   static constexpr bool kAlignedB = Config::kAlignedB;
   static constexpr bool kWeightsAreConstant = Config::kWeightsAreConstant;
 
   static constexpr int kThreads = 32 * kWarpsM * kWarpsK;
   static constexpr int kBlockM = 16 * kStrips * kWarpsM;
-  static constexpr int kBlockK = 32;
+  static constexpr int kPieceK = 16 / sizeof(Element);
+  static constexpr int kBlockK = 8 * kPieceK;
   static constexpr int kMinBlocks = Config::kMinBlocks;
 
   static constexpr int kWidth = Epilogue::kWidth;
   static constexpr int kBandWidth = kWidth > 2 ? kWidth : 2;
-  using Layout = Bands<kBlockN, kBandWidth>;
+  using Sum = Mma::Sum;
+  using Layout = Bands<Sum, kBlockN, kBandWidth>;
   using Accumulators = Layout::Accumulators[kStrips];
   using Strip = SplitStrip<kHasKScales>;
 
@@ -64,7 +70,7 @@ struct MultistageGemm {
     }
   };
 
-  /// Of each stage, a thread loads the same four of K in every kRowStep-th row.
+  /// Of each stage, a thread loads the same piece of K in every kRowStep-th row.
   class Loader {
    public:
     RP_INLINE Loader(const Args& args, const Tile& tile) : args_(args), tile_(tile) {
@@ -129,12 +135,12 @@ struct MultistageGemm {
 
     static RP_INLINE int first_row() { return threadIdx.x / (8 * kWarpsK); }
     static RP_INLINE Index first_k(int step) {
-      return Index(step) * kWarpsK * kBlockK + threadIdx.x % (8 * kWarpsK) * 4;
+      return Index(step) * kWarpsK * kBlockK + threadIdx.x % (8 * kWarpsK) * kPieceK;
     }
     static RP_INLINE KTile& own(Stage& stage) { return stage[threadIdx.x / 8 % kWarpsK]; }
 
     template <bool kAligned>
-    static RP_INLINE void copy(char* tile, int i, int word, const float* from, bool inside) {
+    static RP_INLINE void copy(char* tile, int i, int word, const void* from, bool inside) {
       char* to = tile + swizzled(first_row() + i * kRowStep, threadIdx.x % 8) + 4 * word;
       kAligned ? cp_async(to, from, inside) : cp_async_word(to, from, inside);
     }
@@ -179,6 +185,48 @@ struct MultistageGemm {
     }
   }
 
+  /// d += A B for 32 codes along K.
+  static RP_INLINE void mma_codes(Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+    if constexpr (Mma::kK == 32) {
+      mma_16x16<Mma>(d, a, b);
+    } else {
+      // Which k sits where in a fragment is free, as long as A and B agree.
+      const auto wide = [](uint32_t word, bool upper) {
+ return widen_float8<Half, false, true>(word, upper);
+};
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        mma_16x16<Mma>(d,
+                       {wide(a[2 * k], false), wide(a[2 * k + 1], false), wide(a[2 * k], true),
+                        wide(a[2 * k + 1], true)},
+                       {wide(b[k], false), wide(b[k], true), wide(b[k + 2], false), wide(b[k + 2], true)});
+      }
+    }
+  }
+
+  static RP_INLINE void quantised_k_tile(Accumulators& d, const char* a, const char* b) {
+    const int lane = threadIdx.x % 32;
+    uint32_t rows[kStrips][4][4];
+#pragma unroll
+    for (int i = 0; i < 4 * kStrips; ++i)
+      ldmatrix(rows[i / 4][i % 4], a + swizzled(i / 4 * 16 + lane % 16, i % 4 * 2 + lane / 16));
+#pragma unroll
+    for (int j = 0; j < kBlockN / 16; ++j) {
+      // FP8 sums are promoted after each K tile. Integer ones are exact.
+      Sum sums[kStrips][8] = {};
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        uint32_t weights[4];
+        ldmatrix(weights, b + swizzled(16 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          mma_codes(kIsFloat<Sum> ? sums[strip] : d[strip] + 8 * j, rows[strip][k], weights);
+      }
+#pragma unroll
+      for (int i = 0; kIsFloat<Sum> && i < 8 * kStrips; ++i) d[i / 8][8 * j + i % 8] += sums[i / 8][i % 8];
+    }
+  }
+
   /// Fills the accumulators that an MMA would.
   static RP_INLINE void fma_k_tile(Accumulators& d, const char* a, const char* b, Index k_left) {
     const auto load = [](const char* tile, int row, int piece) {
@@ -205,7 +253,7 @@ struct MultistageGemm {
   static RP_INLINE void promote(Accumulators& from, Accumulators& to) {
 #pragma unroll
     for (int i = 0; i < kStrips * kBlockN / 2; ++i) {
-      float& sum = from[i % kStrips][i / kStrips];
+      Sum& sum = from[i % kStrips][i / kStrips];
       to[i % kStrips][i / kStrips] += sum;
       sum = 0;
     }
@@ -215,8 +263,8 @@ struct MultistageGemm {
   static RP_INLINE void add_up(Accumulators& d, char* memory) {
     constexpr int kOwners = kThreads / kWarpsK;
     constexpr int kSums = kBlockN / 2;
-    const auto slot = [&](int part, int i) -> float& {
-      return reinterpret_cast<float*>(
+    const auto slot = [&](int part, int i) -> Sum& {
+      return reinterpret_cast<Sum*>(
           memory)[((part - 1) * kStrips * kSums + i) * kOwners + threadIdx.x % kOwners];
     };
     __syncthreads();  // no warp reads a stage any more
@@ -274,8 +322,9 @@ struct MultistageGemm {
         const Index row = out_row(row_ + 8 * r);
         const Index column = out_column(column_of(v));
         const auto core = lanes<kWidth>([&](int i) { return sum(d, v, r, i); });
-        store_vector(args_.out + row * args_.out_pitch + column,
-                     Epilogue::apply(args_, row, column, columns_[v], cells_[v][r], core));
+        const auto result = Epilogue::apply(args_, row, column, columns_[v], cells_[v][r], core);
+        store_vector(args_.out + row * args_.out_pitch + column, result);
+        store_copy<Copy>(args_, row, column, result);
       });
     }
 
@@ -292,7 +341,7 @@ struct MultistageGemm {
         for (int r = 0; r < 2 * kStrips; ++r) visit(v, r);
       }
     }
-    static RP_INLINE float& sum(Accumulators& d, int v, int r, int i) {
+    static RP_INLINE Sum& sum(Accumulators& d, int v, int r, int i) {
       return d[r / 2][Layout::slot(v / kInBand, r % 2, v % kInBand + i)];
     }
     RP_INLINE Index column_of(int v) const {
@@ -352,6 +401,8 @@ struct MultistageGemm {
       if (kWarpsK > 1 && k >= args.k) continue;
       if constexpr (kSplits) {
         mma_k_tile(d, strips, a, own.b, step, args.k_scales + tile.batch * args.b_length + k);
+      } else if constexpr (sizeof(Element) == 1) {
+        quantised_k_tile(d, a, own.b);
       } else {
         fma_k_tile(d, a, own.b, args.k - k);
         if (kPromotesFma && step % 8 == 7) promote(d, totals);

@@ -35,6 +35,7 @@ struct PersistentGemm {
 
   using Tile = GemmTile<Config>;
   using Accumulators = Tile::Accumulators;
+  using Sums = Vector<typename Tile::Sum, 4>;
   static constexpr int kWidth = Tile::kWidth;
 
   static constexpr int kConsumersOnTile = kPingPong ? 1 : 2;
@@ -53,7 +54,7 @@ struct PersistentGemm {
       char a[Tile::kTileABytes];
       char b[Tile::kTileBBytes];
     } stages[kStages];
-    Vector<float, 4> inbox[kSplitK > 1 ? kBlockN / 16 * 2 * kWarpgroupThreads : 1];
+    Sums inbox[kSplitK > 1 ? kBlockN / 16 * 2 * kWarpgroupThreads : 1];
     uint64_t full[kStages], empty[kStages], delivered;
   };
   static_assert(sizeof(Shared) <= kSharedBytes);
@@ -184,7 +185,7 @@ struct PersistentGemm {
     delivered.wait();
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      const Vector<float, 4> more = *inbox(v);
+      const Sums more = *inbox(v);
 #pragma unroll
       for (int i = 0; i < 4; ++i) d[8 * v + i / 2 * 4 + i % 2] = sum(v, i, is_second) + more[i];
     }
@@ -258,8 +259,7 @@ struct PersistentGemm {
           });
           const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,
                                               operands[band].cells[r], core);
-          if (row_of(r) < args.m)
-            store_vector(args.out + row_of(r) * args.out_pitch + column, result);
+          Tile::store(args, row_of(r), column, result);
         }
       }
     }

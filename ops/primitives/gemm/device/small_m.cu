@@ -38,7 +38,7 @@ struct SmallMGemm {
   static constexpr int kVectors = kRows * Tile::Layout::kCount;  // for each thread
   static constexpr int kOwnedVectors = (kVectors + kSplitK - 1) / kSplitK;
   using Loop = Mainloop<Config, 1, (kOwnKTiles + kConsumers - 1) / kConsumers, kConsumers>;
-  using Sums = Vector<float, kWidth>;
+  using Sums = Vector<typename Tile::Sum, kWidth>;
   static_assert(kBlockM == 64 && kStagesA <= kStagesB && sizeof(Sums) == 16);
 
   struct Shared {
@@ -183,7 +183,7 @@ struct SmallMGemm {
         sums = lanes<kWidth>([&](int i) { return sums[i] + more[i]; });
       }
       const auto result = Epilogue::apply(args, row, column, columns[slot], cells[slot], sums);
-      if (row < args.m) store_vector(args.out + row * args.out_pitch + column, result);
+      Tile::store(args, row, column, result);
     });
   }
 

@@ -19,7 +19,9 @@ struct GemmTile {
       Config::Args;  // m, n, out, out_pitch, out_height, out_width, next_weights, next_bytes
   using Index = Config::Index;
   using Mma = Config::Mma;
+  using Sum = Mma::Sum;
   using Epilogue = Config::Epilogue;
+  using Copy = Config::Copy;
   static constexpr int kBlockM = Config::kBlockM;
   static constexpr int kBlockN = Config::kBlockN;
   static constexpr int kKTiles = Config::kKTiles;
@@ -33,7 +35,7 @@ struct GemmTile {
   static constexpr int kKTilesPerTap = (kChannels + kBlockK - 1) / kBlockK;
 
   static constexpr int kWidth = Epilogue::kWidth;
-  using Layout = Bands<kBlockN, kWidth>;
+  using Layout = Bands<Sum, kBlockN, kWidth>;
   static constexpr int kOutN = kGated ? kBlockN / 2 : kBlockN;
   static constexpr int kOutBands = Layout::kCount / (kGated ? 2 : 1);
   static constexpr int kTileABytes = kBlockM * kSwizzleBytes;
@@ -48,6 +50,13 @@ struct GemmTile {
   static RP_INLINE int group_of(int column) { return kGroupN > 0 ? column / max(kGroupN, 1) : 0; }
   static RP_INLINE bool has_column(const Args& args, Index column) {
     return args.n % kOutN == 0 || column < args.n;
+  }
+
+  template <class Result>
+  static RP_INLINE void store(const Args& args, Index row, Index column, const Result& result) {
+    if (row >= args.m) return;
+    store_vector(args.out + row * args.out_pitch + column, result);
+    store_copy<Copy>(args, row, column, result);
   }
 
   /// Loads the tiles of A for the tile of the result that starts at `row` and `column`.

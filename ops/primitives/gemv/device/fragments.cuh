@@ -1,4 +1,4 @@
-// Multiplies one chunk of weights, 16-bit or packed, by the rows in shared memory.
+// Multiplies one chunk of weights, 16-bit, FP8 or packed, by the rows in shared memory.
 //
 // A chunk is 128 bytes of each of 16 weight rows, as eight *pieces* of 16 bytes. The weights are
 // the tensor cores' A operand, so the eight columns of B are the rows of the activations. ldmatrix
@@ -9,6 +9,7 @@
 // that is exact. Each piece has one scale, which multiplies the piece's float32 sums.
 #pragma once
 
+#include "ops/device/quantise.h"
 #include "ops/device/warp.cuh"
 
 namespace reprise {
@@ -19,9 +20,11 @@ struct GemvChunks {
   using Element = Mma::Element;
   static constexpr int kBits = Config::kBits;  // of a weight
   static constexpr bool kHasZeros = Config::kHasZeros;
+  static constexpr bool kIsFloat8 = Config::kIsFloat8;  // whose scales are in the epilogue
+  static constexpr bool kHasFp8 = Config::kHasFp8;
   static constexpr int kBlockM = Config::kBlockM;  // the rows that a block takes
 
-  static constexpr bool kPacked = kBits < 16;
+  static constexpr bool kPacked = kBits < 16 && !kIsFloat8;
   static constexpr int kPieceK = 128 / kBits;
   static constexpr int kChunkK = 8 * kPieceK;
   /// Eight for each weight row: the scales, then any zeros.
@@ -70,6 +73,14 @@ struct GemvChunks {
         x += lane / 4 % kBlockM * kPitch + lane % 4 * kPieceK / 4;
 #pragma unroll
         for (int piece = 0; piece < 8; ++piece) multiply_codes(piece, x + piece * kPieceK, sums);
+      } else if constexpr (kIsFloat8) {
+        x += lane / 4 % kBlockM * kPitch + lane % 4 * 4;
+        float more[4] = {};
+#pragma unroll
+        for (int piece = 0; piece < 8; ++piece)
+          multiply_float8(piece, x + piece * kPieceK, piece % 2 ? more : sums);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] += more[i];
       } else {
         float more[4] = {};  // a second chain of sums hides the first one's latency
 #pragma unroll
@@ -106,6 +117,15 @@ struct GemvChunks {
       }
       // The last bit of a float16 is worth 1 at 1024, and a sixteenth at 64.
       return start + (start == kMinus64 ? 16 : 1) * (kBoth << (kBits - 1));
+    }
+
+    RP_INLINE void multiply_float8(int piece, const Element* x, float* sums) const {
+      const auto b = load_vector<2>(reinterpret_cast<const uint32_t*>(x));
+      uint32_t a[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        a[i] = widen_float8<Element, kHasFp8, false>(words_[piece / 2][piece % 2 * 2 + i % 2], i / 2);
+      Mma::mma_sync(sums, a, b[0], b[1]);
     }
 
     RP_INLINE void multiply_codes(int piece, const Element* x, float (&sums)[4]) const {

@@ -8,12 +8,13 @@ struct NormRows {
   using Args = Config::Args;  // rows, columns, epsilon, out, and with kKeepsInput, kept
   using Prologue = Config::Prologue;
   using Epilogue = Config::Epilogue;
+  using Copy = Config::Copy;
   static constexpr int kThreads = Config::kThreads;
   static constexpr NormLayout kLayout{kThreads, Config::kTeam, Config::kHeld, Config::kCentred,
                                       Config::kKeepsInput};
 
   static RP_INLINE void run(const Args& args) {
-    normalise_rows<Nvidia, kLayout, Prologue, Epilogue>(args);
+    normalise_rows<Nvidia, kLayout, Prologue, Epilogue, Copy>(args);
   }
 };
 

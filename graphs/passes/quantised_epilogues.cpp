@@ -1,0 +1,98 @@
+// Rules for the formulas that follow a quantised GEMM, or that quantise a result.
+#include <algorithm>
+#include <cmath>
+
+#include "graphs/passes/inlining.h"
+#include "graphs/passes/passes.h"
+
+namespace reprise {
+namespace {
+
+/// `x` is what a quantiser rounds: a quotient, perhaps cast, shifted and clamped.
+Expr by_reciprocal(const Expr& x) {
+  if (x.fn() == Fn::kDiv) {
+    const auto scale = static_cast<float>(x[1].as_literal().value_or(0));
+    const bool has_one = x.dtype() != DType::kFloat64 && std::isnormal(scale) && std::isnormal(1 / scale);
+    return has_one ? x[0] * (1 / scale) : x;
+  }
+  if (!is_float(x.dtype()) ||
+      (x.fn() != Fn::kCast && x.fn() != Fn::kMin && x.fn() != Fn::kMax && x.fn() != Fn::kSub))
+    return x;
+  std::vector<Expr> arguments = x.arguments();
+  arguments[0] = by_reciprocal(arguments[0]);
+  return {x.token(), std::move(arguments)};
+}
+
+bool is_widened_int32(const Expr& x) {
+  return x.fn() == Fn::kCast && x[0].dtype() == DType::kInt32 &&
+         (x.dtype() == DType::kFloat64 || x.dtype() == DType::kInt64);
+}
+
+Expr simplified(const Expr& root) {
+  return transform(root, [](const Expr& x) {
+    if (x.fn() == Fn::kCast && is_widened_int32(x[0])) return cast(x[0][0], x.dtype());
+    const bool rounds = x.fn() == Fn::kRound || (x.fn() == Fn::kCast && x.dtype() == DType::kFloat8E4M3FN);
+    return rounds ? Expr(x.token(), {by_reciprocal(x[0])}) : x;
+  });
+}
+
+/// Dynamic quantisation's files multiply the two scales in a node of its own, for each GEMM.
+Expr with_scales_apart(Builder& b, const Expr& epilogue) {
+  constexpr size_t kTermsOfProduct = 3;
+  return transform(epilogue, [&](const Expr& x) {
+    if (x.fn() != Fn::kInput || !is_private(x.value()) || !trace(x.value()).has_broadcast()) return x;
+    const Value* source = behind_views(x.value());
+    const auto* map = source->from<Map>();
+    const bool is_product = map != nullptr && !source->is_constant && is_elementwise(map->formula) &&
+                            map->formula.terms.size() == kTermsOfProduct &&
+                            map->formula.terms.back().fn == Fn::kMul;
+    return is_product ? formula_behind(b, x.value()).value_or(x) : x;
+  });
+}
+
+bool can_copy(const Op& op) {
+  const bool is_gemm = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
+  return copy_of(op.attributes) == nullptr &&
+         (op.as<Norm>() != nullptr || (is_gemm && is_quantised(op.inputs[0]->dtype) &&
+                                       !epilogue_of(op.attributes)->is_gated()));
+}
+
+}  // namespace
+
+void simplify_quantised(Rewriter& r, const Op& op) {
+  const Formula* formula = epilogue_of(op.attributes);
+  if (formula == nullptr || op.outputs[0]->is_constant) return;
+  const bool reads_codes = op.as<Norm>() == nullptr && is_quantised(op.inputs[0]->dtype);
+  if (!reads_codes && std::ranges::none_of(formula->terms, is_quantised, &Token::dtype)) return;
+  const Expr epilogue = epilogue_expr(op);
+  const Expr simpler = simplified(reads_codes ? with_scales_apart(r, epilogue) : epilogue);
+  if (!same_tree(simpler, epilogue)) r.replace(op, with_epilogue(r, op, simpler)[0]);
+}
+
+void fuse_quantised_copy(Rewriter& r, const Op& op) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr || !is_quantised(map->formula.dtype()) || op.inputs.size() != 1 ||
+      !is_elementwise(map->formula) || map->formula.contains(Fn::kSize) || map->formula.checks_range())
+    return;
+  const Layout layout = trace(op.inputs[0]);
+  Value* value = layout.base;
+  const Op& source = *value->op;
+  if (!layout.is_whole() || value->is_constant || !can_copy(source) || value != source.outputs[0] ||
+      !is_float(value->dtype) || is_storage_only(value->dtype))
+    return;
+  std::vector<Value*> none;
+  const Formula copy = to_formula(simplified(substitute(expr_of(op), op.inputs[0], core(value->dtype))), none);
+  Attributes attributes = source.attributes;
+  std::visit(
+      [&](auto& a) {
+        if constexpr (requires { a.copy; }) a.copy = copy;
+      },
+      attributes);
+  const std::vector<Value*> results = r.add(std::move(attributes), source.inputs);
+  results[0]->op->nodes.insert(results[0]->op->nodes.begin(), source.nodes.begin(), source.nodes.end());
+  r.replace(op, r.reshape(results.back(), map->shape));
+  for (size_t index = 0; index < source.outputs.size(); ++index)
+    r.replace(source.outputs[index], results[index]);
+}
+
+}  // namespace reprise

@@ -1,0 +1,186 @@
+"""Which quantised patterns are multiplied as codes, and what that leaves to launch."""
+
+import numpy as np
+import pytest
+
+from . import rules
+from .binding import Runner
+from .checks import primitives
+from .kernel_cases import quantised
+from .kernel_cases.quantised import ENDS, F8, I8, U8, any_code, powers_of_two
+from .machine import needs_nvrtc
+from .nets import F16, F32, F64, Input, Net, Weight, matrix, scalar
+
+RULES = {}
+ON_CODES = "depth 48"
+
+
+def rule_of(name, net):
+    return rules.Rule(RULES, name, net.body, **net.tensors)
+
+
+rule = rule_of("linear", quantised.linear(I8, F32, ("n",), 40, 24, zero=5))
+rule.expect("pads_k", "map gemm", has=ON_CODES)
+rule.expect("quantised_result", "map gemm", (ENDS["plain"], ENDS["round_trip"]), has=ON_CODES, other=Input(F32, ("n", 24), quantised.eighths(2)))
+rule.expect(
+    "weights_quantised_in_the_file",
+    "map gemm",
+    ("v = De", "codes = QuantizeLinear<axis = 1>(real, w_scale, w_zero) v = De"),
+ ("(w, ", "(codes, "),
+    has=ON_CODES,
+    real=matrix(F32, 40, 24),
+)
+rule.expect("one_scale", "map gemm", has=ON_CODES, w_scale=scalar(F32, 0.01), w_zero=scalar(I8, 0))
+rule.expect(
+    "asymmetric_weights", "map gemm gemm", has=ON_CODES, w_zero=Weight(I8, (24,), any_code(I8))
+)
+rule.expect(
+    "scale_for_each_row",
+    "map gemm",
+    ("Linear(x", "Linear<axis = 0>(x"),
+    ("Linear(c", "Linear<axis = 0>(c"),
+    has=ON_CODES,
+    x=Input(F32, (7, 40)),
+    scale=Weight(F32, (7,), powers_of_two(-6, -3)),
+    zero=Weight(I8, (7,), any_code(I8)),
+)
+ALONG_K = {"scale": Weight(F32, (40,), powers_of_two(-6, -3)), "zero": np.zeros(40, I8)}
+rule.expect("scales_along_k", "map gemm", lacks=ON_CODES, **ALONG_K)
+rule.expect(
+    "weight_scales_along_k",
+    "map gemm",
+    ("axis = 1", "axis = 0"),
+    lacks=ON_CODES,
+    w_scale=ALONG_K["scale"],
+    w_zero=ALONG_K["zero"],
+)
+rule.expect(
+    "blocks",
+    "map gemm",
+    ("axis = 1", "axis = 0, block_size = 20"),
+    lacks=ON_CODES,
+    w_scale=Weight(F32, (2, 24), powers_of_two(-9, -6)),
+    w_zero=np.zeros((2, 24), I8),
+)
+rule.expect("only_weights", "gemm", ("MatMul(a", "MatMul(x"), lacks=ON_CODES)
+rule.expect("int16", "map gemm", lacks=ON_CODES, zero=scalar(np.int16, 5))
+rule.expect("fp8_with_int8", "map gemm", lacks=ON_CODES, zero=scalar(F8, 0))
+rule.expect("changed_after", "map gemm", ("s = MatMul(a", "b = Abs(a) s = MatMul(b"), lacks=ON_CODES)
+
+FILTERS = (16, 16, 3, 3)
+rule = rule_of("conv", quantised.conv(U8, F32, ("n", 16, 6, 5), FILTERS, "pads = [1, 1, 1, 1]", zero=9))
+rule.expect("padding_is_the_zero_point", "map conv map", has="int32")
+rule.expect("uneven_padding", "map map conv map", ("1, 1, 1, 1", "0, 0, 1, 1"), lacks="int32")
+rule.expect(
+    "groups",
+    "map conv map",
+    ("pads", "group = 2, pads"),
+    lacks="int32",
+    w=Weight(I8, (16, 8, 3, 3), any_code(I8)),
+)
+
+PROJECTIONS = " ".join(
+    f"i{k} = MatMulInteger(c, w{k}, zero) f{k} = Cast<to = 1>(i{k}) "
+    f"s{k} = Mul(scale, t{k}) p{k} = Mul(f{k}, s{k})"
+    for k in range(2)
+)
+rule = rules.Rule(
+    RULES,
+    "dynamic",
+    f"c, scale, zero = DynamicQuantizeLinear(x) {PROJECTIONS} y = Concat<axis = 0>(p0, p1)",
+    x=Input(F32, ("n", 48)),
+    w0=Weight(I8, (48, 24), any_code(I8)),
+    w1=Weight(I8, (48, 24), any_code(I8)),
+    t0=scalar(F32, 0.01),
+    t1=scalar(F32, 0.02),
+)
+rule.expect("siblings_merge", "quantise gemm map", lacks="float64")
+BY_COLUMN = Weight(F32, (24,))
+rule.expect("by_column", "quantise gemm map", lacks="float64", t0=BY_COLUMN, t1=BY_COLUMN)
+
+PROJECTIONS = " ".join(
+    f"v{k} = DequantizeLinear(w{k}, t{k}) p{k} = MatMul(a, v{k}) "
+    f"q{k} = QuantizeLinear(p{k}, step{k}, zero{k})"
+    for k in range(2)
+)
+rule = rules.Rule(
+    RULES,
+    "static",
+    f"{quantised.ROUND_TRIP} {PROJECTIONS} y = Max(q0, q1)",
+    x=Input(F32, ("n", 48)),
+    scale=scalar(F32, 2**-5),
+    zero=scalar(I8, 0),
+    **{f"w{k}": Weight(I8, (48, 24), any_code(I8)) for k in range(2)},
+    **{f"t{k}": scalar(F32, 2.0 ** -(8 + k)) for k in range(2)},
+    **{f"step{k}": scalar(F32, 2.0 ** -(4 + k)) for k in range(2)},
+    **{f"zero{k}": scalar(I8, 3 + k) for k in range(2)},
+)
+rule.expect("siblings_merge", "map gemm map")
+
+test_plan, test_result = rules.tests_of(RULES)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("codes", [I8, F8], ids=str)
+def test_a_result_and_its_codes_take_one_launch(load_on, codes, target):
+    net = quantised.linear(codes, F16, (70,), 64, 40, "copy")
+    assert primitives(load_on("cpu", net).plan(net.request(), target)) == ["map", "gemm"]
+
+
+def test_a_weight_takes_one_byte_on_a_gpu(load, device):
+    net = quantised.linear(I8, F16, (70,), 512, 256)
+    model = load(net)
+    Runner(model).run(net.request())
+    scales_and_biases = 256 * (4 + 2)
+    each = 1 if device == "cuda" else 2
+    assert model.counters()["weight_bytes"] == each * 512 * 256 + scales_and_biases
+
+
+@needs_nvrtc
+def test_layers_with_other_scales_share_a_kernel(load_on, tmp_path):
+    for step, zero in [(0.03, 5), (0.07, -11)]:
+        net = quantised.linear(I8, F32, (70,), 64, 40, "codes", zero=zero)
+        net.tensors |= {"scale": scalar(F32, step / 3), "step": scalar(F32, step)}
+        load_on("cpu", net, cache_dir=tmp_path).plan(net.request(), "sm_90", compile=True)
+    assert len(list(tmp_path.glob("kernels/*.cubin"))) == 2
+
+
+def two_layers(dtype):
+    return Net(
+        "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) t = Mul(g, s) h = Mul(t, u) "
+        "p = MatMul(h, down) y = MatMul(p, small)",
+        x=Input(dtype, ("m", 512)),
+        gate=matrix(dtype, 512, 528),
+        up=matrix(dtype, 512, 528),
+        down=matrix(dtype, 528, 512),
+        small=matrix(dtype, 512, 64),
+    )
+
+
+@pytest.mark.parametrize("dtype", [F16, F32], ids=str)
+def test_the_precision_fp8_takes_the_large_gemms(load, dtype):
+    net = two_layers(dtype)
+    request = net.request(m=33)
+    model = load(net, precision="fp8")
+    launches = [name for name in primitives(model.plan(request, "cpu")) if name != "map"]
+    assert launches == ["quantise", "gemm", "quantise", "gemm", "gemm"]
+    (got,), (wanted,) = Runner(model).run(request), net.expected(request)
+    # Each operand has three bits of fraction, and so an error of about 2.7%.
+    assert 0.03 < np.linalg.norm(got.astype(F64) - wanted) / np.linalg.norm(wanted) < 0.08
+
+
+def test_the_precision_fp8_spares_the_named_nodes(load_on):
+    net = two_layers(F16)
+    model = load_on("cpu", net, precision="fp8", keep_float32=["p"])
+    assert primitives(model.plan(net.request(m=33))).count("quantise") == 1
+
+
+def test_the_precision_fp8_keeps_rows_apart(load):
+    net = two_layers(F16)
+    request = net.request(m=5)
+    runner = Runner(load(net, precision="fp8"))
+    (before,) = runner.run(request)
+    request["x"][1], request["x"][2, 7], request["x"][3] = 0, np.nan, 30 * request["x"][3]
+    (after,) = runner.run(request)
+    np.testing.assert_array_equal(after[[0, 4]], before[[0, 4]])
+    assert (after[1] == 0).all() and np.isnan(after[2]).all() and np.isfinite(after[3]).all()
