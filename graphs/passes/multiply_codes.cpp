@@ -40,30 +40,6 @@ bool is_code(const Expr& zero, DType dtype) {
                 : zero.fn() == Fn::kCast && zero[0].dtype() == dtype;
 }
 
-std::optional<Dequantised> match_dequantised(Builder& b, Value* value) {
-  if (const auto* view = value->from<View>()) {
-    const std::optional<Dequantised> x = match_dequantised(b, value->op->inputs[0]);
-    if (!x) return x;
-    return Dequantised{b.view(*view, x->codes), b.view(*view, x->zero), b.view(*view, x->scale),
-                       x->is_scaled};
-  }
-  if (value->from<Map>() == nullptr) return std::nullopt;
-  Expr x = expr_of(*value->op);
-  if (is_float_cast(x)) x = Expr(x[0]);
-  if (x.fn() == Fn::kInput) return match_dequantised(b, x.value());
-  const auto take = [&](Fn fn, double otherwise) {
-    return x.fn() == fn ? std::exchange(x, Expr(x[0]))[1] : literal(otherwise, kReal);
-  };
-  const Expr scale = take(Fn::kMul, 1);
-  const Expr zero = take(Fn::kSub, 0);
-  if (x.fn() != Fn::kCast || x[0].fn() != Fn::kInput || !is_quantised(x[0].dtype()) ||
-      scale.dtype() != kReal || !is_code(zero, x[0].dtype()))
-    return std::nullopt;
-  const Dequantised parts{x[0].value(), as_value(b, zero, value->shape),
-                          as_value(b, scale, value->shape), scale.as_literal() != 1};
-  return parts.zero != nullptr && parts.scale != nullptr ? std::optional(parts) : std::nullopt;
-}
-
 /// Cuts the zero and the scale down to the axes along which they vary. Returns false if they vary
 /// along one that is summed over.
 bool narrow_factors(Builder& b, Dequantised& x, int first_summed_axis) {
@@ -78,6 +54,44 @@ bool narrow_factors(Builder& b, Dequantised& x, int first_summed_axis) {
     }
   }
   return true;
+}
+
+std::optional<Dequantised> match_dequantised(Builder& b, Value* value);
+
+/// Zeros round a tensor, such as a convolution's uneven padding, are zero points round its codes.
+std::optional<Dequantised> match_padded(Builder& b, const Expr& padded, const Shape& shape) {
+  const Expr& read = padded[1];
+  if (read.fn() != Fn::kLookup || padded[2].as_literal() != 0) return std::nullopt;
+  std::optional<Dequantised> x = match_dequantised(b, read.value());
+  if (!x || !narrow_factors(b, *x, 0)) return std::nullopt;
+  Value* zero = b.reshape(x->zero, {});
+  const Expr code = select(padded[0], lookup(x->codes, read.arguments()), cast(zero, x->codes->dtype));
+  return Dequantised{b.map(shape, code), b.broadcast(zero, shape), b.broadcast(b.reshape(x->scale, {}), shape), x->is_scaled};
+}
+
+std::optional<Dequantised> match_dequantised(Builder& b, Value* value) {
+  if (const auto* view = value->from<View>()) {
+    const std::optional<Dequantised> x = match_dequantised(b, value->op->inputs[0]);
+    if (!x) return x;
+    return Dequantised{b.view(*view, x->codes), b.view(*view, x->zero), b.view(*view, x->scale),
+                       x->is_scaled};
+  }
+  if (value->from<Map>() == nullptr) return std::nullopt;
+  Expr x = expr_of(*value->op);
+  if (is_float_cast(x)) x = Expr(x[0]);
+  if (x.fn() == Fn::kInput) return match_dequantised(b, x.value());
+  if (x.fn() == Fn::kSelect) return match_padded(b, x, value->shape);
+  const auto take = [&](Fn fn, double otherwise) {
+    return x.fn() == fn ? std::exchange(x, Expr(x[0]))[1] : literal(otherwise, kReal);
+  };
+  const Expr scale = take(Fn::kMul, 1);
+  const Expr zero = take(Fn::kSub, 0);
+  if (x.fn() != Fn::kCast || x[0].fn() != Fn::kInput || !is_quantised(x[0].dtype()) ||
+      scale.dtype() != kReal || !is_code(zero, x[0].dtype()))
+    return std::nullopt;
+  const Dequantised parts{x[0].value(), as_value(b, zero, value->shape),
+                          as_value(b, scale, value->shape), scale.as_literal() != 1};
+  return parts.zero != nullptr && parts.scale != nullptr ? std::optional(parts) : std::nullopt;
 }
 
 bool has_kernels_for(const Op& op) {

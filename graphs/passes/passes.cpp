@@ -122,6 +122,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.run(RP_NAMED(turn_for_readers));
   passes.sweep(RP_NAMED(drop_zero_bias));
   passes.sweep(RP_NAMED(recognise_gelu));
+  passes.run(RP_NAMED(store_codes));
   passes.sweep(RP_NAMED(simplify_quantised));
   passes.sweep(RP_NAMED(fold_conv_scale));
   passes.sweep(RP_NAMED(fuse_gated_gemms));

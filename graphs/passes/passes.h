@@ -88,6 +88,8 @@ bool turn_for_readers(Graph& graph);
 void drop_zero_bias(Rewriter& r, const Op& op);
 /// x (1 + erf(x / √2)) / 2, with its factors in any order.
 void recognise_gelu(Rewriter& r, const Op& op);
+/// A dequantised value that only formulas read is stored as its codes.
+bool store_codes(Graph& graph);
 /// A quantised epilogue loses casts that change nothing, and multiplies by its scale's reciprocal.
 void simplify_quantised(Rewriter& r, const Op& op);
 /// A scale for each channel, such as BatchNorm's, moves into float32 convolution weights.

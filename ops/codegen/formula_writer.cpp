@@ -144,7 +144,10 @@ struct {0} {{
 
   std::string definition(size_t index) {
     const Formula::Term& term = formula_.terms[index];
-    if (term.fn == Fn::kCore) return formula_.is_gated() ? text("core[{}]", term.integer) : "core";
+    if (term.fn == Fn::kCore) {
+      const std::string core = formula_.is_gated() ? text("core[{}]", term.integer) : "core";
+      return is_float(term.dtype) ? core : text("lanes<kWidth>([&](int i) -> Lane<{}> {{ return {}[i]; }})", type_name(term.dtype), core);
+    }
     if (is_argument(index)) return kernel_.real(text("{}_real{}", name_, index), term.real);
     if (term.fn == Fn::kLookup && !is_uniform(index)) {
       if (const auto vector = vector_lookup(term)) return *vector;

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from .binding import DEVICE, Buffer, RepriseError, Runner
-from .nets import BF16, F16, F32, F64
+from .nets import BF16, F8, F16, F32, F64
 
 # The largest relative error of one rounding.
 ROUNDOFF = {F16: 2.0**-11, BF16: 2.0**-8, F32: 2.0**-24, F64: 2.0**-53}
@@ -21,6 +21,8 @@ def assert_close(got, wanted, slack=0.0, computed_in=None):
 
     With no slack, a 16-bit result has to be computed in float32 and rounded once."""
     assert got.shape == wanted.shape
+    if got.dtype == F8:
+        wanted = wanted.view(F8)  # ONNX Runtime gives the bytes
     if got.dtype not in ROUNDOFF:
         np.testing.assert_array_equal(got, wanted, strict=True)
         return

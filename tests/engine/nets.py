@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 F16, BF16, F32, F64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 I32, I64, BOOL = map(np.dtype, (np.int32, np.int64, np.bool_))
+F8 = np.dtype(ml_dtypes.float8_e4m3fn)
 HALVES = (F16, BF16)
 FLOATS = (F16, BF16, F32)
 

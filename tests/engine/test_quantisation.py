@@ -7,9 +7,9 @@ from . import rules
 from .binding import Runner
 from .checks import primitives
 from .kernel_cases import quantised
-from .kernel_cases.quantised import ENDS, F8, I8, U8, any_code, powers_of_two
+from .kernel_cases.quantised import ENDS, I8, U8, any_code, powers_of_two
 from .machine import needs_nvrtc
-from .nets import F16, F32, F64, Input, Net, Weight, matrix, scalar
+from .nets import F8, F16, F32, F64, Input, Net, Weight, matrix, scalar
 
 RULES = {}
 ON_CODES = "depth 48"
@@ -67,16 +67,25 @@ rule.expect("int16", "map gemm", lacks=ON_CODES, zero=scalar(np.int16, 5))
 rule.expect("fp8_with_int8", "map gemm", lacks=ON_CODES, zero=scalar(F8, 0))
 rule.expect("changed_after", "map gemm", ("s = MatMul(a", "b = Abs(a) s = MatMul(b"), lacks=ON_CODES)
 
+LESS_OFFSETS = "core; input2; sub"
+AGAIN = "e = QuantizeLinear(p, step, out_zero) f = DequantizeLinear(e, step, out_zero)"
 FILTERS = (16, 16, 3, 3)
 rule = rule_of("conv", quantised.conv(U8, F32, ("n", 16, 6, 5), FILTERS, "pads = [1, 1, 1, 1]", zero=9))
-rule.expect("padding_is_the_zero_point", "map conv map", has="int32")
-rule.expect("uneven_padding", "map map conv map", ("1, 1, 1, 1", "0, 0, 1, 1"), lacks="int32")
+rule.expect("padding_is_the_zero_point", "map conv map", has=LESS_OFFSETS)
+rule.expect("uneven_padding", "map conv map", ("1, 1, 1, 1", "0, 0, 1, 1"), has=LESS_OFFSETS)
 rule.expect(
     "groups",
     "map conv map",
     ("pads", "group = 2, pads"),
-    lacks="int32",
+    lacks=LESS_OFFSETS,
     w=Weight(I8, (16, 8, 3, 3), any_code(I8)),
+)
+
+rule.expect(
+    "residual_is_read_as_codes",
+    "map conv conv map",
+    ("y = Relu(p)", f"{AGAIN} r = Conv<pads = [1, 1, 1, 1]>(f, v) y = Add(r, f)"),
+    has="uint8 3x6x5x16",
 )
 
 PROJECTIONS = " ".join(
@@ -106,7 +115,7 @@ PROJECTIONS = " ".join(
 rule = rules.Rule(
     RULES,
     "static",
-    f"{quantised.ROUND_TRIP} {PROJECTIONS} y = Max(q0, q1)",
+    f"{quantised.ROUND_TRIP} {PROJECTIONS} y = Concat<axis = 0>(q0, q1)",
     x=Input(F32, ("n", 48)),
     scale=scalar(F32, 2**-5),
     zero=scalar(I8, 0),

@@ -3,14 +3,13 @@
 Where a result is quantised, its scales are powers of two and its sums are small. All right
 implementations then agree on each code, even at a tie."""
 
-import ml_dtypes
 import numpy as np
 
-from ..nets import BF16, F16, F32, I32, Input, Net, Weight, integers, matrix, normal, scalar
+from ..nets import BF16, F8, F16, F32, I32, Input, Net, Weight, integers, matrix, normal, scalar
 from .case import MMA, NARROW, OTHER_CARDS, WIDE, Case
 from .gemm import TILINGS, rows
 
-I8, U8, F8 = map(np.dtype, (np.int8, np.uint8, ml_dtypes.float8_e4m3fn))
+I8, U8 = map(np.dtype, (np.int8, np.uint8))
 ALL = (NARROW, WIDE, MMA)
 QUANTISE, GEMV = "reprise/quantise", "reprise/gemv"
 MMA_TILINGS = ("mma/128x128-k1-s2", "mma/64x96-k1", "mma/64x32-k2", "mma/32x64-k4", "mma/16x32-k8")
@@ -137,10 +136,11 @@ def float8_sums():
     yield Case("long_sum", net, ALL)
 
     def each_code(_, shape):
-        return np.arange(256, dtype=U8).view(F8).astype(F32)[:, None] * np.eye(*shape)
+        return np.diag(np.arange(shape[0], dtype=U8).view(F8).astype(F32))
 
     net = Net(
         "a = DequantizeLinear(x, one) v = DequantizeLinear(w, one) y = MatMul(a, v)",
+        oracle=lambda x, **_: x.astype(float) @ np.eye(256),
         x=Input(F8, (256, 256), each_code),
         w=np.eye(256).astype(F8),
         one=scalar(F32, 1),
