@@ -13,12 +13,6 @@ bool only_narrows(const Op& op) {
          size_of(element.dtype()) < size_of(element[0].dtype());
 }
 
-/// The views that lead to `value`, taken of `base` instead.
-Value* same_view_of(Builder& b, Value* base, const Value* value) {
-  const auto* view = value->from<View>();
-  return view == nullptr ? base : b.view(*view, same_view_of(b, base, value->op->inputs[0]));
-}
-
 }  // namespace
 
 void drop_round_trip(Rewriter& r, const Op& op) {

@@ -59,6 +59,11 @@ Expr at_indices(const Expr& element, const std::vector<Expr>& indices) {
   });
 }
 
+Value* same_view_of(Builder& b, Value* base, const Value* value) {
+  const auto* view = value->from<View>();
+  return view == nullptr ? base : b.view(*view, same_view_of(b, base, value->op->inputs[0]));
+}
+
 bool is_private(const Value* value) {
   while (value->uses == 1 && value->from<View>() != nullptr) value = value->op->inputs[0];
   return value->uses == 1;

@@ -10,6 +10,8 @@ namespace reprise {
 std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to);
 /// A map's element at these indices, rather than at its own position.
 Expr at_indices(const Expr& element, const std::vector<Expr>& indices);
+/// The views that lead to `value`, taken of `base` instead.
+Value* same_view_of(Builder& b, Value* base, const Value* value);
 /// Whether `value`, and each value back to behind_views(value), has just one reader.
 bool is_private(const Value* value);
 /// The element of `value` as an expression, if it is a map or a view of one, and the views can move

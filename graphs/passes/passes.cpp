@@ -103,6 +103,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
     passes.sweep(RP_NAMED(spread_outer_product));
     passes.sweep(RP_NAMED(recognise_one_hot));
     passes.sweep(RP_NAMED(fold_padding));
+    passes.sweep(RP_NAMED(keep_codes));
     passes.sweep(RP_NAMED(multiply_codes));
   }
   passes.sweep("lower_precision",

@@ -54,6 +54,9 @@ void spread_outer_product(Rewriter& r, const Op& op);
 void recognise_one_hot(Rewriter& r, const Op& op);
 /// Zeros round a convolution's input, as many at each end, are its own padding.
 void fold_padding(Rewriter& r, const Op& op);
+/// Codes that are dequantised and quantised again by the same steps are themselves, and a max pool
+/// that is only quantised takes codes.
+void keep_codes(Rewriter& r, const Op& op);
 /// A GEMM or convolution of dequantised operands multiplies their codes.
 void multiply_codes(Rewriter& r, const Op& op);
 /// Rounds the operands of float32 GEMMs, as the user asked.

@@ -32,7 +32,7 @@ struct Address {
 /// One eight-byte field of a kernel's Args.
 using Word = std::variant<Size, Address>;
 
-/// A TMA descriptor with the 128-byte swizzle. Axes are innermost first.
+/// A TMA descriptor, whose swizzle is as wide as its box. Axes are innermost first.
 struct TensorMap {
   /// A box is then `pixels` window positions of box[0] channels, for a tensor [C, W, H, N].
   struct Im2col {

@@ -1,8 +1,8 @@
 // Hopper's asynchronous machinery: mbarriers, the tensor copy engine (TMA), clusters and wgmma.
 // Shared memory is named by 32-bit addresses throughout.
 //
-// Every tile in shared memory has rows of 128 bytes, in the swizzle that TMA writes and wgmma
-// reads. A tile starts on a multiple of 1024 bytes.
+// A tile in shared memory has rows of 128 bytes, or else 64 or 32, in the swizzle that TMA writes and
+// wgmma reads. It starts on a multiple of eight rows.
 #pragma once
 
 #include "ops/device/warp.cuh"
@@ -157,9 +157,11 @@ RP_INLINE void bulk_load(uint32_t to, const void* from, uint32_t bytes, Barrier 
 #undef RP_TMA
 #undef RP_SIGNALLED
 
-/// wgmma's descriptor of a tile: groups of eight rows lie 1024 bytes apart.
+/// wgmma's descriptor of a tile, which gives the step between groups of eight rows, and the swizzle.
+template <int kRowBytes = kSwizzleBytes>
 RP_INLINE uint64_t tile_descriptor(uint32_t address) {
-  return (address & 0x3FFFF) >> 4 | 1ULL << 16 | (1024ULL >> 4) << 32 | 1ULL << 62;
+  constexpr uint64_t kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  return (address & 0x3FFFF) >> 4 | 1ULL << 16 | (8ULL * kRowBytes >> 4) << 32 | kSwizzle << 62;
 }
 /// What to add to a descriptor to move it on by `bytes`.
 constexpr uint64_t descriptor_step(int bytes) { return bytes >> 4; }

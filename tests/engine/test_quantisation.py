@@ -126,6 +126,27 @@ rule = rules.Rule(
 )
 rule.expect("siblings_merge", "map gemm map")
 
+rule = rules.Rule(
+    RULES,
+    "requantised",
+    "a = DequantizeLinear(x, scale, zero) t = Transpose<perm = [0, 1, 3, 2]>(a) "
+    "y = QuantizeLinear(t, step, out_zero)",
+    x=Input(I8, ("n", 8, 9, 7), any_code(I8)),
+    scale=scalar(F32, 0.3),
+    zero=scalar(I8, -5),
+    step=scalar(F32, 0.3),
+    out_zero=scalar(I8, -5),
+)
+POOL = ("Transpose<perm = [0, 1, 3, 2]>", "MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>")
+FLOATS = ("DequantizeLinear(x, scale, zero)", "Neg(x)")
+rule.expect("same_steps", "map", lacks="rint")
+rule.expect("other_scale", "map", has="rint", step=scalar(F32, 0.47))
+rule.expect("other_zero", "map", has="rint", out_zero=scalar(I8, 4))
+rule.expect("other_dtype", "map", has="rint", zero=scalar(I8, 5), out_zero=scalar(U8, 5))
+rule.expect("pool_of_codes", "map", POOL, lacks="float32")
+rule.expect("pool_of_floats", "map", POOL, FLOATS, has="-128:int8", x=Input(F32, ("n", 8, 9, 7)))
+rule.expect("pool_under_a_negative_scale", "map", POOL, lacks="-128:int8", step=scalar(F32, -0.3))
+
 test_plan, test_result = rules.tests_of(RULES)
 
 

@@ -13,7 +13,7 @@ TensorMapLayout layout_of(const TensorMap& map) {
                          .strides = Dims(map.sizes.size(), 1),
                          .box = map.box,
                          .steps = Dims(map.sizes.size(), 1),
-                         .swizzle_bytes = 128,
+                         .swizzle_bytes = map.box[0] * size_of(map.dtype),
                          .l2_promotion_bytes = 128,
                          .rounds_to_tf32 = map.rounds_to_tf32};
   if (const auto& reach = map.im2col) {

@@ -15,6 +15,12 @@ const Mma* mma_of(const Problem& problem) {
 
 bool is_gated(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_gated(); }
 
+/// TMA is slow to fill a row with zeros, and codes often leave half of one empty.
+int64_t tile_k(const Problem& problem, const SourceOfA& source) {
+  if (!is_quantised(problem.step.inputs[0].dtype) || source.channels > 64 || getenv("Q8_WHOLE")) return block_k(problem);
+  return source.channels > 32 ? 64 : 32;
+}
+
 int64_t k_tiles_of(const Problem& problem, const SourceOfA& source) {
   return ceil_div(source.channels, block_k(problem)) *
          (source.window ? source.window->width * source.window->height : 1);
@@ -44,7 +50,7 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
                   false,
                   source.window.has_value(),
                   mma_of(problem)->terms > 1,
-  mma_of(problem)->dtype == DType::kFloat8E4M3FN};
+  is_quantised(mma_of(problem)->dtype), mma_of(problem)->dtype == DType::kFloat8E4M3FN};
   const Formula& epilogue = *epilogue_of(problem.step.attributes);
   for (const Formula::Term& term : epilogue.terms) {
     if (term.fn != Fn::kInput) continue;
@@ -58,8 +64,8 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
 }
 
 /// B's rows in the order that tile.cuh explains.
-TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width,
-                      const Tiling& tiling) {
+TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width, int64_t box_k,
+ const Tiling& tiling) {
   const Size& pitch = b.stride(0);
   const int64_t n = b.dim(0).hint();
   const int64_t k = product(b.shape).hint() / n;
@@ -68,12 +74,12 @@ TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width,
     return {problem.address(b),
             {k, 2, n / 2 / width, 2, width / 2},
             {pitch, width * pitch, n / 2 * pitch, 2 * pitch},
-            {block_k(problem), 2, tiling.block_n / 2 / width, 2, pairs}};
+            {box_k, 2, tiling.block_n / 2 / width, 2, pairs}};
   }
   return {problem.address(b),
           {k, 2, n / width, width / 2},
           {pitch, width * pitch, 2 * pitch},
-          {block_k(problem), 2, tiling.block_n / width, pairs}};
+          {box_k, 2, tiling.block_n / width, pairs}};
 }
 
 /// What tile.cuh needs.
@@ -88,6 +94,7 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.mma("Mma", *mma_of(problem), tiling.block_n);
   writer.constant("kBlockM", tiling.block_m);
   writer.constant("kBlockN", tiling.block_n);
+  writer.constant("kBlockK", tile_k(problem, source));
   writer.constant("kKTiles", k_tiles_of(problem, source));
   writer.constant("kPromotionTiles", promotion_tiles(tiling, sizes_of(problem, source)));
   writer.flag("kGated", is_gated(problem));
@@ -104,12 +111,12 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
   writer.copy(frame);
 
-  source.map.box = {block_k(problem), tiling.block_m};
+  source.map.box = {tile_k(problem, source), tiling.block_m};
   if (source.map.im2col) source.map.im2col->pixels = tiling.block_m;
   const Operand b = mma_of(problem)->terms > 1
                         ? write_split_weights(writer, problem, source.channels)
                         : problem.step.inputs[1];
-  for (TensorMap map : {source.map, weights_map(problem, b, frame.width, tiling)}) {
+  for (TensorMap map : {source.map, weights_map(problem, b, frame.width, source.map.box[0], tiling)}) {
     map.dtype = b.dtype;
     map.rounds_to_tf32 = mma_of(problem)->math == Math::kTf32;
     writer.tensor_map(map);

@@ -15,7 +15,7 @@ struct SourceOfA {
   int64_t group_n = 0;
 };
 
-/// The elements of a row in one K tile.
+/// The elements of a row in a whole K tile.
 int64_t block_k(const Problem& problem);
 
 /// Declares kWindow.

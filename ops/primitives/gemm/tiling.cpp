@@ -51,10 +51,11 @@ void add_split_k(const GemmSizes& sizes, int64_t block_n, const ArchSpec& card,
   all.push_back(tiling);
 }
 
-/// A consumer also holds promoted sums, and in a split GEMM fragments of A.
+/// Beside its sums, a consumer's thread may hold promoted ones, scales, or fragments of A.
 bool fits_registers(const Tiling& t, const GemmSizes& sizes) {
-  if (sizes.is_float8 && sizes.k_tiles > promotion_tiles(t, sizes) * t.split_k())
-    return t.block_m * t.block_n <= (t.kind == Kind::kPingPong ? 64 : 128) * 192;
+  const int64_t sums = t.block_m * t.block_n / (t.kind == Kind::kPingPong || t.kind == Kind::kSmallM ? 128 : 256);
+  if (sizes.is_float8 && sizes.k_tiles > promotion_tiles(t, sizes) * t.split_k()) return sums <= 96;
+  if (sizes.is_quantised) return sums <= 160;
   return !sizes.is_split ||
          (t.block_m == (t.kind == Kind::kSmallM || t.kind == Kind::kPingPong ? 64 : 128) &&
           t.block_n <= 192);

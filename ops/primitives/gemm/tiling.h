@@ -9,7 +9,7 @@
 
 namespace reprise {
 
-/// A K tile has this much of each row.
+/// A K tile has this much of each row, at most.
 constexpr int64_t kKTileBytes = 128;
 
 struct Tiling {
@@ -41,7 +41,7 @@ struct GemmSizes {
   bool reads_cells;        // the epilogue loads an operand for each element
   bool is_conv;
   bool is_split;  // float32, as three MMAs
-  bool is_float8;
+  bool is_quantised, is_float8;
 };
 
 /// Split float32 and FP8 promote their sums after this many K tiles, which costs time and registers.

@@ -113,6 +113,9 @@ def ragged_sizes():
     for number, (m, k, n) in enumerate([(1, 16, 8), (63, 17, 24), (129, 131, 301), (7, 4104, 40)]):
         net = linear((I8, F8)[number % 2], F16, (m,), k, n, "codes")
         yield Case(f"ragged-{m}x{k}x{n}", net, ALL)
+    for codes, k in [(I8, 32), (F8, 48), (U8, 64)]:
+        kernels = named("narrow/64x16", "narrow/64x96", "wide/256x96-pair", "wide/128x64-turns")
+        yield Case(f"short_k-{k}", linear(codes, F16, (391,), k, 184, "copy"), kernels)
     for n in (9, 10, 12):
         yield Case(f"few_columns-{n}", linear(U8, F32, (33,), 48, n, "copy", zero=5), (MMA,))
 

@@ -23,9 +23,6 @@ class Mainloop {
   static constexpr int kPromotionTiles = Config::kPromotionTiles;
   static constexpr bool kPromotes =
       kSame<typename Mma::Element, Float8E4M3FN> && kKTiles > kPromotionTiles;
-  /// Past a tap's last channel, A is zero.
-  static constexpr int kMmas =
-      ((Tile::kKTilesPerTap > 1 ? Tile::kBlockK : Tile::kChannels) + Mma::kK - 1) / Mma::kK;
 
  public:
   using Accumulators = Tile::Accumulators[kStrips];
@@ -36,8 +33,8 @@ class Mainloop {
   RP_INLINE Mainloop(const Args& /*args*/, int /*column*/, int /*first_k_tile*/) {}
 
   RP_INLINE void add(Accumulators& d, uint32_t tile_a, uint32_t tile_b, int k_tile) {
-    const uint64_t a = tile_descriptor(tile_a);
-    const uint64_t b = tile_descriptor(tile_b);
+    const uint64_t a = tile_descriptor<Tile::kRowBytes>(tile_a);
+    const uint64_t b = tile_descriptor<Tile::kRowBytes>(tile_b);
     const bool starts_afresh = (kPromotes ? k_tile % kPromotionTiles : k_tile) == 0;
     if constexpr (kPromotes) {
       if (starts_afresh && k_tile > 0) {
@@ -48,10 +45,10 @@ class Mainloop {
     }
     wgmma_fence();
 #pragma unroll
-    for (int k = 0; k < kMmas; ++k) {
+    for (int k = 0; k < Tile::kBlockK / Mma::kK; ++k) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        Mma::wgmma(d[strip], a + descriptor_step(strip * 64 * kSwizzleBytes + 32 * k),
+        Mma::wgmma(d[strip], a + descriptor_step(strip * 64 * Tile::kRowBytes + 32 * k),
                    b + descriptor_step(32 * k), !starts_afresh || k > 0);
       }
     }

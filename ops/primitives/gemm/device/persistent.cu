@@ -230,7 +230,7 @@ struct PersistentGemm {
 #pragma unroll 1
       for (int k_tile = 0; k_tile < kOwnKTiles; ++k_tile, at.advance()) {
         at.full().wait(at.parity);
-        mainloop.add(d, at.tile_a() + group_row * kSwizzleBytes, at.tile_b(), k_tile);
+        mainloop.add(d, at.tile_a() + group_row * Tile::kRowBytes, at.tile_b(), k_tile);
         wgmma_wait<1>();
         if (k_tile > 0) release(previous);
         previous = at.empty();

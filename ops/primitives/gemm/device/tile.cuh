@@ -1,7 +1,7 @@
 // What the two Hopper GEMM kernels share: their tiles, and how TMA loads them. A convolution is an
 // implicit GEMM: only the way to load A differs.
 //
-// For each K tile, TMA brings kBlockM rows of A and kBlockN rows of B, 128 bytes of each. B's
+// For each K tile, TMA brings kBlockM rows of A and kBlockN rows of B, kRowBytes of each. B's
 // tensor map puts its rows in the order of bands.cuh. With kGated (a GLU), the second half of a
 // tile's Q come from the second half of B. So a tile makes half as many columns, and a thread holds
 // each one's partner kOutBands bands further on.
@@ -24,6 +24,7 @@ struct GemmTile {
   using Copy = Config::Copy;
   static constexpr int kBlockM = Config::kBlockM;
   static constexpr int kBlockN = Config::kBlockN;
+  static constexpr int kBlockK = Config::kBlockK;
   static constexpr int kKTiles = Config::kKTiles;
   static constexpr bool kGated = Config::kGated;
   static constexpr bool kIsConv = Config::kIsConv;
@@ -31,15 +32,15 @@ struct GemmTile {
   static constexpr int kChannels = Config::kChannels;  // the K of one tap
   static constexpr int kGroupN = Config::kGroupN;      // the columns of each group, or 0
 
-  static constexpr int kBlockK = kSwizzleBytes / sizeof(typename Mma::Element);
+  static constexpr int kRowBytes = kBlockK * sizeof(typename Mma::Element);
   static constexpr int kKTilesPerTap = (kChannels + kBlockK - 1) / kBlockK;
 
   static constexpr int kWidth = Epilogue::kWidth;
   using Layout = Bands<Sum, kBlockN, kWidth>;
   static constexpr int kOutN = kGated ? kBlockN / 2 : kBlockN;
   static constexpr int kOutBands = Layout::kCount / (kGated ? 2 : 1);
-  static constexpr int kTileABytes = kBlockM * kSwizzleBytes;
-  static constexpr int kTileBBytes = kBlockN * kSwizzleBytes;
+  static constexpr int kTileABytes = kBlockM * kRowBytes;
+  static constexpr int kTileBBytes = kBlockN * kRowBytes;
 
   using Accumulators = Layout::Accumulators;
 
