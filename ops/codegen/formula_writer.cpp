@@ -165,6 +165,11 @@ struct {0} {{
     for (const int argument : term.arguments) x.push_back(read(argument));
     if (is_quantiser(term))
       return text("({1} <= {0} ? fn::min({0}, {2}) : {1})", steps(term), x[2], x[3]);
+    // The compiler does not see that these need no 64-bit lanes.
+    if ((term.fn == Fn::kMin || term.fn == Fn::kMax || term.fn == Fn::kSelect) && is_quantised(term.dtype) && is_integer(term.dtype)) {
+      for (std::string& code : std::span(x).last(2)) code = text("int32_t({})", code);
+      if (term.fn != Fn::kSelect) return text("fn::{}({})", info(term.fn).name, join(x));
+    }
     switch (term.fn) {
       case Fn::kInput: return text("narrow<{}>({}[{}])", type, preload(term), uniform ? "0" : "i");
       case Fn::kLookup: {

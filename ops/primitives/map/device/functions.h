@@ -137,6 +137,15 @@ RP_INLINE float max(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+// As instructions, since the compiler would compare codes in their lanes' 64 bits.
+RP_INLINE int32_t min(int32_t a, int32_t b) {
+  asm("min.s32 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+RP_INLINE int32_t max(int32_t a, int32_t b) {
+  asm("max.s32 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
 RP_INLINE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
