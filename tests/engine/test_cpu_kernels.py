@@ -128,19 +128,20 @@ def test_integer_sums_may_pass_32_bits(load):
 def test_an_integer_weight_takes_two_bytes(load):
     net = Net(
         "y = MatMulInteger(a, b, p)",
-        a=Input(U8, ("m", 300), integers(0, 256)),
+        a=Input(U8, ("m", 304), integers(0, 256)),
         p=Input(U8, (), integers(0, 256)),
-        b=Weight(U8, (300, 200), integers(0, 256)),
+        b=Weight(I8, (304, 200), integers(-128, 128)),
     )
     model = check(load, net, {"m": 1}, {"m": 3}, {"m": 9})
-    assert model.counters()["weight_bytes"] == 2 * 300 * 200
+    column_sums = 4 * 200
+    assert model.counters()["weight_bytes"] == 2 * 304 * 200 + column_sums
 
 
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 1, 0]])
 def test_an_integer_filter_takes_two_bytes(load, pads):
     net = Net(
-        f"y = ConvInteger<{pads=}>(x, w, p)",
-        x=Input(U8, (1, 20, 6, 7), integers(0, 256)),
+        f"y = ConvInteger<{pads=}, group=2>(x, w, p)",
+        x=Input(U8, (1, 40, 6, 7), integers(0, 256)),
         p=Input(U8, (), integers(0, 256)),
         w=Weight(U8, (30, 20, 3, 3), integers(0, 256)),
     )

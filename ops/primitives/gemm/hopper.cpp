@@ -17,7 +17,7 @@ bool is_gated(const Problem& problem) { return epilogue_of(problem.step.attribut
 
 /// TMA is slow to fill a row with zeros, and codes often leave half of one empty.
 int64_t tile_k(const Problem& problem, const SourceOfA& source) {
-  if (!is_quantised(problem.step.inputs[0].dtype) || source.channels > 64 || getenv("Q8_WHOLE")) return block_k(problem);
+  if (!is_quantised(problem.step.inputs[0].dtype) || source.channels > 64) return block_k(problem);
   return source.channels > 32 ? 64 : 32;
 }
 
@@ -50,7 +50,7 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
                   false,
                   source.window.has_value(),
                   mma_of(problem)->terms > 1,
-  is_quantised(mma_of(problem)->dtype), mma_of(problem)->dtype == DType::kFloat8E4M3FN};
+  is_quantised(mma_of(problem)->dtype), mma_of(problem)->dtype == DType::kFloat8E4M3FN, tile_k(problem, source) < block_k(problem)};
   const Formula& epilogue = *epilogue_of(problem.step.attributes);
   for (const Formula::Term& term : epilogue.terms) {
     if (term.fn != Fn::kInput) continue;

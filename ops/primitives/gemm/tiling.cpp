@@ -130,8 +130,10 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
       std::max({sizes.is_split ? split_k_tile : 0.15 * elements,
                 0.0077 * (kilobytes(t.block_m) + (multicasts ? 0.82 : 1) * kilobytes(t.block_n)),
                 0.081 * real(t.block_m * (64 + t.block_n)) / 1e4});
+  // Short rows take TMA as long as whole ones, and then nothing else counts.
+  const double short_k_tile = 0.00135 * real(t.block_m + t.block_n / t.multicast());
   const double mmas =
-      real(sizes.k_tiles / t.split_k()) * k_tile * (multicasts && sizes.is_conv ? 1.10 : 1);
+      real(sizes.k_tiles / t.split_k()) * (sizes.has_short_rows ? short_k_tile : k_tile * (multicasts && sizes.is_conv ? 1.10 : 1));
   // Many accumulators leave few registers for loading a residual ahead.
   const bool is_cramped =
       t.block_m * t.block_n / (t.kind == Kind::kCooperative ? 2 : 1) > int64_t{128} * 96;
@@ -147,7 +149,7 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
 }  // namespace
 
 int64_t promotion_tiles(const Tiling& tiling, const GemmSizes& sizes) {
-  if (sizes.is_float8) return getenv("Q8_PROMOTE") ? atoi(getenv("Q8_PROMOTE")) : 2;
+  if (sizes.is_float8) return 2;
   return tiling.kind == Kind::kSmallM ? 4 : 6;
 }
 

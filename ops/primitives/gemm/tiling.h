@@ -42,6 +42,7 @@ struct GemmSizes {
   bool is_conv;
   bool is_split;  // float32, as three MMAs
   bool is_quantised, is_float8;
+  bool has_short_rows;  // in its K tiles
 };
 
 /// Split float32 and FP8 promote their sums after this many K tiles, which costs time and registers.
