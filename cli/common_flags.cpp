@@ -26,8 +26,9 @@ Flags common_flags(Options& options) {
               "The most device memory to use, such as 500MB or 2GiB. Default: no limit"),
       {"--threads", "N", "CPU threads. Default: 0, one for each core",
        [](const std::string& word) { check(rp_set_thread_count(parse_count(word, 0))); }},
-      setting("--precision", "fp32|ieee|tf32|fp16|bf16|fp8", "precision",
-              "How a float32 model's GEMMs are computed; fp8 also takes 16-bit ones. Default: fp32"),
+      setting(
+          "--precision", "fp32|ieee|tf32|fp16|bf16|fp8", "precision",
+          "How a float32 model's GEMMs are computed; fp8 also takes 16-bit ones. Default: fp32"),
       keep_float32,
       fixed("--skip-padding", "skip_padding", "true",
             "Give zeros for padded tokens' outputs, and leave out their work"),

@@ -121,7 +121,8 @@ void Options::set(std::string_view key, const std::string& value) {
   } else if (key == "memory_limit") {
     memory_limit = parse_memory_limit(value);
   } else if (key == "precision") {
-    precision = static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16", "ieee", "fp8"}));
+    precision =
+        static_cast<Precision>(pick(key, value, {"fp32", "tf32", "fp16", "bf16", "ieee", "fp8"}));
   } else if (key == "plan_for") {
     const std::optional<ArchSpec> spec = parse_architecture(value);
     require(spec.has_value(), kInvalid, "plan_for must be sm_{} or later, such as sm_120, not '{}'",

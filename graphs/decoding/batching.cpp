@@ -209,7 +209,8 @@ class Batcher {
 
   template <class Primitive>
   Values batched(const Primitive& /*attributes*/, const Op& op) {
-    constexpr bool kIsByRow = std::is_same_v<Primitive, Reduce> || std::is_same_v<Primitive, Quantise> ||
+    constexpr bool kIsByRow = std::is_same_v<Primitive, Reduce> ||
+                              std::is_same_v<Primitive, Quantise> ||
                               std::is_same_v<Primitive, Softmax> ||
                               std::is_same_v<Primitive, Sort> || std::is_same_v<Primitive, Scan>;
     require(kIsByRow, Status::kUnsupported, "it has a {} that cannot be batched",

@@ -50,7 +50,8 @@ std::optional<TokenAxes> TokenTracker::find(const Op& op) const {
   }
   const bool works_on_rows = (op.as<Gemm>() != nullptr && op.inputs[1]->rank() == 2) ||
                              op.as<Reduce>() != nullptr || op.as<Softmax>() != nullptr ||
-                             op.as<Scan>() != nullptr || op.as<Sort>() != nullptr || op.as<Quantise>() != nullptr;
+                             op.as<Scan>() != nullptr || op.as<Sort>() != nullptr ||
+                             op.as<Quantise>() != nullptr;
   return works_on_rows ? off_last_axis(of(op.inputs[0]), op.inputs[0]->rank()) : std::nullopt;
 }
 

@@ -48,7 +48,8 @@ Value* thickened(Builder& b, const Op& op) {
   Value* x = op.inputs[0];
   Value* w = op.inputs[1];
   const Value& out = *op.outputs[0];
-  const int64_t channels = round_up(w->dim(3).hint() * conv.strides[0] * conv.strides[1], channel_multiple(w->dtype));
+  const int64_t channels =
+      round_up(w->dim(3).hint() * conv.strides[0] * conv.strides[1], channel_multiple(w->dtype));
   const int64_t height = ceil_div(w->dim(1).hint(), conv.strides[0]);
   const int64_t width = ceil_div(w->dim(2).hint(), conv.strides[1]);
   std::vector<Value*> inputs = op.inputs;
@@ -109,8 +110,10 @@ void reshape_conv(Rewriter& r, const Op& op) {
   const bool is_patchwise = w->rank() == 4 && w->dim(1) == conv->strides[0] &&
                             w->dim(2) == conv->strides[1] &&
                             product(std::span(w->shape).subspan(1)).is_multiple_of(8);
-  const bool thin = (is_half_width(w->dtype) || is_quantised(w->dtype) || (w->dtype == DType::kFloat32 && is_patchwise)) &&
-                    w->rank() == 4 && is_static(w->shape) && !w->dim(3).is_multiple_of(channel_multiple(w->dtype)) &&
+  const bool thin = (is_half_width(w->dtype) || is_quantised(w->dtype) ||
+                     (w->dtype == DType::kFloat32 && is_patchwise)) &&
+                    w->rank() == 4 && is_static(w->shape) &&
+                    !w->dim(3).is_multiple_of(channel_multiple(w->dtype)) &&
                     all_are(conv->dilations, 1) &&
                     std::ranges::max(conv->strides) <= kLargestFoldedStride;
   r.replace(op, as_gemm(r, thin ? *thickened(r, op)->op : op));

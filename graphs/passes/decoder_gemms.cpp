@@ -39,8 +39,9 @@ void fuse_gated_gemms(Rewriter& r, const Op& op) {
         other.inputs[1]->shape != weights->shape || other.as<Gemm>()->math != op.as<Gemm>()->math ||
         packing_of(other.inputs[1]) != packing_of(weights))
       continue;
-    const Expr epilogue = substitute(epilogue_expr(op), cell,
-                                     with_core(epilogue_expr(other), partner(core_dtype(weights->dtype))));
+    const Expr epilogue =
+        substitute(epilogue_expr(op), cell,
+                   with_core(epilogue_expr(other), partner(core_dtype(weights->dtype))));
     if (!is_modest(epilogue)) continue;
     Value* both = stack_weights(r, {weights, other.inputs[1]});
     return r.replace(op, with_epilogue(r, op, epilogue, {op.inputs[0], both})[0]);

@@ -1,5 +1,5 @@
-// The precision fp8: each row of a large GEMM's operands is scaled so that its greatest magnitude is
-// FP8's. That needs no calibration.
+// The precision fp8: each row of a large GEMM's operands is scaled so that its greatest magnitude
+// is FP8's. That needs no calibration.
 #include "graphs/passes/passes.h"
 #include "ops/device/quantise.h"
 

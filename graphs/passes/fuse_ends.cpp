@@ -15,7 +15,8 @@ void move_into_epilogue(Rewriter& r, const Op& op, bool prologues_are_done) {
   for (Value* input : op.inputs) {
     const Op& source = *input->op;
     if (!has_epilogue(input) || input->uses != 1 || source.outputs.size() != 1) continue;
-    if (const DType dtype = source.inputs[0]->dtype; !is_float(dtype) && !is_quantised(dtype)) continue;
+    if (const DType dtype = source.inputs[0]->dtype; !is_float(dtype) && !is_quantised(dtype))
+      continue;
     if (input->is_constant && !op.outputs[0]->is_constant) continue;
     // A norm may later give a second result, which nothing that it reads may depend on.
     const auto is_fixed = [&](Value* other) {

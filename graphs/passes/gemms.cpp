@@ -21,7 +21,8 @@ bool only_adds_bias(const Op& op) {
 /// A, as one column; else null.
 Value* as_column(Builder& b, const Op& op, Value* operand) {
   const int last = operand->rank() - 1;
-  const bool is_column = is_quantised(op.inputs[0]->dtype) && trace(operand).is_constant_along(last);
+  const bool is_column =
+      is_quantised(op.inputs[0]->dtype) && trace(operand).is_constant_along(last);
   return is_column ? b.slice(operand, last, 0, 1) : nullptr;
 }
 
@@ -29,8 +30,9 @@ Value* as_column(Builder& b, const Op& op, Value* operand) {
 Gemm without_factors(const Op& op) {
   Gemm gemm = *op.as<Gemm>();
   for (Formula::Term& term : gemm.epilogue.terms) {
-    if (is_quantised(op.inputs[0]->dtype) && term.fn == Fn::kLiteral && is_float(term.dtype))
-      term.real = 0;
+    if (is_quantised(op.inputs[0]->dtype) && term.fn == Fn::kLiteral &&
+        (is_float(term.dtype) || term.dtype == DType::kInt32))
+      term = {literal(0, term.dtype).token(), {}};
   }
   return gemm;
 }
@@ -46,19 +48,23 @@ Expr merged_epilogue(Builder& b, const std::vector<const Op*>& siblings, std::ve
     for (const Op* sibling : siblings) {
       const Formula::Term& own = sibling->as<Gemm>()->epilogue.terms[index];
       differs |= to_string(own) != to_string(term);
-      values.insert(values.end(), sibling->outputs[0]->dim(-1).hint(), own.real);
+      values.insert(values.end(), sibling->outputs[0]->dim(-1).hint(),
+                    is_float(own.dtype) ? own.real : static_cast<double>(own.integer));
     }
     if (!differs) continue;
-    // A 16-bit literal may be more exact than its dtype, and zero points should be seen to be whole.
-    const bool is_whole = std::ranges::all_of(values, [](double x) { return x == std::trunc(x) && std::abs(x) < 256; });
+    // A 16-bit literal may be more exact than its dtype. Zero points must be seen to be whole.
+    const bool is_whole = std::ranges::all_of(
+        values, [](double x) { return x == std::trunc(x) && std::abs(x) < 256; });
     const DType dtype = is_whole ? DType::kInt16 : arithmetic_dtype(term.dtype);
-    inputs.push_back(b.broadcast(b.constant(Tensor::from_doubles(dtype, {std::ssize(values)}, values)), shape));
+    inputs.push_back(
+        b.broadcast(b.constant(Tensor::from_doubles(dtype, {std::ssize(values)}, values)), shape));
     term = {Token{Fn::kInput, term.dtype, std::ssize(inputs) - 1}, {}};
   }
   return transform(to_expr(formula, inputs), [&](const Expr& node) {
     if (node.fn() != Fn::kInput || node.value()->dtype == node.dtype()) return node;
     return is_half_width(node.dtype())
-               ? unrounded_product(cast(node.value(), DType::kFloat32), literal(1, DType::kFloat32), node.dtype())
+               ? unrounded_product(cast(node.value(), DType::kFloat32), literal(1, DType::kFloat32),
+                                   node.dtype())
                : cast(node.value(), node.dtype());
   });
 }
@@ -86,7 +92,8 @@ void merge(Rewriter& r, const std::vector<const Op*>& siblings) {
     inputs.push_back(slot == 1 ? stack_weights(r, parts) : r.broadcast(r.concat(parts, 0), shape));
   }
   r.nodes = std::move(all_nodes);
-  Value* all = with_epilogue(r, first, merged_epilogue(r, siblings, inputs, shape), {inputs[0], inputs[1]})[0];
+  Value* all = with_epilogue(r, first, merged_epilogue(r, siblings, inputs, shape),
+                             {inputs[0], inputs[1]})[0];
   Size start;
   for (const Op* sibling : siblings) {
     const Size count = sibling->outputs[0]->dim(-1);
@@ -122,8 +129,8 @@ bool merge_sibling_gemms(Graph& graph) {
   std::map<std::string, std::vector<const Op*>> families;
   for (const Op* op : graph.live_ops()) {
     if (!has_weights(*op) || wanted_dense.contains(op->outputs[0])) continue;
-    std::string key =
-        text("{} {} {}", op->inputs[0]->id, Attributes(without_factors(*op)), packing_of(op->inputs[1]));
+    std::string key = text("{} {} {}", op->inputs[0]->id, Attributes(without_factors(*op)),
+                           packing_of(op->inputs[1]));
     bool by_column = true;
     for (Value* operand : std::span(op->inputs).subspan(2)) {
       key += to_string(operand->dtype);
@@ -149,7 +156,8 @@ void pad_gemm(Rewriter& r, const Op& op) {
   constexpr int64_t kLeastWeights = 1
                                     << 14;  // below this, the copies that padding brings cost more
   if (!has_weights(op) || op.inputs[1]->from<Unpack>() != nullptr) return;
-  if (const DType dtype = op.inputs[1]->dtype; !is_half_width(dtype) && !is_quantised(dtype)) return;
+  if (const DType dtype = op.inputs[1]->dtype; !is_half_width(dtype) && !is_quantised(dtype))
+    return;
   const Dims weights = hints(op.inputs[1]->shape);
   const int64_t more_n = round_up(weights[0], kMultiple) - weights[0];
   const int64_t more_k = round_up(weights[1], kMultiple) - weights[1];

@@ -2,8 +2,8 @@
 //
 //     Σ (a - za) sa (w - zw) sw = (f(a) - za f(1)) sa sw,   where f(x) = S(x, w) - zw S(x, 1).
 //
-// Only S(a, w) is large. f(1) is constant, and it also sees to a convolution's padding, which stands
-// for za. S(a, 1) is needed only if the weights are not symmetric.
+// Only S(a, w) is large. f(1) is constant, and it also sees to a convolution's padding, which
+// stands for za. S(a, 1) is needed only if the weights are not symmetric.
 #include <algorithm>
 #include <cmath>
 
@@ -65,8 +65,10 @@ std::optional<Dequantised> match_padded(Builder& b, const Expr& padded, const Sh
   std::optional<Dequantised> x = match_dequantised(b, read.value());
   if (!x || !narrow_factors(b, *x, 0)) return std::nullopt;
   Value* zero = b.reshape(x->zero, {});
-  const Expr code = select(padded[0], lookup(x->codes, read.arguments()), cast(zero, x->codes->dtype));
-  return Dequantised{b.map(shape, code), b.broadcast(zero, shape), b.broadcast(b.reshape(x->scale, {}), shape), x->is_scaled};
+  const Expr code =
+      select(padded[0], lookup(x->codes, read.arguments()), cast(zero, x->codes->dtype));
+  return Dequantised{b.map(shape, code), b.broadcast(zero, shape),
+                     b.broadcast(b.reshape(x->scale, {}), shape), x->is_scaled};
 }
 
 std::optional<Dequantised> match_dequantised(Builder& b, Value* value) {
@@ -143,7 +145,7 @@ Expr integer_sums(Builder& b, const Op& op, const Dequantised& a, const Dequanti
     Shape shape = codes->shape;
     shape[0] = kLeastN;
     Value* totals = sums(b, op, x, b.fill(shape, literal(1, DType::kInt8)));
-    return Expr(sums(b, op, x, codes)) - Expr(w_zero) * b.slice(totals, totals->rank() - 1, 0, 1);
+    return Expr(sums(b, op, x, codes)) - Expr(b.slice(totals, totals->rank() - 1, 0, 1)) * w_zero;
   };
   if (is_all_zeros(b, a.zero)) return f(a.codes);
   const Expr offset = cast(a.zero, kInteger) * b.map(f(ones_for(b, op)));
@@ -155,7 +157,8 @@ Expr integer_sums(Builder& b, const Op& op, const Dequantised& a, const Dequanti
 void multiply_codes(Rewriter& r, const Op& op) {
   if ((op.as<Gemm>() == nullptr && op.as<Conv>() == nullptr) || !has_kernels_for(op)) return;
   const DType dtype = op.inputs[0]->dtype;
-  std::optional<Dequantised> w = is_float(dtype) ? match_dequantised(r, op.inputs[1]) : std::nullopt;
+  std::optional<Dequantised> w =
+      is_float(dtype) ? match_dequantised(r, op.inputs[1]) : std::nullopt;
   std::optional<Dequantised> a = w ? match_dequantised(r, op.inputs[0]) : std::nullopt;
   if (!a || is_float(a->codes->dtype) != is_float(w->codes->dtype) || !narrow_factors(r, *w, 1) ||
       !narrow_factors(r, *a, op.as<Conv>() != nullptr ? 1 : a->codes->rank() - 1))

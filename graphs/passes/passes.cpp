@@ -148,7 +148,7 @@ void finish_passes(Graph& graph, const PassOptions& options) {
   PassRunner passes(graph, options);
   passes.sweep(RP_NAMED(form_gemv));
   if (passes.sweep("lower_to_float8",
-               [&](Rewriter& r, const Op& op) { lower_to_float8(r, op, options); }))
+                   [&](Rewriter& r, const Op& op) { lower_to_float8(r, op, options); }))
     passes.sweep("share_equal_ops", share_equal_ops());
   passes.sweep(RP_NAMED(fuse_quantised_copy));
 }

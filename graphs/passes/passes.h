@@ -127,7 +127,7 @@ bool fuse_copies(Graph& graph);
 void split_long_reduction(Rewriter& r, const Op& op);
 /// A GEMM of a few rows with weights is a GEMV, which also takes over the norm before it.
 void form_gemv(Rewriter& r, const Op& op);
-/// Quantises a large GEMM's weights to FP8, and its rows too unless it is a GEMV, as the user asked.
+/// Under the precision fp8, quantises a large GEMM's weights, and its rows unless it is a GEMV.
 void lower_to_float8(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map that quantises a result with other readers becomes the copy of the op that makes that.
 void fuse_quantised_copy(Rewriter& r, const Op& op);

@@ -12,7 +12,8 @@ namespace {
 Expr by_reciprocal(const Expr& x) {
   if (x.fn() == Fn::kDiv) {
     const auto scale = static_cast<float>(x[1].as_literal().value_or(0));
-    const bool has_one = x.dtype() != DType::kFloat64 && std::isnormal(scale) && std::isnormal(1 / scale);
+    const bool has_one =
+        x.dtype() != DType::kFloat64 && std::isnormal(scale) && std::isnormal(1 / scale);
     return has_one ? x[0] * (1 / scale) : x;
   }
   if (!is_float(x.dtype()) ||
@@ -31,7 +32,8 @@ bool is_widened_int32(const Expr& x) {
 Expr simplified(const Expr& root) {
   return transform(root, [](const Expr& x) {
     if (x.fn() == Fn::kCast && is_widened_int32(x[0])) return cast(x[0][0], x.dtype());
-    const bool rounds = x.fn() == Fn::kRound || (x.fn() == Fn::kCast && x.dtype() == DType::kFloat8E4M3FN);
+    const bool rounds =
+        x.fn() == Fn::kRound || (x.fn() == Fn::kCast && x.dtype() == DType::kFloat8E4M3FN);
     return rounds ? Expr(x.token(), {by_reciprocal(x[0])}) : x;
   });
 }
@@ -40,12 +42,13 @@ Expr simplified(const Expr& root) {
 Expr with_scales_apart(Builder& b, const Expr& epilogue) {
   constexpr size_t kTermsOfProduct = 3;
   return transform(epilogue, [&](const Expr& x) {
-    if (x.fn() != Fn::kInput || !is_private(x.value()) || !trace(x.value()).has_broadcast()) return x;
+    if (x.fn() != Fn::kInput || !is_private(x.value()) || !trace(x.value()).has_broadcast())
+      return x;
     const Value* source = behind_views(x.value());
     const auto* map = source->from<Map>();
-    const bool is_product = map != nullptr && !source->is_constant && is_elementwise(map->formula) &&
-                            map->formula.terms.size() == kTermsOfProduct &&
-                            map->formula.terms.back().fn == Fn::kMul;
+    const bool is_product =
+        map != nullptr && !source->is_constant && is_elementwise(map->formula) &&
+        map->formula.terms.size() == kTermsOfProduct && map->formula.terms.back().fn == Fn::kMul;
     return is_product ? formula_behind(b, x.value()).value_or(x) : x;
   });
 }
@@ -72,7 +75,8 @@ void simplify_quantised(Rewriter& r, const Op& op) {
 void fuse_quantised_copy(Rewriter& r, const Op& op) {
   const auto* map = op.as<Map>();
   if (map == nullptr || !is_quantised(map->formula.dtype()) || op.inputs.size() != 1 ||
-      !is_elementwise(map->formula) || map->formula.contains(Fn::kSize) || map->formula.checks_range())
+      !is_elementwise(map->formula) || map->formula.contains(Fn::kSize) ||
+      map->formula.checks_range())
     return;
   const Layout layout = trace(op.inputs[0]);
   Value* value = layout.base;
@@ -81,7 +85,8 @@ void fuse_quantised_copy(Rewriter& r, const Op& op) {
       !is_float(value->dtype) || is_storage_only(value->dtype))
     return;
   std::vector<Value*> none;
-  const Formula copy = to_formula(simplified(substitute(expr_of(op), op.inputs[0], core(value->dtype))), none);
+  const Formula copy =
+      to_formula(simplified(substitute(expr_of(op), op.inputs[0], core(value->dtype))), none);
   Attributes attributes = source.attributes;
   std::visit(
       [&](auto& a) {
@@ -89,7 +94,8 @@ void fuse_quantised_copy(Rewriter& r, const Op& op) {
       },
       attributes);
   const std::vector<Value*> results = r.add(std::move(attributes), source.inputs);
-  results[0]->op->nodes.insert(results[0]->op->nodes.begin(), source.nodes.begin(), source.nodes.end());
+  results[0]->op->nodes.insert(results[0]->op->nodes.begin(), source.nodes.begin(),
+                               source.nodes.end());
   r.replace(op, r.reshape(results.back(), map->shape));
   for (size_t index = 0; index < source.outputs.size(); ++index)
     r.replace(source.outputs[index], results[index]);

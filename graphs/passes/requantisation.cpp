@@ -58,7 +58,8 @@ Value* codes_behind(Builder& b, Value* value, const Steps& steps, DType dtype) {
 }
 
 /// `x`, if it is the greatest of some elements of one table, as the same of `codes_of` that table.
-std::optional<Expr> pooled_codes(const Expr& x, DType dtype, const std::function<Value*(Value*)>& codes_of) {
+std::optional<Expr> pooled_codes(const Expr& x, DType dtype,
+                                 const std::function<Value*(Value*)>& codes_of) {
   if (x.as_literal() == -HUGE_VAL) return lowest(dtype);
   if (x.fn() == Fn::kLookup) return lookup(codes_of(x.value()), x.arguments());
   if (x.fn() != Fn::kMax && x.fn() != Fn::kSelect) return std::nullopt;

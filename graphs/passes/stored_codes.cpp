@@ -1,5 +1,5 @@
-// A dequantised value is stored as its codes, which take a half or a quarter of the room. Each reader
-// dequantises what it loads.
+// A dequantised value is stored as its codes, which take a half or a quarter of the room. Each
+// reader dequantises what it loads.
 #include <algorithm>
 
 #include "graphs/passes/inlining.h"
@@ -57,7 +57,8 @@ bool store_codes(Graph& graph) {
         return !read ? node : node.fn() == Fn::kInput ? *read : at_indices(*read, node.arguments());
       });
     }
-    const std::optional<Expr> codes = needed_whole.contains(result) ? std::nullopt : codes_of(*element);
+    const std::optional<Expr> codes =
+        needed_whole.contains(result) ? std::nullopt : codes_of(*element);
     if (codes) {
       Value* real = r.map(replace_node(*element, *codes, with_last_expr(r, op, *codes)));
       dequantised.insert(real);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/codegen/kernel_writer.h"
+#include "ops/primitives/map/lanes.h"
 #include "ops/primitives/map/quantisers.h"
 #include "runtime/support/text.h"
 
@@ -96,8 +97,9 @@ struct {0} {{
     const Formula::Term& x = argument(cast, 0);
     const auto [least, most] = finite_range(cast.dtype);
     if (is_float(cast.dtype)) {
-      const bool clamps = x.fn == Fn::kMin && x.dtype == DType::kFloat32 && is_literal(x, 1, most) &&
-                          argument(x, 0).fn == Fn::kMax && is_literal(argument(x, 0), 1, least);
+      const bool clamps = x.fn == Fn::kMin && x.dtype == DType::kFloat32 &&
+                          is_literal(x, 1, most) && argument(x, 0).fn == Fn::kMax &&
+                          is_literal(argument(x, 0), 1, least);
       return clamps ? std::optional(read(argument(x, 0).arguments[0])) : std::nullopt;
     }
     if (!is_quantiser(x) || !stays_within(formula_, x, cast.dtype) || !is_literal(x, 2, least) ||
@@ -117,9 +119,9 @@ struct {0} {{
   /// the layers share their kernels.
   bool is_argument(size_t index) const {
     const Formula::Term& term = formula_.terms[index];
-    if (!has_codes_ || term.fn != Fn::kLiteral || !is_float(term.dtype) || term.real == 0 ||
-        term.dtype == DType::kFloat64)
-      return false;
+    const bool is_factor = term.dtype == DType::kInt32 ||
+                           (lane_dtype(term.dtype) == DType::kFloat32 && term.real != 0);
+    if (!has_codes_ || term.fn != Fn::kLiteral || !is_factor) return false;
     return std::ranges::any_of(formula_.terms, [&](const Formula::Term& reader) {
       return (reader.fn == Fn::kMul || reader.fn == Fn::kDiv || reader.fn == Fn::kSub ||
               is_quantiser(reader)) &&
@@ -146,9 +148,16 @@ struct {0} {{
     const Formula::Term& term = formula_.terms[index];
     if (term.fn == Fn::kCore) {
       const std::string core = formula_.is_gated() ? text("core[{}]", term.integer) : "core";
-      return is_float(term.dtype) ? core : text("lanes<kWidth>([&](int i) -> Lane<{}> {{ return {}[i]; }})", type_name(term.dtype), core);
+      return is_float(term.dtype)
+                 ? core
+                 : text("lanes<kWidth>([&](int i) -> Lane<{}> {{ return {}[i]; }})",
+                        type_name(term.dtype), core);
     }
-    if (is_argument(index)) return kernel_.real(text("{}_real{}", name_, index), term.real);
+    if (is_argument(index)) {
+      const std::string name = text("{}_literal{}", name_, index);
+      return is_float(term.dtype) ? kernel_.real(name, term.real)
+                                  : kernel_.number(name, term.integer);
+    }
     if (term.fn == Fn::kLookup && !is_uniform(index)) {
       if (const auto vector = vector_lookup(term)) return *vector;
     }
@@ -166,7 +175,8 @@ struct {0} {{
     if (is_quantiser(term))
       return text("({1} <= {0} ? fn::min({0}, {2}) : {1})", steps(term), x[2], x[3]);
     // The compiler does not see that these need no 64-bit lanes.
-    if ((term.fn == Fn::kMin || term.fn == Fn::kMax || term.fn == Fn::kSelect) && is_quantised(term.dtype) && is_integer(term.dtype)) {
+    if ((term.fn == Fn::kMin || term.fn == Fn::kMax || term.fn == Fn::kSelect) &&
+        is_quantised(term.dtype) && is_integer(term.dtype)) {
       for (std::string& code : std::span(x).last(2)) code = text("int32_t({})", code);
       if (term.fn != Fn::kSelect) return text("fn::{}({})", info(term.fn).name, join(x));
     }

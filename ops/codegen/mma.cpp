@@ -61,7 +61,7 @@ std::string wgmma(const char* name, const Mma& mma, int64_t n, bool takes_fragme
               takes_fragments ? "const uint32_t (&a)[4]" : "uint64_t a", b + 1, n, mma.k, mma.ptx,
               registers(0, count), takes_fragments ? registers(count, 4) : text("%{}", count), b,
               transposes, accumulators(mma, count), takes_fragments ? kFragments : R"("l"(a))",
- sum_type(mma), is_float(mma.accumulator) ? ", 1, 1" : "");
+              sum_type(mma), is_float(mma.accumulator) ? ", 1, 1" : "");
 }
 
 }  // namespace

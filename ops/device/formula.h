@@ -138,7 +138,8 @@ RP_INLINE auto evaluate(const Args& args, Index row, Index column, const Core& c
 template <class Copy, class Args, class Index, class Result>
 RP_INLINE void store_copy(const Args& args, Index row, Index column, const Result& result) {
   if constexpr (!kSame<Copy, void>)
-    store_vector(args.copy + row * args.copy_pitch + column, evaluate<Copy>(args, row, column, result));
+    store_vector(args.copy + row * args.copy_pitch + column,
+                 evaluate<Copy>(args, row, column, result));
 }
 
 #ifdef __CUDACC_RTC__

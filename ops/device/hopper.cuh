@@ -1,8 +1,8 @@
 // Hopper's asynchronous machinery: mbarriers, the tensor copy engine (TMA), clusters and wgmma.
 // Shared memory is named by 32-bit addresses throughout.
 //
-// A tile in shared memory has rows of 128 bytes, or else 64 or 32, in the swizzle that TMA writes and
-// wgmma reads. It starts on a multiple of eight rows.
+// A tile in shared memory has rows of 128 bytes, or else 64 or 32, in the swizzle that TMA writes
+// and wgmma reads. It starts on a multiple of eight rows.
 #pragma once
 
 #include "ops/device/warp.cuh"
@@ -157,7 +157,7 @@ RP_INLINE void bulk_load(uint32_t to, const void* from, uint32_t bytes, Barrier 
 #undef RP_TMA
 #undef RP_SIGNALLED
 
-/// wgmma's descriptor of a tile, which gives the step between groups of eight rows, and the swizzle.
+/// wgmma's descriptor of a tile, with its swizzle and the step between groups of eight rows.
 template <int kRowBytes = kSwizzleBytes>
 RP_INLINE uint64_t tile_descriptor(uint32_t address) {
   constexpr uint64_t kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;

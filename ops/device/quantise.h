@@ -45,10 +45,11 @@ RP_INLINE uint32_t pack_codes(Vector<float, 4> x) {
     // The conversion sends NaN to 0.
     const auto n = lanes<4>(
         [&](int i) { return __float2int_rn(kSame<Code, int8_t> ? fmaxf(x[i], -128) : x[i]); });
-#define RP_PACK(type)                                                                              \
-  asm("{ .reg .b32 high; cvt.pack.sat." type ".s32.b32 high, %4, %3, 0;\n"                         \
-      "cvt.pack.sat." type ".s32.b32 %0, %2, %1, high; }"                                          \
-      : "=r"(word)                                                                                 \
+#define RP_PACK(type)                                     \
+  asm("{ .reg .b32 high; cvt.pack.sat." type              \
+      ".s32.b32 high, %4, %3, 0;\n"                       \
+      "cvt.pack.sat." type ".s32.b32 %0, %2, %1, high; }" \
+      : "=r"(word)                                        \
       : "r"(n[0]), "r"(n[1]), "r"(n[2]), "r"(n[3]))
     if constexpr (kSame<Code, int8_t>) {
       RP_PACK("s8");

@@ -77,7 +77,7 @@ struct Quantise {
 };
 
 /// The dtypes in which GEMMs and convolutions take quantised operands. Their scales and zero points
-/// are in the epilogue. Such an op has constant weights, signed if they are integers, and one group.
+/// are in the epilogue. The weights are constant, signed if they are integers, and in one group.
 inline bool is_quantised(DType dtype) {
   return dtype == DType::kInt8 || dtype == DType::kUInt8 || dtype == DType::kFloat8E4M3FN;
 }
@@ -325,9 +325,9 @@ struct Custom {
 };
 
 using Attributes =
-    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Quantise, Gemm, Unpack, Gemv, GroupedGemm,
-                 Conv, Attention, CachedAttention, StateAccess, Recurrent, Scan, Compact, Sort,
-                 Scatter, Suppress, Enter, If, Loop, Control, Custom>;
+    std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Quantise, Gemm, Unpack, Gemv,
+                 GroupedGemm, Conv, Attention, CachedAttention, StateAccess, Recurrent, Scan,
+                 Compact, Sort, Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

@@ -93,7 +93,8 @@ Value* Builder::norm(Value* x, int first_axis, bool centred, double epsilon) {
 Value* Builder::matmul(Value* a, Value* b) {
   require(a->rank() > 0 && b->rank() > 0, Status::kInvalidModel, "a scalar has no matrix product");
   // 8-bit operands would make a quantised GEMM, whose sums are of another dtype.
-  require(a->dtype == b->dtype, Status::kInvalidModel, "{} and {} have no matrix product", a->dtype, b->dtype);
+  require(a->dtype == b->dtype, Status::kInvalidModel, "{} and {} have no matrix product", a->dtype,
+          b->dtype);
   require(!is_storage_only(a->dtype), Status::kInvalidModel, "it cannot compute in {}", a->dtype);
   if (is_quantised(a->dtype))
     return cast(matmul(cast(a, DType::kInt32), cast(b, DType::kInt32)), a->dtype);
@@ -117,7 +118,8 @@ Value* Builder::matmul(Value* a, Value* b) {
 Value* Builder::conv(Value* x, Value* weights, Value* bias, Dims strides, Dims dilations,
                      Shape pads, int64_t groups) {
   require(!is_storage_only(x->dtype), Status::kInvalidModel, "it cannot compute in {}", x->dtype);
-  require(is_float(x->dtype), Status::kInvalidModel, "{} cannot be convolved with {}", x->dtype, weights->dtype);
+  require(is_float(x->dtype), Status::kInvalidModel, "{} cannot be convolved with {}", x->dtype,
+          weights->dtype);
   const int spatial = x->rank() - 2;
   if (spatial == 1) {
     return squeeze(conv(unsqueeze(x, 1), unsqueeze(weights, 1), bias, {1, strides[0]},

@@ -13,10 +13,10 @@ constexpr std::array<ArchSpec, 6> kSpecs{{
     // sm, SMs, shared memory, PDL, clusters, wgmma, TMA, FP8
     {80, 108, 163 << 10, false, false, false, false, false},  // A100
     {86, 84, 99 << 10, false, false, false, false, false},    // A40, RTX 30
-    {89, 128, 99 << 10, false, false, false, false, true},   // L40, RTX 40
-    {90, 132, 227 << 10, true, true, true, true, true},      // H100, H200
-    {100, 148, 227 << 10, true, false, false, true, true},   // B200
-    {120, 170, 99 << 10, true, false, false, true, true},    // RTX 50
+    {89, 128, 99 << 10, false, false, false, false, true},    // L40, RTX 40
+    {90, 132, 227 << 10, true, true, true, true, true},       // H100, H200
+    {100, 148, 227 << 10, true, false, false, true, true},    // B200
+    {120, 170, 99 << 10, true, false, false, true, true},     // RTX 50
 }};
 
 }  // namespace
@@ -29,7 +29,7 @@ ArchSpec ArchSpec::within(const ArchSpec& other) const {
           has_clusters && other.has_clusters,
           has_wgmma && other.has_wgmma,
           has_tma && other.has_tma,
- has_fp8 && other.has_fp8};
+          has_fp8 && other.has_fp8};
 }
 
 ArchSpec ArchSpec::portable() const { return {architecture, multiprocessors, shared_bytes}; }
@@ -40,7 +40,7 @@ ArchSpec arch_spec(int architecture) {
     if (spec.architecture == architecture) return spec;
     if (spec.architecture < architecture)
       found = {architecture, spec.multiprocessors, kLeastSharedBytes, spec.has_pdl, false,
-               false,        spec.has_tma, spec.has_fp8};
+               false,        spec.has_tma,         spec.has_fp8};
   }
   return found;
 }

@@ -25,6 +25,19 @@ def test_quantised_minilm_from_each_quantiser_to_the_next(hub_files, monkeypatch
     assert infer("test", "cut", "--rel-l2", 1e-4).stdout.startswith("PASS cut: 3 data sets")
 
 
+@pytest.mark.parametrize(("form", "codes"), [("int8", "int8"), ("fp8", "float8_e4m3fn")])
+def test_a_workload_in_qdq_form_multiplies_codes(form, codes, monkeypatch):
+    script("models/fill.py", ".", "minilm")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "models"), prepend=os.pathsep)
+    script("models/exports/qdq.py", "minilm/model.onnx", "qdq.onnx", form)
+    shapes = ["--shapes", "input_ids:2x40,attention_mask:2x40"]
+    plan = json.loads(infer("inspect", "qdq.onnx", *shapes, "--plan", "--json").stdout)["plan"]
+    details = [launch["detail"] for launch in plan["launches"]]
+    # Each layer has four GEMMs, two norms, an attention and a map that quantises its result.
+    assert len(details) == 2 + 6 * 8
+    assert details.count(f"{codes} 2x40x1536 depth 384") == 6
+
+
 def test_the_demo_pairs_sentences_by_meaning(hub_files):
     files = ["--model", hub_files["minilm"], "--tokenizer", hub_files["minilm-tokenizer"]]
     _, *pairs = script("examples/similarity.py", "--infer", INFER, *files).stdout.splitlines()

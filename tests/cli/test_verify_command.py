@@ -57,7 +57,9 @@ def test_a_right_model_passes():
     assert printed[3:] == ["PASS"]
 
 
-@pytest.mark.parametrize(("precision", "bound"), [("tf32", 5e-3), ("fp16", 5e-3), ("bf16", 3e-2)])
+@pytest.mark.parametrize(
+    ("precision", "bound"), [("tf32", 5e-3), ("fp16", 5e-3), ("bf16", 3e-2), ("fp8", 1e-1)]
+)
 def test_the_bound_follows_the_precision(precision, bound):
     report = verify(AFFINE, "--shapes", "x:50x3", "--precision", precision, status=0)
     assert (report["bound"], report["divergence"], report["overflows"]) == (bound, None, [])

@@ -7,7 +7,18 @@ import pytest
 
 from .binding import Runner
 from .checks import ROUNDOFF, assert_all_close, assert_right, kernels, run_fenced
-from .kernel_cases import attention, conv, float32, gemm, gemv, maps, norm, quantised, recurrent, rows
+from .kernel_cases import (
+    attention,
+    conv,
+    float32,
+    gemm,
+    gemv,
+    maps,
+    norm,
+    quantised,
+    recurrent,
+    rows,
+)
 from .kernel_cases.case import HOPPER_ONLY
 from .machine import needs_gpu, needs_no_gpu, needs_nvrtc
 from .nets import F64, HALVES, Input, Net

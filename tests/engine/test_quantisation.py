@@ -6,6 +6,7 @@ import pytest
 from . import rules
 from .binding import Runner
 from .checks import primitives
+from .encoders import WIDTH, awkward_mask, encoder, with_mask
 from .kernel_cases import quantised
 from .kernel_cases.quantised import ENDS, I8, U8, any_code, powers_of_two
 from .machine import needs_nvrtc
@@ -21,12 +22,18 @@ def rule_of(name, net):
 
 rule = rule_of("linear", quantised.linear(I8, F32, ("n",), 40, 24, zero=5))
 rule.expect("pads_k", "map gemm", has=ON_CODES)
-rule.expect("quantised_result", "map gemm", (ENDS["plain"], ENDS["round_trip"]), has=ON_CODES, other=Input(F32, ("n", 24), quantised.eighths(2)))
+rule.expect(
+    "quantised_result",
+    "map gemm",
+    (ENDS["plain"], ENDS["round_trip"]),
+    has=ON_CODES,
+    other=Input(F32, ("n", 24), quantised.eighths(2)),
+)
 rule.expect(
     "weights_quantised_in_the_file",
     "map gemm",
     ("v = De", "codes = QuantizeLinear<axis = 1>(real, w_scale, w_zero) v = De"),
- ("(w, ", "(codes, "),
+    ("(w, ", "(codes, "),
     has=ON_CODES,
     real=matrix(F32, 40, 24),
 )
@@ -65,12 +72,16 @@ rule.expect(
 rule.expect("only_weights", "gemm", ("MatMul(a", "MatMul(x"), lacks=ON_CODES)
 rule.expect("int16", "map gemm", lacks=ON_CODES, zero=scalar(np.int16, 5))
 rule.expect("fp8_with_int8", "map gemm", lacks=ON_CODES, zero=scalar(F8, 0))
-rule.expect("changed_after", "map gemm", ("s = MatMul(a", "b = Abs(a) s = MatMul(b"), lacks=ON_CODES)
+rule.expect(
+    "changed_after", "map gemm", ("s = MatMul(a", "b = Abs(a) s = MatMul(b"), lacks=ON_CODES
+)
 
 LESS_OFFSETS = "core; input2; sub"
 AGAIN = "e = QuantizeLinear(p, step, out_zero) f = DequantizeLinear(e, step, out_zero)"
 FILTERS = (16, 16, 3, 3)
-rule = rule_of("conv", quantised.conv(U8, F32, ("n", 16, 6, 5), FILTERS, "pads = [1, 1, 1, 1]", zero=9))
+rule = rule_of(
+    "conv", quantised.conv(U8, F32, ("n", 16, 6, 5), FILTERS, "pads = [1, 1, 1, 1]", zero=9)
+)
 rule.expect("padding_is_the_zero_point", "map conv map", has=LESS_OFFSETS)
 rule.expect("uneven_padding", "map conv map", ("1, 1, 1, 1", "0, 0, 1, 1"), has=LESS_OFFSETS)
 rule.expect(
@@ -104,6 +115,14 @@ rule = rules.Rule(
     t1=scalar(F32, 0.02),
 )
 rule.expect("siblings_merge", "quantise gemm map", lacks="float64")
+rule.expect(
+    "asymmetric_siblings_merge",
+    "quantise gemm gemm map",
+    ("w0, zero", "w0, zero, z0"),
+    ("w1, zero", "w1, zero, z1"),
+    z0=scalar(I8, -7),
+    z1=scalar(I8, 100),
+)
 BY_COLUMN = Weight(F32, (24,))
 rule.expect("by_column", "quantise gemm map", lacks="float64", t0=BY_COLUMN, t1=BY_COLUMN)
 
@@ -175,6 +194,10 @@ def test_layers_with_other_scales_share_a_kernel(load_on, tmp_path):
     assert len(list(tmp_path.glob("kernels/*.cubin"))) == 2
 
 
+def relative_error(got, wanted):
+    return np.linalg.norm(got.astype(F64) - wanted) / np.linalg.norm(wanted.astype(F64))
+
+
 def two_layers(dtype):
     return Net(
         "g = MatMul(x, gate) u = MatMul(x, up) s = Sigmoid(g) t = Mul(g, s) h = Mul(t, u) "
@@ -196,7 +219,7 @@ def test_the_precision_fp8_takes_the_large_gemms(load, dtype):
     assert launches == ["quantise", "gemm", "quantise", "gemm", "gemm"]
     (got,), (wanted,) = Runner(model).run(request), net.expected(request)
     # Each operand has three bits of fraction, and so an error of about 2.7%.
-    assert 0.03 < np.linalg.norm(got.astype(F64) - wanted) / np.linalg.norm(wanted) < 0.08
+    assert 0.03 < relative_error(got, wanted) < 0.08
 
 
 def test_the_precision_fp8_spares_the_named_nodes(load_on):
@@ -214,3 +237,31 @@ def test_the_precision_fp8_keeps_rows_apart(load):
     (after,) = runner.run(request)
     np.testing.assert_array_equal(after[[0, 4]], before[[0, 4]])
     assert (after[1] == 0).all() and np.isnan(after[2]).all() and np.isfinite(after[3]).all()
+
+
+@pytest.mark.parametrize("form", ["int8", "fp8"])
+def test_padded_tokens_are_left_out(load, form):
+    base = encoder(head="rows", dtype=F16)
+    codes = "c = QuantizeLinear(x2, size, nought) a = DequantizeLinear(c, size, nought)"
+    rows = codes if form == "int8" else "a = Identity(x2)"
+    end = f"{rows} v = DequantizeLinear(w, w_scale) g = MatMul(a, v) h = MatMul(g, down) y = Add(h, x2)"
+    net = Net(
+        base.body.replace("y = Identity(x2)", end),
+        **base.tensors,
+        w=Weight(I8, (WIDTH, 4096), any_code(I8)),
+        down=matrix(F16, 4096, WIDTH),
+        w_scale=scalar(F16, 2**-9),
+        size=scalar(F16, 2**-5),
+        nought=scalar(I8, 0),
+    )
+    request = with_mask(net, awkward_mask(150))
+    options = {"precision": "fp8"} if form == "fp8" else {}
+    model = load(net, skip_padding=True, **options)
+    launches = model.plan(request)["launches"]
+    assert all(" 1x" in step["detail"] for step in launches if "depth 4096" in step["detail"])
+    assert ("quantise" in [step["primitive"] for step in launches]) == (form == "fp8")
+    (got,), (dense,) = Runner(model).run(request), Runner(load(net, **options)).run(request)
+    # Another kernel for the attention moves a few values across a tie. A row with another's scale
+    # would be a fifth out.
+    is_real = request["mask"] != 0
+    assert relative_error(got[is_real], dense[is_real]) < 3e-2

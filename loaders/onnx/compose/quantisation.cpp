@@ -53,8 +53,8 @@ Quantised quantise_dynamically(Builder& b, Value* x) {
   const std::vector<Value*> results = b.add(
       Quantise{DType::kUInt8}, {x->dtype == DType::kFloat64 ? b.cast(row, DType::kFloat32) : row});
   Value* codes = b.reshape(results[0], ordered->shape);
-  return {is_image ? b.move_axis(codes, last, 1) : codes, b.cast(b.reshape(results[1], {}), x->dtype),
-          b.reshape(results[2], {})};
+  return {is_image ? b.move_axis(codes, last, 1) : codes,
+          b.cast(b.reshape(results[1], {}), x->dtype), b.reshape(results[2], {})};
 }
 
 Expr as_int32(const Expr& exact_sum) { return cast(cast(exact_sum, DType::kInt64), DType::kInt32); }

@@ -190,7 +190,10 @@ void conv_cpu(const CpuCall& call) {
     Tensor w_copy;
     const Strided x = as_dense(call.inputs[0], operands, x_copy);
     const Strided w = as_dense(call.inputs[1], operands, w_copy);
-    if (operands == DType::kInt16) { return through_float64(out, [&](const Strided& sums) { convolve_by_gemm<int16_t>(conv, x, w, sums); }); }
+    if (operands == DType::kInt16) {
+      return through_float64(
+          out, [&](const Strided& sums) { convolve_by_gemm<int16_t>(conv, x, w, sums); });
+    }
     visit_real(result, [&]<class T>(T) { convolve_by_gemm<T>(conv, x, w, out); });
   });
 }

@@ -89,8 +89,9 @@ bool suits_multistage(const Problem& problem) {
   const auto& conv = problem.as<Conv>();
   const Operand& x = problem.step.inputs[0];
   const Operand& w = problem.step.inputs[1];
-  if (x.rank() != 4 || (x.dtype != DType::kFloat32 && !is_quantised(x.dtype)) || conv.math != Math::kDefault ||
-      conv.is_depthwise(w.shape) || product(w.shape).hint() > kFarthest)
+  if (x.rank() != 4 || (x.dtype != DType::kFloat32 && !is_quantised(x.dtype)) ||
+      conv.math != Math::kDefault || conv.is_depthwise(w.shape) ||
+      product(w.shape).hint() > kFarthest)
     return false;
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
     return std::max(conv.strides[axis], conv.dilations[axis]) <= kFarthest &&
@@ -188,7 +189,8 @@ std::vector<Candidate> conv_candidates(const Problem& problem) {
                       std::back_inserter(candidates));
   }
   if (is_quantised(problem.step.inputs[0].dtype)) {
-    require(!candidates.empty(), Status::kUnsupported, "the image is too large for a quantised convolution");
+    require(!candidates.empty(), Status::kUnsupported,
+            "the image is too large for a quantised convolution");
     return candidates;
   }
   if (problem.as<Conv>().is_depthwise(problem.step.inputs[1].shape)) {

@@ -9,8 +9,8 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   const auto& conv = std::get<Conv>(attributes);
   const Value& x = *inputs[0];
   const Value& w = *inputs[1];
-  require(weights_dtype(x.dtype) == w.dtype && (is_float(x.dtype) || is_quantised(x.dtype)), Status::kInvalidModel,
-          "{} cannot be convolved with {}", x.dtype, w.dtype);
+  require(weights_dtype(x.dtype) == w.dtype && (is_float(x.dtype) || is_quantised(x.dtype)),
+          Status::kInvalidModel, "{} cannot be convolved with {}", x.dtype, w.dtype);
   require(x.rank() == w.rank(), Status::kInvalidModel, "the input has rank {}, but the weights {}",
           x.rank(), w.rank());
   require(x.rank() == 4 || x.rank() == 5, Status::kUnsupported,

@@ -57,7 +57,8 @@ Strided as_operand(const Strided& x, DType dtype, Tensor& keep) {
 
 void gemm_cpu(const CpuCall& call) {
   const bool in_int16 = multiplies_in_int16(call);
-  const DType result = in_int16 ? core_dtype(call.inputs[0].dtype) : lane_dtype(call.inputs[0].dtype);
+  const DType result =
+      in_int16 ? core_dtype(call.inputs[0].dtype) : lane_dtype(call.inputs[0].dtype);
   const DType operands = in_int16 ? DType::kInt16 : result;
   Tensor a_copy;
   Tensor b_copy;
@@ -65,7 +66,8 @@ void gemm_cpu(const CpuCall& call) {
   const Strided a =
       as_operand(b.shape.size() == 2 ? as_rows(call.inputs[0]) : call.inputs[0], operands, a_copy);
   with_gemm_epilogue(call, call.as<Gemm>().epilogue, result, [&](const Strided& out) {
-    if (in_int16) return through_float64(out, [&](const Strided& sums) { multiply_all<int16_t>(a, b, sums); });
+    if (in_int16)
+      return through_float64(out, [&](const Strided& sums) { multiply_all<int16_t>(a, b, sums); });
     visit_lane(result, [&]<class T>(T) { multiply_all<T>(a, b, out); });
   });
 }

@@ -50,7 +50,9 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
                   false,
                   source.window.has_value(),
                   mma_of(problem)->terms > 1,
-  is_quantised(mma_of(problem)->dtype), mma_of(problem)->dtype == DType::kFloat8E4M3FN, tile_k(problem, source) < block_k(problem)};
+                  is_quantised(mma_of(problem)->dtype),
+                  mma_of(problem)->dtype == DType::kFloat8E4M3FN,
+                  tile_k(problem, source) < block_k(problem)};
   const Formula& epilogue = *epilogue_of(problem.step.attributes);
   for (const Formula::Term& term : epilogue.terms) {
     if (term.fn != Fn::kInput) continue;
@@ -58,14 +60,15 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
     sizes.reads_cells |= x.merged_stride(0, out.rank() - 1) != 0 && x.stride(-1) != 0;
   }
   sizes.epilogue_steps += steps_of(epilogue);
-  if (const Formula* copy = copy_of(problem.step.attributes)) sizes.epilogue_steps += steps_of(*copy);
+  if (const Formula* copy = copy_of(problem.step.attributes))
+    sizes.epilogue_steps += steps_of(*copy);
   if (is_gated(problem)) sizes.epilogue_steps /= 2;
   return sizes;
 }
 
 /// B's rows in the order that tile.cuh explains.
 TensorMap weights_map(const Problem& problem, const Operand& b, int64_t width, int64_t box_k,
- const Tiling& tiling) {
+                      const Tiling& tiling) {
   const Size& pitch = b.stride(0);
   const int64_t n = b.dim(0).hint();
   const int64_t k = product(b.shape).hint() / n;
@@ -116,7 +119,8 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   const Operand b = mma_of(problem)->terms > 1
                         ? write_split_weights(writer, problem, source.channels)
                         : problem.step.inputs[1];
-  for (TensorMap map : {source.map, weights_map(problem, b, frame.width, source.map.box[0], tiling)}) {
+  for (TensorMap map :
+       {source.map, weights_map(problem, b, frame.width, source.map.box[0], tiling)}) {
     map.dtype = b.dtype;
     map.rounds_to_tf32 = mma_of(problem)->math == Math::kTf32;
     writer.tensor_map(map);

@@ -58,7 +58,8 @@ bool multiplies_small_integers(const Op& op) {
 
 bool multiplies_in_int16(const CpuCall& call) {
   const DType a = call.inputs[0].dtype;
-  return a == DType::kFloat64 ? call.inputs[1].dtype == DType::kInt16 : is_quantised(a) && is_integer(a);
+  return a == DType::kFloat64 ? call.inputs[1].dtype == DType::kInt16
+                              : is_quantised(a) && is_integer(a);
 }
 
 void through_float64(const Strided& out, const std::function<void(const Strided&)>& compute) {

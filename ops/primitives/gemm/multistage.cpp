@@ -34,7 +34,8 @@ struct Warps {
 };
 
 int64_t epilogue_width(const Problem& problem, const MultistageOperands& x) {
-  const bool is_short = std::max(size_of(problem.step.inputs[0].dtype), size_of(problem.step.outputs[0].dtype)) <= 2;
+  const bool is_short =
+      std::max(size_of(problem.step.inputs[0].dtype), size_of(problem.step.outputs[0].dtype)) <= 2;
   return vector_width(x.b.rows, is_short ? 8 : 4);
 }
 
@@ -57,8 +58,9 @@ int64_t shared_bytes(const Warps& warps, const Size& k) {
 /// Whether each 16 bytes of K are one aligned vector.
 bool is_aligned(const Operand& operand, const Matrices& x, const Size& run) {
   return x.k_stride == 1 &&
-         std::ranges::all_of(std::array{operand.offset, x.batch_stride, x.row_stride, run},
-                             [&](const Size& size) { return size.is_multiple_of(16 / size_of(operand.dtype)); });
+         std::ranges::all_of(
+             std::array{operand.offset, x.batch_stride, x.row_stride, run},
+             [&](const Size& size) { return size.is_multiple_of(16 / size_of(operand.dtype)); });
 }
 
 void write_operand(KernelWriter& writer, const std::string& name, const Operand& operand,
@@ -122,14 +124,18 @@ KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, War
 }
 
 /// They depend only on what the model fixes.
-std::vector<Warps> all_warps(const Problem& problem, const MultistageOperands& x, Operands operands) {
+std::vector<Warps> all_warps(const Problem& problem, const MultistageOperands& x,
+                             Operands operands) {
   std::vector<Warps> all;
   const bool uses_mma = operands != Operands::kPlain;
   // A gated GEMM stores its sums, which are wide.
   const bool is_gated = epilogue_of(problem.step.attributes)->is_gated();
   const int64_t width = is_gated ? vector_width(x.b.rows, 4) : epilogue_width(problem, x);
   const int64_t least_n = std::max<int64_t>(uses_mma ? 16 : 8, 4 * width);
-  const int64_t most_columns = operands == Operands::kQuantised ? 256 : uses_mma ? 192 : promotes(x) ? 64 : 128;
+  const int64_t most_columns = operands == Operands::kQuantised ? 256
+                               : uses_mma                       ? 192
+                               : promotes(x)                    ? 64
+                                                                : 128;
   const auto is_useful = [&](const Size& size, int64_t share) {
     return !size.is_constant() || share < 2 * size.hint();
   };
@@ -138,8 +144,8 @@ std::vector<Warps> all_warps(const Problem& problem, const MultistageOperands& x
     for (const int64_t n : {8, 16, 32, 64, 96, 128}) {
       warps.n = n;
       warps.operands = operands;
-      const bool fits = warps.stages() > 1 &&
-                        warps.strips * n <= most_columns && (n <= 64 || (uses_mma && warps.along_k == 1));
+      const bool fits = warps.stages() > 1 && warps.strips * n <= most_columns &&
+                        (n <= 64 || (uses_mma && warps.along_k == 1));
       if (fits && (n == least_n || (n > least_n && is_useful(x.b.rows, n))) &&
           (warps.along_k == 1 || is_useful(x.a.k, warps.block_k())))
         all.push_back(warps);
@@ -162,9 +168,10 @@ double estimate(const Problem& problem, const MultistageOperands& x, const Warps
   const double elements = real(warps.strips * warps.n);
   const double loading = 12 * real(warps.stage_bytes()) / real(512 * warps.count());
   const double splitting = warps.operands == Operands::kSplit ? 90 * real(warps.strips) : 0;
-  const double k_tile = 40 + loading + splitting +
-                        (warps.operands != Operands::kPlain ? 3.5 * elements + 2.2 * real(warps.n)
-                                  : 16 * elements + 8 * real(warps.n + 8 * warps.strips));
+  const double k_tile =
+      40 + loading + splitting +
+      (warps.operands != Operands::kPlain ? 3.5 * elements + 2.2 * real(warps.n)
+                                          : 16 * elements + 8 * real(warps.n + 8 * warps.strips));
   const double steps = real(warps.steps(k));
   const double issuing = real(warps.count()) / 4 * (steps * k_tile + 8 * elements + 150);
   const double fetching = steps * real(warps.stage_bytes()) / 48;
@@ -186,7 +193,9 @@ bool favours_library(const Problem& problem, const MultistageOperands& x) {
 
 std::vector<Candidate> multistage_candidates(const Problem& problem,
                                              MultistageOperands (*operands_of)(const Problem&)) {
-  const Operands operands = is_quantised(problem.step.inputs[0].dtype) ? Operands::kQuantised : splits(problem) ? Operands::kSplit : Operands::kPlain;
+  const Operands operands = is_quantised(problem.step.inputs[0].dtype) ? Operands::kQuantised
+                            : splits(problem)                          ? Operands::kSplit
+                                                                       : Operands::kPlain;
   const MultistageOperands x = operands_of(problem);
   std::vector<std::pair<double, Warps>> ranked;
   for (const Warps& warps : all_warps(problem, x, operands))
@@ -195,10 +204,10 @@ std::vector<Candidate> multistage_candidates(const Problem& problem,
   std::vector<Candidate> candidates;
   for (const auto& entry : ranked) {
     const Warps warps = entry.second;
-    const Candidate candidate = own_kernel(
-        text("{}/{}x{}-k{}{}", operands == Operands::kPlain ? "fma" : "mma", warps.block_m(), warps.n, warps.along_k,
-             warps.strips > 1 ? "-s2" : ""),
-        [=](const Problem& p) { return multistage_kernel(p, operands_of(p), warps); });
+    const Candidate candidate =
+        own_kernel(text("{}/{}x{}-k{}{}", operands == Operands::kPlain ? "fma" : "mma",
+                        warps.block_m(), warps.n, warps.along_k, warps.strips > 1 ? "-s2" : ""),
+                   [=](const Problem& p) { return multistage_kernel(p, operands_of(p), warps); });
     candidates.push_back(
         epilogue_of(problem.step.attributes)->is_gated() ? gated_afterwards(candidate) : candidate);
   }

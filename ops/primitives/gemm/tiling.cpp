@@ -53,7 +53,8 @@ void add_split_k(const GemmSizes& sizes, int64_t block_n, const ArchSpec& card,
 
 /// Beside its sums, a consumer's thread may hold promoted ones, scales, or fragments of A.
 bool fits_registers(const Tiling& t, const GemmSizes& sizes) {
-  const int64_t sums = t.block_m * t.block_n / (t.kind == Kind::kPingPong || t.kind == Kind::kSmallM ? 128 : 256);
+  const int64_t sums =
+      t.block_m * t.block_n / (t.kind == Kind::kPingPong || t.kind == Kind::kSmallM ? 128 : 256);
   if (sizes.is_float8 && sizes.k_tiles > promotion_tiles(t, sizes) * t.split_k()) return sums <= 96;
   if (sizes.is_quantised) return sums <= 160;
   return !sizes.is_split ||
@@ -133,7 +134,8 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
   // Short rows take TMA as long as whole ones, and then nothing else counts.
   const double short_k_tile = 0.00135 * real(t.block_m + t.block_n / t.multicast());
   const double mmas =
-      real(sizes.k_tiles / t.split_k()) * (sizes.has_short_rows ? short_k_tile : k_tile * (multicasts && sizes.is_conv ? 1.10 : 1));
+      real(sizes.k_tiles / t.split_k()) *
+      (sizes.has_short_rows ? short_k_tile : k_tile * (multicasts && sizes.is_conv ? 1.10 : 1));
   // Many accumulators leave few registers for loading a residual ahead.
   const bool is_cramped =
       t.block_m * t.block_n / (t.kind == Kind::kCooperative ? 2 : 1) > int64_t{128} * 96;

@@ -45,7 +45,7 @@ struct GemmSizes {
   bool has_short_rows;  // in its K tiles
 };
 
-/// Split float32 and FP8 promote their sums after this many K tiles, which costs time and registers.
+/// Split float32 and FP8 promote their sums after this many K tiles. Fewer would cost time.
 int64_t promotion_tiles(const Tiling& tiling, const GemmSizes& sizes);
 
 /// Best guess first. The set depends only on what the model fixes, never on M.

@@ -15,7 +15,9 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
                            : inputs[1]->type();
   const DType dtype = gemv.norm ? gemv.norm->epilogue.dtype() : a.dtype;
   require(is_static(a.shape) && is_static(weights.shape) && weights.rank() == 2 &&
-(dtype == weights.dtype || (weights.dtype == DType::kFloat8E4M3FN && weights.dim(1).is_multiple_of(kQuantisedKMultiple))) && a.dim(-1) == weights.dim(1) &&
+              (dtype == weights.dtype || (weights.dtype == DType::kFloat8E4M3FN &&
+                                          weights.dim(1).is_multiple_of(kQuantisedKMultiple))) &&
+              a.dim(-1) == weights.dim(1) &&
               Gemv::supports(dtype, a.dim(-1).hint(), gemv.packing.has_value()),
           Status::kUnsupported, "a GEMV cannot take {} and {}", a, weights);
   if (gemv.norm) norm_schema().infer(*gemv.norm, inputs, guards);

@@ -50,16 +50,19 @@ void quantise_rows(const Strided& x, std::span<const Strided> outputs) {
     });
   };
   std::vector<ValueRange> ranges(x.rows() * across);
-  for_each_piece([&](int64_t piece, std::span<const float> values) { ranges[piece] = range_of(values); });
+  for_each_piece(
+      [&](int64_t piece, std::span<const float> values) { ranges[piece] = range_of(values); });
   std::vector<RangeQuantiser<Code>> quantisers;
   for (int64_t row = 0; row < x.rows(); ++row) {
     const auto first = ranges.begin() + row * across;
-    quantisers.emplace_back(std::accumulate(first, first + across, ValueRange(), std::mem_fn(&ValueRange::with)));
+    quantisers.emplace_back(
+        std::accumulate(first, first + across, ValueRange(), std::mem_fn(&ValueRange::with)));
     outputs[1].as<float>()[row] = quantisers[row].scale;
     if (outputs.size() > 2) outputs[2].as<uint8_t>()[row] = quantisers[row].zero;
   }
   for_each_piece([&](int64_t piece, std::span<const float> values) {
-    encode(quantisers[piece / across], values, outputs[0].as<Code>() + (values.data() - x.as<float>()));
+    encode(quantisers[piece / across], values,
+           outputs[0].as<Code>() + (values.data() - x.as<float>()));
   });
 }
 

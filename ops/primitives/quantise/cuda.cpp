@@ -48,7 +48,8 @@ KernelLaunch long_kernel(const Problem& problem, const Operand& ranges, bool mea
 }
 
 std::vector<Launch> in_two_launches(const Problem& problem) {
-  const Operand ranges = problem.scratch({DType::kFloat32, {frame_of(problem).rows(), kMostBlocks, 2}});
+  const Operand ranges =
+      problem.scratch({DType::kFloat32, {frame_of(problem).rows(), kMostBlocks, 2}});
   return {{kOwnBackend, "range", long_kernel(problem, ranges, true)},
           {kOwnBackend, "quantise/long", long_kernel(problem, ranges, false)}};
 }
@@ -62,7 +63,8 @@ std::vector<Candidate> quantise_candidates(const Problem& problem) {
   std::vector<Candidate> candidates = row_candidates(problem, frame, "quantise", rows_kernel);
   if (frame.rows().is_constant() && frame.rows().hint() <= kFewRows) {
     // A length that may grow keeps to the kernels that serve any.
-    const bool is_long = !frame.columns().is_constant() || frame.columns().hint() > kLongestForBlock;
+    const bool is_long =
+        !frame.columns().is_constant() || frame.columns().hint() > kLongestForBlock;
     candidates.insert(is_long ? candidates.begin() : candidates.end(),
                       {kOwnBackend, "quantise/long", in_two_launches});
   }

@@ -89,12 +89,16 @@ def integer_gemm(k, n):
 
 def tilings():
     split = ("wide/128x96-split2", "wide/128x192-split2")
-    yield Case("int8", integer_gemm(2000, 760), named(*TILINGS, *split, *MMA_TILINGS), rows(65, 2, 391))
+    yield Case(
+        "int8", integer_gemm(2000, 760), named(*TILINGS, *split, *MMA_TILINGS), rows(65, 2, 391)
+    )
     net = linear(F8, F32, ("m",), 2000, 760)
     yield Case("fp8", net, named(*FLOAT8_TILINGS, *split, *MMA_TILINGS), rows(65, 2, 391))
     for codes in (I8, F8):
         net = linear(codes, F16, ("m",), 400, 376, "copy")
-        yield Case(f"many_tiles-{codes}", net, named("wide/128x64", "wide/64x128-turns-pair"), rows(9001))
+        yield Case(
+            f"many_tiles-{codes}", net, named("wide/128x64", "wide/64x128-turns-pair"), rows(9001)
+        )
 
 
 def epilogues():
@@ -107,6 +111,9 @@ def epilogues():
     for w_codes in (I8, U8):
         net = linear(U8, F32, (2, 35), 72, 40, zero=99, w_zero=any_code(w_codes), w_codes=w_codes)
         yield Case(f"asymmetric_weights-{w_codes}", net, ALL)
+    net = linear(U8, F32, (35,), 64, 40, zero=99, w_codes=U8)
+    net.tensors |= {"w_scale": scalar(F32, 2**-9), "w_zero": scalar(U8, 101)}
+    yield Case("one_zero_point", net, ALL)
 
 
 def ragged_sizes():
@@ -180,10 +187,16 @@ def convolutions():
 
 
 def dynamic():
-    net = Net("y, scale, zero = DynamicQuantizeLinear(x)", "y scale zero", x=Input(F32, ("m", 77), normal(1, 0.4)))
+    net = Net(
+        "y, scale, zero = DynamicQuantizeLinear(x)",
+        "y scale zero",
+        x=Input(F32, ("m", 77), normal(1, 0.4)),
+    )
     yield Case("dynamic", net, (f"{QUANTISE}/long", f"{QUANTISE}/256"), rows(2, 33, 2901))
     for shape in [(1,), (5, 24), (2, 12, 9, 7), (1100, 1000)]:
-        net = Net("y, s, z = DynamicQuantizeLinear(x)", "y s z", x=Input(F32, shape, normal(1, -0.4)))
+        net = Net(
+            "y, s, z = DynamicQuantizeLinear(x)", "y s z", x=Input(F32, shape, normal(1, -0.4))
+        )
         yield Case(f"dynamic-{'x'.join(map(str, shape))}", net, (QUANTISE,))
 
 
@@ -207,7 +220,9 @@ def precision_fp8():
         return Net(
             "p = MatMul(x, w) y = Add(p, bias)",
             oracle=oracle,
-            x=Input(dtype, (m, k), lambda rng, shape: rng.standard_normal(shape) * rng.random((m, 1))),
+            x=Input(
+                dtype, (m, k), lambda rng, shape: rng.standard_normal(shape) * rng.random((m, 1))
+            ),
             w=matrix(dtype, k, n),
             bias=Weight(dtype, (n,)),
         )
@@ -216,13 +231,20 @@ def precision_fp8():
         yield Case(f"precision-{dtype}", net(dtype, 70, k, n), ALL, slack=1, options=options)
         for m in (1, 7):
             yield Case(f"gemv-{dtype}-{m}", net(dtype, m, k, n), (GEMV,), options=options)
-    yield Case("gemv-portable", net(F16, 3, 528, 504), (GEMV,), options=options | {"portable": True})
+    yield Case(
+        "gemv-portable", net(F16, 3, 528, 504), (GEMV,), options=options | {"portable": True}
+    )
 
 
 def other_cards():
     for name, card in (OTHER_CARDS | {"for_sm_80": {"plan_for": "sm_80"}}).items():
         for codes in (I8, F8):
-            yield Case(f"{name}-{codes}", linear(codes, F16, (141,), 400, 136, "copy"), (MMA,), options=card)
+            yield Case(
+                f"{name}-{codes}",
+                linear(codes, F16, (141,), 400, 136, "copy"),
+                (MMA,),
+                options=card,
+            )
 
 
 def norms():

@@ -1,10 +1,10 @@
-// The float32 and 8-bit GEMM for any card and any sizes, on a cp.async pipeline. A convolution is an
-// implicit GEMM, whose K runs over the taps and then the channels. bands.cuh has the accumulators'
-// layout.
+// The float32 and 8-bit GEMM for any card and any sizes, on a cp.async pipeline. A convolution is
+// an implicit GEMM, whose K runs over the taps and then the channels. bands.cuh has the
+// accumulators' layout.
 //
 // It multiplies 8-bit codes on mma.sync, and with kSplits split float32 too (see split_a.cuh).
-// Plain float32 takes FMA instructions. A block's warps divide its tile's M. For small problems they
-// also divide K: a stage then holds a K tile for each, and they add up at the end.
+// Plain float32 takes FMA instructions. A block's warps divide its tile's M. For small problems
+// they also divide K: a stage then holds a K tile for each, and they add up at the end.
 #include "ops/device/quantise.h"
 #include "ops/primitives/gemm/device/bands.cuh"
 #include "ops/primitives/gemm/device/split_a.cuh"
@@ -192,14 +192,15 @@ struct MultistageGemm {
     } else {
       // Which k sits where in a fragment is free, as long as A and B agree.
       const auto wide = [](uint32_t word, bool upper) {
- return widen_float8<Half, false, true>(word, upper);
-};
+        return widen_float8<Half, false, true>(word, upper);
+      };
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
-        mma_16x16<Mma>(d,
-                       {wide(a[2 * k], false), wide(a[2 * k + 1], false), wide(a[2 * k], true),
-                        wide(a[2 * k + 1], true)},
-                       {wide(b[k], false), wide(b[k], true), wide(b[k + 2], false), wide(b[k + 2], true)});
+        mma_16x16<Mma>(
+            d,
+            {wide(a[2 * k], false), wide(a[2 * k + 1], false), wide(a[2 * k], true),
+             wide(a[2 * k + 1], true)},
+            {wide(b[k], false), wide(b[k], true), wide(b[k + 2], false), wide(b[k + 2], true)});
       }
     }
   }
@@ -223,7 +224,8 @@ struct MultistageGemm {
           mma_codes(kIsFloat<Sum> ? sums[strip] : d[strip] + 8 * j, rows[strip][k], weights);
       }
 #pragma unroll
-      for (int i = 0; kIsFloat<Sum> && i < 8 * kStrips; ++i) d[i / 8][8 * j + i % 8] += sums[i / 8][i % 8];
+      for (int i = 0; kIsFloat<Sum> && i < 8 * kStrips; ++i)
+        d[i / 8][8 * j + i % 8] += sums[i / 8][i % 8];
     }
   }
 

@@ -124,7 +124,8 @@ struct GemvChunks {
       uint32_t a[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        a[i] = widen_float8<Element, kHasFp8, false>(words_[piece / 2][piece % 2 * 2 + i % 2], i / 2);
+        a[i] =
+            widen_float8<Element, kHasFp8, false>(words_[piece / 2][piece % 2 * 2 + i % 2], i / 2);
       Mma::mma_sync(sums, a, b[0], b[1]);
     }
 

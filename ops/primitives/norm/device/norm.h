@@ -83,7 +83,8 @@ RP_INLINE void normalise_row(const Args& args, Index row, Index columns, const W
   });
 }
 
-template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Copy = void, class Args>
+template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Copy = void,
+          class Args>
 RP_INLINE void normalise_rows(const Args& args) {
   using Index = decltype(+args.columns);
   const Index row =

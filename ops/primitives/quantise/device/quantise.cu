@@ -99,7 +99,7 @@ struct QuantiseLongRows {
 
     ValueRange range;
     if constexpr (kMeasures) {
-      // Backwards: the end was written last, and the start is read next, so both are in the L2 cache.
+      // Backwards, for the L2 cache: the end was written last, and the start is read next.
 #pragma unroll 4
       for (Index column = last - first; column >= 0; column -= step)
         range = Parts::widened(range, evaluate<Element>(args, row, column));
@@ -109,7 +109,8 @@ struct QuantiseLongRows {
       auto x = evaluate<Element>(args, row, min(first, last));
       for (int block = threadIdx.x; block < gridDim.x; block += kThreads)
         range = range.with(ranges[block]);
-      const RangeQuantiser<typename Parts::Code> quantiser(Parts::template of_team<kThreads>(range));
+      const RangeQuantiser<typename Parts::Code> quantiser(
+          Parts::template of_team<kThreads>(range));
       for (Index column = first; column <= last; column += step) {
         const auto next = evaluate<Element>(args, row, min(column + step, last));
         Parts::store(args, quantiser, row, column, x);
