@@ -33,7 +33,7 @@ PROMOTING_RUNS = {
     "quantised-fp8-narrow/64x48-split3",
     "quantised-fp8-wide/128x192-pair",
     "quantised-fp8-wide/128x96-turns-pair",
-    "quantised-int8-wide/128x192-turns",
+    "quantised-int8-wide/128x160-turns-pair",
     "float32-head_64-flash_split/128",
 }
 
