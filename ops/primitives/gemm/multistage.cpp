@@ -132,10 +132,10 @@ std::vector<Warps> all_warps(const Problem& problem, const MultistageOperands& x
   const bool is_gated = epilogue_of(problem.step.attributes)->is_gated();
   const int64_t width = is_gated ? vector_width(x.b.rows, 4) : epilogue_width(problem, x);
   const int64_t least_n = std::max<int64_t>(uses_mma ? 16 : 8, 4 * width);
-  const int64_t most_columns = operands == Operands::kQuantised ? 256
-                               : uses_mma                       ? 192
-                               : promotes(x)                    ? 64
-                                                                : 128;
+  // Of a warp's strips together. FP8 also holds the sums that it has yet to promote.
+  const int64_t most_codes = is_float(problem.step.inputs[0].dtype) ? 128 : 256;
+  const int64_t most_floats = uses_mma ? 192 : promotes(x) ? 64 : 128;
+  const int64_t most_columns = operands == Operands::kQuantised ? most_codes : most_floats;
   const auto is_useful = [&](const Size& size, int64_t share) {
     return !size.is_constant() || share < 2 * size.hint();
   };

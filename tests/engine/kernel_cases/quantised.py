@@ -12,9 +12,15 @@ from .gemm import TILINGS, rows
 I8, U8 = map(np.dtype, (np.int8, np.uint8))
 ALL = (NARROW, WIDE, MMA)
 QUANTISE, GEMV = "reprise/quantise", "reprise/gemv"
-MMA_TILINGS = ("mma/128x128-k1-s2", "mma/64x96-k1", "mma/64x32-k2", "mma/32x64-k4", "mma/16x32-k8")
+MMA_TILINGS = ("mma/128x64-k1-s2", "mma/64x96-k1", "mma/64x32-k2", "mma/32x64-k4", "mma/16x32-k8")
 # Scales leave no registers for the largest tiles, and FP8's promoted sums for the next.
-INT8_TILINGS = (*TILINGS[:10], "wide/256x160-pair", "wide/64x256-turns", "wide/128x160-turns-pair")
+INT8_TILINGS = (
+    *TILINGS[:10],
+    "mma/128x128-k1-s2",
+    "wide/256x160-pair",
+    "wide/64x256-turns",
+    "wide/128x160-turns-pair",
+)
 FLOAT8_TILINGS = (
     *TILINGS[:8],
     "wide/128x192-pair",
@@ -91,7 +97,10 @@ def integer_gemm(k, n):
 def tilings():
     split = ("wide/128x96-split2", "wide/128x192-split2")
     yield Case(
-        "int8", integer_gemm(2000, 760), named(*INT8_TILINGS, *split, *MMA_TILINGS), rows(65, 2, 391)
+        "int8",
+        integer_gemm(2000, 760),
+        named(*INT8_TILINGS, *split, *MMA_TILINGS),
+        rows(65, 2, 391),
     )
     net = linear(F8, F32, ("m",), 2000, 760)
     yield Case("fp8", net, named(*FLOAT8_TILINGS, *split, *MMA_TILINGS), rows(65, 2, 391))
