@@ -244,7 +244,8 @@ def test_padded_tokens_are_left_out(load, form):
     base = encoder(head="rows", dtype=F16)
     codes = "c = QuantizeLinear(x2, size, nought) a = DequantizeLinear(c, size, nought)"
     rows = codes if form == "int8" else "a = Identity(x2)"
-    end = f"{rows} v = DequantizeLinear(w, w_scale) g = MatMul(a, v) h = MatMul(g, down) y = Add(h, x2)"
+    end = f"""{rows} v = DequantizeLinear(w, w_scale)
+        g = MatMul(a, v) h = MatMul(g, down) y = Add(h, x2)"""
     net = Net(
         base.body.replace("y = Identity(x2)", end),
         **base.tensors,

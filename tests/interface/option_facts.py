@@ -7,7 +7,7 @@ VALUES = {
     "device": "auto cpu cuda cuda:1",
     "cache_dir": "folder",
     "memory_limit": "0 1000 500MB 2GiB",
-    "precision": "fp32 tf32 fp16 bf16",
+    "precision": "fp32 tf32 fp16 bf16 fp8",
     "keep_float32": "node",
     "output": "y",
     "timeout_ms": "0 1000",
