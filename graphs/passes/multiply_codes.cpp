@@ -154,7 +154,7 @@ Expr integer_sums(Builder& b, const Op& op, const Dequantised& a, const Dequanti
 
 }  // namespace
 
-void multiply_codes(Rewriter& r, const Op& op) {
+void multiply_codes(Rewriter& r, const Op& op, const PassOptions& options) {
   if ((op.as<Gemm>() == nullptr && op.as<Conv>() == nullptr) || !has_kernels_for(op)) return;
   const DType dtype = op.inputs[0]->dtype;
   std::optional<Dequantised> w =
@@ -165,6 +165,8 @@ void multiply_codes(Rewriter& r, const Op& op) {
     return;
   const bool is_float8 = is_float(a->codes->dtype);
   if (is_float8 && !(is_all_zeros(r, a->zero) && is_all_zeros(r, w->zero))) return;
+  // The tensor cores round an FP8 sum more coarsely than float32 does.
+  if (is_float8 && (options.precision == Precision::kIeee || options.keeps(op.nodes))) return;
   if (dtype == DType::kFloat64 && (is_float8 || a->is_scaled || w->is_scaled)) return;
 
   const Expr sum = is_float8 ? sums(r, op, a->codes, w->codes) : integer_sums(r, op, *a, *w);

@@ -104,7 +104,8 @@ void run_passes(Graph& graph, const PassOptions& options) {
     passes.sweep(RP_NAMED(recognise_one_hot));
     passes.sweep(RP_NAMED(fold_padding));
     passes.sweep(RP_NAMED(keep_codes));
-    passes.sweep(RP_NAMED(multiply_codes));
+    passes.sweep("multiply_codes",
+                 [&](Rewriter& r, const Op& op) { multiply_codes(r, op, options); });
   }
   passes.sweep("lower_precision",
                [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });

@@ -42,7 +42,7 @@ void recognise_atan2(Rewriter& r, const Op& op);
 void inline_generators(Rewriter& r, const Op& op);
 /// LayerNorm and RmsNorm, as exporters write them out.
 void recognise_norm(Rewriter& r, const Op& op);
-/// Softmax and its logarithm, as JAX and TensorFlow write them out.
+/// Softmax and its logarithm, as JAX and TensorFlow write them out, or of x - max(x).
 void recognise_softmax(Rewriter& r, const Op& op);
 /// Two GEMMs round a softmax.
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options);
@@ -58,7 +58,7 @@ void fold_padding(Rewriter& r, const Op& op);
 /// that is only quantised takes codes.
 void keep_codes(Rewriter& r, const Op& op);
 /// A GEMM or convolution of dequantised operands multiplies their codes.
-void multiply_codes(Rewriter& r, const Op& op);
+void multiply_codes(Rewriter& r, const Op& op, const PassOptions& options);
 /// Rounds the operands of float32 GEMMs, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.

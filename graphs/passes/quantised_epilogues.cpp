@@ -1,5 +1,6 @@
 // Rules for the formulas that follow a quantised GEMM, or that quantise a result.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graphs/passes/inlining.h"
@@ -10,18 +11,28 @@ namespace {
 
 /// `x` is what a quantiser rounds: a quotient, perhaps cast, shifted and clamped.
 Expr by_reciprocal(const Expr& x) {
+  if (!is_float(x.dtype())) return x;
   if (x.fn() == Fn::kDiv) {
     const auto scale = static_cast<float>(x[1].as_literal().value_or(0));
     const bool has_one =
         x.dtype() != DType::kFloat64 && std::isnormal(scale) && std::isnormal(1 / scale);
     return has_one ? x[0] * (1 / scale) : x;
   }
-  if (!is_float(x.dtype()) ||
-      (x.fn() != Fn::kCast && x.fn() != Fn::kMin && x.fn() != Fn::kMax && x.fn() != Fn::kSub))
+  if (x.fn() != Fn::kCast && x.fn() != Fn::kMin && x.fn() != Fn::kMax && x.fn() != Fn::kSub)
     return x;
   std::vector<Expr> arguments = x.arguments();
   arguments[0] = by_reciprocal(arguments[0]);
   return {x.token(), std::move(arguments)};
+}
+
+/// `code` is about to be cast to 8 bits. Only the rounding that it shifts and clamps is a quantiser's.
+Expr with_cheap_rounding(const Expr& code) {
+  if (code.fn() == Fn::kRound) return {code.token(), {by_reciprocal(code[0])}};
+  constexpr std::array kSteps{Fn::kSelect, Fn::kLessEqual, Fn::kMin, Fn::kMax, Fn::kAdd};
+  if (std::ranges::count(kSteps, code.fn()) == 0) return code;
+  std::vector<Expr> arguments = code.arguments();
+  for (Expr& argument : arguments) argument = with_cheap_rounding(argument);
+  return {code.token(), std::move(arguments)};
 }
 
 bool is_widened_int32(const Expr& x) {
@@ -31,10 +42,10 @@ bool is_widened_int32(const Expr& x) {
 
 Expr simplified(const Expr& root) {
   return transform(root, [](const Expr& x) {
-    if (x.fn() == Fn::kCast && is_widened_int32(x[0])) return cast(x[0][0], x.dtype());
-    const bool rounds =
-        x.fn() == Fn::kRound || (x.fn() == Fn::kCast && x.dtype() == DType::kFloat8E4M3FN);
-    return rounds ? Expr(x.token(), {by_reciprocal(x[0])}) : x;
+    if (x.fn() != Fn::kCast) return x;
+    if (is_widened_int32(x[0])) return cast(x[0][0], x.dtype());
+    if (!is_quantised(x.dtype())) return x;
+    return Expr(x.token(), {is_float(x.dtype()) ? by_reciprocal(x[0]) : with_cheap_rounding(x[0])});
   });
 }
 

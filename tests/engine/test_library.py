@@ -57,7 +57,7 @@ def test_dtypes():
         ("device", "cuda:", "no valid number"),
         ("device", "cuda:-1", "no valid number"),
         ("device", "cuda:0x", "no valid number"),
-        ("precision", "fp8", "fp32, tf32, fp16, bf16"),
+        ("precision", "fp4", "fp32, tf32, fp16, bf16"),
         ("fuse", "yes", "false, true"),
         ("backends", "cudnn,tensorrt", "not 'tensorrt'"),
     ],

@@ -194,6 +194,36 @@ def test_layers_with_other_scales_share_a_kernel(load_on, tmp_path):
     assert len(list(tmp_path.glob("kernels/*.cubin"))) == 2
 
 
+@pytest.mark.parametrize(
+    "quotient",
+    [
+        "q = Div(i, whole) f = Cast<to = 1>(q) y = Round(f)",
+        "q = Div(i, whole) f = Cast<to = 1>(q) r = Round(f) y = Cast<to = 3>(r)",
+        "f = Cast<to = 1>(i) q = Div(f, real) y = Round(q)",
+    ],
+)
+def test_a_quotient_that_is_no_quantiser_is_exact(load, quotient):
+    def small(rng, shape):
+        return rng.integers(-5, 6, shape)
+
+    net = Net(
+        f"i = MatMulInteger(x, w) {quotient}",
+        x=Input(I8, (70, 64), small),
+        w=Weight(I8, (64, 40), small),
+        whole=scalar(np.int32, 14),
+        real=scalar(F32, 14),
+    )
+    request = net.request()
+    np.testing.assert_array_equal(Runner(load(net)).run(request)[0], net.expected(request)[0])
+
+
+@pytest.mark.parametrize("options", [{"precision": "ieee"}, {"keep_float32": ["s"]}], ids=str)
+def test_fp8_is_summed_in_float32_on_request(load_on, options):
+    net = quantised.linear(F8, F32, (70,), 40, 24)
+    assert ON_CODES in str(load_on("cpu", net).plan(net.request()))
+    assert ON_CODES not in str(load_on("cpu", net, **options).plan(net.request()))
+
+
 def relative_error(got, wanted):
     return np.linalg.norm(got.astype(F64) - wanted) / np.linalg.norm(wanted.astype(F64))
 
