@@ -71,6 +71,7 @@ bool Runner::repeat_in_float32(Executable& executable, const StepError& error, i
   model_->keep_in_float32(*executable.plan->program,
                           repeats + 1 < kMostRepeats ? std::optional(error.step) : std::nullopt);
   executable.rebuild_from(current_variant(*model_, request_, executable));
+  io_.copies_in.clear();  // they have arrived, and an output may since have replaced their source
   if (can_repeat_) launch(executable, nullptr, true);
   return can_repeat_;
 }

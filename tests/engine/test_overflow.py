@@ -83,6 +83,15 @@ def test_large_operands(load, name, fuse):
     assert model.counters()["lowerings"] == lowerings
 
 
+@needs_gpu
+def test_the_repeat_does_not_read_an_input_that_the_output_has_replaced(load_on):
+    net = NETS["an input"]
+    request = net.request(n=5)
+    wanted = net.expected(request)
+    Runner(load_on("cuda", net, precision="fp16")).run_into(request, [request["x"]])
+    assert_all_close([request["x"]], wanted, slack=8, computed_in=F16)
+
+
 COPIES = Net(
     "first = MatMul(a, w) second = MatMul(b, w)",
     "first second",
