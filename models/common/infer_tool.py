@@ -40,6 +40,8 @@ class Infer:
         parser.add_argument(flag, dest="value", default=default)
         return str(parser.parse_known_args(self.flags)[0].value)
 
+    def report(self, *arguments: object) -> Json:
+        return dict(json.loads(self(*arguments, "--json")))
+
     def bench(self, model: Path, shapes: str, *arguments: object) -> Json:
-        report: Json = json.loads(self("bench", model, "--shapes", shapes, "--json", *arguments))
-        return report
+        return self.report("bench", model, "--shapes", shapes, *arguments)
