@@ -8,7 +8,6 @@ half of all the prompts' tokens, at the rate of one long prompt.
 
 import argparse
 import itertools
-import json
 import statistics
 import tempfile
 import threading
@@ -62,8 +61,8 @@ class Benchmark:
 
     def bench(self, name: str, batch: int, prompt: int = PROMPT, new: int = NEW_TOKENS) -> Json:
         sizes = ("--batch", batch, "--prompt-length", prompt, "--new-tokens", new)
-        flags = ("--generate", "--json", "--duration", self.args.duration, *sizes)
-        return dict(json.loads(self.infer("bench", self.folder(name), *flags)))
+        flags = ("--generate", "--duration", self.args.duration, *sizes)
+        return self.infer.report("bench", self.folder(name), *flags)
 
     def step(self, name: str, batch: int) -> str:
         report, folder = self.bench(name, batch), self.folder(name)

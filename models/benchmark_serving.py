@@ -54,8 +54,8 @@ def time_generation(args: argparse.Namespace) -> Json:
     text_workloads.write_decoder_tokenizer(folder, logits.type.tensor_type.shape.dim[-1].dim_value)
 
     sizes = ("--batch", args.clients, "--prompt-length", prompt, "--new-tokens", new)
-    timing = ("--json", "--duration", args.duration, "--device", args.device)
-    report = json.loads(Infer(args.infer)("bench", folder, "--generate", *sizes, *timing))
+    timing = ("--duration", args.duration, "--device", args.device)
+    report = Infer(args.infer).report("bench", folder, "--generate", *sizes, *timing)
     # A client's rate includes its prefill, so the engine's must.
     own = args.clients * new * 1e6 / (report["first_token_us"] + (new - 1) * report["token_us"])
 

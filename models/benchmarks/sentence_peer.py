@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 
@@ -21,6 +22,8 @@ def main(folder: str, requests_file: str, device: str, seconds: str) -> None:
         transformers.AutoModel.from_config(config).save_pretrained(own)
         transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(own)
         model = SentenceTransformer(own, device=device, local_files_only=True).half()
+    # cuDNN's attention makes a plan for each new shape, which takes far longer than a request.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     for _ in ("to warm up", "to measure"):
         count, start = 0, time.perf_counter()
         for texts in itertools.cycle(requests):
