@@ -97,6 +97,15 @@ rp_status rp_stream_wait_stream(rp_stream* stream, rp_stream* other) {
   return guarded([&] { queue(stream).wait(*given(other, "other").stream); });
 }
 
+rp_status rp_stream_copy(rp_stream* stream, void* to, const void* from, size_t bytes) {
+  return guarded([&] {
+    Stream& on = queue(stream);
+    if (bytes > 0)
+      on.copy(&given(static_cast<char*>(to), "to"), &given(static_cast<const char*>(from), "from"),
+              bytes);
+  });
+}
+
 rp_status rp_stream_add_callback(rp_stream* stream, rp_callback function, void* user,
                                  rp_callback release) {
   return guarded([&] {

@@ -1,9 +1,11 @@
 #include "provider/gpu_memory.h"
 
-#include <set>
+#include <bit>
 
 namespace reprise::provider {
 namespace {
+
+constexpr size_t kMostIdleBytes = 1 << 20, kMostIdleArrays = 32;
 
 Handle<rp_stream> wrap(rp_device* device, void* stream) {
   void* const legacy = reinterpret_cast<void*>(1);  // NOLINT(performance-no-int-to-ptr)
@@ -25,34 +27,22 @@ bool is_on_gpu(const OrtMemoryDevice* memory) {
   return !is_on_host(memory) && api.MemoryDevice_GetVendorId(memory) == kNvidia;
 }
 
-rp_device* device_of(const OrtValue* value) {
-  const OrtMemoryDevice* memory = Ort::GetEpApi().Value_GetMemoryDevice(value);
-  if (is_on_gpu(memory))
-    return gpu(static_cast<int>(Ort::GetEpApi().MemoryDevice_GetDeviceId(memory)));
-  rp_device* cpu = nullptr;
-  check(rp_device_get("cpu", &cpu));
-  return cpu;
-}
-
-Handle<rp_array> bytes_of(const OrtValue* value) {
-  const Ort::ConstValue tensor{value};
-  const auto bytes = static_cast<int64_t>(tensor.GetTensorSizeInBytes());
-  return make<rp_array>(rp_array_wrap, device_of(value), view(tensor, nullptr, RP_MEMORY_HOST).data,
-                        RP_UINT8, 1, &bytes, nullptr, nullptr, nullptr);
-}
-
 void copy_tensors(const OrtValue** from, OrtValue** to, OrtSyncStream** streams, size_t count) {
-  // The wrappers wait for their copies when they go, so they all go at the end.
-  std::map<std::pair<rp_device*, void*>, Handle<rp_stream>> used;
-  std::vector<Handle<rp_array>> arrays;
+  const OrtEpApi& api = Ort::GetEpApi();
+  std::map<std::pair<uint32_t, void*>, Handle<rp_stream>> used;
   for (size_t index = 0; index < count; ++index) {
-    const bool is_upload = is_on_host(Ort::GetEpApi().Value_GetMemoryDevice(from[index]));
-    rp_device* device = device_of(is_upload ? to[index] : from[index]);
+    const bool is_upload = is_on_host(api.Value_GetMemoryDevice(from[index]));
+    const uint32_t ordinal = api.MemoryDevice_GetDeviceId(
+        api.Value_GetMemoryDevice(is_upload ? to[index] : from[index]));
     void* given = streams != nullptr ? native(streams[index]) : nullptr;
-    Handle<rp_stream>& stream = used[{device, given}];
-    if (!stream) stream = wrap(device, given);
-    rp_array* source = arrays.emplace_back(bytes_of(from[index])).get();
-    check(rp_array_copy(arrays.emplace_back(bytes_of(to[index])).get(), source, stream.get()));
+    Handle<rp_stream>& stream = used[{ordinal, given}];
+    if (!stream) stream = wrap(gpu(static_cast<int>(ordinal)), given);
+    const Ort::ConstValue source{from[index]};
+    Ort::UnownedValue target{to[index]};
+    const size_t bytes = source.GetTensorSizeInBytes();
+    require(target.GetTensorSizeInBytes() == bytes, "the tensors of a copy differ in size");
+    check(rp_stream_copy(stream.get(), target.GetTensorMutableRawData(), source.GetTensorRawData(),
+                         bytes));
   }
   for (const auto& [key, stream] : used) check(rp_stream_synchronize(stream.get()));
 }
@@ -101,15 +91,22 @@ Allocator::Allocator(int ordinal, RunCount runs)
   };
 }
 
+Handle<rp_array> Allocator::take(size_t bytes) {
+  std::unique_lock lock(mutex_);
+  if (auto idle = idle_.extract(bytes)) return std::move(idle.mapped());
+  lock.unlock();
+  const auto size = static_cast<int64_t>(bytes);
+  return make<rp_array>(rp_array_empty, rp_device_pool(gpu(ordinal_)), RP_UINT8, 1, &size, nullptr);
+}
+
 // Null is the only way to fail here, so the copy or the node that gets it reports that.
 void* Allocator::allocate(size_t bytes, OrtSyncStream* stream) noexcept {
   try {
-    const auto size = static_cast<int64_t>(std::max<size_t>(bytes, 1));
-    Handle<rp_array> array =
-        make<rp_array>(rp_array_empty, rp_device_pool(gpu(ordinal_)), RP_UINT8, 1, &size, nullptr);
+    if (bytes <= kMostIdleBytes) bytes = std::bit_ceil(bytes);
+    Handle<rp_array> array = take(bytes);
     void* data = rp_array_describe(array.get())->data;
     const std::scoped_lock lock(mutex_);
-    blocks_[data] = {std::move(array), native(stream)};
+    blocks_[data] = {std::move(array), bytes, native(stream)};
     return data;
   } catch (const std::exception&) {
     return nullptr;
@@ -119,13 +116,19 @@ void* Allocator::allocate(size_t bytes, OrtSyncStream* stream) noexcept {
 void Allocator::free(void* data) noexcept {
   std::unique_lock lock(mutex_);
   const auto entry = blocks_.extract(data);
-  lock.unlock();
-  // Another provider frees a tensor while its kernels still use it. Its stream is the session's,
-  // so it is alive during a run, and idle outside one.
-  if (entry.empty() || entry.mapped().stream == nullptr || *runs_ == 0) return;
-  const Block& block = entry.mapped();
-  const Ort::Status ignored(guarded(
-      [&] { check(rp_array_use_on(block.array.get(), wrap(gpu(ordinal_), block.stream).get())); }));
+  if (entry.empty()) return;
+  Block& block = entry.mapped();
+  const Ort::Status ignored(guarded([&] {
+    // Another provider frees a tensor while its kernels still use it. Its stream is the session's,
+    // so it is alive during a run, and idle outside one.
+    if (block.stream != nullptr && *runs_ > 0) {
+      lock.unlock();
+      check(rp_array_use_on(block.array.get(), wrap(gpu(ordinal_), block.stream).get()));
+    } else if (block.bytes <= kMostIdleBytes) {
+      if (idle_.size() == kMostIdleArrays) idle_.erase(idle_.begin());
+      idle_.emplace(block.bytes, std::move(block.array));
+    }
+  }));
 }
 
 OrtDataTransferImpl* data_transfer() {

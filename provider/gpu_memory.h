@@ -29,9 +29,11 @@ class Allocator : public OrtAllocator {
  private:
   struct Block {
     Handle<rp_array> array;
+    size_t bytes;
     void* stream;  // another provider's, or null
   };
 
+  Handle<rp_array> take(size_t bytes);
   void* allocate(size_t bytes, OrtSyncStream* stream) noexcept;
   void free(void* data) noexcept;
 
@@ -40,6 +42,8 @@ class Allocator : public OrtAllocator {
   Ort::MemoryInfo info_;
   std::mutex mutex_;
   std::map<void*, Block> blocks_;
+  /// Small arrays by size, for the next request. The pool would wait for the device each time.
+  std::multimap<size_t, Handle<rp_array>> idle_;
 };
 
 /// It lasts as long as the process.

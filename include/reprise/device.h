@@ -64,6 +64,9 @@ RP_API rp_status rp_stream_poll(rp_stream* stream);
 RP_API rp_status rp_stream_synchronize(rp_stream* stream);
 /* Later work on `stream` follows what `other` has now. */
 RP_API rp_status rp_stream_wait_stream(rp_stream* stream, rp_stream* other);
+/* Copies bytes between any memory that the stream's device or the host has. Unlike rp_array_copy,
+ * it checks nothing and keeps nothing alive. */
+RP_API rp_status rp_stream_copy(rp_stream* stream, void* to, const void* from, size_t bytes);
 
 typedef void (*rp_callback)(void* user);
 /* `function` runs in stream order on a thread of the driver, where it must call neither CUDA nor
