@@ -65,8 +65,10 @@ def accelerated(run, device):  # noqa: F811
         ("ultralytics", 1),
     ],
 )
-def test_results_are_onnx_runtimes(accelerated, run, job, sessions):
-    got, wanted = accelerated(job, sessions), run(job)[0]
+def test_results_are_onnx_runtimes(accelerated, run, monkeypatch, job, sessions):
+    got = accelerated(job, sessions)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # onnxruntime-gpu would multiply in TF32
+    wanted = run(job)[0]
     for name, values in wanted.items():
         assert values.size > 0
         assert got[name].shape == values.shape

@@ -101,9 +101,24 @@ sessions = [
 ]
 sessions[0].set_providers([cpu])
 for session in sessions:
-    print(session.get_providers()[0], session.run(None, {"x": np.float32([[1, 2, 3]])})[0].tolist())
+    first = next(name for name in session.get_providers() if name != "CUDAExecutionProvider")
+    print(first, session.run(None, {"x": np.float32([[1, 2, 3]])})[0].tolist())
 """)
     assert done.stdout == ANSWER * 5
+
+
+def test_a_tensorrt_that_is_listed_but_missing(launch):
+    done = launch("""
+Session, tensorrt = onnxruntime.InferenceSession, "TensorrtExecutionProvider"
+create = Session._create_inference_session
+def as_in_onnxruntime_gpu(self, providers, *rest):
+    if tensorrt in str(providers):
+        raise RuntimeError("Please install TensorRT libraries")
+    create(self, providers, *rest)
+Session._create_inference_session = as_in_onnxruntime_gpu
+print(*Session("model.onnx", providers=[tensorrt, "CPUExecutionProvider"]).get_providers())
+""")
+    assert NAME in done.stdout
 
 
 def test_a_gpu_provider_keeps_its_place_in_the_list_of_names(launch):

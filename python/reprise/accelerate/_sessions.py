@@ -16,7 +16,7 @@ from ._report import Record
 
 COMPARED_REQUESTS = 3
 NAME = ort.get_ep_name()
-GPU_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+GPU_PROVIDERS = CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
 Session = onnxruntime.InferenceSession
 plain_init, plain_set_providers = Session.__init__, Session.set_providers
@@ -56,6 +56,17 @@ def with_reprise(providers: Any, provider_options: Any, record: Record) -> list[
     return [(NAME, options | named.pop(NAME, {})), *named.items()]
 
 
+def open_as_best(opener: Callable[..., None], providers: list[tuple[str, Any]]) -> None:
+    """onnxruntime-gpu lists TensorRT even where it is missing, and then falls back to CUDA."""
+    try:
+        opener(providers)
+    except Exception:
+        if TENSORRT not in dict(providers):
+            raise
+        fallback = ((CUDA, {}) if entry[0] == TENSORRT else entry for entry in providers)
+        opener(list(dict(fallback).items()))
+
+
 class Accelerated:
     """What a session needs in order to be made again without Reprise."""
 
@@ -73,7 +84,7 @@ class Accelerated:
         self.to_compare = 0
         vars(self).pop("plain", None)
         try:
-            opener(with_reprise(providers, provider_options, self.record))
+            open_as_best(opener, with_reprise(providers, provider_options, self.record))
         except Exception as error:
             self.record.update(failure=str(error))
             return False
