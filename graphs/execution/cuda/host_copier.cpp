@@ -11,7 +11,7 @@ namespace reprise::cuda {
 namespace {
 
 constexpr int64_t kLeastBytes = 256 << 10;  // less would not repay the calls
-constexpr int64_t kChunkBytes = 512 << 10;
+constexpr int64_t kChunkBytes = 256 << 10;
 constexpr size_t kThreads = 8;
 constexpr size_t kSlots = 2 * kThreads;
 
