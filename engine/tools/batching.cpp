@@ -37,7 +37,7 @@ std::optional<std::string> obstacle_in_op_list(const OnnxModel& file,
   Graph graph(constants);
   lower(file, shapes, refuse, graph);
   // Fusion turns the index tensors that exporters build for a mask into plain positions.
-  run_passes(graph, {});
+  run_passes(graph, {.finishes = false});
   const Size rows = keep_only_rows_symbolic(graph, shapes);
   // What is shown of this op list says nothing about requests that would be lowered otherwise.
   for (int64_t fewer = 1; fewer < rows.hint(); ++fewer) {

@@ -50,20 +50,17 @@ void fuse_gated_gemms(Rewriter& r, const Op& op) {
 
 void form_gemv(Rewriter& r, const Op& op) {
   constexpr int64_t kLeastWeights = 1 << 14;
-  // The kernel reads the weights again for every eight rows, which still beats expanding them.
-  constexpr int64_t kMostRows = 8;
-  constexpr int64_t kMostRowsIfPacked = 32;
   const auto* gemm = op.as<Gemm>();
   if (gemm == nullptr || op.outputs[0]->is_constant) return;
   Value* a = op.inputs[0];
   Value* weights = op.inputs[1];
   const auto* packing = weights->from<Unpack>();
-  if (weights->rank() != 2 || !weights->is_constant || !is_static(a->shape) ||
+  if (weights->rank() != 2 || !weights->is_constant ||
       !Gemv::supports(a->dtype, a->dim(-1).hint(), packing != nullptr) ||
-      product(weights->shape).hint() < kLeastWeights ||
-      product(a->shape).hint() / a->dim(-1).hint() >
-          (packing != nullptr ? kMostRowsIfPacked : kMostRows))
+      product(weights->shape).hint() < kLeastWeights)
     return;
+  const bool has_few_rows = Gemv::has_few_rows(a->shape, packing != nullptr);
+  if (!has_few_rows && packing == nullptr) return;
 
   Gemv gemv;
   std::vector<Value*> inputs{a, weights};
@@ -72,7 +69,7 @@ void form_gemv(Rewriter& r, const Op& op) {
     inputs.pop_back();
     inputs.insert(inputs.end(), weights->op->inputs.begin(), weights->op->inputs.end());
   }
-  if (const Norm* norm = fusable_norm(a)) {
+  if (const Norm* norm = has_few_rows ? fusable_norm(a) : nullptr) {
     inputs[0] = a->op->inputs[0];
     Norm& fused = gemv.norm.emplace(*norm);
     fused.prologue = to_formula(to_expr(norm->prologue, a->op->inputs), inputs);

@@ -117,14 +117,18 @@ struct Unpack {
   static int64_t factors_for(int64_t row_bytes) { return round_up(row_bytes / kPieceBytes, 8); }
 };
 
-/// A Gemm of a few rows with constant weights. It can normalise the rows first, and can take
-/// Unpack's operands in place of the weights. FP8 weights meet 16-bit rows.
+/// A Gemm of a few rows with constant weights. It can normalise the rows first. FP8 weights meet
+/// 16-bit rows. It can take Unpack's operands in place of the weights, and then any number of rows.
 struct Gemv {
   std::optional<Norm> norm;
   std::optional<Unpack> packing;
   Formula epilogue;
 
   int operand_count() const { return !packing ? 2 : packing->has_zeros ? 4 : 3; }
+  /// Whether A's rows suit the GEMV kernel, which reads the weights again for every eight.
+  static bool has_few_rows(const Shape& a, bool packed) {
+    return is_static(a) && product(a).hint() <= (packed ? 32 : 8) * a.back().hint();
+  }
   static bool supports(DType dtype, int64_t k, bool packed) {
     constexpr int64_t kMostK = 28672;  // a row must fit in shared memory
     return (packed ? dtype == DType::kFloat16 : is_half_width(dtype)) && k % 8 == 0 && k <= kMostK;

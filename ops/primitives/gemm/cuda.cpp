@@ -1,3 +1,4 @@
+#include "ops/primitives/gemv/cuda.h"
 #include "ops/codegen/kernel_writer.h"
 #include "ops/codegen/library_call.h"
 #include "ops/primitives/gemm/gated.h"
@@ -87,6 +88,38 @@ KernelLaunch plain_kernel(const Problem& problem) {
 }
 
 }  // namespace
+
+// Hopper's kernel expands the weights a tile at a time. Any other gets them from scratch.
+std::vector<Candidate> packed_gemm_candidates(const Problem& problem) {
+  const auto as_gemm = [](const Problem& p, const auto& place) {
+    Step step{Gemm{p.as<Gemv>().epilogue}, p.step.inputs, p.step.outputs};
+    const Operand& a = step.inputs[0];
+    step.inputs[1] = place(Type{a.dtype, {step.inputs[1].dim(0), a.dim(-1)}});
+    return step;
+  };
+  const Step stand_in =
+      as_gemm(problem, [](const Type& type) { return Operand::dense(type, Address::kNowhere); });
+  std::vector<Candidate> candidates;
+  if (stand_in.inputs[0].is_aligned_along(-1, 8) && suits_hopper_gemm(problem.with_step(stand_in)))
+    candidates = hopper_gemm_candidates(problem, plain_a);
+  for (Candidate& candidate : gemm_candidates(problem.with_step(stand_in))) {
+    if (!candidate.calls_library) continue;
+    candidate.build = [as_gemm, multiply = std::move(candidate.build)](const Problem& p) {
+      const auto& gemv = p.as<Gemv>();
+      const Step gemm = as_gemm(p, [&](const Type& type) { return p.scratch(type); });
+      const auto operands = p.step.inputs.begin();
+      const Step unpack{gemv.packing.value_or(Unpack{}),
+                        {operands + 1, operands + gemv.operand_count()},
+                        {gemm.inputs[1]}};
+      std::vector<Launch> launches =
+          unpack_candidates(p.with_step(unpack))[0].build(p.with_step(unpack));
+      std::ranges::move(multiply(p.with_step(gemm)), std::back_inserter(launches));
+      return launches;
+    };
+    candidates.push_back(std::move(candidate));
+  }
+  return candidates;
+}
 
 std::vector<Candidate> gemm_candidates(const Problem& problem) {
   const Operand& a = problem.step.inputs[0];

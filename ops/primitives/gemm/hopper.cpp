@@ -3,6 +3,7 @@
 #include "ops/primitives/gemm/gated.h"
 #include "ops/primitives/gemm/split_weights.h"
 #include "ops/primitives/gemm/tiling.h"
+#include "ops/primitives/gemv/cuda.h"
 #include "ops/primitives/map/quantisers.h"
 #include "runtime/support/text.h"
 
@@ -14,6 +15,11 @@ const Mma* mma_of(const Problem& problem) {
 }
 
 bool is_gated(const Problem& problem) { return epilogue_of(problem.step.attributes)->is_gated(); }
+
+const Unpack* packing_of(const Problem& problem) {
+  const auto* gemv = std::get_if<Gemv>(&problem.step.attributes);
+  return gemv != nullptr && gemv->packing ? &*gemv->packing : nullptr;
+}
 
 /// TMA is slow to fill a row with zeros, and codes often leave half of one empty.
 int64_t tile_k(const Problem& problem, const SourceOfA& source) {
@@ -63,6 +69,8 @@ GemmSizes sizes_of(const Problem& problem, const SourceOfA& source) {
   if (const Formula* copy = copy_of(problem.step.attributes))
     sizes.epilogue_steps += steps_of(*copy);
   if (is_gated(problem)) sizes.epilogue_steps /= 2;
+  if (const Unpack* packing = packing_of(problem))
+    sizes.chunk_row_bytes = kKTileBytes + (packing->has_zeros ? 2 : 1) * Unpack::kPieceBytes;
   return sizes;
 }
 
@@ -114,8 +122,18 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
   writer.copy(frame);
 
-  source.map.box = {tile_k(problem, source), tiling.block_m};
-  if (source.map.im2col) source.map.im2col->pixels = tiling.block_m;
+  // The split of float32 reads every row of a tile.
+  const bool is_fixed = frame.rows().is_constant() && mma_of(problem)->terms == 1;
+  const int64_t loaded_rows = std::min(tiling.block_m, is_fixed ? frame.rows().hint() : INT64_MAX);
+  writer.constant("kLoadedRows", loaded_rows);
+  source.map.box = {tile_k(problem, source), loaded_rows};
+  if (source.map.im2col) source.map.im2col->pixels = loaded_rows;
+  if (packing_of(problem) != nullptr) {
+    write_weight_chunks(writer, problem, DType::kFloat16);
+    writer.constant("kChunkStages", tiling.chunk_stages);
+    for (int map = 0; map < 2; ++map) writer.tensor_map(source.map);  // B's is not read
+    return;
+  }
   const Operand b = mma_of(problem)->terms > 1
                         ? write_split_weights(writer, problem, source.channels)
                         : problem.step.inputs[1];
@@ -149,6 +167,7 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
   } else {
     writer.constant("kStages", tiling.stages_a);
     writer.flag("kPingPong", tiling.kind == Tiling::Kind::kPingPong);
+    writer.flag("kPacked", packing_of(problem) != nullptr);
     writer.flag("kMulticast", tiling.multicast() > 1);
     writer.flag("kWeightsAreLarge",
                 product(b.shape).hint() * size_of(b.dtype) > 2 * kPrefetchedBytes);

@@ -1,6 +1,7 @@
 #include "ops/primitives/gemm/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/ir/size.h"
 #include "runtime/support/text.h"
@@ -62,6 +63,22 @@ bool fits_registers(const Tiling& t, const GemmSizes& sizes) {
           t.block_n <= 192);
 }
 
+/// The producer takes registers and shared memory, and a block's share of K starts with a chunk.
+std::vector<Tiling> for_packed_weights(std::span<const Tiling> all, const GemmSizes& sizes,
+                                       const ArchSpec& card) {
+  std::vector<Tiling> kept;
+  for (Tiling t : all) {
+    if (t.kind == Kind::kSmallM || t.multicast() > 1 || t.block_n % 64 != 0 || t.block_n > 128 ||
+        (t.split_k() > 1 && sizes.k_tiles % 8 != 0))
+      continue;
+    t.chunk_stages = t.block_m > 128 ? 2 : 3;
+    t.chunk_bytes = t.chunk_stages * t.block_n * sizes.chunk_row_bytes;
+    while (t.shared_bytes(sizes.k_tiles) > card.shared_bytes) t.stages_a = --t.stages_b;
+    kept.push_back(t);
+  }
+  return kept;
+}
+
 std::vector<Tiling> all_tilings(const GemmSizes& sizes, const ArchSpec& card) {
   std::vector<Tiling> all;
   const auto wastes_little = [&](int64_t block_n, int64_t least) {
@@ -84,7 +101,7 @@ std::vector<Tiling> all_tilings(const GemmSizes& sizes, const ArchSpec& card) {
     add_split_k(sizes, block_n, card, all);
   }
   std::erase_if(all, [&](const Tiling& t) { return !fits_registers(t, sizes); });
-  return all;
+  return sizes.chunk_row_bytes > 0 ? for_packed_weights(all, sizes, card) : all;
 }
 
 // The estimates are in microseconds, less what every launch costs. Their constants are fitted
@@ -112,9 +129,11 @@ double estimate_small_m(const Tiling& t, const GemmSizes& sizes, const ArchSpec&
   const double weights = starts_late ? 0.0073 * kilobytes(t.stages_b * t.block_n) : 0;
   const double exchange = t.cluster > 1 ? 0.15 + 0.0083 * real(t.block_n) : 0;
   const double epilogue = 0.00049 * real(t.block_n * (sizes.epilogue_steps + 6)) / real(t.cluster);
+  const double resident = real(card.shared_bytes / t.shared_bytes(sizes.k_tiles));
   const double crowding = sizes.is_split && waves > 1 ? 1.4 : 1;
   return waves * (crowding * std::max(fetching, mmas) + weights + exchange + epilogue) +
-         (waves - 1) * (is_alone ? 1.7 : 0.022);
+         (waves - 1) * (is_alone ? 1.7 : 0.022) +
+         (is_alone ? 0 : 1.7 * std::floor((waves - 1) / resident));
 }
 
 double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSpec& card) {
@@ -126,9 +145,11 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
   // Splitting A takes longer than a narrow tile's MMAs, and in ping-pong nothing hides it.
   const double split_k_tile = t.kind == Kind::kPingPong ? std::max(0.25, 0.09 + 0.25 * elements)
                                                         : std::max(0.35, 0.11 + 0.21 * elements);
-  // A K tile is bound by the tensor cores, by the L2 cache, or by wgmma's reads of shared memory.
+  // A K tile is bound by the tensor cores, by the L2 cache, by wgmma's reads of shared memory, or
+  // by its producer.
   const double k_tile =
       std::max({sizes.is_split ? split_k_tile : 0.15 * elements,
+                t.chunk_stages > 0 ? 0.15 + 0.0027 * real(t.block_n) : 0.135,
                 0.0077 * (kilobytes(t.block_m) + (multicasts ? 0.82 : 1) * kilobytes(t.block_n)),
                 0.081 * real(t.block_m * (64 + t.block_n)) / 1e4});
   // Short rows take TMA as long as whole ones, and then nothing else counts.
@@ -158,7 +179,8 @@ int64_t promotion_tiles(const Tiling& tiling, const GemmSizes& sizes) {
 int64_t Tiling::shared_bytes(int64_t k_tiles) const {
   const int64_t tiles = (stages_a * block_m + stages_b * block_n) * kKTileBytes;
   if (kind != Kind::kSmallM)
-    return tiles + (kind == Kind::kSplitK ? block_m * block_n * 2 : 16) + 16 * (stages_a + 1);
+    return tiles + chunk_bytes + (kind == Kind::kSplitK ? block_m * block_n * 2 : 16) +
+           16 * (stages_a + 1);
   const int64_t inbox =
       cluster > 1 ? round_up(block_n / 8 / consumers, cluster) * consumers * 128 * 16 : 16;
   return tiles + inbox + 16 * (ceil_div(k_tiles, cluster) + 1);

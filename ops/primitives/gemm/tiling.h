@@ -23,8 +23,9 @@ struct Tiling {
   int64_t block_m, block_n;
   int64_t cluster;  // blocks that split K, or else multicast B
   int64_t stages_a, stages_b;
-  int64_t consumers = 1;  // of the small-M kernel
-  double estimate = 0;    // of its time, for ranking
+  int64_t consumers = 1;                      // of the small-M kernel
+  int64_t chunk_stages = 0, chunk_bytes = 0;  // of packed weights, in all stages
+  double estimate = 0;                        // of its time, for ranking
 
   int64_t split_k() const { return kind == Kind::kSmallM || kind == Kind::kSplitK ? cluster : 1; }
   int64_t multicast() const { return cluster / split_k(); }
@@ -42,7 +43,8 @@ struct GemmSizes {
   bool is_conv;
   bool is_split;  // float32, as three MMAs
   bool is_quantised, is_float8;
-  bool has_short_rows;  // in its K tiles
+  bool has_short_rows;          // in its K tiles
+  int64_t chunk_row_bytes = 0;  // if the weights are packed: of a chunk, with its factors
 };
 
 /// Split float32 and FP8 promote their sums after this many K tiles. Fewer would cost time.

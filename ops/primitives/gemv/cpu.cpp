@@ -17,12 +17,25 @@ float dot(std::span<const float> a, const float* b) {
   return sum;
 }
 
+void as_gemm(const CpuCall& call) {
+  const auto& gemv = call.as<Gemv>();
+  const Tensor weights(call.inputs[0].dtype, {call.inputs[1].rows(), call.inputs[0].columns()});
+  std::vector<Strided> inputs = call.inputs;
+  inputs[1] = Strided::of(weights);
+  unpack_cpu({gemv.packing.value_or(Unpack{}),
+              {call.inputs.begin() + 1, call.inputs.end()},
+              {inputs[1]},
+              call.symbols});
+  gemm_cpu({Gemm{gemv.epilogue}, inputs, call.outputs, call.symbols});
+}
+
 }  // namespace
 
 void gemv_cpu(const CpuCall& call) {
   constexpr int64_t kGrainWeights = 1 << 16;
   const auto& gemv = call.as<Gemv>();
   Strided given = call.inputs[0];
+  if (gemv.packing && !Gemv::has_few_rows(to_shape(given.shape), true)) return as_gemm(call);
   Tensor normalised;
   if (gemv.norm) {
     normalised = Tensor(gemv.norm->epilogue.dtype(), given.shape);

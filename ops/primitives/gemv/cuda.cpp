@@ -1,7 +1,8 @@
+#include "ops/primitives/gemv/cuda.h"
+
 #include <algorithm>
 #include <bit>
 
-#include "ops/codegen/kernel_writer.h"
 #include "ops/primitives/primitives.h"
 #include "runtime/support/text.h"
 
@@ -94,11 +95,9 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   const Work work(problem);
   const Blocking blocking = block_up(work, problem.target, warps, split);
   const int64_t shared_bytes = std::max(blocking.shared_bytes, least_shared_bytes(problem, work));
-  const bool has_zeros = gemv.packing && gemv.packing->has_zeros;
 
   KernelWriter writer(problem);
   const DType dtype = gemv.norm ? gemv.norm->epilogue.dtype() : inputs[0].dtype;
-  const std::string factor = text("const {}", type_name(dtype));
   writer.mma("Mma", *find_mma(dtype));
   writer.constant("kWarps", warps);
   writer.constant("kSplitK", split);
@@ -107,18 +106,13 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.flag("kIsLarge", work.is_large());
   writer.constant("kBlockM", blocking.block_m);
   writer.constant("kSharedBytes", shared_bytes);
-  writer.constant("kK", work.k);
-  writer.constant("kBits", work.bits);
-  writer.flag("kHasZeros", has_zeros);
   writer.flag("kIsFloat8", inputs[1].dtype == DType::kFloat8E4M3FN);
   writer.flag("kHasFp8", problem.target.has_fp8);
   writer.flag("kGated", gemv.epilogue.is_gated());
 
   writer.size("m", work.m);
   writer.size("n", out.dim(-1));
-  writer.pointer("weights", "const char", problem.address(inputs[1]));
-  writer.pointer("scales", factor, gemv.packing ? problem.address(inputs[2]) : Address{});
-  writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});
+  write_weight_chunks(writer, problem, dtype);
   writer.output("out", out);
 
   write_input(writer, problem, 32 * warps / blocking.block_m);
@@ -133,8 +127,24 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
 
 }  // namespace
 
+void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dtype) {
+  const std::optional<Unpack>& packing = problem.as<Gemv>().packing;
+  const std::vector<Operand>& inputs = problem.step.inputs;
+  const bool has_zeros = packing && packing->has_zeros;
+  const std::string factor = text("const {}", type_name(dtype));
+  writer.constant("kK", inputs[0].dim(-1).hint());
+  writer.constant("kBits", Work(problem).bits);
+  writer.flag("kHasScales", packing.has_value());
+  writer.flag("kHasZeros", has_zeros);
+  writer.pointer("weights", "const char", problem.address(inputs[1]));
+  writer.pointer("scales", factor, packing ? problem.address(inputs[2]) : Address{});
+  writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});
+}
+
 // A block takes its tiles in as few rounds as it can.
 std::vector<Candidate> gemv_candidates(const Problem& problem) {
+  if (problem.as<Gemv>().packing && !Gemv::has_few_rows(problem.step.inputs[0].shape, true))
+    return packed_gemm_candidates(problem);
   const Work work(problem);
   const int64_t teams = power_of_two_above(ceil_div(work.tiles, problem.target.multiprocessors));
   std::vector<Candidate> candidates;

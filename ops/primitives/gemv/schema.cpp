@@ -14,7 +14,8 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
                            ? unpack_schema().infer(*gemv.packing, inputs.subspan(1), guards)[0]
                            : inputs[1]->type();
   const DType dtype = gemv.norm ? gemv.norm->epilogue.dtype() : a.dtype;
-  require(is_static(a.shape) && is_static(weights.shape) && weights.rank() == 2 &&
+  require((is_static(a.shape) || (gemv.packing && !gemv.norm)) && is_static(weights.shape) &&
+              weights.rank() == 2 &&
               (dtype == weights.dtype || (weights.dtype == DType::kFloat8E4M3FN &&
                                           weights.dim(1).is_multiple_of(kQuantisedKMultiple))) &&
               a.dim(-1) == weights.dim(1) &&
@@ -28,6 +29,8 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
 }
 
 bool accepts(const Op& op, size_t slot, const Operand& x) {
+  if (slot == 0 && op.as<Gemv>()->packing && !Gemv::has_few_rows(x.shape, true))
+    return gemm_schema().accepts(op, slot, x);
   const bool is_weights = slot > 0 && std::cmp_less(slot, op.as<Gemv>()->operand_count());
   return !is_weights || (x.is_dense() && x.offset.is_multiple_of(16));
 }

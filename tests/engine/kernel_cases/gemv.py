@@ -1,7 +1,7 @@
 import numpy as np
 
 from ..nets import BF16, F16, HALVES, Input, Net, Weight, integers, matrix, normal
-from .case import Case
+from .case import CUBLASLT, WIDE, Case
 from .gemm import gated, linear
 
 GEMV, UNPACK = "reprise/gemv", "reprise/unpack"
@@ -45,16 +45,20 @@ def large_chains():
         yield Case(f"large_chain-{m}", net, (GEMV,), slack=3)
 
 
-def packed(m, depth, columns, bits, block, has_zeros):
+def packed(m, depth, columns, bits, block, has_zeros, is_gated=False):
     blocks = depth // block
     zeros = {"zeros": Weight(U8, (columns, -(-blocks * bits // 8)), integers(0, 256))}
     attributes = f"K = {depth}, N = {columns}, bits = {bits}, block_size = {block}"
+    product = f"com.microsoft.MatMulNBits<{attributes}>(x, codes, scales{', zeros' * has_zeros})"
+    codes = Weight(U8, (columns, blocks, block * bits // 8), integers(0, 256))
+    gated = f"a = {product} b = {product.replace('codes', 'more')} r = Relu(a) y = Mul(r, b)"
     return Net(
-        f"y = com.microsoft.MatMulNBits<{attributes}>(x, codes, scales{', zeros' * has_zeros})",
+        gated if is_gated else f"y = {product}",
         x=Input(F16, (m, depth)),
-        codes=Weight(U8, (columns, blocks, block * bits // 8), integers(0, 256)),
+        codes=codes,
         scales=Weight(F16, (columns, blocks), normal(depth**-0.5 / 2**bits)),
         **zeros if has_zeros else {},
+        **{"more": codes} if is_gated else {},
     )
 
 
@@ -68,8 +72,14 @@ def packed_weights():
     ]:
         name = f"int{bits}-block{block}{'-zeros' * has_zeros}"
         yield Case(name, packed(m, depth, 301, bits, block, has_zeros), (GEMV,))
-        net = packed(70, depth, 40, bits, block, has_zeros)
-        yield Case(f"{name}-many_rows", net, (UNPACK,), slack=2)
+        net = packed("m", depth, 248, bits, block, has_zeros)
+        yield Case(f"{name}-many_rows", net, (WIDE, CUBLASLT), ({"m": 70}, {"m": 1}), slack=2)
+    yield Case("int4-ragged", packed(70, 576, 41, 4, 32, False), (UNPACK,), slack=2)
+    tilings = ("64x64-turns", "64x128-turns", "128x64", "128x128-split2", "256x128")
+    for bits in (4, 8):
+        net = packed("m", 1024, 1048, bits, 32, bits == 4, is_gated=True)
+        kernels = (*(f"{WIDE}/{tiling}" for tiling in tilings), CUBLASLT)
+        yield Case(f"int{bits}-gated", net, kernels, ({"m": 33}, {"m": 2100}), slack=4)
 
 
 CASES = [*sizes(), *norms(), *large_chains(), *packed_weights()]

@@ -10,7 +10,10 @@
 // With a split-K of 2, two blocks take one tile and no other, each half of its K. A GEMM with few
 // tiles then needs no smaller ones, which would load more than an SM can take in. The first block
 // finishes each thread's upper rows and the second its lower ones.
+//
+// With kPacked, all of warpgroup 0 produces, and expands B from its codes.
 #include "ops/primitives/gemm/device/mainloop.cuh"
+#include "ops/primitives/gemm/device/packed_b.cuh"
 
 namespace reprise {
 
@@ -27,6 +30,7 @@ struct PersistentGemm {
   static constexpr int kSharedBytes = Config::kSharedBytes;
   static constexpr bool kPingPong = Config::kPingPong;
   static constexpr bool kMulticast = Config::kMulticast;
+  static constexpr bool kPacked = Config::kPacked;
   static constexpr bool kGated = Config::kGated;
   static constexpr bool kWeightsAreConstant = Config::kWeightsAreConstant;
   static constexpr bool kWeightsAreLarge = Config::kWeightsAreLarge;  // they outgrow the L2 cache
@@ -47,7 +51,7 @@ struct PersistentGemm {
   static_assert(kSplitK == 1 || (kCluster == 2 && kStrips == 1 && !kPingPong && kKTiles % 2 == 0));
 
   using Loop = Mainloop<Config, kStrips, kOwnKTiles>;
-  static constexpr int kConsumerRegisters = Loop::kRegisters > 200 ? 240 : 232;
+  static constexpr int kConsumerRegisters = kPacked ? 224 : Loop::kRegisters > 200 ? 240 : 232;
 
   struct Shared {
     struct Stage {
@@ -108,7 +112,7 @@ struct PersistentGemm {
     const TileScheduler tiles(args);
     const int first_k_tile = blockIdx.x % kSplitK * kOwnKTiles;
     const auto load_weights = [&](const PipelineState& at, int k_tile, int column) {
-      at.full().expect(Tile::kTileABytes + Tile::kTileBBytes);
+      at.full().expect(Tile::kLoadedABytes + Tile::kTileBBytes);
       if constexpr (kMulticast) {
         const int half = blockIdx.x % 2;
         const uint32_t to = at.tile_b() + half * Tile::kTileBBytes / 2;
@@ -144,6 +148,49 @@ struct PersistentGemm {
     // A block must outlive its partner's last arrivals at its barriers.
     for (int stage = 0; kMulticast && stage < kStages; ++stage, at.advance())
       at.empty().wait(at.parity ^ 1);
+  }
+
+  /// Its chunks lie behind Shared.
+  static RP_INLINE void produce_packed(const Args& args, const TensorMap& a, Shared& shared)
+    requires kPacked
+  {
+    using B = PackedB<Config>;
+    constexpr int kChunks = (kOwnKTiles + B::kChunkTiles - 1) / B::kChunkTiles;  // of a tile
+    static_assert(sizeof(Shared) + sizeof(B) <= kSharedBytes && !kMulticast &&
+                  (kSplitK == 1 || kOwnKTiles % B::kChunkTiles == 0));
+    B& b = *reinterpret_cast<B*>(&shared + 1);
+    const TileScheduler tiles(args);
+    const int first_k_tile = blockIdx.x % kSplitK * kOwnKTiles;
+    const auto fetch = [&](uint32_t item) {
+      if (const int turn = item / kChunks; tiles.has(turn)) {
+        b.fetch(args, item % B::kStages, first_k_tile + item % kChunks * B::kChunkTiles,
+                tiles.column(turn));
+      }
+      cp_async_commit();
+    };
+    prefetch(a);
+#pragma unroll 1
+    for (int item = 0; item < B::kStages; ++item) fetch(item);
+    wait_for_inputs();
+
+    PipelineState at{shared};
+    for (uint32_t item = 0; tiles.has(item / kChunks); ++item) {
+      const typename Tile::LoadA load_a(args, tiles.row(item / kChunks), 0);
+      const int first = item % kChunks * B::kChunkTiles;
+      cp_async_wait<B::kStages - 1>();
+#pragma unroll 1
+      for (int own = 0; own < min(B::kChunkTiles, kOwnKTiles - first); ++own, at.advance()) {
+        at.empty().wait(at.parity ^ 1);
+        if (threadIdx.x == 0) {
+          at.full().expect(Tile::kLoadedABytes);
+          load_a(at.tile_a(), a, at.full(), first_k_tile + first + own);
+        }
+        b.expand(item % B::kStages, own, shared.stages[at.stage].b);
+        __syncwarp();
+        if (threadIdx.x % 32 == 0) at.full().arrive();
+      }
+      fetch(item + B::kStages);
+    }
   }
 
   /// The epilogue's operands for one band of a thread's rows.
@@ -200,10 +247,12 @@ struct PersistentGemm {
     let_next_kernel_start();
 
     for (int turn = kPingPong ? group : 0; tiles.has(turn); turn += kPingPong ? 2 : 1) {
-      const Index first_row =
-          tiles.row(turn) + group_row + Tile::row_in_group() + blockIdx.x % kSplitK * 8;
+      const int tile_row = tiles.row(turn);
+      const int first_place = group_row + Tile::row_in_group() + blockIdx.x % kSplitK * 8;
       const Index first_column = tiles.column(turn) + Tile::Layout::column();
-      const auto row_of = [&](int r) { return first_row + r / 2 * 64 + r % 2 * 8; };
+      const auto row_of = [&](int r) {
+        return Tile::row_at(args, tile_row, first_place + r / 2 * 64 + r % 2 * 8);
+      };
       BandOperands operands[Tile::kOutBands];
       const auto load_bands = [&](int begin, int end) {
 #pragma unroll
@@ -230,6 +279,7 @@ struct PersistentGemm {
 #pragma unroll 1
       for (int k_tile = 0; k_tile < kOwnKTiles; ++k_tile, at.advance()) {
         at.full().wait(at.parity);
+        if (kPacked) fence_for_async_reads();  // here, since the producer has no time to spare
         mainloop.add(d, at.tile_a() + group_row * Tile::kRowBytes, at.tile_b(), k_tile);
         wgmma_wait<1>();
         if (k_tile > 0) release(previous);
@@ -270,7 +320,7 @@ struct PersistentGemm {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     if (threadIdx.x < kStages) {
       const PipelineState at{shared, threadIdx.x};
-      at.full().init(1);
+      at.full().init(kPacked ? 1 + kWarpgroupThreads / 32 : 1);
       at.empty().init(kSharers * kConsumersOnTile * kWarpgroupThreads / 32);
     }
     if (kSplitK > 1 && threadIdx.x == kStages) {
@@ -285,7 +335,11 @@ struct PersistentGemm {
     const int group = warpgroup();
     if (group == 0) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(504 - 2 * kConsumerRegisters));
-      if (threadIdx.x == 0) produce(args, a, b, shared);
+      if constexpr (kPacked) {
+        produce_packed(args, a, shared);
+      } else if (threadIdx.x == 0) {
+        produce(args, a, b, shared);
+      }
       __syncwarp();
       if (threadIdx.x < 32) prefetch_next_weights(args);
     } else {

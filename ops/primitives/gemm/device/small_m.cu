@@ -68,7 +68,7 @@ struct SmallMGemm {
   static RP_INLINE void produce(const Args& args, const TensorMap& a, const TensorMap& b,
                                 const Block& block) {
     const auto load_weights = [&](int k_tile) {
-      block.full(k_tile).expect(Tile::kTileABytes + Tile::kTileBBytes);
+      block.full(k_tile).expect(Tile::kLoadedABytes + Tile::kTileBBytes);
       Tile::load_b(block.tile_b(k_tile % kStagesB), b, block.full(k_tile),
                    block.first_k_tile + k_tile, block.column);
     };
@@ -117,7 +117,8 @@ struct SmallMGemm {
 #pragma unroll
       for (int slot = 0; slot < kOwnedVectors; ++slot) {
         const int v = slot * kSplitK + block.part;
-        const Index row = block.row + Tile::row_in_group() + (v % kRows + consumer) * 8;
+        const Index row =
+            Tile::row_at(args, block.row, Tile::row_in_group() + (v % kRows + consumer) * 8);
         const Index column = block.column + v / kRows * 4 * kWidth + Tile::Layout::column();
         if ((kVectors % kSplitK == 0 || v < kVectors) && Tile::has_column(args, column))
           visit(slot, row, column);
@@ -175,6 +176,7 @@ struct SmallMGemm {
       block.delivered().wait();
     }
     for_each_owned([&](int slot, Index row, Index column) {
+      if (Epilogue::kChecksRange && row >= args.m) return;  // its sums may be of stale memory
       Sums sums =
           kSplitK == 1 ? Tile::Layout::vector(d[0], slot / kRows, slot % kRows) : *inbox(slot, 0);
 #pragma unroll

@@ -40,6 +40,7 @@ struct GemmTile {
   static constexpr int kOutN = kGated ? kBlockN / 2 : kBlockN;
   static constexpr int kOutBands = Layout::kCount / (kGated ? 2 : 1);
   static constexpr int kTileABytes = kBlockM * kRowBytes;
+  static constexpr int kLoadedABytes = Config::kLoadedRows * kRowBytes;  // less, if M is less
   static constexpr int kTileBBytes = kBlockN * kRowBytes;
 
   using Accumulators = Layout::Accumulators;
@@ -47,6 +48,15 @@ struct GemmTile {
   /// This thread's upper row among its warpgroup's 64.
   static RP_INLINE int row_in_group() {
     return threadIdx.x % kWarpgroupThreads / 32 * 16 + threadIdx.x % 32 / 4;
+  }
+  /// TMA is slow to fill rows past the end with zeros, so the last tile moves up to end with M.
+  static RP_INLINE int first_loaded(const Args& args, int tile_row) {
+    return max(min(tile_row, int(args.m) - kBlockM), 0);
+  }
+  /// The row at this place of a tile, or M if it is the tile before's.
+  static RP_INLINE Index row_at(const Args& args, int tile_row, int place) {
+    const int row = first_loaded(args, tile_row) + place;
+    return row < tile_row ? args.m : row;
   }
   static RP_INLINE int group_of(int column) { return kGroupN > 0 ? column / max(kGroupN, 1) : 0; }
   static RP_INLINE bool has_column(const Args& args, Index column) {
@@ -63,11 +73,12 @@ struct GemmTile {
   /// Loads the tiles of A for the tile of the result that starts at `row` and `column`.
   class LoadA {
    public:
-    RP_INLINE LoadA(const Args& args, int row, int column) : row_(row), group_(group_of(column)) {
+    RP_INLINE LoadA(const Args& args, int row, int column)
+        : row_(first_loaded(args, row)), group_(group_of(column)) {
       if constexpr (kIsConv) {
-        const int line = quotient(row, int(args.out_width));
+        const int line = quotient(row_, int(args.out_width));
         image_ = quotient(line, int(args.out_height));
-        x_ = (row - line * args.out_width) * kWindow.stride_x - kWindow.pad_x;
+        x_ = (row_ - line * args.out_width) * kWindow.stride_x - kWindow.pad_x;
         y_ = (line - image_ * args.out_height) * kWindow.stride_y - kWindow.pad_y;
       }
     }

@@ -1,16 +1,15 @@
 // Multiplies one chunk of weights, 16-bit, FP8 or packed, by the rows in shared memory.
 //
-// A chunk is 128 bytes of each of 16 weight rows, as eight *pieces* of 16 bytes. The weights are
+// The weights are
 // the tensor cores' A operand, so the eight columns of B are the rows of the activations. ldmatrix
 // gives lane 4 g + t the word t of a piece, for the weight rows g and g + 8. Which k sits where
 // in a fragment is free, as long as the activations agree.
 //
-// Packed codes become float16 by being ORed into the mantissa of 1024, and taking 1024 + zero off
-// that is exact. Each piece has one scale, which multiplies the piece's float32 sums.
+// A piece's scale multiplies its float32 sums.
 #pragma once
 
 #include "ops/device/quantise.h"
-#include "ops/device/warp.cuh"
+#include "ops/primitives/gemv/device/chunk.cuh"
 
 namespace reprise {
 
@@ -27,28 +26,13 @@ struct GemvChunks {
   static constexpr bool kPacked = kBits < 16 && !kIsFloat8;
   static constexpr int kPieceK = 128 / kBits;
   static constexpr int kChunkK = 8 * kPieceK;
-  /// Eight for each weight row: the scales, then any zeros.
-  static constexpr int kFactorRows = !kPacked ? 0 : kHasZeros ? 32 : 16;
 
-  using Piece = Vector<uint32_t, 4>;
-
-  /// A chunk in shared memory. Piece p of row r lies at p ^ r % 8, so that ldmatrix meets no bank
-  /// twice.
-  struct Chunk {
-    Piece pieces[16 * 8 + kFactorRows];
-
-    RP_INLINE Piece& weights(int row, int piece) { return pieces[8 * row + (piece ^ row % 8)]; }
-    RP_INLINE Piece& factors(int row) { return pieces[16 * 8 + row]; }
-  };
+  using Chunk = WeightChunk<Config>;
+  using Piece = Chunk::Piece;
 
   /// Eight neighbouring activations, in the order in which the codes of a word come out.
   static RP_INLINE Vector<float, 8> in_fragment_order(const Vector<float, 8>& x) {
     return lanes<8>([&](int i) { return x[kBits == 4 ? i / 2 + i % 2 * 4 : i]; });
-  }
-
-  static RP_INLINE uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    return a;
   }
 
   /// A chunk in registers.
@@ -96,24 +80,12 @@ struct GemvChunks {
     }
 
    private:
-    static constexpr uint32_t kBoth = 0x10001;
-    static constexpr uint32_t kOne = 0x3c00 * kBoth;
-    static constexpr uint32_t kMinusOne = 0xbc00 * kBoth;
-    static constexpr uint32_t kSixteenth = 0x2c00 * kBoth;
-    static constexpr uint32_t k1024 = 0x6400 * kBoth;
-    static constexpr uint32_t kMinus1024 = 0xe400 * kBoth;
-    static constexpr uint32_t kMinus64 = 0xd400 * kBoth;
-
-    static RP_INLINE uint32_t on_1024(uint32_t word, uint32_t mask) {
-      asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(k1024));
-      return word;
-    }
-
     /// `start` less the zero of a piece, twice.
     RP_INLINE uint32_t offset(int half, int piece, uint32_t start) const {
+      using namespace halves;
       if constexpr (kHasZeros) {
         const uint32_t zero = __byte_perm(zeros_[half][piece / 2], 0, piece % 2 ? 0x3232 : 0x1010);
-        return fma_halves(zero, kMinusOne, start);
+        return halves::fma(zero, kMinusOne, start);
       }
       // The last bit of a float16 is worth 1 at 1024, and a sixteenth at 64.
       return start + (start == kMinus64 ? 16 : 1) * (kBoth << (kBits - 1));
@@ -130,6 +102,7 @@ struct GemvChunks {
     }
 
     RP_INLINE void multiply_codes(int piece, const Element* x, float (&sums)[4]) const {
+      using namespace halves;
       constexpr int kMmas = kBits == 4 ? 2 : 1;
       const auto b = load_vector<2 * kMmas>(reinterpret_cast<const uint32_t*>(x));
       float d[4] = {};
@@ -141,12 +114,12 @@ struct GemvChunks {
           const uint32_t word = words_[piece / 2][piece % 2 * 2 + half] >> 8 * step;
           const uint32_t low = offset(half, piece, kMinus1024);
           if constexpr (kBits == 4) {
-            a[half] = fma_halves(on_1024(word, 0x0f * kBoth), kOne, low);
+            a[half] = halves::fma(on_1024(word, 0x0f * kBoth), kOne, low);
             a[2 + half] =
-                fma_halves(on_1024(word, 0xf0 * kBoth), kSixteenth, offset(half, piece, kMinus64));
+                halves::fma(on_1024(word, 0xf0 * kBoth), kSixteenth, offset(half, piece, kMinus64));
           } else {
-            a[half] = fma_halves(__byte_perm(word, k1024, 0x5150), kOne, low);
-            a[2 + half] = fma_halves(__byte_perm(word, k1024, 0x5352), kOne, low);
+            a[half] = halves::fma(__byte_perm(word, k1024, 0x5150), kOne, low);
+            a[2 + half] = halves::fma(__byte_perm(word, k1024, 0x5352), kOne, low);
           }
         }
         Mma::mma_sync(d, a, b[2 * step], b[2 * step + 1]);

@@ -1,5 +1,5 @@
 // GEMV: up to eight rows times weights, which is bound by reading the weights once.
-// fragments.cuh has the layout of a chunk.
+// chunk.cuh has the layout of a chunk.
 //
 // A *tile* is 16 weight rows: 16 columns of the result or, with kGated, 8 and their partners. In
 // each round a team of kSplitK warps takes one tile, and its warps share out the chunks. Each warp
@@ -43,13 +43,11 @@ struct Gemv {
   using Chunk = Chunks::Chunk;
   using Fragments = Chunks::Fragments;
   using Element = Chunks::Element;
-  static constexpr int kBits = Chunks::kBits;
   static constexpr int kBlockM = Chunks::kBlockM;
 
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kTeams = kWarps / kSplitK;
-  static constexpr int kRowBytes = kK * kBits / 8;
-  static constexpr int kChunks = (kK + Chunks::kChunkK - 1) / Chunks::kChunkK;
+  static constexpr int kChunks = Chunk::kInRow;
   static constexpr int kTurns = (kChunks + kSplitK - 1) / kSplitK;  // of a warp, in one round
   static constexpr int kTileN = kGated ? 8 : 16;
   static constexpr int kTiles = (Args::n + kTileN - 1) / kTileN;
@@ -102,21 +100,8 @@ struct Gemv {
     RP_INLINE void fetch(Chunk& to, uint32_t item) const {
       const int round = item / kTurns;
       const int turn = item % kTurns;
-      if (has_work(round, turn)) {
-        const int at = chunk(turn) * 128 + lane % 8 * 16;
-        const bool inside = kRowBytes % 128 == 0 || at < kRowBytes;
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int row = lane / 8 + 4 * i;
-          cp_async(&to.weights(row, lane % 8),
-                   args.weights + weight_row(round, row) * kRowBytes + (inside ? at : 0), inside);
-        }
-        if (lane < Chunks::kFactorRows) {
-          const Element* factors = lane < 16 ? args.scales : args.zeros;
-          cp_async(&to.factors(lane),
-                   factors + (weight_row(round, lane % 16) * kChunks + chunk(turn)) * 8);
-        }
-      }
+      if (has_work(round, turn))
+        to.fetch(args, chunk(turn), [&](int row) { return weight_row(round, row); });
       cp_async_commit();
     }
   };
