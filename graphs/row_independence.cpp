@@ -184,6 +184,13 @@ class RowTracker {
     return checked(conv.epilogue, op, x);
   }
 
+  Placement place(const DeltaRule& /*rule*/, const Op& op) const {
+    const Placement q = of(op.inputs[DeltaRule::kQueries]);
+    need(!q || q->axis == 0, kAcrossRows);
+    for (const Value* input : op.inputs) need(of(input) == q, kAcrossRows);
+    return q;
+  }
+
   Placement place(const Recurrent& /*layer*/, const Op& op) const {
     const Placement x = of(op.inputs[Recurrent::kX]);
     need(!x || x->axis == 1, kAcrossRows);

@@ -12,7 +12,7 @@ vectorise(gemm/cpu_gemm.cpp -fassociative-math -fno-signed-zeros)
 vectorise(gemm/split_weights.cpp)
 set(sources map/cpu map/interpreter map/lanes)
 if(CMAKE_BUILD_TYPE MATCHES "^Rel")  # under a sanitizer, these would not repay their compile time
-  list(APPEND sources attention/cpu conv/cpu map/quantisers map/vector_math norm/cpu quantise/cpu
+  list(APPEND sources attention/cpu conv/cpu delta_rule/cpu map/quantisers map/vector_math norm/cpu quantise/cpu
                       recurrent/cpu reduce/cpu softmax/cpu)
 endif()
 foreach(source ${sources})

@@ -100,6 +100,8 @@ std::string describe(const Suppress& /*a*/) { return "suppress"; }
 std::string describe(const If& a) { return text("if {} else {}", a.then_region, a.else_region); }
 std::string describe(const Loop& a) { return text("loop {} stacking {}", a.region, a.count); }
 
+std::string describe(const DeltaRule& /*a*/) { return "delta rule"; }
+
 std::string describe(const Scan& a) {
   return text("scan {}{}", a.kind == Folding::kSum ? "sum" : "product",
               a.exclusive ? " exclusive" : "");

@@ -256,6 +256,16 @@ struct Recurrent {
   }
 };
 
+/// Linear attention, as a recurrence over a float32 state S [B, H, K, V]. For each of T tokens:
+///
+///     S = decay S,   S += kᵀ beta (v - k S),   y = q S
+///
+/// Keys and decays are [B, H, T, K], values and betas [B, H, T, V], and queries [B, G H, T, K].
+/// With no betas, S += kᵀ v. It gives Y [B, T, G H, V] in float32, and the last state.
+struct DeltaRule {
+  enum Slot { kQueries, kKeys, kValues, kState, kDecays, kBetas };
+};
+
 /// Running sums or products along the last axis. 16-bit floats accumulate in float32.
 struct Scan {
   Folding kind;
@@ -330,8 +340,8 @@ struct Custom {
 
 using Attributes =
     std::variant<Input, Weight, View, Map, Reduce, Softmax, Norm, Quantise, Gemm, Unpack, Gemv,
-                 GroupedGemm, Conv, Attention, CachedAttention, StateAccess, Recurrent, Scan,
-                 Compact, Sort, Scatter, Suppress, Enter, If, Loop, Control, Custom>;
+                 GroupedGemm, Conv, Attention, CachedAttention, StateAccess, Recurrent, DeltaRule,
+                 Scan, Compact, Sort, Scatter, Suppress, Enter, If, Loop, Control, Custom>;
 
 /// The epilogue of a primitive that has one, else null.
 const Formula* epilogue_of(const Attributes& attributes);

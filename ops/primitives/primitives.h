@@ -29,6 +29,7 @@ Schema loop_schema();
   X(CachedAttention, cached_attention) \
   X(StateAccess, state)                \
   X(Recurrent, recurrent)              \
+  X(DeltaRule, delta_rule)             \
   X(Custom, custom)                    \
   X(Conv, conv)                        \
   X(Attention, attention)

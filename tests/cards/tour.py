@@ -41,6 +41,11 @@ NETS = {
         logits=Input(F16, (99, 2)),
         w=Weight(F16, (2, 64, 64)),
     ),
+    "delta_rule": support.Net(
+        """y, state = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 2,
+            update_rule = "linear">(x, x, x)""",
+        x=Input(F16, (1, 99, 256)),
+    ),
     "branch_in_a_loop": Net(
         """first = Gather(flags, at)
         y = Loop<body = body (int64 i, bool go, float[3, 2000] a) => (bool on, float[3, 2000] b) {

@@ -25,6 +25,24 @@ def test_linear_attention_with_unequal_heads(load, queries, keys, values):
     check(load, net)
 
 
+@pytest.mark.parametrize(
+    ("k", "v", "decays"), [(128, 128, 1), (72, 20, 72), (3, 1, 3), (300, 7, 1)]
+)
+def test_linear_attention_at_awkward_sizes(load, k, v, decays):
+    net = Net(
+        """y, state = com.microsoft.LinearAttention<q_num_heads=3, kv_num_heads=3>(
+            q, k, v, past, decay, beta)""",
+        "y state",
+        q=floats("b", "n", 3 * k),
+        k=Input(F32, ("b", "n", 3 * k), normal(k**-0.5)),
+        v=floats("b", "n", 3 * v),
+        past=floats("b", 3, k, v),
+        decay=Input(F32, ("b", "n", 3 * decays), normal(0.02, -0.1)),
+        beta=Input(F32, ("b", "n", 3), normal(0.1, 0.5)),
+    )
+    check(load, net, {"b": 2, "n": 37}, {"b": 3, "n": 130}, {"b": 1, "n": 1})
+
+
 def test_the_gates_of_linear_attention(load):
     body = "decay, beta = com.microsoft.LinearAttentionGate(a, bias, scale, b)"
     by_head, x = Weight(F32, (4,)), Input(F32, (2, 3, 4), normal(30))

@@ -4,7 +4,6 @@
 #include "loaders/onnx/compose/elements.h"
 #include "loaders/onnx/compose/heads.h"
 #include "loaders/onnx/operator_table.h"
-#include "ops/primitives/control/regions.h"
 
 namespace reprise {
 namespace {
@@ -22,8 +21,9 @@ Results linear_attention(Import& in) {
   const Size length = in.input(0)->dim(1);
   const auto by_head = [&](size_t index, int64_t count) {
     in.float_input(index);
-    Value* x = in.input_of_shape(index, {batch, length, in.input_of_rank(index, 3)->dim(2)});
-    return split_heads(in, b.map(widened(x)), count);
+    const Size features = in.guards.fix(in.input_of_rank(index, 3)->dim(2));
+    const Shape shape{batch, length, features};
+    return split_heads(in, b.reshape(in.input_of_shape(index, shape), shape), count);
   };
   Value* q = by_head(0, in.positive("q_num_heads"));
   // Gated DeltaNet has more heads of values than of keys and queries.
@@ -31,30 +31,27 @@ Results linear_attention(Import& in) {
   Value* k = repeat_heads(in, by_head(1, in.guards.fix(key_heads)), heads);
   if (in.positive("q_num_heads") < heads) q = repeat_heads(in, q, heads);
   Value* v = by_head(2, heads);
-  Value* decay = decays ? b.map(of(Fn::kExp, by_head(4, heads))) : nullptr;
-  Value* beta = corrects ? by_head(5, in.guards.fix(in.input_of_rank(5, 3)->dim(2))) : nullptr;
-  const Size group = in.divided(q->dim(1), heads, "query heads");
+  in.divided(q->dim(1), heads, "query heads");
+  const Shape shape{batch, heads, k->dim(3), v->dim(3)};
+  Value* first =
+      in.has_input(3) ? in.input_of_shape(3, shape) : b.fill(shape, literal(0, q->dtype));
+  const Shape merged{batch, length, q->dim(1) * v->dim(3)};
+  if (in.guards.equal(product(shape) * length, 0))
+    return std::vector{b.fill(merged, literal(0, q->dtype)), first};
 
-  const Shape state_shape{batch, heads, k->dim(3), v->dim(3)};
-  Value* first = b.map(state_shape, in.has_input(3) ? widened(in.input_of_shape(3, state_shape))
-                                                    : literal(0, q->dtype));
-  const LoopBody update = [&](Value* step, const std::vector<Value*>& states) {
-    const auto row = [&](Value* x) {
-      return b.unsqueeze(row_of(b, b.move_axis(x, 2, 0), step), 2);
-    };
-    const auto column = [&](Value* x) { return Expr(b.move_axis(row(x), 2, 3)); };
-    Value* state = decays ? b.map(state_shape, states[0] * column(decay)) : states[0];
-    const Expr written = corrects ? (Expr(row(v)) - b.matmul(row(k), state)) * row(beta) : row(v);
-    state = b.map(state_shape, state + column(k) * written);
-    Value* read = b.matmul(b.reshape(row(q), {batch, heads, group, q->dim(3)}), state);
-    return std::vector{state, b.reshape(read, {batch, q->dim(1) * v->dim(3)})};
-  };
-  const LoopResults results = repeat(b, length, {first}, update);
+  Value* decay = decays ? b.map(of(Fn::kExp, widened(by_head(4, heads))))
+                        : b.fill({}, literal(1, DType::kFloat32));
+  std::vector operands{q, k, v, first, b.broadcast(decay, k->shape)};
+  if (corrects) {
+    const int64_t betas = in.guards.fix(in.input_of_rank(5, 3)->dim(2));
+    operands.push_back(b.broadcast(by_head(5, betas), v->shape));
+  }
+  const std::vector<Value*> results = b.add(DeltaRule{}, operands);
   const double scale = in.real("scale", 0) != 0
                            ? in.real("scale")
-                           : 1 / std::sqrt(static_cast<double>(in.guards.fix(q->dim(3))));
-  return std::vector{b.map(cast(Expr(b.move_axis(results.stacks[0], 0, 1)) * scale, in[0].dtype())),
-                     b.cast(results.states[0], in[in.has_input(3) ? 3 : 0].dtype())};
+                           : 1 / std::sqrt(static_cast<double>(q->dim(3).hint()));
+  return std::vector{b.reshape(b.map(cast(Expr(results[0]) * scale, q->dtype)), merged),
+                     b.cast(results[1], first->dtype)};
 }
 
 void check_linear_attention(const NodeReader& in) {
