@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loaders/onnx/expert_loop.h"
 #include "loaders/onnx/limits.h"
 #include "loaders/onnx/masked_update.h"
 #include "loaders/onnx/operator_table.h"
@@ -52,7 +53,7 @@ class Lowering {
   /// Gives the graph's outputs.
   std::vector<Binding> add_nodes() {
     while (current_ < std::ssize(source_.nodes)) {
-      if (!add_masked_update()) add_next_node();
+      if (!add_run()) add_next_node();
     }
     std::vector<Binding> outputs;
     for (const Port& port : source_.outputs) {
@@ -73,21 +74,29 @@ class Lowering {
   }
 
  private:
-  void add_next_node(MaskedUpdate* masked = nullptr) {
+  void add_next_node(NodeRun* run = nullptr) {
     const Node& node = source_.nodes[current_];
     if (outer_ == nullptr) builder_.nodes = {current_};
     with_context(text("node '{}' ({})", node.name, node.operator_name()),
-                 [&] { add_node(node, masked); });
+                 [&] { add_node(node, run); });
     drop_dead_sequences(node);
     ++current_;
   }
 
-  /// Adds the nodes of a masked update that starts here, if they can do without ending a stage.
-  bool add_masked_update() {
-    if (source_.nodes[current_].operator_name() != "NonZero") return false;
+  std::unique_ptr<NodeRun> run_from_here() {
+    const std::string type = source_.nodes[current_].operator_name();
+    if (type != "NonZero" && type != "OneHot") return nullptr;
     if (last_readers_.empty()) find_last_readers();
+    if (type == "OneHot")
+      return may_loop_over_experts(source_, current_) ? std::make_unique<ExpertLoop>() : nullptr;
     const std::optional<int> last = end_of_masked_update(source_, current_, last_readers_);
-    if (!last) return false;
+    return last ? std::make_unique<MaskedUpdate>(*last) : nullptr;
+  }
+
+  /// Adds the nodes of a run that starts here, if they can do without ending a stage.
+  bool add_run() {
+    const std::unique_ptr<NodeRun> run = run_from_here();
+    if (!run) return false;
     Stages no_stages(builder_, {}, nullptr);
     Evaluator evaluator(builder_.graph, refuse_to_read, no_stages);
     Lowering trial(source_, builder_, evaluator, outer_);
@@ -95,9 +104,11 @@ class Lowering {
     trial.values_ = values_;
     trial.last_readers_ = last_readers_;
     try {
-      MaskedUpdate masked;
-      while (trial.current_ <= *last) trial.add_next_node(&masked);
-      masked.finish(trial.live_values());
+      while (run->goes_on(trial.current_)) {
+        if (trial.current_ == std::ssize(source_.nodes)) return false;
+        trial.add_next_node(run.get());
+      }
+      run->finish(trial.live_values());
     } catch (const Error& error) {
       if (error.status() == Status::kCancelled) throw;
       return false;  // a fault of the model's own will show again
@@ -115,7 +126,7 @@ class Lowering {
     return non_zeros_.emplace(import.input(0), entry.import(import)).first->second;
   }
 
-  void add_node(const Node& node, MaskedUpdate* masked) {
+  void add_node(const Node& node, NodeRun* run) {
     const Operator& entry = find_operator(node);
     Import import(builder_, evaluator_, node);
     if (entry.first_input == FirstInput::kSequence) {
@@ -131,8 +142,8 @@ class Lowering {
     check_dtypes(node, import.inputs);
     import.lower_body = std::bind_front(&Lowering::add_subgraph, this);
     import.random_key = std::bind_front(&Lowering::random_key, this);
-    Value* unmasked = masked != nullptr ? masked->lower(import) : nullptr;
-    Results results = unmasked != nullptr ? unmasked : import_once(entry, import);
+    Value* replaced = run != nullptr ? run->lower(import) : nullptr;
+    Results results = replaced != nullptr ? replaced : import_once(entry, import);
     if (results.element) results.values = {builder_.map(*results.element)};
     results.values.resize(node.outputs.size());
     for (size_t output = 0; output < node.outputs.size(); ++output) {

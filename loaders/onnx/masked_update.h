@@ -5,7 +5,7 @@
 #include <list>
 
 #include "loaders/onnx/compose/masked_rows.h"
-#include "loaders/onnx/import.h"
+#include "loaders/onnx/node_run.h"
 
 namespace reprise {
 
@@ -14,14 +14,13 @@ namespace reprise {
 std::optional<int> end_of_masked_update(const OnnxGraph& graph, int first,
                                         const std::map<std::string, int>& last_readers);
 
-/// Sees each node of such a run before its importer does. What does not fit fails with
-/// kUnsupported, and the run must then be lowered again in the ordinary way.
-class MaskedUpdate {
+class MaskedUpdate final : public NodeRun {
  public:
-  /// The node's result, or null if it is for its importer.
-  Value* lower(const Import& in);
-  /// `live` are the values that outlast the run.
-  void finish(std::span<Value* const> live) const;
+  explicit MaskedUpdate(int last) : last_(last) {}
+
+  bool goes_on(int node) const override { return node <= last_; }
+  Value* lower(const Import& in) override;
+  void finish(std::span<Value* const> live) const override;
 
  private:
   struct Selection {
@@ -35,6 +34,7 @@ class MaskedUpdate {
   /// The selection whose coordinates the node applies to axes of the mask's shape, or null.
   Selection* selection_for(const Import& in);
 
+  int last_;
   std::list<Selection> selections_;
 };
 

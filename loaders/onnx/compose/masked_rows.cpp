@@ -9,7 +9,6 @@ namespace reprise {
 namespace {
 
 constexpr int kFirstCountSymbol = 1 << 24;  // beyond any that a request has
-constexpr int kNoPort = -1;
 
 void need(bool condition) {
   require(condition, Status::kUnsupported, "the picked rows are not treated one by one");
@@ -20,7 +19,7 @@ void need(bool condition) {
 MaskedRows::MaskedRows(Builder& b, Value* mask)
     : b_(b),
       mask_(b.cast(mask, DType::kBool)),
-      first_id_(b.input(kNoPort, DType::kBool, {})->id),
+      first_id_(stand_in(b, {DType::kBool, {}})->id),
       symbol_(kFirstCountSymbol + first_id_) {
   need(mask->rank() > 0 && product(mask->shape) != 0);
 }
@@ -32,27 +31,43 @@ Shape MaskedRows::with_rows(const Value* whole, const Size& rows) const {
   return result;
 }
 
+Value* MaskedRows::stand_in(Builder& b, const Type& type) {
+  constexpr int kNoPort = -1;
+  return b.input(kNoPort, type.dtype, type.shape);
+}
+
 Value* MaskedRows::pick(Value* all) {
-  Value* picked = b_.input(kNoPort, all->dtype, with_rows(all, count()));
+  Value* picked = stand_in(b_, {all->dtype, with_rows(all, count())});
   all_rows_[picked] = b_.reshape(all, with_rows(all, product(shape())));
   return picked;
 }
 
-Value* MaskedRows::put_back(Value* data, Value* rows) {
-  need(rows->dtype == data->dtype && b_.guards.equal(rows->shape, with_rows(data, count())));
+Value* MaskedRows::for_all(Value* rows, const Rebuild& rebuild) {
   const auto is_known = [&](const Value* v) { return all_rows_.contains(v); };
   const std::vector<int> own_nodes = b_.nodes;
   for (const Op* op : ops_behind({&rows, 1}, [&](auto* v) { return is_older(v) || is_known(v); })) {
     b_.nodes = op->nodes;
     if (uses_count(*op) || std::ranges::any_of(op->inputs, is_known))
-      all_rows_[op->outputs[0]] = for_all_rows(*op);
+      all_rows_[op->outputs[0]] = for_all_rows(*op, rebuild);
   }
   b_.nodes = own_nodes;
   need(is_known(rows));
+  return all_rows_[rows];
+}
+
+Value* MaskedRows::put_back(Value* data, Value* rows) {
+  // Beyond this, to skip rows may save more than the wait for their count costs.
+  constexpr int64_t kMostElements = 1 << 24;
+  need(rows->dtype == data->dtype && b_.guards.equal(rows->shape, with_rows(data, count())));
+  Value* all = for_all(rows, [&](const Op& op, const std::vector<Value*>& /*inputs*/) -> Value* {
+    Shape whole = op.outputs[0]->shape;
+    whole[row_axis(op.outputs[0])] = product(shape());
+    need(!b_.guards.less(kMostElements, product(whole)));
+    return nullptr;
+  });
   Shape spread = shape();
   spread.resize(data->rank(), 1);
-  return b_.map(data->shape,
-                select(b_.reshape(mask_, spread), b_.reshape(all_rows_[rows], data->shape), data));
+  return b_.map(data->shape, select(b_.reshape(mask_, spread), b_.reshape(all, data->shape), data));
 }
 
 void MaskedRows::require_independent(std::span<Value* const> values) const {
@@ -75,16 +90,14 @@ int MaskedRows::row_axis(const Value* value) const {
   return static_cast<int>(found - value->shape.begin());
 }
 
-Value* MaskedRows::for_all_rows(const Op& op) {
-  // Beyond this, to skip rows may save more than the wait for their count costs.
-  constexpr int64_t kMostElements = 1 << 24;
+Value* MaskedRows::for_all_rows(const Op& op, const Rebuild& rebuild) {
   const int axis = row_axis(op.outputs[0]);
   Shape shape = op.outputs[0]->shape;
   shape[axis] = product(mask_->shape);
-  need(!b_.guards.less(kMostElements, product(shape)));
   std::vector<Value*> inputs = op.inputs;
   for (Value*& input : inputs) input = all_rows_.contains(input) ? all_rows_[input] : input;
 
+  if (Value* rebuilt = rebuild(op, inputs)) return rebuilt;
   if (const auto* view = op.as<View>()) {
     check_view(op, axis);
     return b_.view({view->kind, shape, view->axes, view->starts, view->steps}, inputs[0]);

@@ -12,21 +12,28 @@ namespace reprise {
 /// with a row for each element of the mask. The rows that it does not pick then raise no fault.
 class MaskedRows {
  public:
+  /// Builds an op for all rows from the inputs that have them, or gives null for the usual way.
+  using Rebuild = std::function<Value*(const Op& op, const std::vector<Value*>& inputs)>;
+
   /// Any number that is not zero is true.
   MaskedRows(Builder& b, Value* mask);
   MaskedRows(const MaskedRows&) = delete;
   MaskedRows& operator=(const MaskedRows&) = delete;
   ~MaskedRows() { b_.guards.forget(symbol_); }
 
+  /// A value that no program may read.
+  static Value* stand_in(Builder& b, const Type& type);
   /// A stand-in for the picked rows of `all`, whose first axes are those of the mask.
   Value* pick(Value* all);
-  /// `data`, with `rows` in place of the picked ones. Fails with kUnsupported if they were not made
-  /// row by row.
+  /// `rows`, made again for all rows. Fails with kUnsupported if they were not made row by row.
+  Value* for_all(Value* rows, const Rebuild& rebuild);
+  /// `data`, with `rows` in place of the picked ones.
   Value* put_back(Value* data, Value* rows);
   /// Fails with kUnsupported if the values depend on a stand-in or on the count, or a decision did.
   void require_independent(std::span<Value* const> values) const;
 
   const Shape& shape() const { return mask_->shape; }
+  int symbol() const { return symbol_; }
   Size count() const { return Size::symbol(symbol_, 2); }
 
  private:
@@ -34,7 +41,7 @@ class MaskedRows {
   bool uses_count(const Op& op) const;
   Shape with_rows(const Value* whole, const Size& rows) const;
   int row_axis(const Value* value) const;
-  Value* for_all_rows(const Op& op);
+  Value* for_all_rows(const Op& op, const Rebuild& rebuild);
   void check_view(const Op& op, int axis) const;
   void check_map(const Op& op, int axis) const;
   Expr without_faults(const Expr& element, int axis, int rank);
