@@ -34,9 +34,11 @@ std::vector<Candidate> row_candidates(const Problem& problem, const Frame& frame
       ceil_div(problem.estimate(frame.columns()), frame.width * kVectorsPerThread));
   const auto best = static_cast<int64_t>(std::min<uint64_t>(std::bit_ceil(vectors), 512));
   // Two sizes serve all dynamic lengths, so that a new length finds its kernel compiled.
-  const Dims teams = frame.columns().is_constant() ? Dims{best, best * 2, best * 4, best / 2}
-                     : best <= 128                 ? Dims{32, 256}
-                                                   : Dims{256, 32};
+  Dims teams = frame.columns().is_constant() ? Dims{best, best * 2, best * 4, best / 2}
+               : best <= 128                 ? Dims{32, 256}
+                                             : Dims{256, 32};
+  // A decode step's few rows are bound by latency, which a vector for each thread shortens.
+  if (is_static(frame.shape) && frame.rows().hint() <= 8) std::swap(teams[0], teams[2]);
   std::vector<Candidate> candidates;
   for (const int64_t team : teams) {
     if (team < 1 || team > 1024) continue;

@@ -24,6 +24,9 @@ KernelLaunch grouped_kernel(const Problem& problem, const Tiling& tiling) {
   writer.constant("kSplitK", tiling.split);
   writer.constant("kTilesM", tiling.tiles_m);
   writer.constant("kTilesN", tiling.tiles_n);
+  // Sixteen loads in flight for each thread, in rounds of equal length.
+  const int64_t steps = ceil_div(gemm.shape[2].hint(), 32 * tiling.split);
+  writer.constant("kAhead", ceil_div(steps, ceil_div(steps, 8 / tiling.tiles_n)));
   writer.constant("kWindow", tiling.window);
   writer.flag("kByRow", tiling.by_row);
   writer.constant("kN", gemm.shape[1].hint());
@@ -47,7 +50,7 @@ std::vector<Candidate> grouped_gemm_candidates(const Problem& problem) {
   const Operand& a = problem.step.inputs[GroupedGemm::kA];
   const int64_t m = problem.estimate(product(problem.step.inputs[GroupedGemm::kGroups].shape));
   std::vector<Tiling> tilings;
-  if (m < groups) tilings.push_back({8, 8, 1, 1, 1024, true});
+  if (2 * m <= groups) tilings.push_back({4, 4, 1, 1, 1024, true});
   if (m <= 8 * groups) tilings.push_back({8, 8, 1, 1, 1024});
   tilings.push_back({4, 1, is_half_width(a.dtype) ? 8 : 1, 2, 16384});
 

@@ -14,6 +14,7 @@ KernelLaunch norm_kernel(const Problem& problem, int64_t team) {
   const int64_t held = ceil_div(frame.columns().hint(), team * frame.width);
   KernelWriter writer(problem);
   writer.constant("kHeld", frame.columns().is_constant() && held <= kMostHeld ? held : 0);
+  writer.flag("kIsTiny", is_static(norm.shape) && frame.rows().hint() * team <= 1024);
   writer.flag("kCentred", norm.centred);
   writer.flag("kKeepsInput", norm.keeps_input);
   writer.real("epsilon", norm.epsilon, arithmetic_dtype(norm.prologue.dtype()));

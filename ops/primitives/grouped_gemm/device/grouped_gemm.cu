@@ -1,7 +1,7 @@
 // Grouped GEMM, as a mixture of experts needs it. A block takes one group and some of its columns.
 // It finds the group's rows itself, so nothing is sorted first, and a group with no rows reads no
-// weights. With kByRow, which suits fewer rows than groups, there is a block for each row, and the
-// first of each group's does the work.
+// weights. With kByRow, which suits far fewer rows than groups, a block takes one row instead, and
+// searches nothing. Rows of one group then share its weights through the L2 cache.
 //
 // The weights are the tensor cores' A operand, in tiles of 16 rows, and the activations are B, in
 // tiles of 8 (see warp.cuh). Which k sits where in a fragment is free, as long as both agree, so
@@ -25,11 +25,13 @@ struct GroupedGemm {
   static constexpr int kSplitK = Config::kSplitK;  // 1, or all the warps
   static constexpr int kTilesM = Config::kTilesM;  // of a warp
   static constexpr int kTilesN = Config::kTilesN;
+  static constexpr int kAhead = Config::kAhead;    // steps of K whose weights are loaded at once
   static constexpr int kWindow = Config::kWindow;  // the rows that are searched at once
   static constexpr bool kByRow = Config::kByRow;
 
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kStepK = 32 * kSplitK;
+  static constexpr int kSteps = (kK + kStepK - 1) / kStepK;
   static_assert(kSplitK == 1 || (kSplitK == kWarps && kTilesM * kTilesN == 1));
 
   /// [2 h + e] is the weights' row g + 8 h, and the activations' row 2 t + e.
@@ -41,7 +43,9 @@ struct GroupedGemm {
     const uint16_t* offsets;
     int count;
 
-    RP_INLINE Index operator[](int i) const { return first + offsets[min(i, count - 1)]; }
+    RP_INLINE Index operator[](int i) const {
+      return kByRow ? first : first + offsets[min(i, count - 1)];
+    }
   };
 
   static RP_INLINE int g() { return threadIdx.x % 32 / 4; }
@@ -57,7 +61,7 @@ struct GroupedGemm {
     Vector<float, 8> values{};
 #pragma unroll
     for (int i = 0; i < 8; i += F::kWidth) {
-      if (kK % kStepK != 0 && k + i >= kK) continue;
+      if (kK % (kAhead * kStepK) != 0 && k + i >= kK) continue;
       const auto part = evaluate<F>(args, row, Index(k + i));
 #pragma unroll
       for (int j = 0; j < F::kWidth; ++j) values[i + j] = part[j];
@@ -78,21 +82,24 @@ struct GroupedGemm {
     requires kIsHalfWidth<Element>
   {
     const auto own = lanes<kTilesM>([&](int tile) { return rows[8 * tile + g()]; });
-#pragma unroll(kTilesM == 1 ? 4 : 1)
-    for (int step = 0; step * kStepK < kK; ++step) {
-      const auto w = lanes<2 * kTilesN>(
-          [&](int i) { return packed(load_weights(args, group, i / 2, i % 2, step)); });
+#pragma unroll 1
+    for (int first = 0; first < kSteps; first += kAhead) {
+      const auto w = lanes<kAhead>([&](int step) {
+        return lanes<2 * kTilesN>(
+            [&](int i) { return packed(load_weights(args, group, i / 2, i % 2, first + step)); });
+      });
 #pragma unroll
       for (int m = 0; m < kTilesM; ++m) {
         if (m > 0 && 8 * m >= rows.count) continue;
-        const auto x = packed(load<A>(args, own[m], step));
 #pragma unroll
-        for (int n = 0; n < kTilesN; ++n) {
+        for (int step = 0; step < kAhead; ++step) {
+          const auto x = packed(load<A>(args, own[m], first + step));
 #pragma unroll
-          for (int i = 0; i < 4; i += 2) {
-            const uint32_t a[4] = {w[2 * n][i], w[2 * n + 1][i], w[2 * n][i + 1],
-                                   w[2 * n + 1][i + 1]};
-            Config::Mma::mma_sync(sums[n][m], a, x[i], x[i + 1]);
+          for (int j = 0; j < 2 * kTilesN; ++j) {
+            const auto &upper = w[step][j / 2 * 2], &lower = w[step][j / 2 * 2 + 1];
+            const int i = j % 2 * 2;
+            const uint32_t a[4] = {upper[i], lower[i], upper[i + 1], lower[i + 1]};
+            Config::Mma::mma_sync(sums[j / 2][m], a, x[i], x[i + 1]);
           }
         }
       }
@@ -105,7 +112,7 @@ struct GroupedGemm {
   {
     float partial[8][2 * kTilesN] = {};
 #pragma unroll 1
-    for (int step = 0; step * kStepK < kK; ++step) {
+    for (int step = 0; step < kSteps; ++step) {
       const auto w =
           lanes<2 * kTilesN>([&](int i) { return load_weights(args, group, i / 2, i % 2, step); });
 #pragma unroll
@@ -153,18 +160,10 @@ struct GroupedGemm {
     }
   }
 
-  static RP_INLINE void run(const Args& args) {
+  static RP_INLINE void compute_group(const Args& args, Index group) {
     // Their order varies from run to run, but no row's result depends on its place.
     __shared__ uint16_t members[kWindow];
     __shared__ int count;
-    Nvidia::wait_for_inputs();
-    const Index group = kByRow ? args.groups[blockIdx.x] : blockIdx.x;
-    if constexpr (kByRow) {
-      bool is_taken = false;
-      for (Index row = threadIdx.x; row < blockIdx.x; row += kThreads)
-        is_taken |= args.groups[row] == group;
-      if (__syncthreads_or(is_taken)) return;
-    }
     for (Index first = 0; first < args.m; first += kWindow) {
       __syncthreads();
       if (threadIdx.x == 0) count = 0;
@@ -177,6 +176,15 @@ struct GroupedGemm {
       __syncthreads();
       for (int done = 0; done < count; done += 8 * kTilesM)
         compute(args, group, {first, members + done, min(count - done, 8 * kTilesM)});
+    }
+  }
+
+  static RP_INLINE void run(const Args& args) {
+    Nvidia::wait_for_inputs();
+    if constexpr (kByRow) {
+      compute(args, args.groups[blockIdx.x], {Index(blockIdx.x), nullptr, 1});
+    } else {
+      compute_group(args, blockIdx.x);
     }
   }
 };

@@ -14,6 +14,8 @@ struct NormRows {
                                       Config::kKeepsInput};
 
   static RP_INLINE void run(const Args& args) {
+    // A few blocks crowd nobody, and the next kernel may have much to prepare, as attention has.
+    if (Config::kIsTiny) let_next_kernel_start();
     normalise_rows<Nvidia, kLayout, Prologue, Epilogue, Copy>(args);
   }
 };

@@ -186,12 +186,13 @@ struct SampleTokens {
                              : static_cast<const Logit*>(request.first_logits);
     const int64_t position = args.sequence_table[2 * row + 1] + has_stepped;
     const bool leads = blockIdx.x == 0 && threadIdx.x == 0;
-    bool ends = request.sampled + 1 >= request.budget || (leads && *args.stop != 0);
+    const bool watches = leads && row == 0;  // reads of the host's memory take turns, 0.7 µs each
+    bool ends = request.sampled + 1 >= request.budget || (watches && *args.stop != 0);
     if (kBlocks > 1) publish_to_cluster(), wait_for_cluster();  // each block has started, and read
     Nvidia::wait_for_inputs();
     if (request.budget == 0 || logits == nullptr) return;
 
-    const bool has_faulted = leads && *args.status != 0;
+    const bool has_faulted = watches && *args.status != 0;
     const bool has_rules = !is_empty(request.rules);
     float* scores = args.scores + int64_t(row) * kVocabulary;
     Team team(scores);

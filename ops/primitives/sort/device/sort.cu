@@ -52,6 +52,15 @@ struct MergeSort {
     }
   }
 
+  /// For a few short rows, such as a router's, one pass is quicker than the network's many steps.
+  static constexpr int kMostCounted = 128;
+  static RP_INLINE int rank_in(const Item* run, int span, const Item item) {
+    int rank = 0;
+#pragma unroll 8
+    for (int other = 0; other < span; ++other) rank += run[other] < item;
+    return rank;
+  }
+
   static RP_INLINE void sort_tile(const Args& args) {
     __shared__ Item tile[kTile];
     const auto for_own_slots = [&](const auto& work) {
@@ -70,6 +79,12 @@ struct MergeSort {
           Key(column)};
     });
     __syncthreads();
+    if (args.to_span <= kMostCounted && args.rows * args.to_span <= kThreads) {
+      return for_own_slots([&](int slot, Index row, Index run, Index place) {
+        if (row < args.rows)
+          store(args, row, run, rank_in(tile + slot - place, args.to_span, tile[slot]), tile[slot]);
+      });
+    }
     sort_runs(tile, args.to_span);
     __syncthreads();
     for_own_slots([&](int slot, Index row, Index run, Index place) {
