@@ -189,6 +189,27 @@ class Batcher {
     return {b_.unsqueeze(b_.add(conv, inputs)[0], 1)};
   }
 
+  Values batched(const Scatter& scatter, const Op& op) {
+    Values inputs;
+    for (Value* input : op.inputs) {
+      if (!lengths_.empty()) check_fixed(product(input->shape), op);
+      Shape shape = input->shape;
+      shape[0] *= rows_;
+      inputs.push_back(b_.reshape(rows_of(input), shape));
+    }
+    return {b_.reshape(b_.add(scatter, inputs)[0], with_rows(op.outputs[0]->shape))};
+  }
+
+  Values batched(const DeltaRule& rule, const Op& op) {
+    require(op.inputs[0]->dim(0) == 1, Status::kUnsupported, "its linear attention has a batch");
+    check_fixed(op.inputs[0]->dim(2), op);
+    Values inputs;
+    for (Value* input : op.inputs) inputs.push_back(b_.squeeze(rows_of(input), 1));
+    Values results = b_.add(rule, inputs);
+    for (Value*& result : results) result = b_.unsqueeze(result, 1);
+    return results;
+  }
+
   Values batched(const StateAccess& access, const Op& op) {
     Values inputs = op.inputs;
     for (Value*& input : std::span(inputs).subspan(CachedAttention::kSequenceTable))

@@ -43,7 +43,7 @@ Value* appended_part(Rewriter& r, const KvTensor& cache) {
 }
 
 void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
-            const PassOptions& options, std::set<const KvTensor*>& attended) {
+            const PassOptions& options, std::map<const KvTensor*, int64_t>& windows) {
   const std::optional<AttentionMatch> match = match_attention(r, op);
   if (!match) return;
   const auto cache_of = [&](Value* operand) -> const KvTensor* {
@@ -56,9 +56,9 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
   const KvTensor* keys = cache_of(match->inputs[1]);
   const KvTensor* values = cache_of(match->inputs[2]);
   if (keys == nullptr || values == nullptr || keys == values ||
-      keys->sequence_table != values->sequence_table ||
+      keys->sequence_table != values->sequence_table || keys->block_table != values->block_table ||
       keys->layout.kv_heads != values->layout.kv_heads ||
-      keys->layout.head_size != values->layout.head_size ||
+      keys->layout.head_size != values->layout.padded_size ||
       keys->layout.dtype != values->layout.dtype)
     return;
 
@@ -85,22 +85,34 @@ void attend(Rewriter& r, const Op& op, const std::vector<KvTensor>& caches,
   if (attention.causal_offset &&
       (*attention.causal_offset != length || parts.attributes.appended != queries->dim(2)))
     return;
-  if (match->inputs.size() > 3) parts.operands.push_back(match->inputs[3]);
+  int64_t& window = parts.attributes.window;
+  if (match->inputs.size() > 3) {
+    parts.operands.push_back(match->inputs[3]);
+    if (!keys->layout.is_cross && parts.attributes.appended == queries->dim(2))
+      window = sliding_window(r, match->inputs[3]);
+  }
+  const int64_t kept = keys->layout.window;
+  require(kept == 0 || (window > 0 && window <= kept) || r.guards.less(length, kept),
+          Status::kUnsupported, "the cache '{}' is read beyond its window of {}", keys->layout.name,
+          kept);
   for (const KvTensor* cache : {keys, values}) {
     Value* fresh = appended_part(r, *cache);
     if (fresh != nullptr &&
         (fresh->dim(1) != cache->layout.kv_heads || fresh->dim(3) != cache->layout.head_size))
       return;
     if (fresh != nullptr && !options.round_operands(r, {&fresh, 1}, dtype)) return;
+    if (const Size more = queries->dim(3) - cache->layout.head_size; fresh != nullptr && more != 0)
+      fresh = r.pad(fresh, Shape(4), {0, 0, 0, more}, literal(0, dtype));
     parts.elements.push_back(fresh != nullptr ? fresh : literal(0, dtype));
-    attended.insert(cache);
+    int64_t& widest = windows.try_emplace(cache, window).first->second;
+    widest = std::min(widest, window) == 0 ? 0 : std::max(widest, window);
   }
-  AttentionMatch::replace(r, op, parts.build(r));
+  AttentionMatch::replace(r, op, r.slice(parts.build(r), 3, 0, values->layout.head_size));
 }
 
 }  // namespace
 
-void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches,
+Dims attend_in_place(Graph& graph, const std::vector<KvTensor>& caches,
                      const PassOptions& options) {
   // The presents are outputs while the patterns' passes run, so that they are kept up to date.
   std::vector<KvTensor> current = caches;
@@ -115,17 +127,20 @@ void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches,
   }
   graph.outputs.resize(own_outputs);
 
-  std::set<const KvTensor*> attended;
+  std::map<const KvTensor*, int64_t> attended;
   Rewriter::sweep(graph,
                   [&](Rewriter& r, const Op& op) { attend(r, op, current, options, attended); });
   const std::vector<Op*> ops = graph.live_ops();
+  Dims windows;
   for (const KvTensor& cache : current) {
     require(attended.contains(&cache), Status::kUnsupported,
             "no attention that is recognised reads the cache '{}' as it is", cache.layout.name);
     require(length_of(cache) == 0 || std::ranges::count(ops, cache.past->op) == 0,
             Status::kUnsupported, "something other than attention reads the cache '{}'",
             cache.layout.name);
+    windows.push_back(attended[&cache]);
   }
+  return windows;
 }
 
 Value* after_attentions(Graph& graph) {

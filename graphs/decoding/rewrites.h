@@ -14,10 +14,14 @@ struct KvLayout {
   bool is_cross;
   DType dtype;
   int64_t kv_heads, head_size;  // under GQA, several query heads share each KV head
-  int64_t offset = 0;           // in bytes
+  /// Values that are narrower than their keys are padded with zeros.
+  int64_t padded_size;
+  /// If not 0, its blocks are kept only while so many of the latest positions need them.
+  int64_t window = 0;
+  int64_t offset = 0;  // in bytes
 
   int64_t bytes() const {
-    return kv_heads * CachedAttention::kBlockTokens * head_size * size_of(dtype);
+    return kv_heads * CachedAttention::kBlockTokens * padded_size * size_of(dtype);
   }
 };
 
@@ -31,8 +35,9 @@ struct KvTensor {
   Value *block_table, *sequence_table;  // as CachedAttention takes them
 };
 
-/// Makes each attention to a KV cache a CachedAttention, after which nothing reads a past.
-void attend_in_place(Graph& graph, const std::vector<KvTensor>& caches, const PassOptions& options);
+/// Makes each attention to a KV cache a CachedAttention, after which nothing reads a past. Gives
+/// the sliding window in which each cache is read, or 0.
+Dims attend_in_place(Graph& graph, const std::vector<KvTensor>& caches, const PassOptions& options);
 
 /// The last entry of `axis`, from no more work than it needs. The KV cache is still written whole.
 Value* last_position(Builder& b, Value* value, int axis);

@@ -15,4 +15,7 @@ struct CachedAttentionParts {
   Value* build(Builder& b) const;
 };
 
+/// CachedAttention::window for this bias, where each query has appended its own key.
+int64_t sliding_window(Builder& b, Value* bias);
+
 }  // namespace reprise

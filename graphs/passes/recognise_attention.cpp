@@ -258,8 +258,7 @@ std::optional<AttentionMatch> match_attention(Builder& b, const Op& gemm) {
     scores->nodes.insert(scores->nodes.end(), part->nodes.begin(), part->nodes.end());
   Value* q = scores->gemm->inputs[0];
   const bool widens = is_half_width(q->dtype) && result.dtype == DType::kFloat32;
-  if ((q->dtype != result.dtype && !widens) || q->dim(-1) != result.dim(-1) ||
-      !Attention::supports_head_size(q->dim(-1)))
+  if ((q->dtype != result.dtype && !widens) || !Attention::supports_head_size(q->dim(-1)))
     return std::nullopt;
 
   attention.scale = scores->scale;
@@ -286,7 +285,9 @@ void AttentionMatch::replace(Rewriter& r, const Op& gemm, Value* result) {
 void recognise_attention(Rewriter& r, const Op& op, const PassOptions& options) {
   std::optional<AttentionMatch> match = match_attention(r, op);
   // Only a KV cache's attention takes these: cuDNN's and packed ones do not.
-  if (!match || match->attention.softcap != 0 || match->attention.has_sinks) return;
+  if (!match || match->attention.softcap != 0 || match->attention.has_sinks ||
+      match->inputs[2]->dim(3) != match->inputs[0]->dim(3))
+    return;
   const DType dtype = options.gemm_dtype(op.outputs[0]->dtype, match->nodes);
   const bool is_plain = dtype == DType::kFloat32 && options.precision == Precision::kIeee;
   if (is_plain || !Attention::supports(dtype, match->inputs[0]->dim(3)) ||

@@ -25,6 +25,10 @@ Value* before_shift(Builder& b, const Expr& shifted, int axis) {
 }  // namespace
 
 void recognise_softmax(Rewriter& r, const Op& op) {
+  if (const auto* softmax = op.as<Softmax>(); softmax != nullptr && !softmax->zero_masked_rows) {
+    if (Value* x = before_shift(r, op.inputs[0], op.inputs[0]->rank() - 1))
+      r.replace(op, r.add(*softmax, {x})[0]);
+  }
   if (op.as<Map>() == nullptr || !is_float(op.outputs[0]->dtype)) return;
   const Expr root = expr_of(op);
   const bool is_log = root.fn() == Fn::kSub;

@@ -214,6 +214,9 @@ struct CachedAttention {
   bool has_sinks = false;
   /// Rows may be successive tokens of one sequence, and then see the keys that earlier rows append.
   bool chains = false;
+  /// If not 0, the bias hides from each query all but so many keys, which end with its own. Blocks
+  /// that the first query does not see are never read.
+  int64_t window = 0;
 
   int sinks_slot() const { return has_bias ? kBias + 1 : kBias; }
   Shape kv_shape(const Size& positions) const { return {shape[0], kv_heads, positions, shape[3]}; }

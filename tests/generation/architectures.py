@@ -1,7 +1,7 @@
 """Small decoders in the forms that exporters write. Each function returns the files by name."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Sizes:
     vocabulary: int = 301
     positions: int = 512
     rope_switch: int = 32
+    value_width: int = 0  # in `llama`, of a head, if not `head_width`
+    windows: tuple = ()  # in `llama`, of the first layers; None sees all
 
 
 def dim(g, x, axis):
@@ -37,9 +39,9 @@ def split_heads(g, x, head_width):
     return g.Transpose(g.Reshape(x, [0, 0, -1, head_width]), perm=[0, 2, 1, 3])
 
 
-def attend(g, s, q, k, v, bias):
+def attend(g, s, q, k, v, bias, softmax=lambda g, s, scores: g.Softmax(scores, axis=-1)):
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), s.head_width**-0.5)
-    mixed = g.MatMul(g.Softmax(g.Add(scores, bias), axis=-1), v)
+    mixed = g.MatMul(softmax(g, s, g.Add(scores, bias)), v)
     return g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
@@ -57,9 +59,10 @@ def distances(g, kept):
     return g.Sub(g.Unsqueeze(g.Range(kept, total, 1), [1]), g.Range(0, total, 1))
 
 
-def causal_bias(g, mask):
-    kept = g.Sub(dim(g, mask, 1), dim(g, "input_ids", 1))
-    return as_bias(g, g.And(g.GreaterOrEqual(distances(g, kept), 0), key_mask(g, mask)))
+def causal_bias(g, mask, window=None):
+    distance = distances(g, g.Sub(dim(g, mask, 1), dim(g, "input_ids", 1)))
+    visible = g.And(g.GreaterOrEqual(distance, 0), key_mask(g, mask))
+    return as_bias(g, g.And(visible, g.Less(distance, window)) if window else visible)
 
 
 def rms_norm(g, s, name, x):
@@ -130,7 +133,7 @@ def frequencies(s):
     return (10000.0 ** -np.linspace(0, 1, s.head_width // 2, endpoint=False)).astype(F32)
 
 
-def llama(s, dtype):
+def llama(s, dtype, mlp=gated_mlp, make_bias=causal_bias, **form):
     """GQA, rotary positions and a gated MLP, in standard operators."""
     g = Writer(dtype)
     usual_inputs(g)
@@ -143,26 +146,88 @@ def llama(s, dtype):
         low, high = (g.Slice(x, [first], [first + half], [3]) for first in (0, half))
         return g.Add(g.Mul(x, cos), g.Mul(g.Concat(g.Neg(high), low, axis=-1), sin))
 
-    def for_each_head(x):
+    def for_each_head(x, width):
         repeated = g.Expand(g.Unsqueeze(x, [2]), [1, 1, s.heads // s.groups, 1, 1])
-        return g.Reshape(repeated, [0, s.heads, -1, s.head_width])
+        return g.Reshape(repeated, [0, s.heads, -1, width])
 
-    x, bias = embed(g, s), causal_bias(g, "attention_mask")
+    x, value_width = embed(g, s), s.value_width or s.head_width
     for n in range(s.layers):
         normed = rms_norm(g, s, f"{n}.norm1", x)
         q, k, v = (
-            split_heads(
-                g, linear(g, f"{n}.{part}", normed, s.width, heads * s.head_width), s.head_width
+            split_heads(g, linear(g, f"{n}.{part}", normed, s.width, heads * width), width)
+            for part, heads, width in (
+                ("q", s.heads, s.head_width),
+                ("k", s.groups, s.head_width),
+                ("v", s.groups, value_width),
             )
-            for part, heads in (("q", s.heads), ("k", s.groups), ("v", s.groups))
         )
-        k = for_each_head(extended(g, f"{n}.key", rotated(k), s.groups, s.head_width))
-        v = for_each_head(extended(g, f"{n}.value", v, s.groups, s.head_width))
-        mixed = attend(g, s, rotated(q), k, v, bias)
-        x = g.Add(x, linear(g, f"{n}.out", mixed, s.heads * s.head_width, s.width))
-        x = g.Add(x, gated_mlp(g, s, n, rms_norm(g, s, f"{n}.norm2", x)))
+        k, v = (
+            for_each_head(extended(g, f"{n}.{part}", fresh, s.groups, width), width)
+            for part, fresh, width in (("key", rotated(k), s.head_width), ("value", v, value_width))
+        )
+        bias = make_bias(g, "attention_mask", *s.windows[n : n + 1])
+        mixed = attend(g, s, rotated(q), k, v, bias, **form)
+        x = g.Add(x, linear(g, f"{n}.out", mixed, s.heads * value_width, s.width))
+        x = g.Add(x, mlp(g, s, n, rms_norm(g, s, f"{n}.norm2", x)))
     write_logits(g, s, rms_norm(g, s, "norm", x))
     return {"model.onnx": g.file()}
+
+
+def deepseek(s, dtype):
+    """Values narrower than keys, and PyTorch's loop over experts, as Optimum writes them."""
+
+    def mlp(g, s, n, x):
+        rows = g.Reshape(x, [-1, s.width])
+        scores = g.Sigmoid(linear(g, f"{n}.router", rows, s.width, 5))
+        shares, chosen = g.TopK(scores, [2], results=2)
+        masks = g.Transpose(g.OneHot(chosen, 5, [0, 1]), perm=[2, 0, 1])
+        total = zeros = g.Expand(0.0, g.Shape(rows))
+        for expert in range(5):
+            found = g.Transpose(g.NonZero(g.Cast(g.Gather(masks, expert), to=code(BOOL))))
+            y = gated_mlp(g, s, f"{n}.{expert}", g.Gather(rows, g.Gather(found, 0, axis=1)))
+            y = g.Mul(y, g.Unsqueeze(g.GatherND(shares, found), [1]))
+            tokens = g.Expand(g.Slice(found, [0], [1], [1]), g.Shape(y))
+            total = g.Add(total, g.ScatterElements(zeros, tokens, y))
+        return g.Reshape(total, g.Shape(x))
+
+    return llama(replace(s, value_width=s.head_width - 24), dtype, mlp)
+
+
+def gpt_oss(s, dtype):
+    """As Optimum writes it: sinks, a window, and experts that all compute every token."""
+
+    def softmax(g, s, scores):
+        column = g.Concat(g.Shape(scores, end=3), [1], axis=0)
+        both = g.Concat(scores, g.Expand(g.weight("sinks", s.heads, 1, 1), column), axis=-1)
+        return g.Slice(g.Softmax(g.Sub(both, g.ReduceMax(both, [-1]))), [0], [-1], [3])
+
+    def mlp(g, s, n, x):
+        rows = g.Reshape(x, [-1, s.width])
+        scores = linear(g, f"{n}.router", rows, s.width, 3)
+        best, chosen = g.TopK(scores, [2], results=2)
+        shares = g.ScatterElements(g.Expand(0.0, g.Shape(scores)), chosen, g.Softmax(best), axis=1)
+        y = g.MatMul(rows, g.weight(f"{n}.experts", 3, s.width, s.width, spread=s.width**-0.5))
+        y = g.Mul(g.Tanh(y), g.Unsqueeze(g.Transpose(shares), [2]))
+        return g.Reshape(g.ReduceSum(y, [0]), g.Shape(x))
+
+    return llama(replace(s, windows=(8,)), dtype, mlp, softmax=softmax)
+
+
+def short_tail(s, dtype):
+    """It has 200 positions. Its mask is a window for one query, but not for several."""
+
+    def make_bias(g, mask):
+        total = dim(g, mask, 1)
+        kept, keys = g.Sub(total, dim(g, "input_ids", 1)), g.Range(0, total, 1)
+        is_late = g.Or(g.GreaterOrEqual(keys, g.Sub(total, 21)), g.GreaterOrEqual(keys, kept))
+        return as_bias(g, g.And(g.GreaterOrEqual(distances(g, kept), 0), is_late))
+
+    def mlp(g, s, n, x):
+        total = g.Unsqueeze(dim(g, "attention_mask", 1), [0])
+        kept = g.Sub(total, dim(g, "input_ids", 1))
+        return g.Add(x, g.Slice(g.weight("positions", 200, s.width), kept, total))
+
+    return llama(s, dtype, mlp, make_bias)
 
 
 def gpt2_layers(g, s, positions, bias, cache, between=lambda n, x: x):

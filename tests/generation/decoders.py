@@ -136,6 +136,8 @@ USUAL_CACHES = [
     Decoder("genai_m_rope"),
     *(Decoder(name, dtype) for name in ("genai_softcap", "genai_sinks") for dtype in (F32, F16)),
     Decoder("genai_experts"),
+    Decoder("deepseek"),
+    Decoder("gpt_oss"),
     Decoder("genai_experts_int4"),
     *WITH_STATES,
 ]

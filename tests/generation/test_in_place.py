@@ -96,6 +96,18 @@ def test_long_and_short_caches_in_one_batch(open_path, tmp_path, sizes):
         decoder.assert_logits(row, sequence.tokens)
 
 
+@pytest.mark.parametrize("count", [40, 100])
+def test_a_large_batch_attends_in_small_blocks(open_path, tmp_path, count):
+    decoder = Decoder("llama", F16, Sizes(layers=1, heads=16, groups=8, head_width=32))
+    generator = open_path(decoder.write(tmp_path), max_length=512, max_sequences=[])
+    batch = [generator.sequence(decoder.prompt(1 + 37 * row % 150)) for row in range(count)]
+    generator.step(*batch)
+    for sequence in batch:
+        sequence.append([7])
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        decoder.assert_logits(row, sequence.tokens)
+
+
 @pytest.mark.parametrize("card", OTHER_CARDS.values(), ids=OTHER_CARDS)
 @pytest.mark.parametrize("head_width", [128, 256])
 def test_within_the_limits_of_other_cards(open_path, tmp_path, card, head_width):

@@ -1,22 +1,24 @@
 """The paged KV cache: what sequences share, and what happens when it is full."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from engine.binding import RepriseError, Status
 from engine.checks import fails_with
-from engine.nets import F16
+from engine.nets import F16, F32
 
 from .architectures import LARGE_STATE_BYTES
-from .decoders import HYBRID, LLAMA, WITH_ENCODERS, WITH_STATES, Decoder, Sizes
+from .decoders import HYBRID, LLAMA, WITH_ENCODERS, WITH_STATES, Decoder, Sizes, relative_error
 from .test_scheduler import after, compiled_for, status_of
 
 LONG = Decoder("llama", sizes=Sizes(layers=1, positions=8192))
 # A block takes 256 KiB, which dwarfs what a step needs besides.
 WIDE = Decoder("llama", sizes=Sizes(heads=8, groups=8, head_width=128, positions=512))
 BLOCK_BYTES = 16 * WIDE.sizes.layers * 2 * 8 * 128 * 4
+WIDE_WINDOW = replace(WIDE, sizes=replace(WIDE.sizes, windows=(20,)))
 
 
 def launches(generator, action):
@@ -171,12 +173,78 @@ def test_the_use_of_the_cache_is_reported(open_path, tmp_path):
     assert generator.kv_cache_bytes() == (0, size)
 
 
+@pytest.mark.parametrize(
+    ("windows", "blocks"), [((20,), 26 + 2), ((20, 40), 2 * 4), ((None, 500), 2 * 26)], ids=str
+)
+def test_a_sliding_window_lets_go_of_old_blocks(open_path, tmp_path, windows, blocks):
+    """Here a block is one layer's. Position 404 sees 26 of them, or the last 2 or 4."""
+    decoder, used = replace(WIDE, sizes=replace(WIDE.sizes, windows=windows)), []
+    generator = open_path(decoder.write(tmp_path), max_length=512, speculate=False)
+    sequence = generator.sequence(decoder.prompt(300))
+    sequence.generate(104)
+    sequence.generate(1, on_token=lambda _: used.append(generator.kv_cache_bytes()[0]))
+    assert used[0] // (BLOCK_BYTES // 2) == blocks
+    decoder.assert_greedy(sequence.tokens, 300)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+def test_a_window_is_computed_again_once_its_blocks_are_gone(open_path, tmp_path, dtype):
+    decoder = Decoder("llama", dtype, replace(WIDE.sizes, positions=8192, windows=(33,)))
+    generator = open_path(decoder.write(tmp_path), max_length=[])
+    sequence = generator.sequence(decoder.prompt(100))
+    for length in range(100, 1000, 100):
+        sequence.append(decoder.prompt(length + 100 - len(sequence.tokens)))
+        sequence.generate(2)
+    assert generator.kv_cache_bytes()[1] < 63 * BLOCK_BYTES * dtype.itemsize / 4
+    for length in (990, 900, 500, 20):
+        sequence.truncate(length)
+        decoder.assert_logits(generator.step(sequence)[0], sequence.tokens)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_resting_sequence_keeps_its_window(open_path, tmp_path, deterministic):
+    decoder = Decoder("llama", sizes=Sizes(windows=(20, 20)))
+
+    def logits_after(others):
+        generator = open_path(decoder.write(tmp_path), max_length=512, **options)
+        resting = generator.sequence(decoder.prompt(300))
+        resting.generate(30)
+        for seed in range(others):
+            generator.sequence(decoder.prompt(200, seed)).generate(1)
+        return generator.step(resting)
+
+    # A prefill would give other bits than the decode steps did.
+    options = {"deterministic": deterministic, "speculate": False}
+    wanted = logits_after(0)
+    np.testing.assert_array_equal(logits_after(12), wanted)
+
+
+def test_a_mask_that_only_decodes_in_a_window_keeps_its_cache(open_path, tmp_path):
+    decoder, logits = Decoder("short_tail"), []
+    for stepwise in (False, True):
+        generator = open_path(decoder.write(tmp_path), max_length=400, stepwise=stepwise)
+        assert generator.is_in_place != stepwise
+        sequence = generator.sequence(decoder.prompt(40))
+        generator.step(sequence)
+        sequence.append(decoder.prompt(5))
+        logits.append(generator.step(sequence))
+    assert relative_error(*logits) < decoder.bound
+
+
+def test_a_prompt_of_many_chunks_in_a_window(open_path, tmp_path):
+    decoder = replace(LONG, sizes=replace(LONG.sizes, windows=(50,)))
+    generator = open_path(decoder.write(tmp_path), max_length=[])
+    batch = [generator.sequence(decoder.prompt(length)) for length in (4200, 70)]
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        decoder.assert_logits(row, sequence.tokens)
+
+
 @pytest.fixture
 def open_tight(open_path, tmp_path, device):
     """Leaves room for the weights, the arenas, and about so many blocks."""
 
-    def open_tight(blocks):
-        roomy = open_path(WIDE.write(tmp_path))
+    def open_tight(blocks, decoder=WIDE):
+        roomy = open_path(decoder.write(tmp_path))
         roomy.sequence(WIDE.prompt(100)).generate(2)
         counters = roomy.counters()
         limit = counters["weight_bytes"] + counters["arena_bytes"] + blocks * BLOCK_BYTES
@@ -203,13 +271,14 @@ def test_a_prompt_takes_smaller_chunks_to_fit(open_tight):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_soak_of_joins_cancels_forks_and_evictions(open_tight, seed):
-    generator, draw = open_tight(12), random.Random(seed)
-    prefixes = [WIDE.prompt(length) for length in (3, 20, 40)]
+@pytest.mark.parametrize("decoder", [WIDE, WIDE_WINDOW], ids=["whole", "window"])
+def test_a_soak_of_joins_cancels_forks_and_evictions(open_tight, decoder, seed):
+    generator, draw = open_tight(12, decoder), random.Random(seed)
+    prefixes = [decoder.prompt(length) for length in (3, 20, 40)]
     sequences = []
     for turn in range(4):
         sequences = [sequence.fork() for sequence in draw.choices(sequences, k=3 * (turn > 0))] + [
-            generator.sequence(draw.choice(prefixes) + WIDE.prompt(draw.randint(1, 20), turn))
+            generator.sequence(draw.choice(prefixes) + decoder.prompt(draw.randint(1, 20), turn))
             for _ in range(6)
         ]
         for sequence in sequences:
@@ -225,8 +294,8 @@ def test_a_soak_of_joins_cancels_forks_and_evictions(open_tight, seed):
             except RepriseError as error:
                 assert error.status == Status.CANCELLED, error
             if len(sequence.tokens) > first:
-                WIDE.assert_greedy(sequence.tokens, first)
+                decoder.assert_greedy(sequence.tokens, first)
         for row, sequence in zip(generator.step(*sequences), sequences, strict=True):
-            WIDE.assert_logits(row, sequence.tokens)
+            decoder.assert_logits(row, sequence.tokens)
     # It needs most of the blocks, so none has leaked.
     assert len(generator.sequence(np.arange(100) % 7).generate(60)) == 60

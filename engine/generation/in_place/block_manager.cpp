@@ -6,6 +6,14 @@
 #include "runtime/support/error.h"
 
 namespace reprise {
+namespace {
+
+std::span<const int32_t> of_block(std::span<const int32_t> tokens, int64_t place) {
+  const auto rest = tokens.subspan(place * BlockManager::kBlockTokens);
+  return rest.first(std::min(BlockManager::kBlockTokens, std::ssize(rest)));
+}
+
+}  // namespace
 
 int64_t most_for_cache(const Residency& residency, int64_t held) {
   const Device& device = residency.device;
@@ -19,29 +27,48 @@ BlockManager::Lease& BlockManager::Lease::operator=(Lease&& other) noexcept {
   std::swap(manager_, other.manager_);
   std::swap(root_, other.root_);
   std::swap(length_, other.length_);
+  std::swap(dropped_, other.dropped_);
   blocks_.swap(other.blocks_);
   return *this;
 }
 
 BlockManager::Lease::~Lease() {
-  for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) manager_->release(*block);
+  for (; std::ssize(blocks_) > dropped_; blocks_.pop_back()) manager_->release(blocks_.back());
 }
 
 void BlockManager::Lease::list_addresses(std::vector<std::byte*>& table) const {
-  for (const int block : blocks_) table.push_back(manager_->blocks_[block].address);
+  table.resize(table.size() + dropped_);
+  for (const int block : std::span(blocks_).subspan(dropped_))
+    table.push_back(manager_->blocks_[block].address);
+}
+
+int64_t BlockManager::Lease::parent_of(int64_t place) const {
+  return place == 0 ? root_ : manager_->blocks_[blocks_[place - 1]].serial;
+}
+
+int64_t BlockManager::first_seen(int64_t length) const {
+  return slides() ? std::max<int64_t>(length + 1 - window_, 0) / kBlockTokens : 0;
+}
+
+void BlockManager::move(int block, std::list<int>& list) noexcept {
+  Block& state = blocks_[block];
+  list.splice(list.end(), *std::exchange(state.list, &list), state.place);
 }
 
 int BlockManager::hold(int block) {
-  Block& state = blocks_[block];
-  if (state.users++ == 0) held_.splice(held_.end(), state.entry ? idle_ : free_, state.place);
+  if (blocks_[block].users++ == 0) move(block, held_);
   most_held_ = std::max(most_held_, std::ssize(held_));
   return block;
 }
 
-void BlockManager::release(int block) noexcept {
+void BlockManager::release(int block, bool has_slid) noexcept {
   Block& state = blocks_[block];
-  std::list<int>& list = state.entry ? idle_ : free_;
-  if (--state.users == 0) list.splice(list.end(), held_, state.place);
+  if (--state.users == 0) move(block, !state.entry ? free_ : has_slid ? slid_ : idle_);
+}
+
+void BlockManager::evict(int block) {
+  unlist(block);
+  move(block, free_);
 }
 
 void BlockManager::unlist(int block) {
@@ -67,13 +94,33 @@ BlockManager::Lease BlockManager::match(int64_t family, std::span<const int32_t>
   lease.manager_ = this;
   lease.root_ = -1 - family;
   lease.blocks_.reserve(ceil_div(std::ssize(tokens), kBlockTokens));
-  for (int64_t parent = lease.root_; lease.length_ == lease.capacity();) {
-    const int64_t count = std::min(kBlockTokens, std::ssize(tokens) - lease.length_);
-    const auto [block, common] = best_child(parent, tokens.subspan(lease.length_, count));
+  while (lease.length_ == lease.capacity()) {
+    const int64_t place = std::ssize(lease.blocks_);
+    const auto [block, common] = best_child(lease.parent_of(place), of_block(tokens, place));
     if (common == 0) break;
-    parent = lease.blocks_.emplace_back(hold(block));
+    lease.blocks_.push_back(hold(block));
     lease.length_ += common;
   }
+  return lease;
+}
+
+BlockManager::Lease BlockManager::match_window(const Lease& whole,
+                                               std::span<const int32_t> tokens) {
+  std::vector<int> found(whole.blocks_.size());
+  int64_t length = whole.length_;
+  for (int64_t place = std::ssize(found) - 1; place >= first_seen(length); --place) {
+    const auto own = of_block(tokens.first(length), place);
+    const auto [block, common] = best_child(whole.parent_of(place), own);
+    if (common < std::ssize(own)) length = place * kBlockTokens + common;
+    found[place] = block;
+  }
+  found.resize(ceil_div(length, kBlockTokens));
+  Lease lease;
+  lease.manager_ = this;
+  lease.length_ = length;
+  lease.dropped_ = first_seen(length);
+  lease.blocks_ = std::move(found);
+  for (const int block : std::span(lease.blocks_).subspan(lease.dropped_)) hold(block);
   return lease;
 }
 
@@ -99,29 +146,34 @@ bool BlockManager::reserve(Lease& lease, int64_t length, Need need) {
   return true;
 }
 
-void BlockManager::commit(Lease& lease, std::span<const int32_t> tokens) {
+void BlockManager::commit(Lease& lease, const Lease& whole, std::span<const int32_t> tokens) {
   const int64_t length = std::ssize(tokens);
   for (; lease.capacity() >= length + kBlockTokens; lease.blocks_.pop_back())
     release(lease.blocks_.back());
   for (int64_t at = lease.length_ / kBlockTokens; at < std::ssize(lease.blocks_); ++at) {
-    const int64_t parent = at == 0 ? lease.root_ : lease.blocks_[at - 1];
-    const auto own =
-        tokens.subspan(at * kBlockTokens, std::min(kBlockTokens, length - at * kBlockTokens));
+    const int64_t parent = whole.parent_of(at);
+    const auto own = of_block(tokens, at);
     int& block = lease.blocks_[at];
     if (const auto [twin, common] = best_child(parent, own); common == std::ssize(own)) {
       release(std::exchange(block, hold(twin)));
     } else {
       blocks_[block].entry =
           index_.emplace(Key{parent, std::vector(own.begin(), own.end())}, block).first;
+      blocks_[block].serial = serials_++;
     }
   }
   lease.length_ = length;
+  while (lease.dropped_ < first_seen(length)) release(lease.blocks_[lease.dropped_++], true);
 }
 
 std::optional<int> BlockManager::take(Need need) {
   // Idle blocks may take this many positions, or as many as have been in use at once.
   constexpr int64_t kIdleTokens = 32768;
+  constexpr int64_t kSlidWindows = 8;
   constexpr int64_t kLeastSlabBytes = 2 << 20;
+  if (free_.empty() &&
+      std::ssize(slid_) * kBlockTokens > std::min(kSlidWindows * window_, kIdleTokens))
+    evict(slid_.front());
   if (free_.empty() && std::ssize(idle_) < std::max(kIdleTokens / kBlockTokens, most_held_)) {
     const int64_t wanted =
         std::max(std::ssize(blocks_) / 8, ceil_div(kLeastSlabBytes, block_bytes_));
@@ -133,9 +185,8 @@ std::optional<int> BlockManager::take(Need need) {
     }
     if (free_.empty()) most_blocks_ = std::min(most_blocks_, std::ssize(blocks_));
   }
-  if (free_.empty() && !idle_.empty()) {
-    unlist(idle_.front());
-    free_.splice(free_.end(), idle_, idle_.begin());
+  for (const std::list<int>* list : {&slid_, &idle_}) {
+    if (free_.empty() && !list->empty()) evict(list->front());
   }
   if (free_.empty() && need == Need::kAny) with_context("the KV cache", [&] { add_slab(1); });
   return free_.empty() ? std::nullopt : std::optional(hold(free_.front()));
@@ -153,7 +204,7 @@ void BlockManager::add_slab(int64_t blocks) {
   std::byte* address = slabs_.emplace_back(std::move(slab)).get();
   for (auto place = added.begin(); place != added.end(); ++place, address += block_bytes_) {
     *place = static_cast<int>(blocks_.size());
-    blocks_.push_back({.address = address, .place = place});
+    blocks_.push_back({.address = address, .list = &free_, .place = place});
   }
   free_.splice(free_.end(), added);
   ++residency_.allocations;
@@ -164,6 +215,7 @@ void BlockManager::shrink() {
   index_.clear();
   free_.clear();
   idle_.clear();
+  slid_.clear();
   blocks_.clear();
   slabs_.clear();
 }

@@ -14,6 +14,17 @@ bool is_state(const CachePorts& cache) {
   return cache.past && !cache.length_axis && !cache.is_cross;
 }
 
+/// The head size of the keys that go with these values, or 0.
+int64_t size_of_keys(const DecoderPorts& ports, const CachePorts& values) {
+  constexpr std::string_view kValue = "value";
+  std::string name = values.name;
+  const size_t at = name.rfind(kValue);
+  if (at == std::string::npos) return 0;
+  const auto keys =
+      std::ranges::find(ports.caches, name.replace(at, kValue.size(), "key"), &CachePorts::name);
+  return keys != ports.caches.end() && !keys->empty_shape.empty() ? keys->empty_shape.back() : 0;
+}
+
 /// Makes the file's inputs out of those of a compiled decoder.
 class Feeder {
  public:
@@ -28,7 +39,8 @@ class Feeder {
         tokens(b.input(kTokensInput, DType::kInt64, {1, count_})),
         sequence_table(b.input(kSequenceTableInput, DType::kInt64, {1, 2})),
         source_table(b.input(kSourceTableInput, DType::kInt64, {1, 2})),
-        block_table(b.input(kBlockTableInput, DType::kInt64, {1})) {
+        block_table(b.input(kBlockTableInput, DType::kInt64, {1})),
+        window_table(b.input(kWindowTableInput, DType::kInt64, {1})) {
     give(ports_.tokens, {1, count_}, tokens);
     give(ports_.mask, {1, past_ + count_}, integer_literal(1));
     give(ports_.positions, {1, count_}, position(1) + size_expr(past_));
@@ -47,7 +59,8 @@ class Feeder {
       past = b_.input(-port, ports.dtype, {1, layout.kv_heads, length, layout.head_size});
       inputs[*ports.past] = past;
     }
-    return {layout, past, nullptr, block_table, layout.is_cross ? source_table : sequence_table};
+    return {layout, past, nullptr, layout.window > 0 ? window_table : block_table,
+            layout.is_cross ? source_table : sequence_table};
   }
 
   /// Gives the load, or null in a first step, whose state is zeros.
@@ -103,16 +116,17 @@ class Feeder {
 
  public:
   std::vector<Value*> inputs;
-  Value *tokens, *sequence_table, *source_table, *block_table, *source_mask = nullptr;
+  Value *tokens, *sequence_table, *source_table, *block_table, *window_table,
+      *source_mask = nullptr;
 };
 
 }  // namespace
 
-std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32) {
+std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32, const Dims& windows) {
   require(decoder.ports.takes_past(), kUnsupported, "the model takes no cache");
   const PassOptions options = decoder.model->pass_options();
   std::vector<KvLayout> layouts;
-  std::array<int64_t, 2> ends{};  // cross-attention has blocks of its own
+  std::array<int64_t, 3> ends{};  // cross-attention and sliding windows have blocks of their own
   for (const CachePorts& cache : decoder.ports.caches) {
     if (!cache.past || is_state(cache)) continue;
     require(!cache.is_from_encoder, kUnsupported, "the encoder makes the cache '{}'", cache.name);
@@ -122,8 +136,10 @@ std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32) {
     const DType dtype = in_float32                      ? DType::kFloat32
                         : options.float32_nodes.empty() ? options.gemm_dtype(cache.dtype, {})
                                                         : cache.dtype;
-    int64_t& end = ends.at(cache.is_cross ? 1 : 0);
-    layouts.push_back({cache.name, cache.is_cross, dtype, shape[1], shape[3], end});
+    const int64_t padded = std::max(shape[3], size_of_keys(decoder.ports, cache));
+    const int64_t window = windows.empty() ? 0 : windows[layouts.size()];
+    int64_t& end = ends.at(window > 0 ? 2 : cache.is_cross ? 1 : 0);
+    layouts.push_back({cache.name, cache.is_cross, dtype, shape[1], shape[3], padded, window, end});
     end += layouts.back().bytes();
   }
   return layouts;
@@ -180,7 +196,7 @@ std::shared_ptr<Variant> DecoderCompiler::decode(int64_t rows, bool chains) {
 
 Pipeline DecoderCompiler::for_one_sequence() {
   const auto attend = [this](Graph& graph) {
-    attend_in_place(graph, kv_tensors_, decoder_.model->pass_options());
+    windows_ = attend_in_place(graph, kv_tensors_, decoder_.model->pass_options());
   };
   return {.lower = std::bind_front(&DecoderCompiler::lower_decoder, this),
           .before_fusion = {attend, std::bind_front(&DecoderCompiler::keep_last_logits, this)},

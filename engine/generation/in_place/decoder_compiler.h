@@ -25,11 +25,13 @@ enum DecoderInput {
   kStatesInput,         // the encoder's, in a first step
   kSourceMaskInput,
   kBlockTableInput,
+  kWindowTableInput,  // the same positions' blocks for the layers with a sliding window
 };
 
 /// Fails with kUnsupported unless the decoder has caches, and each holds keys, values or a
 /// recurrent state.
-std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32);
+/// `windows` is empty, or has each layout's.
+std::vector<KvLayout> kv_layouts(const Decoder& decoder, bool in_float32, const Dims& windows);
 
 struct StateLayout {
   const CachePorts* ports;
@@ -55,6 +57,8 @@ class DecoderCompiler {
   /// For one token of each of `rows` sequences, whose lengths only the device knows. All numbers of
   /// rows share one lowering.
   std::shared_ptr<Variant> decode(int64_t rows, bool chains);
+  /// After either: as attend_in_place() gives them.
+  const Dims& windows() const { return windows_; }
 
  private:
   Pipeline for_one_sequence();
@@ -69,6 +73,7 @@ class DecoderCompiler {
   DType logits_dtype_;
   Graph graph_;
   std::vector<KvTensor> kv_tensors_;
+  Dims windows_;
   Value *tokens_ = nullptr, *sequence_table_ = nullptr, *source_table_ = nullptr,
         *source_mask_ = nullptr;
   std::vector<Value*> outputs_;  // of one sequence, once the list is fused

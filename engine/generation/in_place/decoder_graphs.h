@@ -65,6 +65,7 @@ class DecodeGraphs {
   DecodeGraphs(const Decoder& decoder, const std::vector<KvLayout>& layouts,
                const DecoderSizes& hints, DType logits_dtype, int64_t max_length);
 
+  const Dims& windows() const { return compiler_.windows(); }
   /// How many steps in a row, up to `most`, the graphs can take from these lengths. A file may
   /// treat some lengths apart, and the graphs know only one of its ways.
   int64_t reach(int64_t past, int64_t source, int64_t most);

@@ -25,10 +25,15 @@ DecoderSizes step_hints(const Decoders& decoders, const StepperLimits& limits) {
   return {std::clamp<int64_t>(limits.max_length - 2, 2, kPast), 1, source};
 }
 
-int64_t block_bytes(const std::vector<KvLayout>& layouts) {
-  int64_t bytes = 256;  // a decoder with only recurrent state has blocks too, and reads none
-  for (const KvLayout& layout : layouts) bytes = std::max(bytes, layout.offset + layout.bytes());
-  return bytes;
+BlockManager blocks_for(Residency& residency, const std::vector<KvLayout>& layouts, bool slides) {
+  int64_t bytes = 256;  // a decoder has blocks even if no layer reads them
+  int64_t window = 0;
+  for (const KvLayout& layout : layouts) {
+    if ((layout.window > 0) != slides) continue;
+    bytes = std::max(bytes, layout.offset + layout.bytes());
+    window = std::max(window, layout.window);
+  }
+  return {residency, bytes, window};
 }
 
 int64_t state_bytes(const Decoders& decoders) {
@@ -59,7 +64,8 @@ InPlace::InPlace(const Decoders& decoders, const StepperLimits& limits,
       first_step_graphs_(decoders.first ? std::make_unique<PrefillGraphs>(*decoders_.first,
                                                                           layouts_, logits_dtype_)
                                         : nullptr),
-      blocks_(residency_, block_bytes(layouts_)),
+      blocks_(blocks_for(residency_, layouts_, false)),
+      window_blocks_(blocks_for(residency_, layouts_, true)),
       states_(residency_, state_bytes(decoders_)),
       // Padding would reach a recurrent state, and the other decoders may see a prompt as a whole.
       batches_prompts_(!states_.is_needed() && !decoders.main.ports.needs_encoder() &&
@@ -69,18 +75,39 @@ InPlace::InPlace(const Decoders& decoders, const StepperLimits& limits,
   check_lengths(step_hints(decoders, limits));
 }
 
+Dims InPlace::windows() const {
+  Dims windows = decode_graphs_.windows();
+  for (int64_t& window : windows) {
+    const bool pays = window > 1 && window + BlockManager::kBlockTokens < max_length_;
+    // Whether a window is computed again depends on other sequences, and decides its last bits.
+    if (!pays || decoders_.main.ports.needs_encoder() || model_->options().deterministic)
+      window = 0;
+  }
+  return windows;
+}
+
 void InPlace::check_lengths(DecoderSizes sizes) {
   const auto lower = [&](int64_t past, int64_t count) {
     graphs_for(past).variant_for({past, std::min(count, most_at_once(past, kChunk)), sizes.source});
   };
   lower(0, sizes.past + 1);
-  try {
-    lower(0, max_length_);
-    if (max_length_ > 1 && decode_graphs_.reach(max_length_ - 1, sizes.source, 1) == 0)
-      lower(max_length_ - 1, 1);
-  } catch (const Error& error) {
-    // The file may simply end before max_length does.
-    if (error.status() != Status::kBadRequest) throw;
+  // The file may simply end before max_length does.
+  const auto is_allowed = [&](int64_t past, int64_t count) {
+    try {
+      lower(past, count);
+    } catch (const Error& error) {
+      if (error.status() != Status::kBadRequest) throw;
+      return false;
+    }
+    return true;
+  };
+  if (is_allowed(0, max_length_) && max_length_ > 1 &&
+      decode_graphs_.reach(max_length_ - 1, sizes.source, 1) == 0)
+    is_allowed(max_length_ - 1, 1);
+  // Each variant must prove the window, and a mask may spell it otherwise for several queries.
+  if (const int64_t window = window_blocks_.window(); window > 0) {
+    require(is_allowed(window, 2), Status::kUnsupported, "the file ends with its window");
+    is_allowed(max_length_ - 2, 2);
   }
 }
 
@@ -112,6 +139,7 @@ void InPlace::round(std::span<const Sequence> sequences, size_t most,
     most_rows_ = (rows.size() + 1) / 2;
     rows.clear();
     blocks_.shrink();
+    window_blocks_.shrink();
     states_.clear();
     publish_use();
     decode_graphs_.free_memory();
@@ -128,6 +156,7 @@ void InPlace::round(std::span<const Sequence> sequences, size_t most,
   if (sequences.size() == 1) {  // a quiet moment, after which memory may be there again
     most_rows_ = max_sequences_;
     blocks_.allow_growth();
+    window_blocks_.allow_growth();
   }
 }
 
@@ -143,8 +172,7 @@ void InPlace::match(Row& row) {
     row.state = states_.match(row.family, known);
     known = known.first(row.state ? row.state->tokens.size() : 0);
   }
-  row.lease = blocks_.match(row.family, known);
-  row.computed = row.lease.length();
+  match_blocks(row, known);
   constexpr int64_t kMostSingleSteps = 8;
   const int64_t length = std::ssize(row.tokens());
   // One pass over the whole sequence costs less than many single steps.
@@ -153,32 +181,47 @@ void InPlace::match(Row& row) {
                                most_at_once(0, kChunk) >= length;
   if (row.past() == 0 || is_quicker_anew || (row.state && row.computed < std::ssize(known)) ||
       decoders_.is_past_switch(row.past()) != decoders_.is_past_switch(length)) {
-    row.lease = blocks_.match(row.family, {});
+    match_blocks(row, {});
     row.state = nullptr;
-    row.computed = 0;
   }
 }
 
+void InPlace::match_blocks(Row& row, std::span<const int32_t> tokens) {
+  row.lease = blocks_.match(row.family, tokens);
+  if (window_blocks_.slides()) {
+    row.window = window_blocks_.match_window(row.lease, tokens);
+    if (row.window.length() < row.lease.length())
+      row.lease = blocks_.match(row.family, tokens.first(row.window.length()));
+  }
+  row.computed = row.lease.length();
+}
+
 bool InPlace::reserve(Row& row, int64_t length, BlockManager::Need need) {
-  return blocks_.reserve(row.lease, length, need) && states_.reserve(row.state, need);
+  return blocks_.reserve(row.lease, length, need) && states_.reserve(row.state, need) &&
+         (!window_blocks_.slides() || window_blocks_.reserve(row.window, length, need));
 }
 
 void InPlace::commit(Row& row) {
   const auto computed = std::span(row.path).first(row.computed);
-  blocks_.commit(row.lease, computed);
+  blocks_.commit(row.lease, row.lease, computed);
+  if (window_blocks_.slides()) window_blocks_.commit(row.window, row.lease, computed);
   states_.commit(row.state, row.owner, row.family, computed);
 }
 
 void InPlace::publish_use() {
-  used_bytes_ = blocks_.held_bytes();
-  allocated_bytes_ = blocks_.allocated_bytes();
+  used_bytes_ = blocks_.held_bytes() + window_blocks_.held_bytes();
+  allocated_bytes_ = blocks_.allocated_bytes() + window_blocks_.allocated_bytes();
 }
 
 bool InPlace::admit(Rows& rows, size_t index) {
   using enum BlockManager::Need;
   while (index < rows.size()) {
     Row& row = rows[index];
-    if (reserve(row, std::ssize(row.path), rows.size() == 1 ? kAny : kSpare)) return true;
+    const BlockManager::Need need = rows.size() == 1 ? kAny : kSpare;
+    const int64_t next = std::min(row.missing(), most_at_once(row.past(), most_chunk_));
+    if (blocks_.reserve(row.lease, std::ssize(row.path), need) &&
+        reserve(row, std::max(row.computed, row.start) + next, need))
+      return true;
     commit(rows.back());
     rows.pop_back();
   }
@@ -221,16 +264,31 @@ void InPlace::run(std::span<const DecodeJob> jobs, const OnToken& on_token) {
 }
 
 std::unique_ptr<Stepper> make_in_place(const Decoders& decoders, const StepperLimits& limits) {
-  const std::vector<KvLayout> layouts = kv_layouts(decoders.main, false);
+  bool in_float32 = false;
+  const auto make = [&](const Dims& windows) {
+    return std::make_unique<InPlace>(decoders, limits,
+                                     kv_layouts(decoders.main, in_float32, windows));
+  };
+  std::unique_ptr<InPlace> whole;
   try {
-    return std::make_unique<InPlace>(decoders, limits, layouts);
+    whole = make({});
   } catch (const Error& error) {
+    const std::vector<KvLayout> layouts = kv_layouts(decoders.main, false, {});
     if (error.status() != Status::kUnsupported || layouts.empty() ||
         !is_half_width(layouts[0].dtype))
       throw;
+    in_float32 = true;  // some 16-bit files attend in float32
+    whole = make({});
   }
-  // Some 16-bit files attend in float32.
-  return std::make_unique<InPlace>(decoders, limits, kv_layouts(decoders.main, true));
+  // Only a lowering shows which layers have a window.
+  const Dims windows = whole->windows();
+  try {
+    if (windows != Dims(windows.size())) return make(windows);
+  } catch (const Error& error) {
+    if (error.status() != Status::kUnsupported) throw;
+    log(LogLevel::kInfo, "the KV cache is kept whole, because {}", error.what());
+  }
+  return whole;
 }
 
 }  // namespace reprise

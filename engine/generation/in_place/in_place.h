@@ -14,6 +14,8 @@ class InPlace final : public Stepper {
   void run(std::span<const DecodeJob> jobs, const OnToken& on_token) override;
   bool is_in_place() const override { return true; }
   KvCacheUse kv_cache_use() const override { return {used_bytes_, allocated_bytes_}; }
+  /// For each layout, the sliding window that a sequence may outgrow, or 0.
+  Dims windows() const;
 
  private:
   /// The rows that take part in a round are the first of its sequences.
@@ -30,7 +32,9 @@ class InPlace final : public Stepper {
              const std::function<void(Rows&)>& work);
   void note_progress();
   void match(Row& row);
-  /// Takes blocks for all of a row's tokens, and sets later rows aside for that, or else this one.
+  void match_blocks(Row& row, std::span<const int32_t> tokens);
+  /// Takes blocks for all of a row's tokens, or in a window for its next chunk. It sets later rows
+  /// aside for that, or else this one.
   bool admit(Rows& rows, size_t index);
   /// Lets the row write its path up to `length`. It returns as BlockManager's does.
   bool reserve(Row& row, int64_t length, BlockManager::Need need);
@@ -101,7 +105,7 @@ class InPlace final : public Stepper {
   DecodeGraphs decode_graphs_;
   PrefillGraphs prefill_graphs_;
   std::unique_ptr<PrefillGraphs> first_step_graphs_;
-  BlockManager blocks_;
+  BlockManager blocks_, window_blocks_;
   StateCache states_;
   Drafter drafter_;
   std::atomic<int64_t> used_bytes_ = 0, allocated_bytes_ = 0;

@@ -40,12 +40,16 @@ std::vector<Row*> InPlace::prefill(Rows& rows, int64_t chunk, int64_t budget) {
         prefill_logits_.push_back(residency_.pool->allocate(logits_bytes_));
       std::byte* logits = prefill_logits_[filled++].get();
       const int64_t before = row.past();
-      try {
-        do {
+      while (true) {
+        try {
           feed(row, std::min(row.missing(), most_at_once(row.past(), chunk)), logits);
-        } while (row.missing() > 0 && row.past() - before < budget);
-      } catch (const Error& error) {
-        throw JobError(index, error);
+        } catch (const Error& error) {
+          throw JobError(index, error);
+        }
+        if (row.missing() == 0 || row.past() - before >= budget) break;
+        if (!window_blocks_.slides()) continue;
+        commit(row);
+        if (!admit(rows, index)) return ready;
       }
       budget -= row.past() - before;
       commit(row);

@@ -40,8 +40,9 @@ StepInputs::StepInputs(Residency& residency, size_t states, int64_t rows, const 
       token_words_(aligned_words(rows * sizes.count)),
       row_blocks_(ceil_div(sizes.source, kBlockTokens) +
                   ceil_div(sizes.past + sizes.count, kBlockTokens)),
-      host_(DType::kUInt8, {rows * kRowBytes +
-                            (mask_words_ + token_words_ + rows * (1 + row_blocks_)) * kWordBytes}),
+      table_words_(aligned_words(rows * (1 + row_blocks_))),
+      host_(DType::kUInt8,
+            {rows * kRowBytes + (mask_words_ + token_words_ + 2 * table_words_) * kWordBytes}),
       device_memory_(residency.pool->allocate(host_.bytes())),
       store_results_(states > 0 ? residency.pool->allocate(rows) : nullptr),
       lists_(rows) {
@@ -56,13 +57,14 @@ StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
   auto* tables = reinterpret_cast<int64_t*>(start);
   auto* sample_rows = reinterpret_cast<SampleRow*>(tables + 4 * rows_);
   auto* masks = reinterpret_cast<int64_t*>(sample_rows + rows_);
-  return {tables, tables + 2 * rows_,  sample_rows,
-          masks,  masks + mask_words_, masks + mask_words_ + token_words_};
+  int64_t* blocks = masks + mask_words_ + token_words_;
+  return {tables, tables + 2 * rows_,   sample_rows, masks, masks + mask_words_,
+          blocks, blocks + table_words_};
 }
 
 Io StepInputs::place(std::span<const Feed> feeds, int64_t count, void* logits) {
   const Parts host = parts_of(host_.data());
-  std::vector<std::byte*> table;
+  std::vector<std::byte*> table, window_table;
   for (int64_t index = 0; index < rows_; ++index) {
     const bool pads = index >= std::ssize(feeds);
     const Feed& feed = feeds[pads ? 0 : index];
@@ -71,6 +73,11 @@ Io StepInputs::place(std::span<const Feed> feeds, int64_t count, void* logits) {
     const int64_t first = std::ssize(table);
     if (!pads) row.lease.list_addresses(table);
     table.resize(std::min(std::ssize(table), first + row_blocks_));
+    if (!pads && row.window.capacity() > 0) {
+      window_table.resize(first);
+      row.window.list_addresses(window_table);
+      window_table.resize(table.size());
+    }
     host.source_table[2 * index] = pads ? -1 : first;
     host.source_table[2 * index + 1] = row.past() > 0 ? row.source : 0;
     host.sequence_table[2 * index] = pads ? -1 : first + row.start / kBlockTokens;
@@ -89,11 +96,16 @@ Io StepInputs::place(std::span<const Feed> feeds, int64_t count, void* logits) {
 
   const Parts device = on_device();
   Io io;
-  io.ports.inputs = {device.tokens, device.sequence_table, device.source_table,
-                     nullptr,       device.source_masks,   device.block_table};
+  io.ports.inputs = {device.tokens,       device.sequence_table, device.source_table, nullptr,
+                     device.source_masks, device.block_table,    device.window_table};
   io.ports.outputs = {logits};
   io.ports.outputs.resize(1 + states_, store_results_.get());
   io.copies_in = {Copy{device_memory_.get(), host_.data(), end - host_.data()}};
+  if (!window_table.empty()) {
+    const int64_t bytes = std::ssize(window_table) * kWordBytes;
+    std::memcpy(host.window_table, window_table.data(), bytes);
+    io.copies_in.push_back({device.window_table, host.window_table, bytes});
+  }
   return io;
 }
 
@@ -112,14 +124,25 @@ Items::value_type* StepInputs::sent(List& list, const Items& items, size_t spare
   return start;
 }
 
+template <class Items>
+const Items::value_type* StepInputs::kept(List& list, const Items& items) {
+  const auto bytes = std::as_bytes(std::span(items));
+  if (items.empty() || !std::ranges::equal(bytes, list.contents)) {
+    list.contents.clear();
+    if (sent(list, items) == nullptr) return nullptr;
+    list.contents.assign(bytes.begin(), bytes.end());
+  }
+  return reinterpret_cast<const Items::value_type*>(list.memory.get());
+}
+
 SampleRow& StepInputs::prepare_sampling(size_t row, const DecodeJob& job,
                                         std::span<const int32_t> tokens, int64_t vocabulary,
                                         int64_t budget) {
   constexpr int64_t kMostLogprobs = 1 << 13;  // of a row in one round
   RowLists& lists = lists_[row];
   TokenRules rules = job.rules.view();
-  rules.rules = sent(lists.rules, job.rules.rules);
-  rules.prefixes = sent(lists.prefixes, job.rules.prefixes);
+  rules.rules = kept(lists.rules, job.rules.rules);
+  rules.prefixes = kept(lists.prefixes, job.rules.prefixes);
   rules.mask = sent(lists.mask, job.rules.mask);
   const int32_t top = job.top_logprobs.value_or(0);
   budget = std::min(budget, ceil_div(kMostLogprobs, 1 + top));
@@ -128,7 +151,7 @@ SampleRow& StepInputs::prepare_sampling(size_t row, const DecodeJob& job,
              .rules = rules,
              .sequence = is_empty(rules) ? nullptr : sent(lists.sequence, tokens, kMostSteps + 1),
              .seen = sent(lists.seen, count_tokens(tokens, vocabulary, job.sampling, job.rules)),
-             .stop_tokens = sent(lists.stop_tokens, job.stop_tokens),
+             .stop_tokens = kept(lists.stop_tokens, job.stop_tokens),
              .logprobs = job.top_logprobs
                              ? with_room<TokenScore>(lists.logprobs, budget * (1 + top))
                              : nullptr,

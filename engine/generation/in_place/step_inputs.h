@@ -26,7 +26,7 @@ struct Row {
   /// are kept for as long as any that follow.
   std::vector<int32_t> path;
   int64_t start, computed = 0;
-  BlockManager::Lease lease;
+  BlockManager::Lease lease, window;
   StateCache::Lease state;
   /// On the device: those of its next token, if none is missing.
   const std::byte* logits = nullptr;
@@ -47,7 +47,7 @@ class StepInputs {
   struct Parts {
     int64_t *sequence_table, *source_table;
     SampleRow* sample_rows;
-    int64_t *source_masks, *tokens, *block_table;
+    int64_t *source_masks, *tokens, *block_table, *window_table;
   };
 
   /// For a decoder with so many recurrent states, and rows of at most these sizes.
@@ -70,6 +70,7 @@ class StepInputs {
   struct List {
     std::shared_ptr<std::byte> memory;
     size_t bytes = 0;
+    std::vector<std::byte> contents;  // if the device only reads them
   };
   struct RowLists {
     List rules, prefixes, mask, sequence, seen, stop_tokens, logprobs;
@@ -81,12 +82,15 @@ class StepInputs {
   /// Null if there are no items. The list has room for `spare` more.
   template <class Items>
   Items::value_type* sent(List& list, const Items& items, size_t spare = 0);
+  /// For items that the device only reads, which mostly are the last round's.
+  template <class Items>
+  const Items::value_type* kept(List& list, const Items& items);
 
   Residency& residency_;
   size_t states_;
   int64_t rows_;
   DecoderSizes sizes_;
-  int64_t mask_words_, token_words_, row_blocks_;
+  int64_t mask_words_, token_words_, row_blocks_, table_words_;
   Tensor host_;
   std::shared_ptr<std::byte> device_memory_, store_results_;
   std::vector<RowLists> lists_;

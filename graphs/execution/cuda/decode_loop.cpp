@@ -24,11 +24,10 @@ class WhileGraph final : public DecodeLoop {
     ExplicitGraph graph;
     const Condition condition = graph.make_condition(1);
     const auto add_sampler = [&](ExplicitGraph& to, const void* logits, const Nodes& after) {
-      const KernelLaunch launch = sample_launch(
-          plan.program->outputs[0], plan.target,
-          {logits, parts.sample_rows, parts.tokens, parts.sequence_table, parts.scores, outbox(),
-           &stop(), static_cast<uint32_t*>(as_pointer(resources.memory.status_word)),
-           as_pointer(condition)});
+      const KernelLaunch launch =
+          sample_launch(plan.program->outputs[0], plan.target,
+                        {logits, parts.sample_rows, parts.tokens, parts.sequence_table,
+                         parts.scores, outbox(), &stop(), status(), as_pointer(condition)});
       sampler_ = function_for(launch, resources.residency);
       const KernelParameters parameters(launch, sampler_.get(), locate);
       return to.add(closing_a_loop(kernel_node(launch, parameters, plan.target)), after);
@@ -80,6 +79,9 @@ class WhileGraph final : public DecodeLoop {
 
   volatile int32_t* outbox() const { return static_cast<int32_t*>(static_cast<void*>(shared_)); }
   volatile int32_t& stop() const { return outbox()[words_]; }
+  volatile uint32_t* status() const {
+    return static_cast<uint32_t*>(as_pointer(resources_.memory.status_word));
+  }
 
   bool is_idle() const {
     const OnGpu current(resources_.residency.device);
@@ -98,6 +100,8 @@ class WhileGraph final : public DecodeLoop {
       place = kNotSampled;
       ++taken_[row];
       found = true;
+      // Only the first row's sampler looks for a fault. Sound tokens that go too are made again.
+      if (row > 0 && *status() != 0) continue;
       if (!deliver(row, token)) stop() = 1;
     }
     return found;

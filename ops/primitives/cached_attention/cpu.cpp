@@ -7,6 +7,8 @@
 namespace reprise {
 namespace {
 
+constexpr int64_t kTokens = CachedAttention::kBlockTokens;
+
 /// The entry `index` of the first axis, which stays an axis.
 Strided entry(Strided x, int64_t index) {
   x.data += index * x.strides[0] * size_of(x.dtype);
@@ -17,7 +19,6 @@ Strided entry(Strided x, int64_t index) {
 /// Appends `fresh` [1, G, appended, D] to the `length` positions in `blocks`, and gives them all.
 Tensor append_and_gather(const Strided& fresh, int64_t appended, std::byte* const* blocks,
                          int64_t offset, int64_t length) {
-  constexpr int64_t kTokens = CachedAttention::kBlockTokens;
   const int64_t heads = fresh.shape[1];
   const int64_t bytes = fresh.columns() * size_of(fresh.dtype);
   const int64_t total = length + appended;
@@ -52,9 +53,11 @@ void cached_attention_cpu(const CpuCall& call) {
 
   const int64_t* place = call.inputs[CachedAttention::kSequenceTable].as<int64_t>();
   for (int64_t row = 0; row < queries.shape()[0]; ++row, place += 2) {
-    const auto [first, length] = std::pair(place[0], place[1]);
+    const int64_t skipped =
+        cached.window > 0 ? std::max<int64_t>(place[1] + 1 - cached.window, 0) / kTokens : 0;
+    const auto [first, length] = std::pair(place[0] + skipped, place[1] - skipped * kTokens);
     const Strided out = entry(call.outputs[0], row);
-    if (first < 0) {
+    if (place[0] < 0) {
       std::memset(out.data, 0, out.count() * size_of(out.dtype));
       continue;
     }
@@ -67,8 +70,9 @@ void cached_attention_cpu(const CpuCall& call) {
       inputs.push_back(Strided::of(dense[side]));
     }
     if (cached.has_bias) {
-      inputs.push_back(entry(call.inputs[CachedAttention::kBias], row));
-      inputs.back().shape[3] = length + appended;
+      Strided& bias = inputs.emplace_back(entry(call.inputs[CachedAttention::kBias], row));
+      bias.data += skipped * kTokens * bias.strides[3] * size_of(bias.dtype);
+      bias.shape[3] = length + appended;
     }
     if (cached.has_sinks) inputs.push_back(call.inputs[cached.sinks_slot()]);
     attention_cpu({cached.after(length), inputs, {out}, call.symbols});

@@ -22,6 +22,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t threads = kThreads) {
   writer.constant("kKvHeads", cached.kv_heads);
   writer.constant("kHeadDim", cached.shape[3].hint());
   writer.constant("kBlockTokens", CachedAttention::kBlockTokens);
+  writer.constant("kWindow", cached.window);
   writer.flag("kCausal", cached.causal);
   write_zero_rows(writer, cached.zero_rows);
   writer.flag("kHasBias", cached.has_bias);
@@ -53,10 +54,15 @@ void write_result(KernelWriter& writer, const Problem& problem) {
   writer.output("out", problem.step.outputs[0]);
 }
 
-KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
+/// How the decode kernel shares out the keys of one KV head.
+struct Sharing {
+  int64_t split, warps;
+};
+
+KernelLaunch decode_kernel(const Problem& problem, const Sharing& sharing) {
   const auto& cached = problem.as<CachedAttention>();
+  const auto [split, warps] = sharing;
   const int64_t head_size = cached.shape[3].hint();
-  const int64_t warps = head_size <= 128 ? 8 : 4;  // a tile for each must fit in shared memory
   const int64_t group_heads = cached.shape[1].hint() / cached.kv_heads;
   const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
   const int64_t rest = 10 * row_bytes + (std::min<int64_t>(group_heads, 8) * head_size + 16) * 4;
@@ -66,6 +72,7 @@ KernelLaunch decode_kernel(const Problem& problem, int64_t split) {
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
   KernelWriter writer = start_kernel(problem, 32 * warps);
+  writer.next_weights();
   writer.flag("kChains", cached.chains);
   writer.mma("Mma", *find_mma(cached.queries.dtype()));
   writer.constant("kSplitKv", split);
@@ -87,7 +94,7 @@ Launch append_launch(const Problem& problem, std::span<const Operand> dense) {
   const bool gathers = dense.size() > 1;
   KernelWriter writer = start_kernel(problem);
   writer.flag("kGathers", gathers);
-  writer.size("gathered", gathers ? cached.length.value() : Size(0));
+  writer.size("gathered", gathers ? dense[1].dim(2) - cached.appended : Size(0));
   writer.output("q", dense[0]);
   writer.output("k", dense[gathers ? 1 : 0]);
   writer.output("v", dense[gathers ? 2 : 0]);
@@ -100,14 +107,14 @@ Launch append_launch(const Problem& problem, std::span<const Operand> dense) {
 }
 
 std::vector<Launch> decode_launches(const Problem& problem, const std::string& name,
-                                    int64_t split) {
+                                    const Sharing& sharing) {
   const auto& cached = problem.as<CachedAttention>();
   std::vector<Launch> launches;
   if (cached.chains) {
     const Operand queries = problem.scratch({cached.queries.dtype(), cached.shape});
     launches.push_back(append_launch(problem, {&queries, 1}));
   }
-  launches.push_back(Launch{kOwnBackend, name, decode_kernel(problem, split)});
+  launches.push_back(Launch{kOwnBackend, name, decode_kernel(problem, sharing)});
   return launches;
 }
 
@@ -128,23 +135,32 @@ std::vector<Launch> plain_launches(const Problem& problem) {
 template <class Place>
 Step attention_step(const Problem& problem, const Place& place) {
   const auto& cached = problem.as<CachedAttention>();
-  const Size length = cached.length.value();
+  const Size past = cached.length.value();
+  const Size skipped = cached.window > 0 ? problem.guards.max(past + 1 - cached.window, 0) : 0;
+  const Size length = past - skipped;
   const Type kv{cached.queries.dtype(), cached.kv_shape(length + cached.appended)};
   Step step{cached.after(length), {}, problem.step.outputs};
   for (const Type& type : {Type{kv.dtype, cached.shape}, kv, kv})
     step.inputs.push_back(place(type));
-  if (cached.has_bias) step.inputs.push_back(problem.step.inputs[CachedAttention::kBias]);
+  if (cached.has_bias) {
+    Operand& bias = step.inputs.emplace_back(problem.step.inputs[CachedAttention::kBias]);
+    bias.offset += skipped * bias.stride(3);
+    bias.shape[3] = kv.shape[2];
+  }
   if (cached.has_sinks) step.inputs.push_back(problem.step.inputs[cached.sinks_slot()]);
   return step;
 }
 
-/// The widest cluster that leaves all blocks resident at once.
-int64_t best_split(const Problem& problem) {
-  if (!problem.target.has_clusters) return 1;
-  const Size groups =
-      problem.as<CachedAttention>().shape[0] * problem.as<CachedAttention>().kv_heads;
-  const int64_t room = problem.target.multiprocessors / problem.estimate(groups);
-  return std::bit_floor(static_cast<uint32_t>(std::clamp<int64_t>(room, 1, 8)));
+/// All blocks should be resident at once. So few KV heads get clusters, and many get small blocks.
+Sharing best_sharing(const Problem& problem) {
+  const auto& cached = problem.as<CachedAttention>();
+  const int64_t heads = problem.estimate(cached.shape[0] * cached.kv_heads);
+  const auto share = [&](int64_t of_multiprocessor, int64_t least, int64_t most) {
+    const int64_t room = of_multiprocessor * problem.target.multiprocessors / heads;
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(room, least, most)));
+  };
+  const int64_t most_warps = cached.shape[3].hint() <= 128 ? 8 : 4;  // that shared memory allows
+  return {share(1, 1, problem.target.has_clusters ? 8 : 1), share(16, 2, most_warps)};
 }
 
 }  // namespace
@@ -155,10 +171,10 @@ std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
   const bool decodes = cached.shape[2] == 1 && (cached.appended == 0 || cached.appended == 1);
   std::vector<Candidate> candidates;
   if (is_half_width(queries.dtype) && decodes) {
-    const int64_t split = best_split(problem);
-    const std::string name = text("decode/split{}", split);
+    const Sharing sharing = best_sharing(problem);
+    const std::string name = text("decode/{}-split{}", sharing.warps, sharing.split);
     candidates.push_back(Candidate{
-        kOwnBackend, name, [=](const Problem& p) { return decode_launches(p, name, split); }});
+        kOwnBackend, name, [=](const Problem& p) { return decode_launches(p, name, sharing); }});
   } else if (is_half_width(queries.dtype) && cached.length) {
     const Step stand_in = attention_step(
         problem, [](const Type& type) { return Operand::dense(type, Address::kNowhere); });

@@ -13,7 +13,7 @@ namespace reprise {
 
 template <class Config>
 struct DecodeAttention {
-  using Args = Config::Args;  // KvCache's, out, and bias with its strides
+  using Args = Config::Args;  // KvCache's, out, bias with its strides, next_weights, next_bytes
   using Index = Config::Index;
   using Mma = Config::Mma;
   using Queries = Config::Queries;  // the formulas that make them, with any RoPE
@@ -141,9 +141,9 @@ struct DecodeAttention {
           heads(min(8, (group + 1) * Cache::kGroupSize - first_head)),
           sequence(blockIdx.y),
           cached(args, sequence) {
-      constexpr int kKeysInBlock = kWarps * kStages * 16;
       if (cached.is_padding()) cached.length = 0;
-      active = cached.length <= kKeysInBlock ? 1 : min(kSplitKv, cached.length / (kWarps * 16));
+      const int turns = (cached.length + kWarps * 16 - 1) / (kWarps * 16);
+      active = turns <= kStages ? 1 : min(kSplitKv, turns);
     }
 
     RP_INLINE int first_key(int turn) const {
@@ -184,8 +184,8 @@ struct DecodeAttention {
       return lanes<4>([&](int i) {
         const int key = first + WarpSoftmax::key_of(i);
         if (!kHasBias || key >= end) return 0.0F;
-        return convert<float>(
-            args.bias[sequence * args.bias_batch + head * args.bias_head + key * args.bias_key]);
+        return convert<float>(args.bias[sequence * args.bias_batch + head * args.bias_head +
+                                        (cached.skipped + key) * args.bias_key]);
       });
     }
 
@@ -199,17 +199,19 @@ struct DecodeAttention {
         store_vector(place + column, values);
     }
 
-    /// The last two warps make the key and the value while the others make the queries.
+    /// The last two warps make the key and the value, while any others make the queries.
     RP_INLINE void compute_inputs(Entry fresh) const {
+      constexpr int kQueryThreads = kWarps > 2 ? kThreads - 64 : kThreads;
       const int warp = threadIdx.x / 32;
-      if (warp < kWarps - 2) {
-        for (int i = threadIdx.x; i < heads * Cache::kHeadVectors; i += kThreads - 64) {
+      if (threadIdx.x < kQueryThreads) {
+        for (int i = threadIdx.x; i < heads * Cache::kHeadVectors; i += kQueryThreads) {
           const Index column = i % Cache::kHeadVectors * 8;
           const Index row = sequence * kHeads + first_head + i / Cache::kHeadVectors;
           store_vector(&shared.q[i / Cache::kHeadVectors][column],
                        evaluate<Queries>(args, row, column));
         }
-      } else if (args.appended > 0 && rank == 0) {
+      }
+      if (warp >= kWarps - 2 && args.appended > 0 && rank == 0) {
         warp % 2 ? append<Keys>(shared.fresh_k, fresh.key(args))
                  : append<Values>(shared.fresh_v, fresh.value(args));
       }
@@ -251,7 +253,11 @@ struct DecodeAttention {
     extern __shared__ __align__(16) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Block block(args, shared);
-    if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
+    if (block.rank >= block.active) {
+      if (args.next_bytes == 0 || threadIdx.x >= 32) return;
+      wait_for_inputs();
+      return prefetch_next_weights(args);
+    }
     const int length = block.cached.length;
     auto& own = shared.warps[threadIdx.x / 32];
     Entry tiles[kStages + 1];
@@ -285,6 +291,7 @@ struct DecodeAttention {
       next_tile = block.find_tile(turn + kStages + 1);
       bias = next_bias;
     }
+    if (threadIdx.x < 32) prefetch_next_weights(args);
     if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)
       softmax.absorb(args, &shared.fresh_k, &shared.fresh_v, 0, 1, fresh_bias);
     softmax.store(own.result);

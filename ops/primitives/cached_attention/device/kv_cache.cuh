@@ -46,6 +46,7 @@ struct KvCache {
   static constexpr int kKvHeads = Config::kKvHeads;  // fewer than kHeads with GQA
   static constexpr int kHeadDim = Config::kHeadDim;
   static constexpr int kBlockTokens = Config::kBlockTokens;
+  static constexpr int kWindow = Config::kWindow;  // a sliding one, or 0
   static constexpr bool kZeroMaskedRows = Config::kZeroMaskedRows;
   static constexpr bool kZeroNanRows = Config::kZeroNanRows;
 
@@ -64,13 +65,16 @@ struct KvCache {
   };
 
   /// No kernel of the same graph writes these, so they may be read before wait_for_inputs().
+  /// Positions count from the first block in the window.
   struct Sequence {
-    int first_block, length;
+    int first_block, length, skipped;
 
     RP_INLINE Sequence(const Args& args, Index number) {
       const auto entry = load_vector<2>(args.sequence_table + 2 * number);
-      first_block = entry[0];
-      length = entry[1];
+      const bool slides = kWindow > 0 && entry[0] >= 0;
+      skipped = slides ? max(int(entry[1]) + 1 - kWindow, 0) / kBlockTokens * kBlockTokens : 0;
+      first_block = entry[0] + skipped / kBlockTokens;
+      length = entry[1] - skipped;
     }
 
     RP_INLINE bool is_padding() const { return first_block < 0; }

@@ -41,8 +41,8 @@ struct PlainAttention {
     const Sequence cached(args, sequence);
     const int keys =
         cached.is_padding() ? 0 : cached.length + (kCausal ? query + 1 : args.appended);
-    const auto* bias =
-        args.bias + (sequence * args.bias_batch + head * args.bias_head + query * args.bias_query);
+    const auto* bias = args.bias + (sequence * args.bias_batch + head * args.bias_head +
+                                    query * args.bias_query + cached.skipped * args.bias_key);
     Nvidia::wait_for_inputs();
 
     const auto q = load_row(args.q + Index(blockIdx.x) * kHeadDim, true);
