@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 F16, BF16, F32, F64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 I32, I64, BOOL = map(np.dtype, (np.int32, np.int64, np.bool_))
@@ -107,6 +108,9 @@ class Net:
 
     @cached_property
     def _session(self):
+        # Without VNNI, ONNX Runtime saturates each pair of uint8 by int8 products at 16 bits.
+        if "MatMulInteger(" in self.body:
+            return ReferenceEvaluator(self.proto(in_float32=True))
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
