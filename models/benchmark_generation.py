@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from onnx import GraphProto
 
 from benchmark import best_peer, fill_once, measure_peers
 from benchmarks.peer_group import Peer, gpu_name, likely_modes
@@ -61,9 +62,12 @@ STARTUP = "startup"
 HEADER = f"{'row':12}{'check':>9}{'us':>10}{'baseline':>10}{'ratio':>7}  target"
 
 
-def kv_cache_bytes(workload: str, positions: int) -> int:
-    pasts = [value for value in load_graph(workload).graph.input if value.name.startswith("past")]
-    return sum(2 * int(np.prod(Size(1, 0, positions).shape_of(past))) for past in pasts)
+def kv_cache_bytes(graph: GraphProto, positions: int) -> int:
+    """Of one sequence, in 16 bits."""
+    pasts = [
+        port.type.tensor_type.shape.dim for port in graph.input if port.name.startswith("past")
+    ]
+    return sum(2 * heads.dim_value * positions * size.dim_value for _, heads, _, size in pasts)
 
 
 def verdict(is_met: bool) -> str:
@@ -136,7 +140,7 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as cache:
             report = self.results[STARTUP] = self.bench(row, "--duration", 0, "--cache-dir", cache)
         needed = (self.args.work / row.model / WEIGHTS_FILE).stat().st_size
-        needed += kv_cache_bytes(row.model, row.prompt_length + row.new_tokens)
+        needed += kv_cache_bytes(load_graph(row.model).graph, row.prompt_length + row.new_tokens)
         extra_mb = (report["counters"]["device_bytes"] - needed) / 1e6
         for what, value, limit in (
             ("seconds to the first token, empty kernel cache", report["ready_s"], 10),

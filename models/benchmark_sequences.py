@@ -20,6 +20,7 @@ import numpy as np
 
 import reprise
 from benchmark import fill_once
+from benchmark_generation import kv_cache_bytes
 from common.infer_tool import DEFAULT_PROGRAM, Infer, Json
 from exports.large_decoders import SHAPES, idle_bytes, write_decoder
 from exports.to_int4 import read_model, to_int4
@@ -68,10 +69,7 @@ class Benchmark:
         report, folder = self.bench(name, batch), self.folder(name)
         shape = SHAPES.get(name.removesuffix("-int4"))
         read = (folder / WEIGHTS_FILE).stat().st_size - (idle_bytes(shape) if shape else 0)
-        for port in read_model(folder)[0].graph.input:
-            if port.name.startswith("past"):
-                _, heads, _, size = (dim.dim_value for dim in port.type.tensor_type.shape.dim)
-                read += 2 * batch * heads * (PROMPT + NEW_TOKENS // 2) * size
+        read += batch * kv_cache_bytes(read_model(folder)[0].graph, PROMPT + NEW_TOKENS // 2)
         rates = [rate for card, rate in COPY_RATES.items() if card in report["device_name"]]
         line = f"a step {report['token_us']:.0f} us"
         if rates:
