@@ -165,6 +165,7 @@ class Batcher {
       b = b_.broadcast(b, shape);
     }
     Values inputs{a, b};
+    if (gemm.block > 0) inputs.push_back(op.inputs[2]);
     gemm.epilogue = batched(gemm.epilogue, op, inputs);
     return b_.add(gemm, inputs);
   }

@@ -60,9 +60,11 @@ class LastPosition {
       return add(Norm{shape, norm->centred, norm->epsilon, prologue, epilogue}, inputs);
     }
     if (const auto* gemm = op.as<Gemm>(); gemm != nullptr && is_row && op.inputs[1]->rank() == 2) {
-      inputs = {of(op.inputs[0], axis, depth), op.inputs[1]};
-      const Formula epilogue = to_formula(sliced(gemm->epilogue), inputs);
-      return add(Gemm{epilogue, gemm->math}, inputs);
+      inputs.assign(op.inputs.begin(), op.inputs.begin() + gemm->operand_count());
+      inputs[0] = of(inputs[0], axis, depth);
+      Gemm last = *gemm;
+      last.epilogue = to_formula(sliced(gemm->epilogue), inputs);
+      return add(last, inputs);
     }
     return nullptr;
   }

@@ -164,7 +164,8 @@ class Packer {
       norm->epilogue = packed_formula(norm->epilogue, op, axes, inputs);
     } else if (auto* gemm = std::get_if<Gemm>(&attributes)) {
       if (is_partial(op.inputs[1])) throw NeedsPadding();
-      inputs = {operand(op.inputs[0]), op.inputs[1]};
+      inputs.assign(op.inputs.begin(), op.inputs.begin() + gemm->operand_count());
+      inputs[0] = operand(inputs[0]);
       gemm->epilogue = packed_formula(gemm->epilogue, op, axes, inputs);
     } else if (op.as<Attention>() != nullptr) {
       if (!can_pack_attention(op)) return {};

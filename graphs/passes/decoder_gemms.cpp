@@ -49,16 +49,12 @@ void fuse_gated_gemms(Rewriter& r, const Op& op) {
 }
 
 void form_gemv(Rewriter& r, const Op& op) {
-  constexpr int64_t kLeastWeights = 1 << 14;
   const auto* gemm = op.as<Gemm>();
   if (gemm == nullptr || op.outputs[0]->is_constant) return;
   Value* a = op.inputs[0];
   Value* weights = op.inputs[1];
   const auto* packing = weights->from<Unpack>();
-  if (weights->rank() != 2 || !weights->is_constant ||
-      !Gemv::supports(a->dtype, a->dim(-1).hint(), packing != nullptr) ||
-      product(weights->shape).hint() < kLeastWeights)
-    return;
+  if (!suits_gemv(*weights, packing != nullptr)) return;
   const bool has_few_rows = Gemv::has_few_rows(a->shape, packing != nullptr);
   if (!has_few_rows && packing == nullptr) return;
 

@@ -3,12 +3,12 @@
 //     Σ (a - za) sa (w - zw) sw = (f(a) - za f(1)) sa sw,   where f(x) = S(x, w) - zw S(x, 1).
 //
 // Only S(a, w) is large. f(1) is constant, and it also sees to a convolution's padding, which
-// stands for za. S(a, 1) is needed only if the weights are not symmetric.
+// stands for za. S(a, 1) is needed only if the weights are not symmetric. If they have a scale for
+// each block of K, they must be, and S applies it.
 #include <algorithm>
-#include <cmath>
 
+#include "graphs/passes/dequantised.h"
 #include "graphs/passes/inlining.h"
-#include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
 #include "graphs/passes/uniform_values.h"
 #include "graphs/passes/weights.h"
@@ -19,82 +19,6 @@ namespace {
 constexpr DType kInteger = DType::kInt32;
 constexpr DType kReal = DType::kFloat32;
 constexpr int64_t kLeastN = 8;
-
-/// (codes - zero) × scale, where all have one shape.
-struct Dequantised {
-  Value *codes, *zero, *scale;
-  bool is_scaled;
-};
-
-/// A literal, or an input that may be cast, as a value of `shape`; else null.
-Value* as_value(Builder& b, const Expr& x, const Shape& shape) {
-  if (x.as_literal()) return b.broadcast(b.map(x), shape);
-  const Expr& read = x.fn() == Fn::kCast ? x[0] : x;
-  return read.fn() == Fn::kInput ? read.value() : nullptr;
-}
-
-bool is_code(const Expr& zero, DType dtype) {
-  const std::optional<double> number = zero.as_literal();
-  const auto [least, most] = finite_range(dtype);
-  return number ? *number == std::trunc(*number) && *number >= least && *number <= most
-                : zero.fn() == Fn::kCast && zero[0].dtype() == dtype;
-}
-
-/// Cuts the zero and the scale down to the axes along which they vary. Returns false if they vary
-/// along one that is summed over.
-bool narrow_factors(Builder& b, Dequantised& x, int first_summed_axis) {
-  for (Value** factor : {&x.zero, &x.scale}) {
-    const Layout layout = trace(*factor);
-    for (int axis = 0; axis < x.codes->rank(); ++axis) {
-      if (layout.is_constant_along(axis)) {
-        *factor = b.slice(*factor, axis, 0, 1);
-      } else if (axis >= first_summed_axis) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
-
-std::optional<Dequantised> match_dequantised(Builder& b, Value* value);
-
-/// Zeros round a tensor, such as a convolution's uneven padding, are zero points round its codes.
-std::optional<Dequantised> match_padded(Builder& b, const Expr& padded, const Shape& shape) {
-  const Expr& read = padded[1];
-  if (read.fn() != Fn::kLookup || padded[2].as_literal() != 0) return std::nullopt;
-  std::optional<Dequantised> x = match_dequantised(b, read.value());
-  if (!x || !narrow_factors(b, *x, 0)) return std::nullopt;
-  Value* zero = b.reshape(x->zero, {});
-  const Expr code =
-      select(padded[0], lookup(x->codes, read.arguments()), cast(zero, x->codes->dtype));
-  return Dequantised{b.map(shape, code), b.broadcast(zero, shape),
-                     b.broadcast(b.reshape(x->scale, {}), shape), x->is_scaled};
-}
-
-std::optional<Dequantised> match_dequantised(Builder& b, Value* value) {
-  if (const auto* view = value->from<View>()) {
-    const std::optional<Dequantised> x = match_dequantised(b, value->op->inputs[0]);
-    if (!x) return x;
-    return Dequantised{b.view(*view, x->codes), b.view(*view, x->zero), b.view(*view, x->scale),
-                       x->is_scaled};
-  }
-  if (value->from<Map>() == nullptr) return std::nullopt;
-  Expr x = expr_of(*value->op);
-  if (is_float_cast(x)) x = Expr(x[0]);
-  if (x.fn() == Fn::kInput) return match_dequantised(b, x.value());
-  if (x.fn() == Fn::kSelect) return match_padded(b, x, value->shape);
-  const auto take = [&](Fn fn, double otherwise) {
-    return x.fn() == fn ? std::exchange(x, Expr(x[0]))[1] : literal(otherwise, kReal);
-  };
-  const Expr scale = take(Fn::kMul, 1);
-  const Expr zero = take(Fn::kSub, 0);
-  if (x.fn() != Fn::kCast || x[0].fn() != Fn::kInput || !is_quantised(x[0].dtype()) ||
-      scale.dtype() != kReal || !is_code(zero, x[0].dtype()))
-    return std::nullopt;
-  const Dequantised parts{x[0].value(), as_value(b, zero, value->shape),
-                          as_value(b, scale, value->shape), scale.as_literal() != 1};
-  return parts.zero != nullptr && parts.scale != nullptr ? std::optional(parts) : std::nullopt;
-}
 
 bool has_kernels_for(const Op& op) {
   constexpr int64_t kMostK = 1 << 15;  // 255² times this fits in 31 bits
@@ -134,11 +58,19 @@ Value* ones_for(Builder& b, const Op& op) {
   return b.fill(shape, literal(1, DType::kInt8));
 }
 
+/// The kernels take signed weights.
+Expr made_signed(Value* codes, DType dtype) {
+  return cast(codes, is_float(dtype) ? kReal : kInteger) - (dtype == DType::kUInt8 ? 128.0 : 0.0);
+}
+
+Value* signed_codes(Builder& b, Value* w) {
+  return w->dtype == DType::kUInt8 ? b.map(cast(made_signed(w, w->dtype), DType::kInt8)) : w;
+}
+
 /// f(a) - za f(1).
 Expr integer_sums(Builder& b, const Op& op, const Dequantised& a, const Dequantised& w) {
-  const double shift = w.codes->dtype == DType::kUInt8 ? 128 : 0;
-  Value* codes = shift == 0 ? w.codes : b.map(cast(cast(w.codes, kInteger) - shift, DType::kInt8));
-  Value* w_zero = b.map(cast(b.reshape(w.zero, {w.zero->dim(0)}), kInteger) - shift);
+  Value* codes = signed_codes(b, w.codes);
+  Value* w_zero = b.map(made_signed(b.reshape(w.zero, {w.zero->dim(0)}), w.codes->dtype));
   const bool is_symmetric = is_all_zeros(b, w_zero);
   const auto f = [&](Value* x) -> Expr {
     if (is_symmetric) return sums(b, op, x, codes);
@@ -152,31 +84,67 @@ Expr integer_sums(Builder& b, const Op& op, const Dequantised& a, const Dequanti
   return f(a.codes) - (a.zero->is_constant ? b.map(offset) : offset);
 }
 
+/// The whole product, for weights with a scale for each block of K.
+std::optional<Expr> product_of_blocks(Builder& b, const Op& op, const Dequantised& a,
+                                      const Dequantised& w) {
+  // To scale short blocks takes longer than 16-bit floats take to multiply.
+  constexpr int64_t kLeastHalfWidthBlock = 128;
+  const DType dtype = op.inputs[0]->dtype;
+  if (op.as<Gemm>() == nullptr || dtype == DType::kFloat64) return std::nullopt;
+  const int64_t block = block_length(w);
+  if (!Gemm::supports_block(block) || !w.codes->dim(0).is_multiple_of(8) ||
+      (is_half_width(dtype) && block < kLeastHalfWidthBlock) ||
+      !is_all_zeros(b, b.map(made_signed(by_block(b, w.zero, block), w.codes->dtype))))
+    return std::nullopt;
+  Value* codes = signed_codes(b, w.codes);
+  Value* scales = b.map(cast(b.transpose(by_block(b, w.scale, block), {1, 0}), kReal));
+  const auto f = [&](Value* x) {
+    return b.add(Gemm{.epilogue = Formula::of_core(kReal), .block = block}, {x, codes, scales})[0];
+  };
+  Expr sum = f(a.codes);
+  if (!is_all_zeros(b, a.zero)) sum = sum - cast(a.zero, kReal) * f(ones_for(b, op));
+  return unrounded_product(sum, cast(a.scale, kReal), dtype);
+}
+
+/// The same, for weights with at most one for each channel.
+std::optional<Expr> product_of_channels(Builder& b, const Op& op, const Dequantised& a,
+                                        const Dequantised& w) {
+  const DType dtype = op.inputs[0]->dtype;
+  const bool is_float8 = is_float(a.codes->dtype);
+  if (dtype == DType::kFloat64 && (is_float8 || a.is_scaled || w.is_scaled)) return std::nullopt;
+  if (is_float8 && !is_all_zeros(b, w.zero)) return std::nullopt;
+  const Expr sum = is_float8 ? sums(b, op, a.codes, w.codes) : integer_sums(b, op, a, w);
+  if (dtype == DType::kFloat64) return cast(sum, dtype);
+  const Expr a_scale = cast(a.scale, kReal);
+  const Expr w_scale = cast(b.reshape(w.scale, {w.scale->dim(0)}), kReal);
+  return a.scale->is_constant && product(a.scale->shape) == 1
+             ? unrounded_product(cast(sum, kReal), b.map(a_scale * w_scale), dtype)
+             : unrounded_product(cast(sum, kReal) * a_scale, b.map(w_scale), dtype);
+}
+
 }  // namespace
 
 void multiply_codes(Rewriter& r, const Op& op, const PassOptions& options) {
   if ((op.as<Gemm>() == nullptr && op.as<Conv>() == nullptr) || !has_kernels_for(op)) return;
-  const DType dtype = op.inputs[0]->dtype;
-  std::optional<Dequantised> w =
-      is_float(dtype) ? match_dequantised(r, op.inputs[1]) : std::nullopt;
-  std::optional<Dequantised> a = w ? match_dequantised(r, op.inputs[0]) : std::nullopt;
-  if (!a || is_float(a->codes->dtype) != is_float(w->codes->dtype) || !narrow_factors(r, *w, 1) ||
+  const auto codes_of = [&](Value* x) {
+    const auto found = is_float(x->dtype) ? match_dequantised(r, x) : std::nullopt;
+    return found && is_quantised(found->codes->dtype) ? found : std::nullopt;
+  };
+  const std::optional<Dequantised> w = codes_of(op.inputs[1]);
+  std::optional<Dequantised> a = w ? codes_of(op.inputs[0]) : std::nullopt;
+  if (!w || !a || is_float(a->codes->dtype) != is_float(w->codes->dtype) ||
       !narrow_factors(r, *a, op.as<Conv>() != nullptr ? 1 : a->codes->rank() - 1))
     return;
-  const bool is_float8 = is_float(a->codes->dtype);
-  if (is_float8 && !(is_all_zeros(r, a->zero) && is_all_zeros(r, w->zero))) return;
   // The tensor cores round an FP8 sum more coarsely than float32 does.
-  if (is_float8 && (options.precision == Precision::kIeee || options.keeps(op.nodes))) return;
-  if (dtype == DType::kFloat64 && (is_float8 || a->is_scaled || w->is_scaled)) return;
+  if (is_float(a->codes->dtype) && (options.precision == Precision::kIeee ||
+                                    options.keeps(op.nodes) || !is_all_zeros(r, a->zero)))
+    return;
 
-  const Expr sum = is_float8 ? sums(r, op, a->codes, w->codes) : integer_sums(r, op, *a, *w);
-  const Expr a_scale = cast(a->scale, kReal);
-  const Expr w_scale = cast(r.reshape(w->scale, {w->scale->dim(0)}), kReal);
-  const Expr real = dtype == DType::kFloat64 ? cast(sum, dtype)
-                    : a->scale->is_constant && product(a->scale->shape) == 1
-                        ? unrounded_product(cast(sum, kReal), r.map(a_scale * w_scale), dtype)
-                        : unrounded_product(cast(sum, kReal) * a_scale, r.map(w_scale), dtype);
-  r.replace(op, r.map(op.outputs[0]->shape, with_core(epilogue_expr(op), real)));
+  Dequantised by_channel = *w;
+  const std::optional<Expr> real = narrow_factors(r, by_channel, 1)
+                                       ? product_of_channels(r, op, *a, by_channel)
+                                       : product_of_blocks(r, op, *a, *w);
+  if (real) r.replace(op, r.map(op.outputs[0]->shape, with_core(epilogue_expr(op), *real)));
 }
 
 }  // namespace reprise

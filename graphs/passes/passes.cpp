@@ -106,6 +106,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
     passes.sweep(RP_NAMED(keep_codes));
     passes.sweep("multiply_codes",
                  [&](Rewriter& r, const Op& op) { multiply_codes(r, op, options); });
+    passes.sweep(RP_NAMED(pack_weights));
   }
   passes.sweep("lower_precision",
                [&](Rewriter& r, const Op& op) { lower_precision(r, op, options); });
@@ -152,6 +153,7 @@ void finish_passes(Graph& graph, const PassOptions& options) {
                    [&](Rewriter& r, const Op& op) { lower_to_float8(r, op, options); }))
     passes.sweep("share_equal_ops", share_equal_ops());
   passes.sweep(RP_NAMED(fuse_quantised_copy));
+  passes.sweep(RP_NAMED(find_range_at_source));
 }
 
 }  // namespace reprise

@@ -59,6 +59,8 @@ void fold_padding(Rewriter& r, const Op& op);
 void keep_codes(Rewriter& r, const Op& op);
 /// A GEMM or convolution of dequantised operands multiplies their codes.
 void multiply_codes(Rewriter& r, const Op& op, const PassOptions& options);
+/// Other dequantised weights of float16 stay packed.
+void pack_weights(Rewriter& r, const Op& op);
 /// Rounds the operands of float32 GEMMs, as the user asked.
 void lower_precision(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map of a transposed or reshaped result moves above the view, to meet what made the result.
@@ -131,5 +133,7 @@ void form_gemv(Rewriter& r, const Op& op);
 void lower_to_float8(Rewriter& r, const Op& op, const PassOptions& options);
 /// A map that quantises a result with other readers becomes the copy of the op that makes that.
 void fuse_quantised_copy(Rewriter& r, const Op& op);
+/// The range over which a whole tensor is quantised comes from the op that makes that tensor.
+void find_range_at_source(Rewriter& r, const Op& op);
 
 }  // namespace reprise

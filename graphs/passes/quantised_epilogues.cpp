@@ -25,7 +25,8 @@ Expr by_reciprocal(const Expr& x) {
   return {x.token(), std::move(arguments)};
 }
 
-/// `code` is about to be cast to 8 bits. Only the rounding that it shifts and clamps is a quantiser's.
+/// `code` is about to be cast to 8 bits. Only the rounding that it shifts and clamps is a
+/// quantiser's.
 Expr with_cheap_rounding(const Expr& code) {
   if (code.fn() == Fn::kRound) return {code.token(), {by_reciprocal(code[0])}};
   constexpr std::array kSteps{Fn::kSelect, Fn::kLessEqual, Fn::kMin, Fn::kMax, Fn::kAdd};
@@ -64,11 +65,38 @@ Expr with_scales_apart(Builder& b, const Expr& epilogue) {
   });
 }
 
-bool can_copy(const Op& op) {
-  const bool is_gemm = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
-  return copy_of(op.attributes) == nullptr &&
-         (op.as<Norm>() != nullptr || (is_gemm && is_quantised(op.inputs[0]->dtype) &&
-                                       !epilogue_of(op.attributes)->is_gated()));
+/// Whether the op that makes `value` could also copy it, or find its range.
+bool can_gain_last_result(const Value& value) {
+  const Op& op = *value.op;
+  if (value.is_constant || &value != op.outputs[0] || copy_of(op.attributes) != nullptr ||
+      finds_range(op.attributes))
+    return false;
+  if (op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr)
+    return is_quantised(op.inputs[0]->dtype) && !epilogue_of(op.attributes)->is_gated();
+  return op.as<Norm>() != nullptr || op.as<Attention>() != nullptr;
+}
+
+/// The results of `source` with a copy, or with none its range.
+std::vector<Value*> add_last_result(Rewriter& r, const Op& source,
+                                    const std::optional<Formula>& copy) {
+  Attributes attributes = source.attributes;
+  std::visit(
+      [&](auto& a) {
+        if constexpr (requires { a.copy; }) {
+          a.copy = copy;
+          a.finds_range = !copy;
+        }
+      },
+      attributes);
+  std::vector<Value*> results = r.add(std::move(attributes), source.inputs);
+  std::vector<int>& nodes = results[0]->op->nodes;
+  nodes.insert(nodes.begin(), source.nodes.begin(), source.nodes.end());
+  return results;
+}
+
+void replace_results(Rewriter& r, const Op& source, std::span<Value* const> results) {
+  for (size_t index = 0; index < source.outputs.size(); ++index)
+    r.replace(source.outputs[index], results[index]);
 }
 
 }  // namespace
@@ -92,24 +120,26 @@ void fuse_quantised_copy(Rewriter& r, const Op& op) {
   const Layout layout = trace(op.inputs[0]);
   Value* value = layout.base;
   const Op& source = *value->op;
-  if (!layout.is_whole() || value->is_constant || !can_copy(source) || value != source.outputs[0] ||
-      !is_float(value->dtype) || is_storage_only(value->dtype))
+  if (!layout.is_whole() || !can_gain_last_result(*value) || !is_float(value->dtype) ||
+      is_storage_only(value->dtype))
     return;
   std::vector<Value*> none;
   const Formula copy =
       to_formula(simplified(substitute(expr_of(op), op.inputs[0], core(value->dtype))), none);
-  Attributes attributes = source.attributes;
-  std::visit(
-      [&](auto& a) {
-        if constexpr (requires { a.copy; }) a.copy = copy;
-      },
-      attributes);
-  const std::vector<Value*> results = r.add(std::move(attributes), source.inputs);
-  results[0]->op->nodes.insert(results[0]->op->nodes.begin(), source.nodes.begin(),
-                               source.nodes.end());
+  const std::vector<Value*> results = add_last_result(r, source, copy);
   r.replace(op, r.reshape(results.back(), map->shape));
-  for (size_t index = 0; index < source.outputs.size(); ++index)
-    r.replace(source.outputs[index], results[index]);
+  replace_results(r, source, results);
+}
+
+void find_range_at_source(Rewriter& r, const Op& op) {
+  if (op.as<Quantise>() == nullptr || op.inputs[0]->rank() != 1) return;
+  const Layout layout = trace(op.inputs[0]);
+  const Value& value = *layout.base;
+  if (!layout.is_whole() || value.dtype != DType::kFloat32 || !can_gain_last_result(value)) return;
+  const std::vector<Value*> results = add_last_result(r, *value.op, std::nullopt);
+  Value* row = r.reshape(results[0], op.inputs[0]->shape);
+  replace_results(r, op, r.add(op.attributes, {row, results.back()}));
+  replace_results(r, *value.op, results);
 }
 
 }  // namespace reprise

@@ -2,6 +2,8 @@
 // reader dequantises what it loads.
 #include <algorithm>
 
+#include <utility>
+
 #include "graphs/passes/inlining.h"
 #include "graphs/passes/matching.h"
 #include "graphs/passes/passes.h"
@@ -26,7 +28,8 @@ std::optional<Expr> codes_of(const Expr& x) {
 /// Whether only a formula reads that input.
 bool can_dequantise(const Op& op, size_t slot) {
   const bool is_gemm = op.as<Gemm>() != nullptr || op.as<Conv>() != nullptr;
-  return op.as<Map>() != nullptr || (is_gemm && slot >= 2);
+  return op.as<Map>() != nullptr ||
+         (is_gemm && std::cmp_greater_equal(slot, own_operand_count(op.attributes)));
 }
 
 Value* with_last_expr(Builder& b, const Op& op, const Expr& x) {

@@ -4,8 +4,15 @@ namespace reprise {
 
 bool has_weights(const Op& op) {
   const auto* gemm = op.as<Gemm>();
-  return gemm != nullptr && !gemm->epilogue.is_gated() && op.inputs[1]->rank() == 2 &&
-         op.inputs[1]->is_constant && !op.outputs[0]->is_constant;
+  return gemm != nullptr && !gemm->epilogue.is_gated() && gemm->block == 0 &&
+         op.inputs[1]->rank() == 2 && op.inputs[1]->is_constant && !op.outputs[0]->is_constant;
+}
+
+bool suits_gemv(const Value& weights, bool packed) {
+  constexpr int64_t kLeastWeights = 1 << 14;
+  return weights.rank() == 2 && weights.is_constant &&
+         Gemv::supports(weights.dtype, weights.dim(1).hint(), packed) &&
+         product(weights.shape).hint() >= kLeastWeights;
 }
 
 std::string packing_of(const Value* weights) {

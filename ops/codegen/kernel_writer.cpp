@@ -77,7 +77,10 @@ void KernelWriter::output_rows(const Operand& out) {
   size("out_pitch", out.is_dense() ? out.dim(-1) : out.merged_stride(0, out.rank() - 1).value());
 }
 
-void KernelWriter::copy(const Frame& frame) {
+void KernelWriter::last_result(const Frame& frame) {
+  const bool has_range = finds_range(problem_.step.attributes);
+  constant("kRangeSlots", has_range ? Quantise::kRangeSlots : 0);
+  if (has_range) pointer("ranges", "uint32_t", problem_.address(problem_.step.outputs.back()));
   const Formula* copy = copy_of(problem_.step.attributes);
   if (copy == nullptr) return declare("using Copy = void;\n");
   output("copy", problem_.step.outputs.back());

@@ -45,7 +45,8 @@ class KernelWriter : public ConfigWriter {
   void formula(std::string_view name, const Formula& formula, const Frame& frame);
 
   /// The formula `Copy`, which is void if the step makes none, and else `copy` and `copy_pitch`.
-  void copy(const Frame& frame);
+  /// Also what RangeFinder needs.
+  void last_result(const Frame& frame);
 
   /// As mma_source() describes it.
   void mma(std::string_view name, const Mma& mma, int64_t wgmma_n = 0) {

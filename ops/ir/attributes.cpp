@@ -12,8 +12,8 @@ const char* describe(Math math) {
   return math == Math::kIeee ? "ieee" : math == Math::kTf32 ? "tf32=true" : "tf32=false";
 }
 
-std::string describe(const std::optional<Formula>& copy) {
-  return copy ? text(" copy {}", *copy) : "";
+std::string describe_last_result(const auto& a) {
+  return a.copy ? text(" copy {}", *a.copy) : a.finds_range ? " range" : "";
 }
 
 std::string describe(const Input& a) { return text("input {}", a.port); }
@@ -23,7 +23,8 @@ std::string describe(const Custom& a) { return a.description; }
 std::string describe(const Quantise& a) { return text("quantise {}", a.codes); }
 
 std::string describe(const Gemm& a) {
-  return text("gemm {} {}{}", describe(a.math), a.epilogue, describe(a.copy));
+  return text("gemm {}{} {}{}", a.block > 0 ? text("block={} ", a.block) : "", describe(a.math),
+              a.epilogue, describe_last_result(a));
 }
 
 std::string describe(const Softmax& a) {
@@ -49,12 +50,12 @@ std::string describe(const Reduce& a) {
 
 std::string describe(const Norm& a) {
   return text("{} {} epsilon={} keeps_input={} {} {}{}", a.centred ? "layer norm" : "rms norm",
-              a.shape, a.epsilon, a.keeps_input, a.prologue, a.epilogue, describe(a.copy));
+              a.shape, a.epsilon, a.keeps_input, a.prologue, a.epilogue, describe_last_result(a));
 }
 
 std::string describe(const Conv& a) {
   return text("conv strides={} dilations={} pads={} groups={} {} {}{}", a.strides, a.dilations,
-              a.pads, a.groups, describe(a.math), a.epilogue, describe(a.copy));
+              a.pads, a.groups, describe(a.math), a.epilogue, describe_last_result(a));
 }
 
 std::string describe(const Attention& a) {
@@ -62,7 +63,8 @@ std::string describe(const Attention& a) {
   return text("attention scale={} zero_rows={}{}", a.scale,
               kNames.at(static_cast<size_t>(a.zero_rows)),
               a.causal_offset ? text(" causal={}", *a.causal_offset) : "") +
-         (a.softcap != 0 ? text(" softcap={}", a.softcap) : "") + (a.has_sinks ? " sinks" : "");
+         (a.softcap != 0 ? text(" softcap={}", a.softcap) : "") + (a.has_sinks ? " sinks" : "") +
+         describe_last_result(a);
 }
 
 std::string describe(const Unpack& a) {
@@ -153,6 +155,15 @@ const Formula* copy_of(const Attributes& attributes) {
       attributes);
 }
 
+bool finds_range(const Attributes& attributes) {
+  return std::visit(
+      [](const auto& a) {
+        if constexpr (requires { a.finds_range; }) return a.finds_range;
+        return false;
+      },
+      attributes);
+}
+
 Math math_of(const Attributes& attributes) {
   return std::visit(
       [](const auto& a) {
@@ -163,6 +174,7 @@ Math math_of(const Attributes& attributes) {
 }
 
 int own_operand_count(const Attributes& attributes) {
+  if (const auto* gemm = std::get_if<Gemm>(&attributes)) return gemm->operand_count();
   if (const auto* gemv = std::get_if<Gemv>(&attributes)) return gemv->operand_count();
   const auto* norm = std::get_if<Norm>(&attributes);
   if (norm == nullptr) return 2;

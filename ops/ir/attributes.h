@@ -4,7 +4,8 @@
 // A formula's elementwise inputs have the shape of the result. Every result is dense.
 //
 // A *copy* is a last result, such as the first one quantised. Its formula reads only that first
-// result, not yet rounded, as its core.
+// result, which need not be rounded yet, as its core. An op that *finds its range* has no copy. Its
+// last result is float32 [kRangeSlots, 2], whose extremes are those of its first result and 0.
 #pragma once
 
 #include <variant>
@@ -68,11 +69,15 @@ struct Norm {
   Formula prologue, epilogue;
   bool keeps_input = false;
   std::optional<Formula> copy;
+  bool finds_range = false;
 };
 
 /// Quantises each row of X [..., K] over its own range. It gives the codes, float32 scales [..., 1]
 /// and, for uint8, zero points as DynamicQuantizeLinear does. FP8 is symmetric, and has none.
+/// If X is one row, a second input may be the range that its maker found.
 struct Quantise {
+  static constexpr int64_t kRangeSlots = 128;  // so that few warps contend for each
+
   DType codes;
 };
 
@@ -102,7 +107,14 @@ enum class Math {
 struct Gemm {
   Formula epilogue;
   Math math = Math::kDefault;
-  std::optional<Formula> copy;  // only with quantised operands, and no gate
+  std::optional<Formula> copy;  // these only with quantised operands, and no gate
+  bool finds_range = false;
+  /// If not 0, a third operand [K / block, N] scales the sums of each block, into a float32 core.
+  int64_t block = 0;
+
+  int operand_count() const { return block > 0 ? 3 : 2; }
+  /// A block holds whole MMAs, and divides a K tile or holds whole ones.
+  static bool supports_block(int64_t k) { return k == 32 || k == 64 || k % 128 == 0; }
 };
 
 /// Weights (code - zero) × scale, from rows of 4-bit or 8-bit codes, low bits first. Each *piece*
@@ -151,7 +163,8 @@ struct Conv {
   int64_t groups = 1;
   Formula epilogue;
   Math math = Math::kDefault;
-  std::optional<Formula> copy;  // only with quantised operands
+  std::optional<Formula> copy;  // these only with quantised operands
+  bool finds_range = false;
 
   /// One small two-dimensional filter for each channel. Such weights may also lie filters
   /// innermost.
@@ -180,6 +193,8 @@ struct Attention {
   double softcap = 0;  // if not 0, a scaled score s becomes softcap tanh(s / softcap)
   /// A last input [H] of float32 gives the score of one more key, which has no value.
   bool has_sinks = false;
+  std::optional<Formula> copy;
+  bool finds_range = false;
 
   bool has(Slot slot, size_t inputs) const { return inputs > slot + (has_sinks ? 1U : 0U); }
 
@@ -351,6 +366,7 @@ const Formula* epilogue_of(const Attributes& attributes);
 Formula* epilogue_of(Attributes& attributes);
 /// The formula of its copy, if it makes one, else null.
 const Formula* copy_of(const Attributes& attributes);
+bool finds_range(const Attributes& attributes);
 /// The math of a primitive that has a choice, else the default.
 Math math_of(const Attributes& attributes);
 /// How many of the op's inputs are its own operands, for a primitive with an epilogue.

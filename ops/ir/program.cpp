@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ops/ir/concatenations.h"
+#include "ops/ir/expr.h"
 #include "ops/ir/registry.h"
 #include "ops/primitives/control/regions.h"
 #include "ops/primitives/cpu.h"
@@ -97,7 +98,7 @@ class ProgramWriter {
     std::vector<const Op*> stored = regions_[0];
     std::erase_if(stored, [&](const Op* op) { return reduced_maps_.contains(op); });
     concatenations_ = Concatenations(outputs, stored);
-    for (const Op* op : regions_[0]) write_op(*op);
+    write_ops(0);
     // A base that is itself a view is copied only on demand, and no op may have asked for it.
     for (Value* output : outputs) {
       if (Value* base = trace(output).base; ports_.contains(base)) dense_buffer(base);
@@ -132,10 +133,34 @@ class ProgramWriter {
   }
 
   Operand result_of(Value* value) {
+    if (ranges_.contains(value)) return ranges_.at(value);
     if (const Layout layout = concatenations_.layout_of(value); layout.base != value)
       return part_of(*value, layout);
     if (!buffers_.contains(value)) buffers_[value] = result_buffer(*value, port_of(value));
     return Operand::dense(*value, buffers_[value]);
+  }
+
+  /// Kernels only widen a range. A region's ranges share a buffer, so that one step clears them.
+  void clear_ranges(std::vector<const Op*> ops) {
+    std::erase_if(ops, [](const Op* op) { return !finds_range(op->attributes); });
+    if (ops.empty()) return;
+    const Size elements = product(ops[0]->outputs.back()->shape);
+    const Type all{DType::kFloat32, {elements * std::ssize(ops)}};
+    const int buffer = result_buffer(all, -1);
+    std::vector<Value*> none;
+    program_.steps.push_back({Map{all.shape, to_formula(literal(0, all.dtype), none)},
+                              {},
+                              {Operand::dense(all, buffer)},
+                              ops[0]->nodes});
+    for (int64_t index = 0; const Op* op : ops) {
+      const Value* range = op->outputs.back();
+      (ranges_[range] = Operand::dense(*range, buffer)).offset = elements * index++;
+    }
+  }
+
+  void write_ops(int region) {
+    clear_ranges(regions_[region]);
+    for (const Op* op : regions_[region]) write_op(*op);
   }
 
   void write_op(const Op& op) {
@@ -189,7 +214,7 @@ class ProgramWriter {
   void write_region(int region, const std::function<void()>& finish) {
     const size_t earlier = copies_.size();
     ++depth_;
-    for (const Op* op : regions_[region]) write_op(*op);
+    write_ops(region);
     finish();
     --depth_;
     for (; copies_.size() > earlier; copies_.pop_back()) buffers_.erase(copies_.back());
@@ -259,6 +284,7 @@ class ProgramWriter {
 
   Operand operand(const Op& op, size_t slot) {
     Value* value = op.inputs[slot];
+    if (ranges_.contains(value)) return ranges_.at(value);
     const Layout layout = concatenations_.layout_of(value);
     std::optional<Operand> result = in_place(op, slot, layout);
     if (!result) return Operand::dense(*value, dense_buffer(value));
@@ -340,6 +366,7 @@ class ProgramWriter {
   ConstantPool* pool_;
   Program program_;
   std::unordered_map<const Value*, int> buffers_, ports_;
+  std::unordered_map<const Value*, Operand> ranges_;
   std::unordered_map<int, int> calls_;  // for each folded buffer, the recipes that making it runs
   std::map<int, std::vector<const Op*>> regions_;
   std::unordered_set<const Op*> reduced_maps_;

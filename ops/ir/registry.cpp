@@ -58,8 +58,10 @@ bool is_aligned_block(const Operand& x) {
          (x.merged_stride(0, x.rank() - 1) && x.is_aligned_along(-1, kWidestVector));
 }
 
-std::vector<Type> with_copy(std::vector<Type> results, const std::optional<Formula>& copy) {
-  if (copy) results.push_back({copy->dtype(), results[0].shape});
+std::vector<Type> with_last_result(std::vector<Type> results, const Attributes& attributes) {
+  if (const Formula* copy = copy_of(attributes))
+    results.push_back({copy->dtype(), results[0].shape});
+  if (finds_range(attributes)) results.push_back({DType::kFloat32, {Quantise::kRangeSlots, 2}});
   return results;
 }
 

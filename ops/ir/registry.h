@@ -58,8 +58,8 @@ const Registry& registry();
 /// starts where a whole vector may be stored.
 bool is_aligned_block(const Operand& x);
 
-/// For schemas: the results, and then any copy of the first.
-std::vector<Type> with_copy(std::vector<Type> results, const std::optional<Formula>& copy);
+/// For schemas: the results, and then any copy or range of the first.
+std::vector<Type> with_last_result(std::vector<Type> results, const Attributes& attributes);
 
 /// For schemas: checks that a formula suits the op's inputs and a result of `shape`.
 void check_formula(const Formula& formula, std::span<Value* const> inputs, const Shape& shape,

@@ -4,6 +4,7 @@
 
 #include "ops/ir/registry.h"
 #include "ops/primitives/map/cpu.h"
+#include "ops/primitives/quantise/cpu.h"
 
 namespace reprise {
 
@@ -95,6 +96,7 @@ void with_epilogue(const CpuCall& call, const Formula& epilogue, DType dtype,
   }
   if (!epilogue.is_identity() || output.dtype != dtype)
     run_formula(epilogue, call.inputs, &result, output, call.symbols);
+  if (finds_range(call.attributes)) store_range(output, call.outputs.back());
 }
 
 }  // namespace reprise

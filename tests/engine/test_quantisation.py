@@ -76,6 +76,47 @@ rule.expect(
     "changed_after", "map gemm", ("s = MatMul(a", "b = Abs(a) s = MatMul(b"), lacks=ON_CODES
 )
 
+rule = rule_of("blocks", quantised.in_blocks(quantised.linear(I8, F32, ("n",), 128, 24), 32))
+rule.expect("scale_the_sums", "map gemm", has="block=32")
+rule.expect("zero_point", "map gemm", has="block=32", zero=scalar(I8, -128))
+rule.expect("asymmetric", "map gemm", lacks="block=", w_zero=Weight(I8, (4, 24), any_code(I8)))
+rule.expect(
+    "transposed",
+    "map gemm",
+    ("axis = 0", "axis = 1"),
+    ("MatMul(a", "Gemm<transB = 1>(a"),
+    has="block=32",
+    w=Weight(I8, (24, 128), any_code(I8)),
+    w_scale=Weight(F32, (24, 4), powers_of_two(-11, -8)),
+    w_zero=np.zeros((24, 4), I8),
+)
+rule.expect(
+    "along_n",
+    "map gemm",
+    ("axis = 0, block_size = 32", "axis = 1, block_size = 8"),
+    lacks="block=",
+    w_scale=Weight(F32, (128, 3), powers_of_two(-11, -8)),
+    w_zero=np.zeros((128, 3), I8),
+)
+rule.expect(
+    "last_is_short",
+    "map gemm",
+    lacks="block=",
+    x=Input(F32, ("n", 112)),
+    w=Weight(I8, (112, 24), any_code(I8)),
+)
+
+rule = rule_of("weights", quantised.only_weights(quantised.I4, 3, 256, 72, 32))
+rule.expect("stay_packed", "gemv", has="bits=4 has_zeros=false")
+rule.expect(
+    "blocks_within_a_piece",
+    "gemv",
+    ("= 32", "= 16"),
+    lacks="bits=",
+    w_scale=Weight(F16, (16, 72), powers_of_two(-7, -4)),
+    w_zero=np.zeros((16, 72), quantised.I4),
+)
+
 LESS_OFFSETS = "core; input2; sub"
 AGAIN = "e = QuantizeLinear(p, step, out_zero) f = DequantizeLinear(e, step, out_zero)"
 FILTERS = (16, 16, 3, 3)
@@ -176,6 +217,14 @@ def test_a_result_and_its_codes_take_one_launch(load_on, codes, target):
     assert primitives(load_on("cpu", net).plan(net.request(), target)) == ["map", "gemm"]
 
 
+@pytest.mark.parametrize("codes", [I8, None], ids=["static", "dynamic"])
+def test_an_attention_gives_its_codes_or_its_range(load_on, codes):
+    net = quantised.attended(F32, codes, 40)
+    launches = load_on("cpu", net).plan(net.request(m=9))["launches"]
+    (formula,) = [step["formula"] for step in launches if step["primitive"] == "attention"]
+    assert (" copy " if codes else " range") in formula
+
+
 def test_a_weight_takes_one_byte_on_a_gpu(load, device):
     net = quantised.linear(I8, F16, (70,), 512, 256)
     model = load(net)
@@ -183,6 +232,59 @@ def test_a_weight_takes_one_byte_on_a_gpu(load, device):
     scales_and_biases = 256 * (4 + 2)
     each = 1 if device == "cuda" else 2
     assert model.counters()["weight_bytes"] == each * 512 * 256 + scales_and_biases
+
+
+@pytest.mark.parametrize(("codes", "bits"), [(quantised.I4, 4), (I8, 8)], ids=str)
+def test_weights_alone_stay_packed(load, codes, bits):
+    net = quantised.only_weights(codes, 1, 512, 256, 32)
+    model = load(net)
+    Runner(model).run(net.request())
+    packed = 512 * 256 * bits // 8
+    scales, biases = packed // 16 * 2, 256 * 2
+    assert model.counters()["weight_bytes"] == packed + scales + biases
+
+
+def twice_quantised():
+    """The second range is of a GEMM's result, whose sums and scales are exact."""
+    return Net(
+        """i = MatMulInteger(x, w) f = Cast<to = 1>(i) p = Mul(f, gain)
+        y, scale, zero = DynamicQuantizeLinear(p)""",
+        "y scale zero",
+        x=Input(I8, ("m", 48), any_code(I8)),
+        w=Weight(I8, (48, 24), any_code(I8)),
+        gain=Input(F32, (24,), powers_of_two(-3, 3)),
+    )
+
+
+def test_a_range_comes_from_the_maker_and_starts_afresh(load):
+    net = twice_quantised()
+    model = load(net)
+    launches = model.plan(net.request(m=9), "sm_90")["launches"]
+    assert "range" not in [launch["kernel"] for launch in launches]
+    runner = Runner(model)
+    for rows, gain in [(300, 64), (300, 1), (9, -(2**-9))]:
+        request = net.request(m=rows)
+        request["gain"] *= gain
+        for got, wanted in zip(runner.run(request), net.expected(request), strict=True):
+            np.testing.assert_array_equal(got, wanted)
+    request["gain"] *= 0
+    assert runner.run(request)[1] == 1  # as in ONNX Runtime
+    request["gain"][5] = np.nan
+    assert np.isnan(runner.run(request)[1])
+
+
+def test_a_range_starts_afresh_in_each_iteration(load):
+    net = Net(
+        """y = Scan<num_scan_inputs = 1, body = body (float[48] gain) => (float scale) {
+            h = Mul(signs, gain) p = RMSNormalization<epsilon = 0.0>(h, gain)
+            codes, scale, zero = DynamicQuantizeLinear(p) }>(x)""",
+        x=Input(F32, ("n", 48), lambda _, shape: 2.0 ** -np.arange(shape[0])[:, None]),
+        signs=Input(F32, (5, 48), lambda rng, shape: rng.choice([-1, 1], shape)),
+    )
+    request = net.request(n=11)
+    model = load(net)
+    assert " range" in str(model.plan(request))
+    np.testing.assert_allclose(Runner(model).run(request)[0], net.expected(request)[0], rtol=1e-6)
 
 
 @needs_nvrtc
@@ -269,20 +371,22 @@ def test_the_precision_fp8_keeps_rows_apart(load):
     assert (after[1] == 0).all() and np.isnan(after[2]).all() and np.isfinite(after[3]).all()
 
 
-@pytest.mark.parametrize("form", ["int8", "fp8"])
+@pytest.mark.parametrize("form", ["int8", "blocks", "fp8"])
 def test_padded_tokens_are_left_out(load, form):
-    base = encoder(head="rows", dtype=F16)
     codes = "c = QuantizeLinear(x2, size, nought) a = DequantizeLinear(c, size, nought)"
-    rows = codes if form == "int8" else "a = Identity(x2)"
-    end = f"""{rows} v = DequantizeLinear(w, w_scale)
+    rows = "a = Identity(x2)" if form == "fp8" else codes
+    blocks = "<axis = 0, block_size = 32>" if form == "blocks" else ""
+    dtype = F32 if blocks else F16
+    base = encoder(head="rows", dtype=dtype)
+    end = f"""{rows} v = DequantizeLinear{blocks}(w, w_scale)
         g = MatMul(a, v) h = MatMul(g, down) y = Add(h, x2)"""
     net = Net(
         base.body.replace("y = Identity(x2)", end),
         **base.tensors,
         w=Weight(I8, (WIDTH, 4096), any_code(I8)),
-        down=matrix(F16, 4096, WIDTH),
-        w_scale=scalar(F16, 2**-9),
-        size=scalar(F16, 2**-5),
+        down=matrix(dtype, 4096, WIDTH),
+        w_scale=Weight(dtype, (2, 4096) if blocks else (), powers_of_two(-10, -8)),
+        size=scalar(dtype, 2**-5),
         nought=scalar(I8, 0),
     )
     request = with_mask(net, awkward_mask(150))
@@ -291,6 +395,7 @@ def test_padded_tokens_are_left_out(load, form):
     launches = model.plan(request)["launches"]
     assert all(" 1x" in step["detail"] for step in launches if "depth 4096" in step["detail"])
     assert ("quantise" in [step["primitive"] for step in launches]) == (form == "fp8")
+    assert ("block=32" in str(launches)) == (form == "blocks")
     (got,), (dense,) = Runner(model).run(request), Runner(load(net, **options)).run(request)
     # Another kernel for the attention moves a few values across a tie. A row with another's scale
     # would be a fifth out.

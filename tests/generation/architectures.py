@@ -96,6 +96,19 @@ def quantised(bits):
     return product
 
 
+def dequantised(g, name, x, depth, columns):
+    random = g.random(name)
+    codes = random.integers(-128, 128, (depth, columns), np.int8)
+    scales = g.exact(random.uniform(2, 5, (depth // 32, columns)) * depth**-0.5 / 256)
+    return g.MatMul(x, g.DequantizeLinear(codes, scales, axis=0, block_size=32))
+
+
+def both_dequantised(g, name, x, depth, columns):
+    step, zero = 2.0**-5, np.int8(3)
+    rounded = g.DequantizeLinear(g.QuantizeLinear(x, step, zero), step, zero)
+    return dequantised(g, name, rounded, depth, columns)
+
+
 def gated_mlp(g, s, name, x, product=linear):
     gate, up = (product(g, f"{name}.{part}", x, s.width, s.hidden) for part in ("gate", "up"))
     return product(g, f"{name}.down", g.Mul(g.Mul(gate, g.Sigmoid(gate)), up), s.hidden, s.width)
@@ -368,6 +381,14 @@ def genai_int4(s, dtype):
 
 def genai_int8(s, dtype):
     return genai(s, dtype, quantised(8))
+
+
+def genai_qdq_weights(s, dtype):
+    return genai(s, dtype, dequantised)
+
+
+def genai_qdq(s, dtype):
+    return genai(s, dtype, both_dequantised)
 
 
 def genai_long_rope(s, dtype):

@@ -25,6 +25,21 @@ def test_the_precision_fp8_stays_within_its_bound(open_path, tmp_path, dtype, co
         assert 1e-2 < relative_error(row, decoder.expected_logits(sequence.tokens)[-1]) < 1e-1
 
 
+@pytest.mark.parametrize(("form", "dtype"), [("genai_qdq_weights", F16), ("genai_qdq", F32)])
+@pytest.mark.parametrize("count", [1, 35])
+def test_weights_may_have_scales_by_block(open_path, tmp_path, form, dtype, count):
+    decoder = Decoder(form, dtype, Sizes(layers=1, vocabulary=304))
+    generator = open_path(decoder.write(tmp_path), max_sequences=count)
+    assert generator.is_in_place
+    batch = [generator.sequence(decoder.prompt(5 + k)) for k in range(count)]
+    for sequence in batch:
+        sequence.generate(2)
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        # In float32, a value next to a tie may take the other code, which later ties multiply.
+        bound = decoder.bound if dtype == F16 else 3e-2
+        assert relative_error(row, decoder.expected_logits(sequence.tokens)[-1]) < bound
+
+
 def test_a_dynamically_quantised_decoder_gives_each_sequence_its_own_range(open_path, tmp_path):
     file = LLAMA.write(tmp_path) / "model.onnx"
     quantize_dynamic(file, file, op_types_to_quantize=["MatMul"])

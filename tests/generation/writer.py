@@ -58,6 +58,6 @@ class Writer:
         return helper.make_graph(self.nodes, f"{self.scope}g", self.inputs, self.outputs, constants)
 
     def file(self):
-        opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(self.graph(), ir_version=10, opset_imports=opsets)
         return model.SerializeToString()

@@ -92,8 +92,9 @@ struct Setting {
       std::vector<T> out((rows + 1) * columns, convert<T>(NAN));
       const Arguments<T, W> args{x.data(), weight.data(), out.data(), rows,
                                  columns,  row_stride,    epsilon};
-      Vendor::launch((rows * kTeam + kThreads - 1) / kThreads, kThreads,
-                     [&] { normalise_rows<Vendor, kLayout, ReadRow<T>, ApplyWeight<W>>(args); });
+      Vendor::launch((rows * kTeam + kThreads - 1) / kThreads, kThreads, [&] {
+        normalise_rows<Vendor, kLayout, ReadRow<T>, ApplyWeight<W>>(args, [](auto&&...) {});
+      });
       EXPECT_LT(largest_error(args), kBound) << rows << "x" << columns << ", epsilon " << epsilon;
       EXPECT_TRUE(std::isnan(convert<float>(out[rows * columns]))) << "a write past the last row";
     }

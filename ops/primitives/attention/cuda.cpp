@@ -70,6 +70,7 @@ KernelWriter start_kernel(const Problem& problem, int64_t queries, int64_t keys,
   writer.number("pieces", count_pieces(problem, queries));
   writer.real("scale", attention.scale);
   writer.output("out", problem.step.outputs[0]);
+  writer.last_result({problem.step.outputs[0].shape, 3, q.dtype == DType::kFloat32 ? 2 : 4});
   write_bias(writer, has_bias ? &inputs[3] : nullptr);
   write_spans(writer, problem);
   write_softcap(writer, attention.softcap, attention.scale);

@@ -4,7 +4,7 @@
 namespace reprise {
 namespace {
 
-std::vector<Type> infer(const Attributes& /*attributes*/, std::span<Value* const> inputs,
+std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> inputs,
                         Guards& guards) {
   const Value& q = *inputs[0];
   const Value& k = *inputs[1];
@@ -25,7 +25,7 @@ std::vector<Type> infer(const Attributes& /*attributes*/, std::span<Value* const
     require(is_float(bias.dtype) && guards.equal(bias.shape, scores), Status::kBadRequest,
             "the bias {} does not suit the scores", bias);
   }
-  return {{q.dtype, {q.dim(0), q.dim(2), q.dim(1), q.dim(3)}}};
+  return with_last_result({{q.dtype, {q.dim(0), q.dim(2), q.dim(1), q.dim(3)}}}, attributes);
 }
 
 // Heads are fetched 16 bytes at a time, and a tensor map takes only strides that step forward.

@@ -32,7 +32,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   }
   shape.emplace_back(weights[0]);
   check_formula(conv.epilogue, inputs, shape, guards);
-  return with_copy({{conv.epilogue.dtype(), shape}}, conv.copy);
+  return with_last_result({{conv.epilogue.dtype(), shape}}, attributes);
 }
 
 bool accepts(const Op& op, size_t slot, const Operand& x) {

@@ -53,9 +53,28 @@ Strided as_operand(const Strided& x, DType dtype, Tensor& keep) {
                                                            : as_dense(x, dtype, keep);
 }
 
+void multiply_blocks(const CpuCall& call) {
+  const auto& gemm = call.as<Gemm>();
+  const Strided& scales = call.inputs[2];
+  Tensor a_copy;
+  Tensor b_copy;
+  const Strided a = as_dense(as_rows(call.inputs[0]), DType::kFloat32, a_copy);
+  const Strided b = as_dense(call.inputs[1], DType::kFloat32, b_copy);
+  float* weight = b.as<float>();
+  for (int64_t n = 0; n < b.rows(); ++n) {
+    for (int64_t block = 0; block < scales.rows(); ++block) {
+      const float scale = scales.as<float>()[block * b.rows() + n];
+      for (int64_t k = 0; k < gemm.block; ++k) *weight++ *= scale;
+    }
+  }
+  with_epilogue(call, gemm.epilogue, DType::kFloat32,
+                [&](const Strided& out) { multiply_all<float>(a, b, out); });
+}
+
 }  // namespace
 
 void gemm_cpu(const CpuCall& call) {
+  if (call.as<Gemm>().block > 0) return multiply_blocks(call);
   const bool in_int16 = multiplies_in_int16(call);
   const DType result =
       in_int16 ? core_dtype(call.inputs[0].dtype) : lane_dtype(call.inputs[0].dtype);

@@ -125,8 +125,8 @@ std::vector<Candidate> gemm_candidates(const Problem& problem) {
   const Operand& a = problem.step.inputs[0];
   if (!is_float(a.dtype) && !is_quantised(a.dtype)) return {own_kernel("plain", plain_kernel)};
   std::vector<Candidate> candidates;
-  if (problem.step.inputs[1].rank() == 2 && a.is_aligned_along(-1, 16 / size_of(a.dtype)) &&
-      suits_hopper_gemm(problem)) {
+  if (problem.step.inputs[1].rank() == 2 && problem.as<Gemm>().block == 0 &&
+      a.is_aligned_along(-1, 16 / size_of(a.dtype)) && suits_hopper_gemm(problem)) {
     candidates = hopper_gemm_candidates(problem, plain_a);
   }
   const bool is_ours = a.dtype == DType::kFloat32 && problem.as<Gemm>().math == Math::kDefault;

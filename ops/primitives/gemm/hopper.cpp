@@ -120,7 +120,7 @@ void write_tile(KernelWriter& writer, const Problem& problem, const Tiling& tili
   writer.size("n", frame.columns());
   writer.output_rows(out);
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
-  writer.copy(frame);
+  writer.last_result(frame);
 
   // The split of float32 reads every row of a tile.
   const bool is_fixed = frame.rows().is_constant() && mma_of(problem)->terms == 1;

@@ -51,7 +51,8 @@ bool multiplies_small_integers(const Op& op) {
   int ops_left = 64;
   const auto* conv = op.as<Conv>();
   const bool is_dense_conv = conv != nullptr && (conv->groups == 1 || op.inputs[1]->dim(-1) != 1);
-  return (op.as<Gemm>() != nullptr || is_dense_conv) &&
+  const auto* gemm = op.as<Gemm>();
+  return ((gemm != nullptr && gemm->block == 0) || is_dense_conv) &&
          whole_bound(op.inputs[0], ops_left) <= kMaxInt16Operand &&
          whole_bound(op.inputs[1], ops_left) <= kMaxInt16Operand;
 }

@@ -39,6 +39,15 @@ int64_t epilogue_width(const Problem& problem, const MultistageOperands& x) {
   return vector_width(x.b.rows, is_short ? 8 : 4);
 }
 
+int64_t scale_block(const Problem& problem) {
+  const auto* gemm = std::get_if<Gemm>(&problem.step.attributes);
+  return gemm != nullptr ? gemm->block : 0;
+}
+
+DType sum_dtype(const Problem& problem) {
+  return scale_block(problem) > 0 ? DType::kFloat32 : core_dtype(problem.step.inputs[0].dtype);
+}
+
 /// FMA sums of a long K are also kept in two levels, whose errors grow far more slowly.
 bool promotes(const MultistageOperands& x) { return !x.a.k.is_constant() || x.a.k.hint() > 512; }
 
@@ -87,6 +96,9 @@ KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, War
   const bool widens = a.dtype == DType::kFloat8E4M3FN && !problem.target.has_fp8;
   writer.alias("Element", a.dtype);
   writer.mma("Mma", *find_mma(widens ? DType::kFloat16 : a.dtype));
+  writer.alias("Sum", sum_dtype(problem));
+  writer.constant("kScaleBlock", scale_block(problem));
+  if (scale_block(problem) > 0) writer.input("block_scales", problem.step.inputs[2]);
   writer.constant("kWarpsM", warps.along_m);
   writer.constant("kWarpsK", warps.along_k);
   writer.constant("kStrips", warps.strips);
@@ -115,7 +127,7 @@ KernelLaunch multistage_kernel(const Problem& problem, MultistageOperands x, War
   writer.output_rows(out);
   const Frame frame{out.shape, out.rank() - 1, epilogue_width(problem, x)};
   writer.formula("Epilogue", *epilogue_of(problem.step.attributes), frame);
-  writer.copy(frame);
+  writer.last_result(frame);
   KernelLaunch launch = writer.finish("gemm/device/multistage.cu", "MultistageGemm");
   launch.grid[0] = count_blocks(x.a.batch, x.a.rows, x.b.rows, warps);
   launch.threads = 32 * warps.count();
@@ -132,8 +144,8 @@ std::vector<Warps> all_warps(const Problem& problem, const MultistageOperands& x
   const bool is_gated = epilogue_of(problem.step.attributes)->is_gated();
   const int64_t width = is_gated ? vector_width(x.b.rows, 4) : epilogue_width(problem, x);
   const int64_t least_n = std::max<int64_t>(uses_mma ? 16 : 8, 4 * width);
-  // Of a warp's strips together. FP8 also holds the sums that it has yet to promote.
-  const int64_t most_codes = is_float(problem.step.inputs[0].dtype) ? 128 : 256;
+  // Of a warp's strips together. Float sums need room for those that are yet to be promoted.
+  const int64_t most_codes = is_float(sum_dtype(problem)) ? 128 : 256;
   const int64_t most_floats = uses_mma ? 192 : promotes(x) ? 64 : 128;
   const int64_t most_columns = operands == Operands::kQuantised ? most_codes : most_floats;
   const auto is_useful = [&](const Size& size, int64_t share) {

@@ -18,7 +18,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   Shape shape = a.shape;
   shape.back() = gemm.epilogue.is_gated() ? floor_div(b.dim(-2), 2) : b.dim(-2);
   check_formula(gemm.epilogue, inputs, shape, guards);
-  return with_copy({{gemm.epilogue.dtype(), shape}}, gemm.copy);
+  return with_last_result({{gemm.epilogue.dtype(), shape}}, attributes);
 }
 
 bool steps_forward(const Operand& x, int begin, int end) {
@@ -30,6 +30,7 @@ bool steps_forward(const Operand& x, int begin, int end) {
 // Weights, and the rows that meet them, are contiguous along K: that is their one layout on a
 // device. Other matrices may be contiguous either way, as BLAS allows.
 bool accepts(const Op& op, size_t slot, const Operand& x) {
+  if (slot == 2 && op.as<Gemm>()->block > 0) return x.is_dense() && x.offset.is_multiple_of(2);
   if (slot >= 2) return true;
   const int rank = x.rank();
   const Value& b = *op.inputs[1];

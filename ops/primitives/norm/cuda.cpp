@@ -21,7 +21,7 @@ KernelLaunch norm_kernel(const Problem& problem, int64_t team) {
   if (norm.keeps_input) writer.output("kept", problem.step.outputs[1]);
   writer.formula("Prologue", norm.prologue, frame);
   writer.formula("Epilogue", norm.epilogue, frame);
-  writer.copy(frame);
+  writer.last_result(frame);
   return finish_row_kernel(writer, problem, frame, team, "norm/device/norm.cu", "NormRows");
 }
 

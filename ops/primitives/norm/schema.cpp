@@ -13,7 +13,7 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   check_formula(norm.epilogue, inputs, norm.shape, guards);
   std::vector<Type> results{{norm.epilogue.dtype(), norm.shape}};
   if (norm.keeps_input) results.push_back({norm.prologue.dtype(), norm.shape});
-  return with_copy(results, norm.copy);
+  return with_last_result(results, attributes);
 }
 
 }  // namespace

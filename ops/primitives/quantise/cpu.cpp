@@ -1,5 +1,6 @@
-#include "ops/primitives/cpu.h"
+#include "ops/primitives/quantise/cpu.h"
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -12,6 +13,10 @@ namespace reprise {
 namespace {
 
 constexpr int64_t kPieceElements = 1 << 14;
+
+std::span<float> elements_of(const Strided& dense) {
+  return {dense.as<float>(), static_cast<size_t>(dense.count())};
+}
 
 RP_VECTORISED()
 ValueRange range_of(std::span<const float> x) {
@@ -37,7 +42,8 @@ void encode(RangeQuantiser<Code> quantiser, std::span<const float> x, Code* __re
 }
 
 template <class Code>
-void quantise_rows(const Strided& x, std::span<const Strided> outputs) {
+void quantise_rows(const Strided& x, const CpuCall& call) {
+  const std::span<const Strided> outputs = call.outputs;
   const int64_t columns = x.columns();
   const int64_t across = ceil_div(columns, kPieceElements);
   const auto for_each_piece = [&](const auto& visit) {
@@ -50,8 +56,12 @@ void quantise_rows(const Strided& x, std::span<const Strided> outputs) {
     });
   };
   std::vector<ValueRange> ranges(x.rows() * across);
-  for_each_piece(
-      [&](int64_t piece, std::span<const float> values) { ranges[piece] = range_of(values); });
+  if (call.inputs.size() > 1) {
+    ranges[0] = range_of(elements_of(call.inputs[1]));
+  } else {
+    for_each_piece(
+        [&](int64_t piece, std::span<const float> values) { ranges[piece] = range_of(values); });
+  }
   std::vector<RangeQuantiser<Code>> quantisers;
   for (int64_t row = 0; row < x.rows(); ++row) {
     const auto first = ranges.begin() + row * across;
@@ -68,11 +78,17 @@ void quantise_rows(const Strided& x, std::span<const Strided> outputs) {
 
 }  // namespace
 
+void store_range(const Strided& x, const Strided& range) {
+  Tensor copy;
+  std::ranges::fill(elements_of(range), 0);
+  *range.as<ValueRange>() = range_of(elements_of(as_dense(x, DType::kFloat32, copy)));
+}
+
 void quantise_cpu(const CpuCall& call) {
   Tensor copy;
   const Strided x = as_dense(call.inputs[0], DType::kFloat32, copy);
-  if (call.as<Quantise>().codes == DType::kUInt8) return quantise_rows<uint8_t>(x, call.outputs);
-  quantise_rows<Float8E4M3FN>(x, call.outputs);
+  if (call.as<Quantise>().codes == DType::kUInt8) return quantise_rows<uint8_t>(x, call);
+  quantise_rows<Float8E4M3FN>(x, call);
 }
 
 }  // namespace reprise

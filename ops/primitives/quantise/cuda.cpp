@@ -37,6 +37,7 @@ KernelLaunch long_kernel(const Problem& problem, const Operand& ranges, bool mea
   KernelWriter writer = start_kernel(problem);
   writer.constant("kThreads", kThreads);
   writer.flag("kMeasures", measures);
+  writer.constant("kGivenRanges", problem.step.inputs.size() > 1 ? Quantise::kRangeSlots : 0);
   writer.size("columns", frame.columns());
   writer.output("out", problem.step.outputs[0]);
   writer.pointer("ranges", "ValueRange", problem.address(ranges));
@@ -59,6 +60,10 @@ std::vector<Launch> in_two_launches(const Problem& problem) {
 std::vector<Candidate> quantise_candidates(const Problem& problem) {
   constexpr int64_t kLongestForBlock = 1 << 14;
   constexpr int64_t kFewRows = 64;
+  if (problem.step.inputs.size() > 1) {
+    return {own_kernel("quantise/long",
+                       [](const Problem& p) { return long_kernel(p, p.step.inputs[1], false); })};
+  }
   const Frame frame = frame_of(problem);
   std::vector<Candidate> candidates = row_candidates(problem, frame, "quantise", rows_kernel);
   if (frame.rows().is_constant() && frame.rows().hint() <= kFewRows) {

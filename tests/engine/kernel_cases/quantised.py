@@ -3,13 +3,24 @@
 Where a result is quantised, its scales are powers of two and its sums are small. All right
 implementations then agree on each code, even at a tie."""
 
+import ml_dtypes
 import numpy as np
 
 from ..nets import BF16, F8, F16, F32, I32, Input, Net, Weight, integers, matrix, normal, scalar
-from .case import MMA, NARROW, OTHER_CARDS, WIDE, Case
+from .case import (
+    FLASH_LONG,
+    FLASH_MMA,
+    FLASH_SPLIT,
+    FLASH_WGMMA,
+    MMA,
+    NARROW,
+    OTHER_CARDS,
+    WIDE,
+    Case,
+)
 from .gemm import TILINGS, rows
 
-I8, U8 = map(np.dtype, (np.int8, np.uint8))
+I8, U8, I4, U4 = map(np.dtype, (np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4))
 ALL = (NARROW, WIDE, MMA)
 QUANTISE, GEMV = "reprise/quantise", "reprise/gemv"
 MMA_TILINGS = ("mma/128x64-k1-s2", "mma/64x96-k1", "mma/64x32-k2", "mma/32x64-k4", "mma/16x32-k8")
@@ -210,6 +221,103 @@ def dynamic():
         yield Case(f"dynamic-{'x'.join(map(str, shape))}", net, (QUANTISE,))
 
 
+def ranges_from_the_maker():
+    """Rows of ±1 with no epsilon are their own norm, so that all agree on the extremes."""
+    end = " y, t, z = DynamicQuantizeLinear(p)"
+    net = Net(
+        "p = RMSNormalization<epsilon = 0.0>(x, gain)" + end,
+        "y t z",
+        x=Input(F32, ("m", 264), lambda rng, shape: rng.choice([-1, 1], shape)),
+        gain=Weight(F32, (264,), eighths(20)),
+    )
+    yield Case("range_of_norm", net, ("reprise/rms_norm",), rows(37, 2, 1501))
+    net = qdq(LINEAR + end, I8, F32, ("m", 400), (400, 376), (), zero=5)
+    kernels = named("narrow/64x32-split2", "wide/128x64", "wide/64x128-turns-pair", "mma/32x64-k4")
+    net = Net(net.body, "y t z", **net.tensors)
+    yield Case("range_of_gemm", net, kernels, rows(65, 2, 391))
+    yield Case("range_of_many_tiles", net, kernels[1:3], rows(9001))
+    net = conv(U8, F32, *GEOMETRIES["3x3"], end, zero=9)
+    yield Case("range_of_conv", Net(net.body, "y t z", **net.tensors), ALL)
+
+
+def attended(real, codes, size):
+    """Each query sees one key, and so gives its value. With no `codes`, the range is dynamic."""
+
+    def one_key(rng, shape):
+        return np.where(np.arange(70) == rng.integers(0, 70, (shape[0], 1)), 0, -np.inf)
+
+    end = "y = QuantizeLinear(p, step, zero)" if codes else "y, t, z = DynamicQuantizeLinear(p)"
+    return Net(
+        "p = Attention<q_num_heads = 3, kv_num_heads = 3>(q, k, v, mask) " + end,
+        "p y" if codes else "p y t z",
+        q=Input(real, (2, "m", 3 * size)),
+        k=Input(real, (2, 70, 3 * size)),
+        v=Input(real, (2, 70, 3 * size), eighths(2)),
+        mask=Input(real, ("m", 70), one_key),
+        step=scalar(real, 2**-5),
+        zero=scalar(codes or U8, 0 if codes == F8 else 3),
+    )
+
+
+def attentions():
+    for real, codes, size in [(F16, I8, 40), (F16, F8, 64), (F32, U8, 24), (F32, None, 40)]:
+        kernels = (FLASH_SPLIT,) if real == F32 else (FLASH_WGMMA, FLASH_MMA, FLASH_LONG)
+        net = attended(real, codes, size)
+        yield Case(f"attention-{codes or 'range'}", net, kernels, rows(65, 2, 201))
+
+
+def in_blocks(net, block):
+    """Gives a linear net's weights a scale and a zero point for each block of K."""
+    k, n = net.tensors["w"].shape
+    body = net.body.replace("<axis = 1>(w,", f"<axis = 0, block_size = {block}>(w,")
+    factors = {
+        name: Weight(net.tensors[name].dtype, (k // block, n), net.tensors[name].draw)
+        for name in ("w_scale", "w_zero")
+    }
+    return Net(body, "y q" if " q = " in body else "y", **net.tensors | factors)
+
+
+def block_scales():
+    net = in_blocks(linear(I8, F32, ("m",), 1184, 376), 32)
+    yield Case("blocks-32", net, named(*MMA_TILINGS), rows(65, 2, 391))
+    for codes, real, block, zeros in [
+        (U8, F32, 64, {"zero": 121, "w_codes": U8, "w_zero": 128}),
+        (I8, F16, 128, {"zero": -7}),
+        (F8, F16, 256, {}),
+        (F8, F32, 32, {}),
+    ]:
+        net = in_blocks(linear(codes, real, (3, 47), 3 * block, 136, "gelu", **zeros), block)
+        yield Case(f"blocks-{block}-{codes}", net, (MMA,))
+    yield Case("blocks-portable", net, (MMA,), options={"portable": True})
+
+
+def only_weights(codes, m, k, n, block, w_zero=None):
+    """The zero point is in the middle of the codes, unless it is given."""
+    info = ml_dtypes.iinfo(codes)
+    middle = (info.min + info.max + 1) // 2
+    net = Net(
+        WEIGHTS.format(1) + "s = MatMul(x, v) y = Add(s, bias)",
+        x=Input(F16, (m, k)),
+        w=Weight(codes, (k, n), integers(info.min, info.max + 1)),
+        w_scale=Weight(F16, (n,), powers_of_two(-info.bits - 3, -info.bits)),
+        w_zero=Weight(codes, (n,), w_zero or (lambda *_: middle)),
+        bias=Weight(F16, (n,)),
+    )
+    return in_blocks(net, block) if block else net
+
+
+def packed_weights():
+    for codes, block, w_zero in [
+        (I4, 32, None),
+        (U4, 96, integers(0, 16)),
+        (I8, 0, any_code(I8)),
+        (U8, 16, None),
+    ]:
+        for m, kernel in [(3, GEMV), (141, WIDE)]:
+            net = only_weights(codes, m, 288, 136, block, w_zero)
+            yield Case(f"only_weights-{codes}-{m}", net, (kernel,))
+
+
 def in_float8(x, by_reciprocal):
     """Each row, scaled so that its greatest magnitude is 448."""
     x = x.astype(F32)
@@ -281,6 +389,10 @@ CASES = [
     *float8_sums(),
     *convolutions(),
     *dynamic(),
+    *ranges_from_the_maker(),
+    *attentions(),
+    *block_scales(),
+    *packed_weights(),
     *precision_fp8(),
     *other_cards(),
     *norms(),

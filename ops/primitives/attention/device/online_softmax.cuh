@@ -11,16 +11,18 @@
 #include "ops/device/pdl.cuh"
 #include "ops/primitives/attention/device/sequence.cuh"
 #include "ops/primitives/attention/device/softcap.cuh"
+#include "ops/primitives/quantise/device/range_finder.cuh"
 
 namespace reprise {
 
 template <class Config>
 struct Flash {
   // heads, gqa_group, queries, keys, causal_offset, pieces, scale, out, bias with its strides, and
-  // where they apply, spans, softcap and sinks
+  // where they apply, spans, softcap, sinks and a last result
   using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
+  using Copy = Config::Copy;
   static constexpr int kHeadDim = Config::kHeadDim;
   static constexpr int kBlockM = Config::kBlockM;  // queries
   static constexpr int kBlockN = Config::kBlockN;  // keys
@@ -143,6 +145,7 @@ struct Flash {
     template <int kOut>
     RP_INLINE void store(const Args& args, const Work& work, const float (&out)[kOut]) const {
       const bool odd = threadIdx.x % 2;
+      RangeFinder<Config> range;
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         float sum = sum_[r] + __shfl_xor_sync(~0U, sum_[r], 1);
@@ -155,31 +158,40 @@ struct Flash {
         const float share = __fdividef(1, sum);
         const uint32_t kept = kZeroMaskedRows && (kZeroNanRows ? !(sum > 0) : sum == 0) ? 0 : ~0U;
         const Index first_row = kPacked ? work.first_row : Index(work.batch) * args.queries;
-        Element* to = args.out + ((first_row + work.query(r)) * args.heads + work.head) * kHeadDim;
+        const Index row = (first_row + work.query(r)) * args.heads + work.head;
+        Element* to = args.out + row * kHeadDim;
         if constexpr (kSame<Element, float>) {
 #pragma unroll
           for (int j = 0; j < kHeadDim / 8 && work.query(r) < work.queries(args); ++j) {
-            store_vector(to + 8 * j + threadIdx.x % 4 * 2, lanes<2>([&](int e) {
-                           return kept ? out[4 * j + 2 * r + e] * share : 0;
-                         }));
+            const Index column = 8 * j + threadIdx.x % 4 * 2;
+            const auto pair =
+                lanes<2>([&](int e) { return kept ? out[4 * j + 2 * r + e] * share : 0; });
+            store_vector(to + column, pair);
+            store_copy<Copy>(args, row, column, pair);
+            range.add(pair);
           }
-          continue;
-        }
-        // Neighbouring threads trade pairs, so that a quad writes whole 32-byte sectors.
+        } else {
+          // Neighbouring threads trade pairs, so that a quad writes whole 32-byte sectors.
 #pragma unroll
-        for (int j = 0; j < (kHeadDim + 15) / 16 * 2; j += 2) {
-          const uint32_t left =
-              pack<Element>(out[4 * j + 2 * r] * share, out[4 * j + 2 * r + 1] * share) & kept;
-          const uint32_t right =
-              pack<Element>(out[4 * j + 2 * r + 4] * share, out[4 * j + 2 * r + 5] * share) & kept;
-          const uint32_t traded = __shfl_xor_sync(~0U, odd ? left : right, 1);
-          const int column = 8 * (j + odd) + threadIdx.x % 4 / 2 * 4;
-          if (work.query(r) < work.queries(args) && (kHeadDim % 16 == 0 || column < kHeadDim)) {
-            *reinterpret_cast<uint2*>(to + column) =
-                uint2{odd ? traded : left, odd ? right : traded};
+          for (int j = 0; j < (kHeadDim + 15) / 16 * 2; j += 2) {
+            const uint32_t left =
+                pack<Element>(out[4 * j + 2 * r] * share, out[4 * j + 2 * r + 1] * share) & kept;
+            const uint32_t right =
+                pack<Element>(out[4 * j + 2 * r + 4] * share, out[4 * j + 2 * r + 5] * share) &
+                kept;
+            const uint32_t traded = __shfl_xor_sync(~0U, odd ? left : right, 1);
+            const int column = 8 * (j + odd) + threadIdx.x % 4 / 2 * 4;
+            if (work.query(r) < work.queries(args) && (kHeadDim % 16 == 0 || column < kHeadDim)) {
+              const uint2 words{odd ? traded : left, odd ? right : traded};
+              *reinterpret_cast<uint2*>(to + column) = words;
+              const auto four = bits_as<Vector<Element, 4>>(words);
+              store_copy<Copy>(args, row, Index(column),
+                               lanes<4>([&](int i) { return float(four[i]); }));
+            }
           }
         }
       }
+      range.publish(args);
     }
 
    private:

@@ -9,6 +9,7 @@
 #include "ops/primitives/gemm/device/bands.cuh"
 #include "ops/primitives/gemm/device/split_a.cuh"
 #include "ops/primitives/gemm/device/window.h"
+#include "ops/primitives/quantise/device/range_finder.cuh"
 
 namespace reprise {
 
@@ -16,7 +17,7 @@ template <class Config>
 struct MultistageGemm {
   // m, n and k, for each of a batch or of a convolution's groups; a and b, each with its batch, row
   // and k strides; b_length; out and out_pitch; a convolution's height, width, out_height and
-  // out_width; with kSplits, column_roots and k_scales
+  // out_width; with kSplits, column_roots and k_scales; with kScaleBlock, block_scales
   using Args = Config::Args;
   using Index = Config::Index;
   using Element = Config::Element;
@@ -31,6 +32,7 @@ struct MultistageGemm {
   static constexpr bool kSplits = Config::kSplits;
   static constexpr bool kPromotesFma = Config::kPromotesFma;
   static constexpr bool kHasKScales = Config::kHasKScales;
+  static constexpr int kScaleBlock = Config::kScaleBlock;  // the K of each scale of codes, or 0
   static constexpr bool kIsConv = Config::kIsConv;
   static constexpr Window kWindow = Config::kWindow;
   static constexpr int kChannels = Config::kChannels;   // the K of one tap
@@ -46,7 +48,7 @@ struct MultistageGemm {
 
   static constexpr int kWidth = Epilogue::kWidth;
   static constexpr int kBandWidth = kWidth > 2 ? kWidth : 2;
-  using Sum = Mma::Sum;
+  using Sum = Config::Sum;
   using Layout = Bands<Sum, kBlockN, kBandWidth>;
   using Accumulators = Layout::Accumulators[kStrips];
   using Strip = SplitStrip<kHasKScales>;
@@ -186,7 +188,7 @@ struct MultistageGemm {
   }
 
   /// d += A B for 32 codes along K.
-  static RP_INLINE void mma_codes(Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+  static RP_INLINE void mma_codes(Mma::Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
     if constexpr (Mma::kK == 32) {
       mma_16x16<Mma>(d, a, b);
     } else {
@@ -205,7 +207,27 @@ struct MultistageGemm {
     }
   }
 
-  static RP_INLINE void quantised_k_tile(Accumulators& d, const char* a, const char* b) {
+  /// Adds the sums of a tile's j-th 16 rows of B, in the block of K that holds `k`.
+  static RP_INLINE void add_scaled(Accumulators& d, const typename Mma::Sum (&sums)[kStrips][8],
+                                   const Args& args, Index first_column, int j, Index k) {
+    const Index block = quotient(min(k, Index(args.k - 1)), Index(kScaleBlock));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Index column = first_column + Layout::row_of_b(16 * j + 8 * half) + Layout::column();
+      const auto scales =
+          load_vector<2>(args.block_scales + (block * args.n + min(column, Index(args.n - 2))));
+#pragma unroll
+      for (int i = 0; i < 4 * kStrips; ++i) {
+        const int slot = 4 * half + i % 4;
+        d[i / 4][8 * j + slot] += float(sums[i / 4][slot]) * scales[i % 2];
+      }
+    }
+  }
+
+  static RP_INLINE void quantised_k_tile(Accumulators& d, const char* a, const char* b,
+                                         const Args& args, Index first_column, Index first_k) {
+    // Scaled sums, and those of FP8, are promoted at least after each K tile. Others are exact.
+    constexpr int kMmas = (kScaleBlock > 0 && kScaleBlock < kBlockK ? kScaleBlock : kBlockK) / 32;
     const int lane = threadIdx.x % 32;
     uint32_t rows[kStrips][4][4];
 #pragma unroll
@@ -213,19 +235,29 @@ struct MultistageGemm {
       ldmatrix(rows[i / 4][i % 4], a + swizzled(i / 4 * 16 + lane % 16, i % 4 * 2 + lane / 16));
 #pragma unroll
     for (int j = 0; j < kBlockN / 16; ++j) {
-      // FP8 sums are promoted after each K tile. Integer ones are exact.
-      Sum sums[kStrips][8] = {};
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        uint32_t weights[4];
-        ldmatrix(weights, b + swizzled(16 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
+      for (int first = 0; first < 4; first += kMmas) {
+        typename Mma::Sum sums[kStrips][8] = {};
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip)
-          mma_codes(kIsFloat<Sum> ? sums[strip] : d[strip] + 8 * j, rows[strip][k], weights);
+        for (int k = first; k < first + kMmas; ++k) {
+          uint32_t weights[4];
+          ldmatrix(weights, b + swizzled(16 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
+#pragma unroll
+          for (int strip = 0; strip < kStrips; ++strip) {
+            if constexpr (kIsFloat<Sum>) {
+              mma_codes(sums[strip], rows[strip][k], weights);
+            } else {
+              mma_codes(d[strip] + 8 * j, rows[strip][k], weights);
+            }
+          }
+        }
+        if constexpr (kScaleBlock > 0) {
+          add_scaled(d, sums, args, first_column, j, first_k + 32 * first);
+        } else if constexpr (kIsFloat<Sum>) {
+#pragma unroll
+          for (int i = 0; i < 8 * kStrips; ++i) d[i / 8][8 * j + i % 8] += sums[i / 8][i % 8];
+        }
       }
-#pragma unroll
-      for (int i = 0; kIsFloat<Sum> && i < 8 * kStrips; ++i)
-        d[i / 8][8 * j + i % 8] += sums[i / 8][i % 8];
     }
   }
 
@@ -318,7 +350,7 @@ struct MultistageGemm {
       });
     }
 
-    RP_INLINE void store(Accumulators& d, int round) const {
+    RP_INLINE void store(Accumulators& d, int round, RangeFinder<Config>& range) const {
       for_each(round, [&](int v, int r) {
         if (column_of(v) >= args_.n || row_ + 8 * r >= args_.m) return;
         const Index row = out_row(row_ + 8 * r);
@@ -327,6 +359,7 @@ struct MultistageGemm {
         const auto result = Epilogue::apply(args_, row, column, columns_[v], cells_[v][r], core);
         store_vector(args_.out + row * args_.out_pitch + column, result);
         store_copy<Copy>(args_, row, column, result);
+        range.add(result);
       });
     }
 
@@ -404,7 +437,7 @@ struct MultistageGemm {
       if constexpr (kSplits) {
         mma_k_tile(d, strips, a, own.b, step, args.k_scales + tile.batch * args.b_length + k);
       } else if constexpr (sizeof(Element) == 1) {
-        quantised_k_tile(d, a, own.b);
+        quantised_k_tile(d, a, own.b, args, tile.column, k);
       } else {
         fma_k_tile(d, a, own.b, args.k - k);
         if (kPromotesFma && step % 8 == 7) promote(d, totals);
@@ -412,13 +445,15 @@ struct MultistageGemm {
     }
 
     if constexpr (kPromotesFma) promote(totals, d);
+    RangeFinder<Config> range;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if constexpr (!kLoadsOperandsAhead) results.load_operands(round);
       if constexpr (kSplits) results.unscale(d, strips, round);
       if constexpr (kWarpsK > 1) add_up(d, memory);
-      if (part == 0) results.store(d, round);
+      if (part == 0) results.store(d, round, range);
     }
+    range.publish(args);
   }
 };
 

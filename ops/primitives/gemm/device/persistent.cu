@@ -246,6 +246,7 @@ struct PersistentGemm {
     wait_for_inputs();
     let_next_kernel_start();
 
+    RangeFinder<Config> range;
     for (int turn = kPingPong ? group : 0; tiles.has(turn); turn += kPingPong ? 2 : 1) {
       const int tile_row = tiles.row(turn);
       const int first_place = group_row + Tile::row_in_group() + blockIdx.x % kSplitK * 8;
@@ -309,10 +310,11 @@ struct PersistentGemm {
           });
           const auto result = Epilogue::apply(args, row_of(r), column, operands[band].columns,
                                               operands[band].cells[r], core);
-          Tile::store(args, row_of(r), column, result);
+          Tile::store(args, row_of(r), column, result, range);
         }
       }
     }
+    range.publish(args);
   }
 
   static RP_INLINE void run(const Args& args, const TensorMap& a, const TensorMap& b) {

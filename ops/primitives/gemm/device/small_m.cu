@@ -175,6 +175,7 @@ struct SmallMGemm {
       }
       block.delivered().wait();
     }
+    RangeFinder<Config> range;
     for_each_owned([&](int slot, Index row, Index column) {
       if (Epilogue::kChecksRange && row >= args.m) return;  // its sums may be of stale memory
       Sums sums =
@@ -185,8 +186,9 @@ struct SmallMGemm {
         sums = lanes<kWidth>([&](int i) { return sums[i] + more[i]; });
       }
       const auto result = Epilogue::apply(args, row, column, columns[slot], cells[slot], sums);
-      Tile::store(args, row, column, result);
+      Tile::store(args, row, column, result, range);
     });
+    range.publish(args);
   }
 
   static RP_INLINE void run(const Args& args, const TensorMap& a, const TensorMap& b) {

@@ -10,6 +10,7 @@
 #include "ops/device/hopper.cuh"
 #include "ops/primitives/gemm/device/bands.cuh"
 #include "ops/primitives/gemm/device/window.h"
+#include "ops/primitives/quantise/device/range_finder.cuh"
 
 namespace reprise {
 
@@ -64,8 +65,10 @@ struct GemmTile {
   }
 
   template <class Result>
-  static RP_INLINE void store(const Args& args, Index row, Index column, const Result& result) {
+  static RP_INLINE void store(const Args& args, Index row, Index column, const Result& result,
+                              RangeFinder<Config>& range) {
     if (row >= args.m) return;
+    range.add(result);
     store_vector(args.out + row * args.out_pitch + column, result);
     store_copy<Copy>(args, row, column, result);
   }

@@ -1,5 +1,6 @@
 #include "ops/device/nvidia.cuh"
 #include "ops/primitives/norm/device/norm.h"
+#include "ops/primitives/quantise/device/range_finder.cuh"
 
 namespace reprise {
 
@@ -16,7 +17,13 @@ struct NormRows {
   static RP_INLINE void run(const Args& args) {
     // A few blocks crowd nobody, and the next kernel may have much to prepare, as attention has.
     if (Config::kIsTiny) let_next_kernel_start();
-    normalise_rows<Nvidia, kLayout, Prologue, Epilogue, Copy>(args);
+    RangeFinder<Config> range;
+    normalise_rows<Nvidia, kLayout, Prologue, Epilogue>(
+        args, [&](auto row, auto column, const auto& result) {
+          store_copy<Copy>(args, row, column, result);
+          range.add(result);
+        });
+    range.publish(args);
   }
 };
 

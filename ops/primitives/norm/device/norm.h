@@ -83,9 +83,10 @@ RP_INLINE void normalise_row(const Args& args, Index row, Index columns, const W
   });
 }
 
-template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Copy = void,
-          class Args>
-RP_INLINE void normalise_rows(const Args& args) {
+/// It calls `stored(row, column, result)` for each of this thread's vectors.
+template <class Vendor, NormLayout kLayout, class Prologue, class Epilogue, class Args,
+          class Stored>
+RP_INLINE void normalise_rows(const Args& args, const Stored& stored) {
   using Index = decltype(+args.columns);
   const Index row =
       Index(Vendor::block()) * (kLayout.threads / kLayout.team) + Vendor::thread() / kLayout.team;
@@ -93,7 +94,7 @@ RP_INLINE void normalise_rows(const Args& args) {
     if (row >= args.rows) return;
     store_vector(args.out + (row * args.columns + column), result);
     if constexpr (kLayout.keeps_input) store_vector(args.kept + (row * args.columns + column), x);
-    store_copy<Copy>(args, row, column, result);
+    stored(row, column, result);
   };
   // Spare teams repeat the last row, to keep the barriers whole.
   normalise_row<Vendor, kLayout, Prologue, Epilogue>(

@@ -78,7 +78,8 @@ struct QuantiseRows {
 };
 
 /// Many blocks to each row, in two launches of one grid. With kMeasures each finds the range of its
-/// share. Then each merges all of those, and quantises its share.
+/// share. Then each merges all of those, and quantises its share. If the row's maker found
+/// kGivenRanges of them, the second launch is enough.
 template <class Config>
 struct QuantiseLongRows {
   using Args = Config::Args;  // QuantiseParts', and ranges
@@ -86,6 +87,7 @@ struct QuantiseLongRows {
   using Element = Config::Element;
   static constexpr int kThreads = Config::kThreads;
   static constexpr bool kMeasures = Config::kMeasures;
+  static constexpr int kGivenRanges = Config::kGivenRanges;
 
   using Parts = QuantiseParts<Config>;
 
@@ -107,7 +109,8 @@ struct QuantiseLongRows {
       if (threadIdx.x == 0) ranges[blockIdx.x] = range;
     } else {
       auto x = evaluate<Element>(args, row, min(first, last));
-      for (int block = threadIdx.x; block < gridDim.x; block += kThreads)
+      for (int block = threadIdx.x; block < (kGivenRanges > 0 ? kGivenRanges : gridDim.x);
+           block += kThreads)
         range = range.with(ranges[block]);
       const RangeQuantiser<typename Parts::Code> quantiser(
           Parts::template of_team<kThreads>(range));
