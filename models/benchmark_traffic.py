@@ -9,7 +9,7 @@ pass meets new shapes, and the second known ones. `detector` and `voice` do the 
 import argparse
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,7 +46,7 @@ def open_session(runtime: ModuleType, model: Path, device: str) -> Any:
     return session
 
 
-def two_passes(session: Any, requests: list[Tensors]) -> Array:
+def two_passes(session: Any, requests: Sequence[Tensors]) -> Array:
     """Microseconds by pass and request. The first request loads the model, and is left out."""
     names = [port.name for port in session.get_inputs()]
     first, *feeds = ({name: request[name] for name in names} for request in requests)
@@ -109,7 +109,7 @@ def padding(args: argparse.Namespace) -> Iterator[str]:
         yield f"{label}: full {full:.0f} us, a third full {padded:.0f}, ratio {full / padded:.2f}"
 
 
-def new_over_known(model: Path | None, device: str, requests: list[Tensors]) -> Iterator[str]:
+def new_over_known(model: Path | None, device: str, requests: Sequence[Tensors]) -> Iterator[str]:
     if model is None:
         yield "needs its model: see --help"
         return

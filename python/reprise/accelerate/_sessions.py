@@ -63,8 +63,10 @@ def open_as_best(opener: Callable[..., None], providers: list[tuple[str, Any]]) 
     except Exception:
         if TENSORRT not in dict(providers):
             raise
-        fallback = ((CUDA, {}) if entry[0] == TENSORRT else entry for entry in providers)
-        opener(list(dict(fallback).items()))
+        fallback: dict[str, Any] = dict(
+            (CUDA, {}) if entry[0] == TENSORRT else entry for entry in providers
+        )
+        opener(list(fallback.items()))
 
 
 class Accelerated:
