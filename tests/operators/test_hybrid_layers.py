@@ -36,11 +36,12 @@ def test_linear_attention_at_awkward_sizes(load, k, v, decays):
         q=floats("b", "n", 3 * k),
         k=Input(F32, ("b", "n", 3 * k), normal(k**-0.5)),
         v=floats("b", "n", 3 * v),
-        past=floats("b", 3, k, v),
+        past=floats("b", "h", "k", "v"),
         decay=Input(F32, ("b", "n", 3 * decays), normal(0.02, -0.1)),
         beta=Input(F32, ("b", "n", 3), normal(0.1, 0.5)),
     )
-    check(load, net, {"b": 2, "n": 37}, {"b": 3, "n": 130}, {"b": 1, "n": 1})
+    sizes = ({"b": b, "n": n, "h": 3, "k": k, "v": v} for b, n in [(2, 37), (3, 130), (1, 1)])
+    check(load, net, *sizes)
 
 
 def test_the_gates_of_linear_attention(load):

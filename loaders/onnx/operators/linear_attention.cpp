@@ -33,8 +33,8 @@ Results linear_attention(Import& in) {
   Value* v = by_head(2, heads);
   in.divided(q->dim(1), heads, "query heads");
   const Shape shape{batch, heads, k->dim(3), v->dim(3)};
-  Value* first =
-      in.has_input(3) ? in.input_of_shape(3, shape) : b.fill(shape, literal(0, q->dtype));
+  Value* first = in.has_input(3) ? b.reshape(in.input_of_shape(3, shape), shape)
+                                 : b.fill(shape, literal(0, q->dtype));
   const Shape merged{batch, length, q->dim(1) * v->dim(3)};
   if (in.guards.equal(product(shape) * length, 0))
     return std::vector{b.fill(merged, literal(0, q->dtype)), first};
