@@ -94,6 +94,12 @@ class ProgramWriter {
         copied.push_back(port);
     }
     regions_ = ops_by_region(outputs);
+    for (const Op* op : regions_[0]) {
+      if (op->as<Weight>() == nullptr) continue;
+      const Value& weight = *op->outputs[0];
+      largest_weight_ =
+          std::max(largest_weight_, (product(weight.shape) * size_of(weight.dtype)).hint());
+    }
     reduced_maps_ = reduced_maps(outputs);
     std::vector<const Op*> stored = regions_[0];
     std::erase_if(stored, [&](const Op* op) { return reduced_maps_.contains(op); });
@@ -316,8 +322,6 @@ class ProgramWriter {
   }
 
   bool is_foldable(Step& step) const {
-    constexpr int64_t kFreeBytes = 16
-                                   << 20;  // beyond this, a result may not outgrow its sources much
     if (pool_ == nullptr || step.outputs.size() != 1) return false;
     if (std::holds_alternative<Custom>(step.attributes) ||
         std::holds_alternative<Unpack>(step.attributes))
@@ -337,7 +341,11 @@ class ProgramWriter {
                   is_static(input.strides);
       source_bytes += source.bytes().hint();
     }
-    return constant && result.bytes().hint() <= kFreeBytes + 16 * source_bytes;
+    // A large result may not outgrow its sources much. The scales of packed weights may, since they
+    // are repeated until they take an eighth of the codes' room.
+    constexpr int64_t kFreeBytes = 16 << 20;
+    return constant &&
+           result.bytes().hint() <= kFreeBytes + 16 * source_bytes + largest_weight_ / 8;
   }
 
   void add_step(Step step) {
@@ -371,7 +379,8 @@ class ProgramWriter {
   std::map<int, std::vector<const Op*>> regions_;
   std::unordered_set<const Op*> reduced_maps_;
   Concatenations concatenations_;
-  int depth_ = 0;  // of the regions around what is being written
+  int64_t largest_weight_ = 0;  // in bytes
+  int depth_ = 0;               // of the regions around what is being written
   std::vector<const Value*> copies_;
   std::vector<size_t> integer_steps_;
   std::set<int> rewritten_;  // buffers that several steps write

@@ -244,6 +244,17 @@ def test_weights_alone_stay_packed(load, codes, bits):
     assert model.counters()["weight_bytes"] == packed + scales + biases
 
 
+def test_a_large_matrix_has_its_scales_spread_at_load(load_on):
+    k, n = 9216, 16384
+    net = Net(
+        "v = DequantizeLinear(w, scale) y = MatMul(x, v)",
+        x=Input(F16, (1, k)),
+        w=np.ones((k, n), I8),
+        scale=Weight(F16, (n,)),
+    )
+    assert primitives(load_on("cpu", net).plan(net.request(), "sm_90")) == ["gemv"]
+
+
 def twice_quantised():
     """The second range is of a GEMM's result, whose sums and scales are exact."""
     return Net(

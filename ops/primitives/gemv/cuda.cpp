@@ -136,6 +136,10 @@ void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dty
   writer.constant("kBits", Work(problem).bits);
   writer.flag("kHasScales", packing.has_value());
   writer.flag("kHasZeros", has_zeros);
+  writer.flag(
+      "kChunksAreConstant",
+      std::ranges::all_of(std::span(inputs).subspan(1, problem.as<Gemv>().operand_count() - 1),
+                          [&](const Operand& x) { return problem.is_constant(x); }));
   writer.pointer("weights", "const char", problem.address(inputs[1]));
   writer.pointer("scales", factor, packing ? problem.address(inputs[2]) : Address{});
   writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});

@@ -62,6 +62,17 @@ def packed(m, depth, columns, bits, block, has_zeros, is_gated=False):
     )
 
 
+def weights_from_a_launch():
+    """Their sources are too small to make a constant of them, so they must not be read early."""
+    net = Net(
+        "w = Add(by_k, by_n) y = MatMul(x, w)",
+        x=Input(F16, (2, 3000)),
+        by_k=Weight(F16, (3000, 1), integers(-4, 5)),
+        by_n=Weight(F16, (3000,), integers(-4, 5)),
+    )
+    yield Case("weights_from_a_launch", net, (GEMV,))
+
+
 def packed_weights():
     for m, depth, bits, block, has_zeros in [
         (1, 4096, 4, 32, False),
@@ -82,4 +93,4 @@ def packed_weights():
         yield Case(f"int{bits}-gated", net, kernels, ({"m": 33}, {"m": 2100}), slack=4)
 
 
-CASES = [*sizes(), *norms(), *large_chains(), *packed_weights()]
+CASES = [*sizes(), *norms(), *large_chains(), *weights_from_a_launch(), *packed_weights()]
