@@ -33,8 +33,8 @@ def test_a_workload_in_qdq_form_multiplies_codes(form, codes, monkeypatch):
     shapes = ["--shapes", "input_ids:2x40,attention_mask:2x40"]
     plan = json.loads(infer("inspect", "qdq.onnx", *shapes, "--plan", "--json").stdout)["plan"]
     details = [launch["detail"] for launch in plan["launches"]]
-    # Each layer has four GEMMs, two norms, an attention and a map that quantises its result.
-    assert len(details) == 2 + 6 * 8
+    # Each layer has four GEMMs, two norms and an attention. No quantiser is a launch.
+    assert len(details) == 2 + 6 * 7
     assert details.count(f"{codes} 2x40x1536 depth 384") == 6
 
 
