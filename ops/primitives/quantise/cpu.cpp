@@ -80,8 +80,14 @@ void quantise_rows(const Strided& x, const CpuCall& call) {
 
 void store_range(const Strided& x, const Strided& range) {
   Tensor copy;
+  const std::span<const float> values = elements_of(as_dense(x, DType::kFloat32, copy));
+  const int64_t count = x.count();
+  const int64_t share = std::max(kPieceElements, ceil_div(count, Quantise::kRangeSlots));
   std::ranges::fill(elements_of(range), 0);
-  *range.as<ValueRange>() = range_of(elements_of(as_dense(x, DType::kFloat32, copy)));
+  parallel_for(ceil_div(count, share), 1, [&](int64_t begin, int64_t end) {
+    range.as<ValueRange>()[begin] =
+        range_of(values.first(std::min(end * share, count)).subspan(begin * share));
+  });
 }
 
 void quantise_cpu(const CpuCall& call) {
