@@ -26,12 +26,10 @@ void pack_weights(Rewriter& r, const Op& op) {
   };
   const Expr column = position(1);
   const Expr byte = bits == 8 ? code(column) : code(column * 2.0) + code(column * 2.0 + 1.0) * 16.0;
-  const int64_t pieces_in_block = block / piece;
-  const int64_t last_block = k / block - 1;
+  const Expr own_block =
+      minimum(column / integer_literal(block / piece), integer_literal(k / block - 1));
   const auto by_piece = [&](Value* factor) {
-    const Expr at = column / static_cast<double>(pieces_in_block);
-    return r.map({n, Unpack::factors_for(k * bits / 8)},
-                 lookup(factor, {position(0), minimum(at, static_cast<double>(last_block))}));
+    return r.map({n, Unpack::factors_for(k * bits / 8)}, lookup(factor, {position(0), own_block}));
   };
   std::vector<Value*> operands{r.map({n, k * bits / 8}, cast(byte, DType::kUInt8)),
                                by_piece(by_block(r, w->scale, block))};

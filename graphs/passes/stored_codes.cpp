@@ -1,7 +1,6 @@
 // A dequantised value is stored as its codes, which take a half or a quarter of the room. Each
 // reader dequantises what it loads.
 #include <algorithm>
-
 #include <utility>
 
 #include "graphs/passes/inlining.h"

@@ -95,10 +95,8 @@ class ProgramWriter {
     }
     regions_ = ops_by_region(outputs);
     for (const Op* op : regions_[0]) {
-      if (op->as<Weight>() == nullptr) continue;
-      const Value& weight = *op->outputs[0];
-      largest_weight_ =
-          std::max(largest_weight_, (product(weight.shape) * size_of(weight.dtype)).hint());
+      if (const auto* weight = op->as<Weight>())
+        largest_weight_ = std::max(largest_weight_, weight->constant->bytes());
     }
     reduced_maps_ = reduced_maps(outputs);
     std::vector<const Op*> stored = regions_[0];

@@ -255,9 +255,9 @@ def test_a_large_matrix_has_its_scales_spread_at_load(load_on):
     assert primitives(load_on("cpu", net).plan(net.request(), "sm_90")) == ["gemv"]
 
 
-def twice_quantised():
-    """The second range is of a GEMM's result, whose sums and scales are exact."""
-    return Net(
+def test_a_range_comes_from_the_maker_and_starts_afresh(load):
+    """The GEMM's sums and scales are exact."""
+    net = Net(
         """i = MatMulInteger(x, w) f = Cast<to = 1>(i) p = Mul(f, gain)
         y, scale, zero = DynamicQuantizeLinear(p)""",
         "y scale zero",
@@ -265,10 +265,6 @@ def twice_quantised():
         w=Weight(I8, (48, 24), any_code(I8)),
         gain=Input(F32, (24,), powers_of_two(-3, 3)),
     )
-
-
-def test_a_range_comes_from_the_maker_and_starts_afresh(load):
-    net = twice_quantised()
     model = load(net)
     launches = model.plan(net.request(m=9), "sm_90")["launches"]
     assert "range" not in [launch["kernel"] for launch in launches]

@@ -154,7 +154,7 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
   write_tile(writer, problem, tiling, source);
   writer.constant("kSplitK", tiling.split_k());
   writer.constant("kSharedBytes", tiling.shared_bytes(sizes.k_tiles));
-  writer.flag("kWeightsAreConstant", problem.is_constant(b));
+  writer.flag("kWeightsAreConstant", has_constant_weights(problem));
 
   KernelLaunch launch;
   if (tiling.kind == Tiling::Kind::kSmallM) {

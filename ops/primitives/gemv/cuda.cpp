@@ -113,6 +113,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.size("m", work.m);
   writer.size("n", out.dim(-1));
   write_weight_chunks(writer, problem, dtype);
+  writer.flag("kWeightsAreConstant", has_constant_weights(problem));
   writer.output("out", out);
 
   write_input(writer, problem, 32 * warps / blocking.block_m);
@@ -127,6 +128,12 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
 
 }  // namespace
 
+bool has_constant_weights(const Problem& problem) {
+  const Step& step = problem.step;
+  const auto weights = std::span(step.inputs).first(own_operand_count(step.attributes)).subspan(1);
+  return std::ranges::all_of(weights, [&](const Operand& x) { return problem.is_constant(x); });
+}
+
 void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dtype) {
   const std::optional<Unpack>& packing = problem.as<Gemv>().packing;
   const std::vector<Operand>& inputs = problem.step.inputs;
@@ -136,10 +143,6 @@ void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dty
   writer.constant("kBits", Work(problem).bits);
   writer.flag("kHasScales", packing.has_value());
   writer.flag("kHasZeros", has_zeros);
-  writer.flag(
-      "kChunksAreConstant",
-      std::ranges::all_of(std::span(inputs).subspan(1, problem.as<Gemv>().operand_count() - 1),
-                          [&](const Operand& x) { return problem.is_constant(x); }));
   writer.pointer("weights", "const char", problem.address(inputs[1]));
   writer.pointer("scales", factor, packing ? problem.address(inputs[2]) : Address{});
   writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});

@@ -4,6 +4,9 @@
 
 namespace reprise {
 
+/// Whether B, with any scales and zeros, may be read before the PDL wait.
+bool has_constant_weights(const Problem& problem);
+
 /// What chunk.cuh needs, for a Gemv whose rows have this dtype.
 void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dtype);
 

@@ -169,7 +169,7 @@ struct PersistentGemm {
       cp_async_commit();
     };
     prefetch(a);
-    if (!Config::kChunksAreConstant) wait_for_inputs();
+    if (!kWeightsAreConstant) wait_for_inputs();
 #pragma unroll 1
     for (int item = 0; item < B::kStages; ++item) fetch(item);
     wait_for_inputs();

@@ -34,7 +34,7 @@ struct Gemv {
   static constexpr int kHeld = Config::kHeld;  // vectors of the input in a thread's registers, or 0
   static constexpr int kSharedBytes = Config::kSharedBytes;
   static constexpr bool kIsLarge = Config::kIsLarge;
-  static constexpr bool kChunksAreConstant = Config::kChunksAreConstant;
+  static constexpr bool kWeightsAreConstant = Config::kWeightsAreConstant;
   static constexpr bool kGated = Config::kGated;
   static constexpr bool kNormalises = Config::kNormalises;
   static constexpr bool kCentred = Config::kCentred;
@@ -215,7 +215,7 @@ struct Gemv {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Warp warp(args);
     Chunk* stages = shared.stages[warp.number];
-    if (!kChunksAreConstant) wait_for_inputs();
+    if (!kWeightsAreConstant) wait_for_inputs();
 #pragma unroll
     for (int item = 0; item < kEarlyStages; ++item) {
       if (item >= kEarlyInFlight) cp_async_wait<kEarlyInFlight - 1>();
