@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graphs/early_starts.h"
 #include "ops/codegen/library_call.h"
 #include "ops/external/candidates.h"
 #include "ops/ir/registry.h"
@@ -74,6 +75,7 @@ class Planner {
       add_nodes(number, std::move(launches), written);
     }
     aim_prefetches();
+    start_gemms_early(plan_);
     for (const int buffer : long_lived_) plan_.offsets[buffer] += brief_.size();
     plan_.arena_bytes = brief_.size() + lasting_.size();
     if (can_resize()) describe_resizing();

@@ -26,6 +26,7 @@ KernelSource ConfigWriter::source(std::string_view file, std::string_view kernel
   }
   return {std::string(file), std::string(kernel),
           text(R"(#include "ops/device/kernel.h"
+#include "ops/device/pdl.cuh"
 
 namespace reprise::RP_ENTRY {{
 struct Config {{
@@ -33,7 +34,10 @@ struct Config {{
 
 using Kernel = {1}<Config>;
 extern "C" __global__ __launch_bounds__(Kernel::kThreads, kMinBlocksOf<Kernel>)
-void RP_ENTRY({2}) {{ Kernel::run({3}); }}
+void RP_ENTRY({2}) {{
+  let_next_kernel_start_early(args);
+  Kernel::run({3});
+}}
 }}
 )",
                members_, kernel, parameters, arguments)};

@@ -50,6 +50,9 @@ struct TensorMap {
 
 /// One of our kernels. It takes Args, then each tensor map, and waits for its predecessors itself.
 struct KernelLaunch {
+  /// The plan sets this word if the next kernel may start before this one's inputs are ready.
+  static constexpr size_t kEarlyWord = 0;
+
   KernelSource source;
   std::array<Size, 3> grid{1, 1, 1};
   int64_t most_blocks = INT64_MAX;  // along x, for a persistent kernel
@@ -61,10 +64,17 @@ struct KernelLaunch {
   /// If it pulls the next GEMM's weights into the L2 cache: the word for their address, which that
   /// for their size follows. The plan fills both in.
   std::optional<size_t> prefetch_word;
+  /// If it gains from an early start: the shared memory with which no two blocks fit on an SM.
+  int64_t spread_bytes = 0;
+  int64_t most_spread_blocks = 0;  // up to which it takes that; the plan sets it
 
   std::array<int64_t, 3> grid_at(Symbols symbols) const {
     return {std::min(grid[0].evaluate(symbols), most_blocks), grid[1].evaluate(symbols),
             grid[2].evaluate(symbols)};
+  }
+  int64_t shared_bytes_for(const std::array<int64_t, 3>& blocks) const {
+    const bool is_spread = blocks[0] * blocks[1] * blocks[2] <= most_spread_blocks;
+    return std::max(shared_bytes, is_spread ? spread_bytes : 0);
   }
 };
 

@@ -128,7 +128,7 @@ Function function_for(const KernelLaunch& launch, Residency& residency) {
   if (!cubin->loaded) {
     const auto loaded =
         std::make_shared<LoadedKernel>(residency.device, cubin->image, cubin->entry);
-    loaded->allow_shared_bytes(launch.shared_bytes);
+    loaded->allow_shared_bytes(std::max(launch.shared_bytes, launch.spread_bytes));
     cubin->loaded = loaded;
   }
   return {cubin, static_cast<const LoadedKernel*>(cubin->loaded.get())->function()};
