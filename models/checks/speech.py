@@ -19,15 +19,16 @@ from common.reference import Array
 
 FRAME = 1024
 OCTAVES = [0, 8, 16, 32, 64, 128, 256]  # the first bin of each
-# ONNX Runtime's own levels move by over 1 dB when its optimiser is turned on.
-BOUND_DB = 2.0
+BOUND_DB = 1.0
 
 
 def levels(wave: Array) -> Array:
-    """In decibels: the loudness of the whole, and then that of each octave."""
+    """In decibels: the loudness of the whole, and then that of each octave. Each is a mean of the
+    frames' levels, since a few spikes that hang on rounding errors can hold most of the power."""
     frames = np.lib.stride_tricks.sliding_window_view(wave.ravel(), FRAME)[:: FRAME // 4]
-    power = (np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2).sum(axis=0)
-    return np.asarray(10 * np.log10([power.sum(), *np.add.reduceat(power, OCTAVES)]))
+    power = np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2
+    bands = np.column_stack([power.sum(axis=1), np.add.reduceat(power, OCTAVES, axis=1)])
+    return np.asarray(10 * np.log10(bands).mean(axis=0))
 
 
 def sounds_alike(infer: Infer, data_set: Path) -> bool:

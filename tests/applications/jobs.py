@@ -42,12 +42,14 @@ def prepare():
         ImageDraw.Draw(page).text((20, 20 + 72 * row), line, "black", ImageFont.load_default(40))
     page.save("page.png")
 
-    # Seeded weights need statistics, or the activations vanish.
+    # Seeded weights need statistics, or the activations vanish. Without the bias, the layers are
+    # chaotic: ONNX Runtime's own scores are then 3e-5 from those in float64.
     torch.manual_seed(0)
     yolo = ultralytics.YOLO("yolo11n.yaml")
     for module in yolo.model.train().modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
+            torch.nn.init.constant_(module.bias, 2)
     image = torch.tensor(np.float32(page.resize((640, 640))) / 255).permute(2, 0, 1)
     with torch.no_grad():
         yolo.model(torch.stack([image, torch.rand(3, 640, 640)]))
@@ -146,7 +148,7 @@ def ultralytics():
     from ultralytics import YOLO
 
     # With seeded weights, the weaker boxes lie on blank paper and tie.
-    (found,) = YOLO("yolo11n.onnx", task="detect")("page.png", conf=0.01)
+    (found,) = YOLO("yolo11n.onnx", task="detect")("page.png", conf=0.0045)
     return {"classes": found.boxes.cls.int(), "boxes": found.boxes.xyxy, "scores": found.boxes.conf}
 
 
