@@ -1,7 +1,6 @@
 #include "graphs/plan.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "graphs/early_starts.h"
 #include "ops/codegen/library_call.h"
@@ -121,27 +120,15 @@ class Planner {
                                                                     : Address::kNowhere;
   }
 
-  int next_gemm(int step) const {
-    while (++step < std::ssize(steps_) && weights_[step] == Address::kNowhere) {
-    }
-    return step;
-  }
-
-  /// The last kernel before a GEMM that can, pulls its weights into the L2 cache.
   void aim_prefetches() {
-    int taken = -1;
-    for (Plan::Node& node : std::views::reverse(plan_.nodes)) {
+    for (Plan::Node& node : plan_.nodes) {
       auto* kernel = std::get_if<KernelLaunch>(&node.launch.work);
       if (kernel == nullptr || !kernel->prefetch_word) continue;
-      int next = next_gemm(node.step);
-      const bool attends = weights_[node.step] == Address::kNowhere;
-      if (next >= std::ssize(steps_) || std::exchange(taken, next) == next) continue;
-      // A GEMV fills its stages while an attention runs, so the memory is idle for the one after.
-      if (attends && std::holds_alternative<Gemv>(steps_[next].attributes)) next = next_gemm(next);
-      if (next >= std::ssize(steps_)) continue;
-      kernel->words[*kernel->prefetch_word] = Address{weights_[next]};
-      kernel->words[*kernel->prefetch_word + 1] =
-          std::min(plan_.bytes[weights_[next]], kPrefetchedBytes);
+      const auto next = std::find_if(weights_.begin() + node.step + 1, weights_.end(),
+                                     [](int buffer) { return buffer != Address::kNowhere; });
+      if (next == weights_.end()) continue;
+      kernel->words[*kernel->prefetch_word] = Address{*next};
+      kernel->words[*kernel->prefetch_word + 1] = std::min(plan_.bytes[*next], kPrefetchedBytes);
     }
   }
 

@@ -72,7 +72,6 @@ KernelLaunch decode_kernel(const Problem& problem, const Sharing& sharing) {
   const int64_t shared_bytes = stages * stage_bytes + rest;
 
   KernelWriter writer = start_kernel(problem, 32 * warps);
-  writer.next_weights();
   writer.flag("kChains", cached.chains);
   writer.mma("Mma", *find_mma(cached.queries.dtype()));
   writer.constant("kSplitKv", split);

@@ -13,7 +13,7 @@ namespace reprise {
 
 template <class Config>
 struct DecodeAttention {
-  using Args = Config::Args;  // KvCache's, out, bias with its strides, next_weights, next_bytes
+  using Args = Config::Args;  // KvCache's, out, and bias with its strides
   using Index = Config::Index;
   using Mma = Config::Mma;
   using Queries = Config::Queries;  // the formulas that make them, with any RoPE
@@ -253,11 +253,7 @@ struct DecodeAttention {
     extern __shared__ __align__(16) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Block block(args, shared);
-    if (block.rank >= block.active) {
-      if (args.next_bytes == 0 || threadIdx.x >= 32) return;
-      wait_for_inputs();
-      return prefetch_next_weights(args);
-    }
+    if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
     const int length = block.cached.length;
     auto& own = shared.warps[threadIdx.x / 32];
     Entry tiles[kStages + 1];
@@ -291,7 +287,6 @@ struct DecodeAttention {
       next_tile = block.find_tile(turn + kStages + 1);
       bias = next_bias;
     }
-    if (threadIdx.x < 32) prefetch_next_weights(args);
     if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)
       softmax.absorb(args, &shared.fresh_k, &shared.fresh_v, 0, 1, fresh_bias);
     softmax.store(own.result);
