@@ -1,8 +1,8 @@
 // A kernel's side of programmatic dependent launch (PDL), which is a programmatic edge in a graph.
 //
 // Each of our kernels may start before its predecessor ends. Until wait_for_inputs() it may read
-// only constants and may write no global memory. Every block must make that call, because only
-// through it does this kernel's end imply the end of all before it.
+// only constants and may write no global memory. Every block with work must make that call, because
+// only through it does this kernel's end imply the end of all before it.
 #pragma once
 
 #include "runtime/tensors/device/numbers.h"
