@@ -15,7 +15,7 @@ bool needs_help_after(const Step& step) {
 
 void start_gemms_early(Plan& plan) {
   const auto is_spread = [&](const KernelLaunch& kernel, int64_t bytes) {
-    return kernel.shared_bytes_for(kernel.grid_at(plan.symbols)) >= bytes;
+    return kernel.shared_bytes_at(kernel.grid_at(plan.symbols)) >= bytes;
   };
   for (size_t index = 1; index < plan.nodes.size(); ++index) {
     Plan::Node& before = plan.nodes[index - 1];
@@ -29,7 +29,7 @@ void start_gemms_early(Plan& plan) {
     gemm->most_spread_blocks = gemm->cluster > 2 ? all * 3 / 4 : all;  // clusters pack badly
     // Those that stage no tiles, such as norms and maps, are the short ones.
     if (previous->shared_bytes == 0 && is_spread(*gemm, gemm->spread_bytes))
-      previous->words[KernelLaunch::kEarlyWord] = Size(1);
+      previous->start_next_early();
   }
 }
 

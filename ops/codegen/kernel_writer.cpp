@@ -36,7 +36,7 @@ int64_t vector_width(const Size& columns, int64_t most) {
 
 KernelWriter::KernelWriter(const Problem& problem) : problem_(problem) {
   alias("Index", needs_wide_indices(problem) ? DType::kInt64 : DType::kInt32);
-  number("starts_next_early", 0);  // kEarlyWord
+  number("starts_next_early", 0);  // first, for KernelLaunch::start_next_early()
 }
 
 std::string KernelWriter::field(std::string_view type, std::string_view name, Word word) {

@@ -50,9 +50,6 @@ struct TensorMap {
 
 /// One of our kernels. It takes Args, then each tensor map, and waits for its predecessors itself.
 struct KernelLaunch {
-  /// The plan sets this word if the next kernel may start before this one's inputs are ready.
-  static constexpr size_t kEarlyWord = 0;
-
   KernelSource source;
   std::array<Size, 3> grid{1, 1, 1};
   int64_t most_blocks = INT64_MAX;  // along x, for a persistent kernel
@@ -68,11 +65,14 @@ struct KernelLaunch {
   int64_t spread_bytes = 0;
   int64_t most_spread_blocks = 0;  // up to which it takes that; the plan sets it
 
+  /// Lets the next kernel start before this one's inputs are ready. KernelWriter adds the word.
+  void start_next_early() { words.at(0) = Size(1); }
+
   std::array<int64_t, 3> grid_at(Symbols symbols) const {
     return {std::min(grid[0].evaluate(symbols), most_blocks), grid[1].evaluate(symbols),
             grid[2].evaluate(symbols)};
   }
-  int64_t shared_bytes_for(const std::array<int64_t, 3>& blocks) const {
+  int64_t shared_bytes_at(const std::array<int64_t, 3>& blocks) const {
     const bool is_spread = blocks[0] * blocks[1] * blocks[2] <= most_spread_blocks;
     return std::max(shared_bytes, is_spread ? spread_bytes : 0);
   }

@@ -18,7 +18,8 @@ RP_INLINE void wait_for_inputs() {
 /// Once a thread of every block has called this, the next kernel may start its own preparations.
 /// Call it after wait_for_inputs(): any earlier, that kernel's blocks crowd onto the few
 /// multiprocessors that the kernel before this one left free, and then compete with each other.
-/// gemv.cu, norm.cu and graphs/early_starts.h have their reasons for other moments.
+/// gemv.cu and the callers of KernelLaunch::start_next_early() have their reasons for other
+/// moments.
 RP_INLINE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -47,8 +47,6 @@ def test_borrowed_graphs_launch_what_their_own_would(fake, monkeypatch):
             if ours[0] == wanted[0]:
                 if ours[0] != LIBRARY:  # how early it starts depends on its neighbours
                     ours[EARLY] = wanted[EARLY]
-                    if SPREAD in (ours[SHARED], wanted[SHARED]):
-                        ours[SHARED] = wanted[SHARED]
                 assert ours == wanted, own["model"]
                 compared.append(own["model"])
     assert len(compared) > 0.6 * len(list(chain(*(run["launches"] for run in runs[1::2]))))

@@ -65,7 +65,7 @@ bool KernelParameters::update(const Locator& locate) {
   bool changed = assign(parameters_.gridDimX, grid[0]);
   changed |= assign(parameters_.gridDimY, grid[1]);
   changed |= assign(parameters_.gridDimZ, grid[2]);
-  changed |= assign(parameters_.sharedMemBytes, launch_.shared_bytes_for(grid));
+  changed |= assign(parameters_.sharedMemBytes, launch_.shared_bytes_at(grid));
   for (size_t index = 0; index < words_.size(); ++index) {
     const auto* address = std::get_if<Address>(&launch_.words[index]);
     const bool is_condition = address != nullptr && address->buffer == Address::kCondition;

@@ -14,7 +14,6 @@ KernelLaunch norm_kernel(const Problem& problem, int64_t team) {
   const int64_t held = ceil_div(frame.columns().hint(), team * frame.width);
   KernelWriter writer(problem);
   writer.constant("kHeld", frame.columns().is_constant() && held <= kMostHeld ? held : 0);
-  writer.flag("kIsTiny", is_static(norm.shape) && frame.rows().hint() * team <= 1024);
   writer.flag("kCentred", norm.centred);
   writer.flag("kKeepsInput", norm.keeps_input);
   writer.real("epsilon", norm.epsilon, arithmetic_dtype(norm.prologue.dtype()));
@@ -22,7 +21,11 @@ KernelLaunch norm_kernel(const Problem& problem, int64_t team) {
   writer.formula("Prologue", norm.prologue, frame);
   writer.formula("Epilogue", norm.epilogue, frame);
   writer.last_result(frame);
-  return finish_row_kernel(writer, problem, frame, team, "norm/device/norm.cu", "NormRows");
+  KernelLaunch launch =
+      finish_row_kernel(writer, problem, frame, team, "norm/device/norm.cu", "NormRows");
+  // A few blocks crowd nobody, and the next kernel may have much to prepare, as attention has.
+  if (is_static(norm.shape) && frame.rows().hint() * team <= 1024) launch.start_next_early();
+  return launch;
 }
 
 }  // namespace

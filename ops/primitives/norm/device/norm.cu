@@ -15,8 +15,6 @@ struct NormRows {
                                       Config::kKeepsInput};
 
   static RP_INLINE void run(const Args& args) {
-    // A few blocks crowd nobody, and the next kernel may have much to prepare, as attention has.
-    if (Config::kIsTiny) let_next_kernel_start();
     RangeFinder<Config> range;
     normalise_rows<Nvidia, kLayout, Prologue, Epilogue>(
         args, [&](auto row, auto column, const auto& result) {
