@@ -32,6 +32,7 @@ struct AppendKv {
     Element* place =
         cached.entry(args, head % Cache::kKvHeads, cached.length + fresh).at(offset) + column;
     Element* copy = dense + int64_t(row) * kHeadDim + column;
+    Nvidia::wait_for_inputs();  // only now, since the two tables take two trips to memory
     if (fresh < 0) {
       *reinterpret_cast<Vector<Element, 8>*>(copy) = load_vector<8>(place);
       return;
@@ -47,8 +48,8 @@ struct AppendKv {
     const Index column = vector % Cache::kHeadVectors * 8;
     const Index query_rows = args.sequences * kHeads * args.queries;
     const Index kv_rows = args.sequences * Cache::kKvHeads * (args.gathered + args.appended);
-    Nvidia::wait_for_inputs();
     if (row < query_rows) {
+      Nvidia::wait_for_inputs();
       store_vector(args.q + vector * 8, evaluate<Queries>(args, row, column));
     } else if (row < query_rows + kv_rows) {
       append<Keys>(args, args.k_offset, args.k, row - query_rows, column);
