@@ -127,7 +127,7 @@ double estimate_small_m(const Tiling& t, const GemmSizes& sizes, const ArchSpec&
       real(k_tiles) * (sizes.is_split ? std::max(0.27 / splitters, 0.03 + 0.0018 * real(t.block_n))
                                       : 0.0012 * real(t.block_n));
   const double weights = starts_late ? 0.0073 * kilobytes(t.stages_b * t.block_n) : 0;
-  const double exchange = t.cluster > 1 ? 0.15 + 0.0083 * real(t.block_n) : 0;
+  const double exchange = t.cluster > 1 ? 0.4 + 0.0083 * real(t.block_n) : 0;
   const double epilogue = 0.00049 * real(t.block_n * (sizes.epilogue_steps + 6)) / real(t.cluster);
   const double resident = real(card.shared_bytes / t.shared_bytes(sizes.k_tiles));
   const double crowding = sizes.is_split && waves > 1 ? 1.4 : 1;
@@ -164,7 +164,11 @@ double estimate_persistent(const Tiling& t, const GemmSizes& sizes, const ArchSp
   const double epilogue =
       elements * ((sizes.is_split ? 0.3 : 0.037) + 0.029 * real(sizes.epilogue_steps) + loading);
   const double start = t.cluster > 1 ? 1.1 : 0.59;
-  if (t.kind == Kind::kSplitK) return rounds * (start + mmas + elements + 0.5 * epilogue + 2.2);
+  if (t.kind == Kind::kSplitK) {
+    // One round of the narrowest tiles beats its rivals by more than its parts would say.
+    const double rest = t.block_n == 64 && rounds == 1 ? -1 : 2.2;
+    return rounds * (start + mmas + elements + 0.5 * epilogue + rest);
+  }
   if (t.kind == Kind::kCooperative) return start + rounds * (mmas + epilogue + 0.42);
   return start + mmas + (rounds - 1) * (std::max(mmas, 1.4 * epilogue) + 0.073) + 2.8 * epilogue;
 }
