@@ -41,6 +41,12 @@ NETS = {
         logits=Input(F16, (99, 2)),
         w=Weight(F16, (2, 64, 64)),
     ),
+    "experts_of_one_token": support.Net(
+        'y = com.microsoft.MoE(x, logits, w, "", w)',
+        x=Input(F16, (1, 64)),
+        logits=Input(F16, (1, 2)),
+        w=Weight(F16, (2, 64, 64)),
+    ),
     "delta_rule": support.Net(
         """y, state = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 2,
             update_rule = "linear">(x, x, x)""",

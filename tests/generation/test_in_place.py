@@ -96,9 +96,10 @@ def test_long_and_short_caches_in_one_batch(open_path, tmp_path, sizes):
         decoder.assert_logits(row, sequence.tokens)
 
 
-@pytest.mark.parametrize("count", [40, 100])
-def test_a_large_batch_attends_in_small_blocks(open_path, tmp_path, count):
-    decoder = Decoder("llama", F16, Sizes(layers=1, heads=16, groups=8, head_width=32))
+@pytest.mark.parametrize(("count", "head_width"), [(40, 32), (100, 32), (100, 64)])
+def test_a_large_batch_attends_in_small_blocks(open_path, tmp_path, count, head_width):
+    """The last has a stage fewer."""
+    decoder = Decoder("llama", F16, Sizes(layers=1, heads=16, groups=8, head_width=head_width))
     generator = open_path(decoder.write(tmp_path), max_length=512, max_sequences=[])
     batch = [generator.sequence(decoder.prompt(1 + 37 * row % 150)) for row in range(count)]
     generator.step(*batch)

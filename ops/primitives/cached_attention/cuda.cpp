@@ -56,20 +56,23 @@ void write_result(KernelWriter& writer, const Problem& problem) {
 
 /// How the decode kernel shares out the keys of one KV head.
 struct Sharing {
-  int64_t split, warps;
+  int64_t split, warps, stages;
 };
+
+/// Of decode.cu's Shared.
+int64_t shared_bytes_of(const CachedAttention& cached, const Sharing& sharing) {
+  const int64_t head_size = cached.shape[3].hint();
+  const int64_t block_heads = std::min<int64_t>(cached.shape[1].hint() / cached.kv_heads, 8);
+  const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
+  return (sharing.stages * sharing.warps * 32 + 10) * row_bytes +
+         (block_heads * head_size + 16) * 4;
+}
 
 KernelLaunch decode_kernel(const Problem& problem, const Sharing& sharing) {
   const auto& cached = problem.as<CachedAttention>();
-  const auto [split, warps] = sharing;
-  const int64_t head_size = cached.shape[3].hint();
+  const auto [split, warps, stages] = sharing;
   const int64_t group_heads = cached.shape[1].hint() / cached.kv_heads;
-  const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
-  const int64_t rest = 10 * row_bytes + (std::min<int64_t>(group_heads, 8) * head_size + 16) * 4;
-  const int64_t stage_bytes = warps * 32 * row_bytes;
-  const int64_t budget = std::min<int64_t>(problem.target.shared_bytes, 113 << 10);
-  const int64_t stages = std::clamp<int64_t>((budget - rest) / stage_bytes, 1, 3);
-  const int64_t shared_bytes = stages * stage_bytes + rest;
+  const int64_t shared_bytes = shared_bytes_of(cached, sharing);
 
   KernelWriter writer = start_kernel(problem, 32 * warps);
   writer.flag("kChains", cached.chains);
@@ -159,7 +162,13 @@ Sharing best_sharing(const Problem& problem) {
     return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(room, least, most)));
   };
   const int64_t most_warps = cached.shape[3].hint() <= 128 ? 8 : 4;  // that shared memory allows
-  return {share(1, 1, problem.target.has_clusters ? 8 : 1), share(16, 2, most_warps)};
+  Sharing sharing{share(1, 1, problem.target.has_clusters ? 8 : 1), share(16, 2, most_warps), 3};
+  const auto exceeds = [&](int64_t bytes) { return shared_bytes_of(cached, sharing) > bytes; };
+  const auto resident = static_cast<int>(ceil_div(heads, problem.target.multiprocessors));
+  if (exceeds(problem.target.shared_bytes_for(resident))) sharing.stages = 2;
+  while (sharing.stages > 1 && exceeds(std::min<int64_t>(problem.target.shared_bytes, 113 << 10)))
+    --sharing.stages;
+  return sharing;
 }
 
 }  // namespace
@@ -171,7 +180,8 @@ std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
   std::vector<Candidate> candidates;
   if (is_half_width(queries.dtype) && decodes) {
     const Sharing sharing = best_sharing(problem);
-    const std::string name = text("decode/{}-split{}", sharing.warps, sharing.split);
+    const std::string name =
+        text("decode/{}-split{}-stages{}", sharing.warps, sharing.split, sharing.stages);
     candidates.push_back(Candidate{
         kOwnBackend, name, [=](const Problem& p) { return decode_launches(p, name, sharing); }});
   } else if (is_half_width(queries.dtype) && cached.length) {

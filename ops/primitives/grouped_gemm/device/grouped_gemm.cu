@@ -1,7 +1,6 @@
 // Grouped GEMM, as a mixture of experts needs it. A block takes one group and some of its columns.
 // It finds the group's rows itself, so nothing is sorted first, and a group with no rows reads no
-// weights. With kByRow, which suits far fewer rows than groups, a block takes one row instead, and
-// searches nothing. Rows of one group then share its weights through the L2 cache.
+// weights.
 //
 // The weights are the tensor cores' A operand, in tiles of 16 rows, and the activations are B, in
 // tiles of 8 (see warp.cuh). Which k sits where in a fragment is free, as long as both agree, so
@@ -27,7 +26,6 @@ struct GroupedGemm {
   static constexpr int kTilesN = Config::kTilesN;
   static constexpr int kAhead = Config::kAhead;    // steps of K whose weights are loaded at once
   static constexpr int kWindow = Config::kWindow;  // the rows that are searched at once
-  static constexpr bool kByRow = Config::kByRow;
 
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kStepK = 32 * kSplitK;
@@ -43,9 +41,7 @@ struct GroupedGemm {
     const uint16_t* offsets;
     int count;
 
-    RP_INLINE Index operator[](int i) const {
-      return kByRow ? first : first + offsets[min(i, count - 1)];
-    }
+    RP_INLINE Index operator[](int i) const { return first + offsets[min(i, count - 1)]; }
   };
 
   static RP_INLINE int g() { return threadIdx.x % 32 / 4; }
@@ -160,7 +156,9 @@ struct GroupedGemm {
     }
   }
 
-  static RP_INLINE void compute_group(const Args& args, Index group) {
+  static RP_INLINE void run(const Args& args) {
+    const Index group = blockIdx.x;
+    Nvidia::wait_for_inputs();
     // Their order varies from run to run, but no row's result depends on its place.
     __shared__ uint16_t members[kWindow];
     __shared__ int count;
@@ -176,15 +174,6 @@ struct GroupedGemm {
       __syncthreads();
       for (int done = 0; done < count; done += 8 * kTilesM)
         compute(args, group, {first, members + done, min(count - done, 8 * kTilesM)});
-    }
-  }
-
-  static RP_INLINE void run(const Args& args) {
-    Nvidia::wait_for_inputs();
-    if constexpr (kByRow) {
-      compute(args, args.groups[blockIdx.x], {Index(blockIdx.x), nullptr, 1});
-    } else {
-      compute_group(args, blockIdx.x);
     }
   }
 };
