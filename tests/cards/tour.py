@@ -22,6 +22,16 @@ from generation.architectures import Sizes
 from generation.decoders import USUAL_CACHES, WITH_ENCODERS, Decoder
 from operators import support
 
+
+def experts(tokens):
+    return support.Net(
+        'y = com.microsoft.MoE(x, logits, w, "", w)',
+        x=Input(F16, (tokens, 64)),
+        logits=Input(F16, (tokens, 2)),
+        w=Weight(F16, (2, 64, 64)),
+    )
+
+
 ROWS = Input(F32, (3, 2000))
 PLACES = Input(I64, (3, 2000))
 NETS = {
@@ -35,18 +45,8 @@ NETS = {
         scores=Input(F32, (1, 2, 99)),
         most=[9],
     ),
-    "experts": support.Net(
-        'y = com.microsoft.MoE(x, logits, w, "", w)',
-        x=Input(F16, (99, 64)),
-        logits=Input(F16, (99, 2)),
-        w=Weight(F16, (2, 64, 64)),
-    ),
-    "experts_of_one_token": support.Net(
-        'y = com.microsoft.MoE(x, logits, w, "", w)',
-        x=Input(F16, (1, 64)),
-        logits=Input(F16, (1, 2)),
-        w=Weight(F16, (2, 64, 64)),
-    ),
+    "experts": experts(tokens=99),
+    "experts_of_one_token": experts(tokens=1),
     "delta_rule": support.Net(
         """y, state = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 2,
             update_rule = "linear">(x, x, x)""",

@@ -313,7 +313,7 @@ def test_invalid_nodes(load_on, attributes, operands, message):
 @needs_nvrtc
 @pytest.mark.parametrize(
     ("dtype", "tokens", "kernel"),
-    [(F16, 1, "gemv"), (F16, 90, "64x128"), (F32, 12, "8x16")],
+    [(F16, 1, "gemv"), (F16, 90, "64x128"), (F32, 9, "8x16")],
     ids=str,
 )
 def test_compiles(load_on, dtype, tokens, kernel):
