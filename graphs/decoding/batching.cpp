@@ -226,6 +226,7 @@ class Batcher {
     for (Value*& operand : std::span(parts.operands).subspan(CachedAttention::kSequenceTable))
       operand = b_.squeeze(rows_of(operand), 1);
     for (Expr& element : parts.elements) element = batched(element, cached.shape, true);
+    for (Expr& summand : parts.summands) summand = batched(summand, cached.shape, true);
     return {b_.unsqueeze(parts.build(b_), 1)};
   }
 

@@ -10,6 +10,7 @@ struct CachedAttentionParts {
   std::vector<Value*> operands;  // the two tables, and any bias
   std::vector<Expr> elements;    // of the queries, the new keys and the new values
   Value* sinks = nullptr;
+  std::vector<Expr> summands{2, literal(0, DType::kFloat32)};  // of the queries and the keys
 
   static CachedAttentionParts of(const Op& op);
   Value* build(Builder& b) const;

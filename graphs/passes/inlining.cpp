@@ -70,10 +70,14 @@ bool is_private(const Value* value) {
 }
 
 std::optional<Expr> formula_behind(Builder& b, Value* value) {
+  const Value* base = behind_views(value);
+  return base->from<Map>() != nullptr ? through_views(b, value, expr_of(*base->op)) : std::nullopt;
+}
+
+std::optional<Expr> through_views(Builder& b, const Value* value, const Expr& of_base) {
   std::vector<const Op*> views;
   for (; value->from<View>() != nullptr; value = value->op->inputs[0]) views.push_back(value->op);
-  if (value->from<Map>() == nullptr) return std::nullopt;
-  std::optional<Expr> element = expr_of(*value->op);
+  std::optional<Expr> element = of_base;
   if (views.empty()) return element;
   for (size_t index = views.size(); element && index-- > 0;)
     element = through_view(b, *views[index], *element);

@@ -17,6 +17,8 @@ bool is_private(const Value* value);
 /// The element of `value` as an expression, if it is a map or a view of one, and the views can move
 /// onto the map's inputs without forcing a copy.
 std::optional<Expr> formula_behind(Builder& b, Value* value);
+/// The same for any element that has the shape of behind_views(value).
+std::optional<Expr> through_views(Builder& b, const Value* value, const Expr& of_base);
 /// Has a map compute those of its inputs that are maps, where that is worthwhile.
 using Worthwhile = std::function<bool(const Op& reader, Value* input, bool is_table)>;
 void inline_inputs(Rewriter& r, const Op& op, const Worthwhile& worthwhile);

@@ -132,6 +132,7 @@ void run_passes(Graph& graph, const PassOptions& options) {
   passes.run(RP_NAMED(bias_like_siblings));
   passes.run(RP_NAMED(merge_sibling_gemms));
   passes.sweep(RP_NAMED(fuse_heads));
+  passes.sweep(RP_NAMED(fuse_head_norms));
   passes.run(RP_NAMED(merge_sibling_convolutions));
   passes.sweep(RP_NAMED(reshape_conv));
   passes.sweep(RP_NAMED(pad_gemm));

@@ -108,6 +108,8 @@ bool bias_like_siblings(Graph& graph);
 bool merge_sibling_gemms(Graph& graph);
 /// The maps that make a cached attention's queries, keys and values move into it.
 void fuse_heads(Rewriter& r, const Op& op);
+/// So does an RmsNorm of each head of its queries or keys.
+void fuse_head_norms(Rewriter& r, const Op& op);
 /// Convolutions of one input with one geometry become one, even if their epilogues differ.
 bool merge_sibling_convolutions(Graph& graph);
 /// A pointwise convolution is a GEMM, one with few channels gets more, and a depthwise one has its

@@ -78,10 +78,11 @@ std::string describe(const Gemv& a) {
 
 std::string describe(const CachedAttention& a) {
   return text(
-      "cached {} {} of {} at {} and {} appending {} has_bias={} known={}{} window={} {} {} {}",
+      "cached {} {} of {} at {} and {} appending {} has_bias={} known={}{} window={} {} {} {} {} "
+      "{}",
       describe(a.after(a.length.value_or(0))), a.shape, a.kv_heads, a.offsets[0], a.offsets[1],
       a.appended, a.has_bias, a.length.has_value(), a.chains ? " chains" : "", a.window, a.queries,
-      a.keys, a.values);
+      a.keys, a.values, a.query_summands, a.key_summands);
 }
 
 std::string describe(const GroupedGemm& a) {

@@ -8,6 +8,7 @@
 // last result is float32 [kRangeSlots, 2], whose extremes are those of its first result and 0.
 #pragma once
 
+#include <bit>
 #include <variant>
 
 #include "ops/ir/constant.h"
@@ -225,6 +226,8 @@ struct CachedAttention {
   ZeroRows zero_rows;
   bool causal, has_bias = false;
   Formula queries, keys, values;
+  /// The core of `queries` or of `keys` is the float32 sum of these along the head, for an RmsNorm.
+  Formula query_summands, key_summands;
   double softcap = 0;
   bool has_sinks = false;
   /// Rows may be successive tokens of one sequence, and then see the keys that earlier rows append.
@@ -233,6 +236,8 @@ struct CachedAttention {
   /// that the first query does not see are never read.
   int64_t window = 0;
 
+  /// The threads that share a head, with eight elements each, then add up by shuffles.
+  bool can_sum_heads() const { return std::has_single_bit(static_cast<uint64_t>(shape[3].hint())); }
   int sinks_slot() const { return has_bias ? kBias + 1 : kBias; }
   Shape kv_shape(const Size& positions) const { return {shape[0], kv_heads, positions, shape[3]}; }
   Shape appended_shape() const { return kv_shape(appended == 0 ? 1 : appended); }

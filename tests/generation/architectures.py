@@ -146,7 +146,11 @@ def frequencies(s):
     return (10000.0 ** -np.linspace(0, 1, s.head_width // 2, endpoint=False)).astype(F32)
 
 
-def llama(s, dtype, mlp=gated_mlp, make_bias=causal_bias, **form):
+def plain_heads(g, s, name, x, rotated):
+    return rotated(split_heads(g, x, s.head_width))
+
+
+def llama(s, dtype, mlp=gated_mlp, make_bias=causal_bias, make_heads=plain_heads, **form):
     """GQA, rotary positions and a gated MLP, in standard operators."""
     g = Writer(dtype)
     usual_inputs(g)
@@ -167,23 +171,77 @@ def llama(s, dtype, mlp=gated_mlp, make_bias=causal_bias, **form):
     for n in range(s.layers):
         normed = rms_norm(g, s, f"{n}.norm1", x)
         q, k, v = (
-            split_heads(g, linear(g, f"{n}.{part}", normed, s.width, heads * width), width)
+            linear(g, f"{n}.{part}", normed, s.width, heads * width)
             for part, heads, width in (
                 ("q", s.heads, s.head_width),
                 ("k", s.groups, s.head_width),
                 ("v", s.groups, value_width),
             )
         )
+        q, k = (make_heads(g, s, f"{n}.{part}", y, rotated) for part, y in (("q", q), ("k", k)))
+        v = split_heads(g, v, value_width)
         k, v = (
             for_each_head(extended(g, f"{n}.{part}", fresh, s.groups, width), width)
-            for part, fresh, width in (("key", rotated(k), s.head_width), ("value", v, value_width))
+            for part, fresh, width in (("key", k, s.head_width), ("value", v, value_width))
         )
         bias = make_bias(g, "attention_mask", *s.windows[n : n + 1])
-        mixed = attend(g, s, rotated(q), k, v, bias, **form)
+        mixed = attend(g, s, q, k, v, bias, **form)
         x = g.Add(x, linear(g, f"{n}.out", mixed, s.heads * value_width, s.width))
         x = g.Add(x, mlp(g, s, n, rms_norm(g, s, f"{n}.norm2", x)))
     write_logits(g, s, rms_norm(g, s, "norm", x))
     return {"model.onnx": g.file()}
+
+
+def with_head_norms(make_heads):
+    """`make_heads` takes a projection [B, T, H, D], an RmsNorm and RoPE."""
+
+    def build(s, dtype):
+        def heads(g, s, name, x, rotated):
+            def norm(y):
+                return rms_norm(g, replace(s, width=s.head_width), f"{name}.norm", y)
+
+            return make_heads(g, s, g.Reshape(x, [0, 0, -1, s.head_width]), norm, rotated)
+
+        return llama(s, dtype, make_heads=heads)
+
+    return build
+
+
+def by_head(g, x):
+    return g.Transpose(x, perm=[0, 2, 1, 3])
+
+
+@with_head_norms
+def qwen3(g, s, x, norm, rotated):
+    return rotated(by_head(g, norm(x)))
+
+
+@with_head_norms
+def gemma3(g, s, x, norm, rotated):
+    return rotated(norm(by_head(g, x)))
+
+
+@with_head_norms
+def norm_after_rope(g, s, x, norm, rotated):
+    return norm(rotated(by_head(g, x)))
+
+
+@with_head_norms
+def centred_heads(g, s, x, norm, rotated):
+    return rotated(by_head(g, g.LayerNormalization(x, g.weight("scale", s.head_width, mean=1))))
+
+
+@with_head_norms
+def norm_across_heads(g, s, x, norm, rotated):
+    """As many heads as a head is wide."""
+    return rotated(g.Transpose(norm(g.Transpose(x, perm=[0, 1, 3, 2])), perm=[0, 3, 1, 2]))
+
+
+@with_head_norms
+def mixed_heads(g, s, x, norm, rotated):
+    """Each head also reads another's normalised values. There are as many KV heads."""
+    normed = by_head(g, norm(x))
+    return g.Add(normed, g.Gather(normed, np.roll(np.arange(s.heads), 1), axis=1))
 
 
 def deepseek(s, dtype):

@@ -9,7 +9,7 @@ import pytest
 from engine.binding import Status
 from engine.checks import fails_with
 from engine.kernel_cases.case import OTHER_CARDS
-from engine.nets import F16
+from engine.nets import F16, F32
 
 from .architectures import Sizes
 from .decoders import LLAMA, USUAL_CACHES, WITH_ENCODERS, WITH_STATES, Decoder
@@ -105,6 +105,29 @@ def test_a_large_batch_attends_in_small_blocks(open_path, tmp_path, count, head_
     generator.step(*batch)
     for sequence in batch:
         sequence.append([7])
+    for row, sequence in zip(generator.step(*batch), batch, strict=True):
+        decoder.assert_logits(row, sequence.tokens)
+
+
+HEAD_NORMS = [
+    *((name, 4, 2, 64) for name in ("gemma3", "norm_after_rope", "centred_heads", "genai_gemma")),
+    *(("qwen3", 10, 1, width) for width in (8, 24, 256)),
+    ("genai_gemma", 6, 2, 128),
+    ("norm_across_heads", 8, 8, 8),
+    ("mixed_heads", 4, 4, 32),
+]
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+@pytest.mark.parametrize(("name", "heads", "groups", "width"), HEAD_NORMS)
+def test_norms_of_queries_and_keys(open_path, tmp_path, name, heads, groups, width, dtype):
+    """The attention takes over those that are an RmsNorm of each head, and must leave the rest."""
+    decoder = Decoder(name, dtype, Sizes(layers=2, heads=heads, groups=groups, head_width=width))
+    generator = open_path(decoder.write(tmp_path), max_length=400)
+    assert generator.is_in_place
+    batch = [generator.sequence(decoder.prompt(length)) for length in (301, 2, 40)]
+    batch[0].generate(4)
+    decoder.assert_greedy(batch[0].tokens, 301)
     for row, sequence in zip(generator.step(*batch), batch, strict=True):
         decoder.assert_logits(row, sequence.tokens)
 

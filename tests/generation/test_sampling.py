@@ -110,6 +110,25 @@ def test_a_seed_decides_the_tokens_whatever_the_batch(load):
     LLAMA.assert_greedy(batch[1].tokens, 1)
 
 
+@pytest.mark.parametrize("count", [1, 40, 100, 200])
+def test_any_batch_reaches_the_whole_of_a_large_vocabulary(open_path, tmp_path, count):
+    """On a GPU, the more rows there are, the fewer blocks share one. Odd rows have a bias."""
+    decoder = Decoder("llama", sizes=Sizes(1, 64, 2, 1, 64, 64, vocabulary=33001))
+    generator = open_path(decoder.write(tmp_path), max_sequences=[], deterministic=True)
+    rng = np.random.default_rng(count)
+    liked = [[33000, *map(int, rng.choice(33000, 5, replace=False))] for _ in range(count)]
+    biases = [dict.fromkeys(tokens[: row % 2 * 6], 3.5) for row, tokens in enumerate(liked)]
+    batch = [generator.sequence([row]) for row in range(count)]
+    for row, sequence in enumerate(batch):
+        sampled = {"temperature": 1, "top_k": 1} if row % 3 else {}
+        sequence.start(24, logit_bias=biases[row], **sampled)
+    for sequence, bias in zip(batch, biases, strict=True):
+        sequence.wait()
+        scores = decoder.expected_logits(sequence.tokens[:-1])
+        scores[:, list(bias)] += 3.5
+        np.testing.assert_allclose(scores[range(24), sequence.tokens[1:]], scores.max(1), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "settings", [{"top_k": 1}, {"top_p": 1e-6}, {"temperature": 1e-30}], ids=str
 )

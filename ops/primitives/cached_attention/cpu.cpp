@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/primitives/primitives.h"
+#include "ops/primitives/rows.h"
 
 namespace reprise {
 namespace {
@@ -37,18 +38,33 @@ Tensor append_and_gather(const Strided& fresh, int64_t appended, std::byte* cons
   return all;
 }
 
+Tensor computed(const CpuCall& call, const Shape& shape, const Formula& formula,
+                const Strided* core = nullptr) {
+  Tensor tensor(formula.dtype(), evaluate(shape, call.symbols));
+  run_formula(formula, call.inputs, core, Strided::of(tensor), call.symbols);
+  return tensor;
+}
+
+Tensor heads_of(const CpuCall& call, const Shape& shape, const Formula& formula,
+                const Formula& summands) {
+  if (!formula.contains(Fn::kCore)) return computed(call, shape, formula);
+  const Tensor terms = computed(call, shape, summands);
+  const Strided sums = Strided::of(terms);
+  for_each_row<float>(sums, [&](int64_t row, std::span<float> values) {
+    std::fill_n(sums.as<float>() + row * sums.columns(), sums.columns(),
+                static_cast<float>(sum_in_double(values)));
+  });
+  return computed(call, shape, formula, &sums);
+}
+
 }  // namespace
 
 void cached_attention_cpu(const CpuCall& call) {
   const auto& cached = call.as<CachedAttention>();
-  const auto computed = [&](const Formula& formula, const Shape& shape) {
-    Tensor tensor(formula.dtype(), evaluate(shape, call.symbols));
-    run_formula(formula, call.inputs, nullptr, Strided::of(tensor), call.symbols);
-    return tensor;
-  };
   const Shape fresh_shape = cached.appended_shape();
-  const Tensor queries = computed(cached.queries, cached.shape);
-  const std::array fresh{computed(cached.keys, fresh_shape), computed(cached.values, fresh_shape)};
+  const Tensor queries = heads_of(call, cached.shape, cached.queries, cached.query_summands);
+  const std::array fresh{heads_of(call, fresh_shape, cached.keys, cached.key_summands),
+                         computed(call, fresh_shape, cached.values)};
   const int64_t appended = cached.appended.evaluate(call.symbols);
 
   const int64_t* place = call.inputs[CachedAttention::kSequenceTable].as<int64_t>();

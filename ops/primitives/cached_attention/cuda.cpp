@@ -37,11 +37,38 @@ KernelWriter start_kernel(const Problem& problem, int64_t threads = kThreads) {
   return writer;
 }
 
+/// The same terms, where those that need the core follow the others. heads.cuh says why.
+Formula with_core_last(const Formula& formula) {
+  Formula sorted;
+  std::vector<int> places(formula.terms.size(), -1);
+  for (const bool has_core : {false, true}) {
+    for (size_t index = 0; index < places.size(); ++index) {
+      Formula::Term term = formula.terms[index];
+      for (int& argument : term.arguments) argument = places[argument];
+      const bool waits = term.fn == Fn::kCore || std::ranges::count(term.arguments, -1) > 0;
+      if (places[index] >= 0 || (waits && !has_core)) continue;
+      places[index] = static_cast<int>(sorted.terms.size());
+      sorted.terms.push_back(std::move(term));
+    }
+  }
+  return sorted;
+}
+
 void write_formulas(KernelWriter& writer, const Problem& problem) {
   const auto& cached = problem.as<CachedAttention>();
   const Frame fresh{cached.appended_shape(), 3, 8};
-  writer.formula("Queries", cached.queries, {cached.shape, 3, 8});
-  writer.formula("Keys", cached.keys, fresh);
+  const auto write = [&](std::string_view name, const Formula& formula,
+                         std::string_view summands_name, const Formula& summands,
+                         const Frame& frame) {
+    writer.formula(name, with_core_last(formula), frame);
+    if (formula.contains(Fn::kCore)) {
+      writer.formula(summands_name, summands, frame);
+    } else {
+      writer.declare(text("using {} = void;\n", summands_name));
+    }
+  };
+  write("Queries", cached.queries, "QuerySummands", cached.query_summands, {cached.shape, 3, 8});
+  write("Keys", cached.keys, "KeySummands", cached.key_summands, fresh);
   writer.formula("Values", cached.values, fresh);
 }
 
@@ -65,7 +92,7 @@ int64_t shared_bytes_of(const CachedAttention& cached, const Sharing& sharing) {
   const int64_t block_heads = std::min<int64_t>(cached.shape[1].hint() / cached.kv_heads, 8);
   const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
   return (sharing.stages * sharing.warps * 32 + 10) * row_bytes +
-         (block_heads * head_size + 16) * 4;
+         (2 + block_heads * head_size + sharing.split * 17) * 4 + 8;
 }
 
 KernelLaunch decode_kernel(const Problem& problem, const Sharing& sharing) {

@@ -18,8 +18,9 @@ std::vector<Type> infer(const Attributes& attributes, std::span<Value* const> in
   require(sequence_table.dtype == DType::kInt64 && sequence_table.shape == Shape{q[0], 2},
           Status::kInternal, "the sequence table {} does not suit the queries {}", sequence_table,
           q);
-  check_formula(attention.queries, inputs, q, guards);
-  for (const Formula* fresh : {&attention.keys, &attention.values})
+  for (const Formula* own : {&attention.queries, &attention.query_summands})
+    check_formula(*own, inputs, q, guards);
+  for (const Formula* fresh : {&attention.keys, &attention.key_summands, &attention.values})
     check_formula(*fresh, inputs, attention.appended_shape(), guards);
   return {{dtype, {q[0], q[2], q[1], q[3]}}};
 }

@@ -31,8 +31,9 @@ struct Work {
     chunk_bytes = 2048 + 256 * (gemv.operand_count() - 2);
   }
   int64_t chunks() const { return ceil_div(k * bits, 1024); }
+  int64_t weight_bytes() const { return tiles * chunks() * 2048; }
   /// Whether reading the weights takes longer than a launch's latencies.
-  bool is_large() const { return tiles * chunks() * 2048 > 4 << 20; }
+  bool is_large() const { return weight_bytes() > 4 << 20; }
   int64_t input_row_bytes() const { return (chunks() * 8 + 1) * 256 / bits; }
 };
 
@@ -71,7 +72,8 @@ int64_t least_shared_bytes(const Problem& problem, const Work& work) {
       !gemv.norm &&
       std::ranges::any_of(std::span(problem.step.inputs).subspan(gemv.operand_count()),
                           [&](const Operand& x) { return !problem.is_constant(x); });
-  return problem.target.has_wgmma && work.is_large() && adds_residual ? kOverHalfShared : 0;
+  const bool is_worthwhile = work.weight_bytes() > 2 << 20;
+  return problem.target.has_wgmma && is_worthwhile && adds_residual ? kOverHalfShared : 0;
 }
 
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {
@@ -126,6 +128,22 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   return launch;
 }
 
+/// The best first: the one whose busiest warp takes the fewest chunks, where a round's end counts
+/// for half of one. Warps that idle in the last round cannot hide the others' unpacking.
+std::vector<int64_t> splits_for(const Work& work, const Target& target, int64_t warps) {
+  const int64_t tiles = ceil_div(work.tiles, target.multiprocessors);  // of a block
+  std::vector<int64_t> splits;
+  for (int64_t split = std::max<int64_t>(warps / power_of_two_above(tiles), 1); split <= warps;
+       split *= 2) {
+    if (block_up(work, target, warps, split).shared_bytes <= most_shared_bytes(target))
+      splits.push_back(split);
+  }
+  std::ranges::stable_sort(splits, {}, [&](int64_t split) {
+    return ceil_div(tiles, warps / split) * (2 * ceil_div(work.chunks(), split) + 1);
+  });
+  return splits;
+}
+
 }  // namespace
 
 bool has_constant_weights(const Problem& problem) {
@@ -148,19 +166,13 @@ void write_weight_chunks(KernelWriter& writer, const Problem& problem, DType dty
   writer.pointer("zeros", factor, has_zeros ? problem.address(inputs[3]) : Address{});
 }
 
-// A block takes its tiles in as few rounds as it can.
 std::vector<Candidate> gemv_candidates(const Problem& problem) {
   if (problem.as<Gemv>().packing && !Gemv::has_few_rows(problem.step.inputs[0].shape, true))
     return packed_gemm_candidates(problem);
   const Work work(problem);
-  const int64_t teams = power_of_two_above(ceil_div(work.tiles, problem.target.multiprocessors));
   std::vector<Candidate> candidates;
   for (const int64_t warps : {8, 16}) {
-    const int64_t least = std::max<int64_t>(warps / teams, 1);
-    for (int64_t split = least; split <= warps; split *= 2) {
-      if (block_up(work, problem.target, warps, split).shared_bytes >
-          most_shared_bytes(problem.target))
-        continue;
+    for (const int64_t split : splits_for(work, problem.target, warps)) {
       candidates.push_back(own_kernel(text("gemv/{}-split{}", warps, split), [=](const Problem& p) {
         return gemv_kernel(p, warps, split);
       }));

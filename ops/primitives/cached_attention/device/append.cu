@@ -1,6 +1,7 @@
 // Computes the queries into a dense buffer, and the new keys and values into the KV cache. Each
 // thread makes eight neighbouring elements of one of them. With kGathers, all keys and values also
 // go to dense buffers, after the `gathered` earlier ones.
+#include "ops/primitives/cached_attention/device/heads.cuh"
 #include "ops/primitives/cached_attention/device/kv_cache.cuh"
 
 namespace reprise {
@@ -9,9 +10,9 @@ template <class Config>
 struct AppendKv {
   using Args = Config::Args;  // KvCache's, and q, k, v and gathered
   using Index = Config::Index;
-  using Queries = Config::Queries;  // the formulas that make them, with any RoPE
-  using Keys = Config::Keys;
-  using Values = Config::Values;
+  using Queries = Heads<Config>::Queries;
+  using Keys = Heads<Config>::Keys;
+  using Values = Heads<Config>::Values;
   static constexpr int kThreads = Config::kThreads;
   static constexpr bool kGathers = Config::kGathers;
 
@@ -37,7 +38,7 @@ struct AppendKv {
       *reinterpret_cast<Vector<Element, 8>*>(copy) = load_vector<8>(place);
       return;
     }
-    const auto values = evaluate<Fresh>(args, Index(head * args.appended + fresh), column);
+    const auto values = Fresh::make(args, Index(head * args.appended + fresh), column);
     store_vector(place, values);
     if (kGathers) store_vector(copy, values);
   }
@@ -50,7 +51,7 @@ struct AppendKv {
     const Index kv_rows = args.sequences * Cache::kKvHeads * (args.gathered + args.appended);
     if (row < query_rows) {
       Nvidia::wait_for_inputs();
-      store_vector(args.q + vector * 8, evaluate<Queries>(args, row, column));
+      store_vector(args.q + vector * 8, Queries::make(args, row, column));
     } else if (row < query_rows + kv_rows) {
       append<Keys>(args, args.k_offset, args.k, row - query_rows, column);
     } else if (row < query_rows + 2 * kv_rows) {

@@ -4,9 +4,9 @@
 // tensor cores' A operand (see warp.cuh). The warps of the cluster take tiles of 16 keys in turn,
 // each through pipeline stages of its own, which it fills before the wait for the input: earlier
 // steps wrote those keys. The new key is a tile by itself. A short cache leaves all blocks but the
-// first idle, which spares it the cluster's barriers.
-#include "ops/device/cluster.cuh"
-#include "ops/device/warp.cuh"
+// first idle. Else the blocks share out the results, and each sends the others its parts of theirs.
+#include "ops/device/hopper.cuh"
+#include "ops/primitives/cached_attention/device/heads.cuh"
 #include "ops/primitives/cached_attention/device/kv_cache.cuh"
 
 namespace reprise {
@@ -16,9 +16,9 @@ struct DecodeAttention {
   using Args = Config::Args;  // KvCache's, out, and bias with its strides
   using Index = Config::Index;
   using Mma = Config::Mma;
-  using Queries = Config::Queries;  // the formulas that make them, with any RoPE
-  using Keys = Config::Keys;
-  using Values = Config::Values;
+  using Queries = Heads<Config>::Queries;
+  using Keys = Heads<Config>::Keys;
+  using Values = Heads<Config>::Values;
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kSplitKv = Config::kSplitKv;  // the blocks of a cluster
   static constexpr int kStages = Config::kStages;
@@ -48,13 +48,19 @@ struct DecodeAttention {
     float values[kBlockHeads][kPaddedDim + 8], highest[8], weight[8];
   };
 
+  /// Each block's part of the results that this one finishes.
+  struct Inbox {
+    uint64_t barrier;
+    float values[kResults + kSplitKv], highest[kSplitKv][8], weight[kSplitKv][8];
+  };
+
   struct Shared {
     union Own {
       Tile stages[kStages];
       WarpResult result;
     } warps[kWarps];
     Row q[8], fresh_k, fresh_v;
-    float values[kResults], highest[8], weight[8];  // the block's result, for the cluster
+    Inbox inbox;
   };
   static_assert(sizeof(Shared) <= kSharedBytes && Cache::kBlockTokens % 16 == 0);
 
@@ -146,6 +152,8 @@ struct DecodeAttention {
       active = turns <= kStages ? 1 : min(kSplitKv, turns);
     }
 
+    RP_INLINE bool is_shared_out() const { return kSplitKv > 1 && active > 1; }
+
     RP_INLINE int first_key(int turn) const {
       return ((turn * active + rank) * kWarps + threadIdx.x / 32) * 16;
     }
@@ -193,7 +201,7 @@ struct DecodeAttention {
     RP_INLINE void append(Row& row, Element* place) const {
       const Index column = threadIdx.x % 32 * 8;
       if (column >= kHeadDim) return;
-      const auto values = evaluate<Fresh>(args, Index(sequence * Cache::kKvHeads + group), column);
+      const auto values = Fresh::make(args, Index(sequence * Cache::kKvHeads + group), column);
       store_vector(&row[column], values);
       if (!kChains && first_head % Cache::kGroupSize == 0 && !cached.is_padding())
         store_vector(place + column, values);
@@ -208,7 +216,7 @@ struct DecodeAttention {
           const Index column = i % Cache::kHeadVectors * 8;
           const Index row = sequence * kHeads + first_head + i / Cache::kHeadVectors;
           store_vector(&shared.q[i / Cache::kHeadVectors][column],
-                       evaluate<Queries>(args, row, column));
+                       Queries::make(args, row, column));
         }
       }
       if (warp >= kWarps - 2 && args.appended > 0 && rank == 0) {
@@ -222,30 +230,54 @@ struct DecodeAttention {
           cached.result(args, first_head + index / kHeadDim, all);
     }
 
+    /// Result `i` is number i / active of those that the block i % active finishes.
+    RP_INLINE int results_to_finish() const { return (heads * kHeadDim - 1 - rank) / active + 1; }
+    RP_INLINE Barrier inbox_is_full() const { return {shared_address(&shared.inbox.barrier)}; }
+
+    RP_INLINE void open_inbox() const {
+      if (threadIdx.x == 0) {
+        inbox_is_full().init(1);
+        inbox_is_full().expect(active * (results_to_finish() + 2 * heads) * sizeof(float));
+      }
+      cluster_arrive();
+    }
+
+    RP_INLINE void send(int index, const Partial& own) const {
+      const auto write = [&](float& to, int block, float value) {
+        st_async(shared_address(&to), inbox_is_full(), block, value);
+      };
+      const int head = index / kHeadDim;
+      const int column = index % kHeadDim;
+      write(shared.inbox.values[index / active * active + rank], index % active, own.value);
+      if (column >= active) return;
+      write(shared.inbox.highest[rank][head], column, own.highest);
+      write(shared.inbox.weight[rank][head], column, own.weight);
+    }
+
+    RP_INLINE void merge_blocks() const {
+      const Inbox& inbox = shared.inbox;
+      inbox_is_full().wait();
+      for (int i = threadIdx.x; i < results_to_finish(); i += kThreads) {
+        const int index = i * active + rank;
+        const int head = index / kHeadDim;
+        store(index, merged<kSplitKv>(active, [&](int block) {
+                return Partial{inbox.highest[block][head], inbox.weight[block][head],
+                               inbox.values[i * active + block]};
+              }));
+      }
+    }
+
     RP_INLINE void merge() const {
+      if (is_shared_out()) cluster_wait();  // for the others' inboxes
       for (int i = threadIdx.x; i < heads * kHeadDim; i += kThreads) {
         const int head = i / kHeadDim;
         const Partial own = merged<kWarps>(kWarps, [&](int warp) {
           const WarpResult& part = shared.warps[warp].result;
           return Partial{part.highest[head], part.weight[head], part.values[head][i % kHeadDim]};
         });
-        if (active == 1) store(i, own);
-        shared.values[i] = own.value;
-        if (i % kHeadDim == 0) shared.highest[head] = own.highest, shared.weight[head] = own.weight;
+        is_shared_out() ? send(i, own) : store(i, own);
       }
-      if (active == 1) return;
-      publish_to_cluster();
-      wait_for_cluster();
-      for (int i = threadIdx.x; rank == 0 && i < heads * kHeadDim; i += kThreads) {
-        store(i, merged<kSplitKv>(active, [&](int block) {
-                const Shared& part = of_block(shared, block);
-                return Partial{part.highest[i / kHeadDim], part.weight[i / kHeadDim],
-                               part.values[i]};
-              }));
-      }
-      // A block must outlive the reads of its result.
-      publish_to_cluster();
-      wait_for_cluster();
+      if (is_shared_out()) merge_blocks();
     }
   };
 
@@ -254,6 +286,7 @@ struct DecodeAttention {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Block block(args, shared);
     if (block.rank >= block.active) return;  // the first block waits for the input on their behalf
+    if (block.is_shared_out()) block.open_inbox();
     const int length = block.cached.length;
     auto& own = shared.warps[threadIdx.x / 32];
     Entry tiles[kStages + 1];

@@ -244,7 +244,7 @@ struct Gemv {
     for (int round = 0, item = 0, stage = 0; round < rounds; ++round) {
       if (round > 0) results.load_operands(warp, round);
       float sums[4] = {};
-#pragma unroll 2
+#pragma unroll 4
       for (int turn = 0; turn < kTurns; ++turn, ++item) {
         cp_async_wait<kStages - 1>();
         const Fragments fragments(stages[stage]);

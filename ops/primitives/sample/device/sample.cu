@@ -1,8 +1,8 @@
 // Samples a token for each row, as sampling.h and token_rules.h define it, hands it to the host and
 // the next step, and ends the loop if the row is finished.
 //
-// The kBlocks blocks of a cluster take one row, each thread every kTeam-th token. Top-k and top-p
-// need no sort: each is a threshold on the score, found three bits at a time.
+// The blocks of a cluster take one row, and their warps take spans of its tokens in turn. Top-k and
+// top-p need no sort: each is a threshold on the score, found three bits at a time.
 #include "ops/device/cluster.cuh"
 #include "ops/device/nvidia.cuh"
 #include "ops/device/team.h"
@@ -17,10 +17,15 @@ struct SampleTokens {
   using Logit = Config::Logit;
   static constexpr int kVocabulary = Config::kVocabulary;
   static constexpr int kThreads = Config::kThreads;
-  static constexpr int kBlocks = Config::kBlocks;  // of a cluster
+  static constexpr int kMostBlocks = Config::kMostBlocks;  // of a cluster
   static constexpr int kMinBlocks = 2;
 
-  static constexpr int kTeam = kBlocks * kThreads;
+  static constexpr int kInFlight = 8;  // of a thread's loads
+  static constexpr int kSpan = 32 * kInFlight;
+  static_assert(kSpan <= kThreads);
+
+  static RP_INLINE int blocks() { return kMostBlocks > 1 ? gridDim.x : 1; }
+  static RP_INLINE bool owns(int token) { return token / kSpan % blocks() == blockIdx.x; }
 
   struct Best {
     float score = minus_infinity();
@@ -28,7 +33,8 @@ struct SampleTokens {
   };
 
   static RP_INLINE Best better(const Best& a, const Best& b) {
-    return b.score > a.score || (b.score == a.score && b.token < a.token) ? b : a;
+    const bool wins = (b.score > a.score) | ((b.score == a.score) & (b.token < a.token));
+    return {wins ? b.score : a.score, wins ? b.token : a.token};
   }
 
   /// Ordered as the scores are.
@@ -41,19 +47,54 @@ struct SampleTokens {
    public:
     RP_INLINE explicit Team(float* scores) : scores_(scores) {}
 
-    template <class Visit>
-    static RP_INLINE void for_each_token(const Visit& visit) {
-#pragma unroll 16
-      for (int token = blockIdx.x * kThreads + threadIdx.x; token < kVocabulary; token += kTeam)
-        visit(token);
+    /// Calls `visit(token, load(token))`, with many loads in flight.
+    template <class Load, class Visit>
+    static RP_INLINE void for_each_token(const Load& load, const Visit& visit) {
+      constexpr int kWholeSpans = kVocabulary / kSpan;
+#pragma unroll 1
+      for (int span = threadIdx.x / 32 * blocks() + blockIdx.x; span < kWholeSpans;
+           span += kThreads / 32 * blocks()) {
+        const int first = span * kSpan + threadIdx.x % 32;
+        decltype(load(0)) values[kInFlight];
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) values[i] = load(first + 32 * i);
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) visit(first + 32 * i, values[i]);
+      }
+      const int token = kWholeSpans * kSpan + threadIdx.x;
+      if (token < kVocabulary && owns(token)) visit(token, load(token));
+    }
+    template <class T, class Visit>
+    static RP_INLINE void for_each_of(const T* values, const Visit& visit) {
+      for_each_token([&](int token) { return values[token]; },
+                     [&](int token, T value) { visit(token, convert<float>(value)); });
+    }
+
+    /// Writes the scores, and gives this thread's best.
+    template <class T>
+    RP_INLINE Best score(const SampleRow& request, const T* logits) {
+      struct Loaded {
+        T logit;
+        Seen seen;
+      };
+      const auto load = [&](int token) {
+        return Loaded{logits[token], request.seen != nullptr ? request.seen[token] : Seen{}};
+      };
+      Best best;
+      for_each_token(load, [&](int token, const Loaded& x) {
+        const float score = score_of(convert<float>(x.logit), x.seen, request.sampling);
+        scores_[token] = score;
+        best = better(best, {score, token});
+      });
+      return best;
     }
 
     /// Writes the logits, with the rules' biases, to the scores. Gives this thread's best of the
     /// tokens that are forced. Each block goes through all the rules, so that none waits for
     /// another.
     RP_INLINE Best apply(const SampleRow& request, const Logit* logits, int32_t length) {
-      for_each_token([&](int token) {
-        scores_[token] = masked(request.rules, token, convert<float>(logits[token]));
+      for_each_of(logits, [&](int token, float logit) {
+        scores_[token] = masked(request.rules, token, logit);
       });
       __syncthreads();
       Best forced;
@@ -63,7 +104,7 @@ struct SampleTokens {
             forced = better(forced, {forced_score(convert<float>(logits[token])), token});
           },
           [&](int32_t token, float bias) {
-            if (token / kThreads % kBlocks == blockIdx.x) atomicAdd(&scores_[token], bias);
+            if (owns(token)) atomicAdd(&scores_[token], bias);
           });
       return forced;
     }
@@ -72,16 +113,15 @@ struct SampleTokens {
     template <class T, class Merge>
     RP_INLINE T merged(T value, const Merge& merge) {
       value = merge_in_team<Nvidia, kThreads>(value, merge);
-      if constexpr (kBlocks > 1) {
+      if (blocks() > 1) {
         // Two sets, since a block may send its next value before the others have read this one.
-        __shared__ __align__(16) char inboxes[2][kBlocks * sizeof(T)];
+        __shared__ __align__(16) char inboxes[2][kMostBlocks * sizeof(T)];
         T* inbox = reinterpret_cast<T*>(inboxes[merges_++ % 2]);
-        if (threadIdx.x < kBlocks) of_block(inbox[blockIdx.x], threadIdx.x) = value;
+        if (threadIdx.x < blocks()) of_block(inbox[blockIdx.x], threadIdx.x) = value;
         publish_to_cluster();
         wait_for_cluster();
         value = inbox[0];
-#pragma unroll
-        for (int block = 1; block < kBlocks; ++block) value = merge(value, inbox[block]);
+        for (int block = 1; block < blocks(); ++block) value = merge(value, inbox[block]);
       }
       return value;
     }
@@ -91,8 +131,7 @@ struct SampleTokens {
     RP_INLINE Vector<float, 8> weights_above(const Vector<uint32_t, 8>& bounds,
                                              const Weigh& weigh) {
       Vector<float, 8> sums{};
-      for_each_token([&](int token) {
-        const float score = scores_[token];
+      for_each_of(scores_, [&](int, float score) {
         if (key_of(score) <= bounds[0]) return;
         const float weight = weigh(score);
         sums = lanes<8>([&](int i) { return sums[i] + (key_of(score) > bounds[i] ? weight : 0); });
@@ -133,8 +172,7 @@ struct SampleTokens {
       least = max(least, key_of(min_p_bound(highest, sampling)));
       const uint64_t key = noise_key(sampling.seed, position);
       Best best;
-      for_each_token([&](int token) {
-        const float score = scores_[token];
+      for_each_of(scores_, [&](int token, float score) {
         if (key_of(score) >= least && score >= highest - kNoiseRange)
           best = better(best, {score + gumbel_noise(key, token), token});
       });
@@ -143,11 +181,11 @@ struct SampleTokens {
 
     /// As logprobs_of() gives them. Only one thread has a place for them.
     RP_INLINE void write_logprobs(const Logit* logits, int32_t token, int top, TokenScore* to) {
-      const auto score = [&](int of) { return score_of(convert<float>(logits[of]), 0, {}); };
+      const auto score = [](float logit) { return score_of(logit, 0, {}); };
       const auto next_after = [&](const Best& last) {
         Best best{minus_infinity(), kVocabulary};
-        for_each_token([&](int other) {
-          const Best own{score(other), other};
+        for_each_of(logits, [&](int other, float logit) {
+          const Best own{score(logit), other};
           if (better(own, last).token != other) best = better(best, own);
         });
         return merged(best, [](const Best& a, const Best& b) { return better(a, b); });
@@ -156,11 +194,12 @@ struct SampleTokens {
       const float highest = ranked.score;
       const auto below = [=](float x) { return x == highest ? 0 : x - highest; };
       float total = 0;
-      for_each_token([&](int other) { total += fn::exp(below(score(other))); });
+      for_each_of(logits, [&](int, float logit) { total += fn::exp(below(score(logit))); });
       const float log_total = logf(merged(total, [](float a, float b) { return a + b; }));
       const auto write = [&](int place, int32_t of) {
         if (to == nullptr) return;
-        to[place] = {of, highest == minus_infinity() ? highest : below(score(of)) - log_total};
+        const float own = score(convert<float>(logits[of]));
+        to[place] = {of, highest == minus_infinity() ? highest : below(own) - log_total};
       };
       write(0, token);
 #pragma unroll 1
@@ -188,7 +227,7 @@ struct SampleTokens {
     const bool leads = blockIdx.x == 0 && threadIdx.x == 0;
     const bool watches = leads && row == 0;  // reads of the host's memory take turns, 0.7 µs each
     bool ends = request.sampled + 1 >= request.budget || (watches && *args.stop != 0);
-    if (kBlocks > 1) publish_to_cluster(), wait_for_cluster();  // each block has started, and read
+    if (blocks() > 1) publish_to_cluster(), wait_for_cluster();  // each block has started, and read
     Nvidia::wait_for_inputs();
     if (request.budget == 0 || logits == nullptr) return;
 
@@ -201,15 +240,10 @@ struct SampleTokens {
     const bool is_forced = has_rules && __syncthreads_or(best.token != kNoToken);
     const bool greedy = is_forced || is_greedy(request.sampling);
     if (greedy && !has_rules && request.seen == nullptr) {
-      team.for_each_token(
-          [&](int token) { best = better(best, {convert<float>(logits[token]), token}); });
+      team.for_each_of(logits,
+                       [&](int token, float logit) { best = better(best, {logit, token}); });
     } else if (!is_forced) {
-      team.for_each_token([&](int token) {
-        const Seen seen = request.seen != nullptr ? request.seen[token] : 0;
-        const float logit = has_rules ? scores[token] : convert<float>(logits[token]);
-        scores[token] = score_of(logit, seen, request.sampling);
-        best = better(best, {scores[token], token});
-      });
+      best = has_rules ? team.score(request, scores) : team.score(request, logits);
     }
     best = team.merged(best, [](const Best& a, const Best& b) { return better(a, b); });
     const int32_t token = greedy || best.token == kNoToken
