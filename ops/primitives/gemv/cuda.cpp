@@ -61,21 +61,6 @@ Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t
   return b;
 }
 
-// Blocks that start early go where there is room, and may end up two to a multiprocessor, which
-// reads no faster for it. The next kernel's then crowd onto those left free, and so on. Taking just
-// over half of the shared memory prevents that. Two such kernels cannot overlap, so only those that
-// add a residual do it: in a decoder, every other one.
-int64_t least_shared_bytes(const Problem& problem, const Work& work) {
-  constexpr int64_t kOverHalfShared = (113 << 10) + 256;
-  const auto& gemv = problem.as<Gemv>();
-  const bool adds_residual =
-      !gemv.norm &&
-      std::ranges::any_of(std::span(problem.step.inputs).subspan(gemv.operand_count()),
-                          [&](const Operand& x) { return !problem.is_constant(x); });
-  const bool is_worthwhile = work.weight_bytes() > 2 << 20;
-  return problem.target.has_wgmma && is_worthwhile && adds_residual ? kOverHalfShared : 0;
-}
-
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {
   constexpr int64_t kMostHeld = 8;
   const std::optional<Norm>& norm = problem.as<Gemv>().norm;
@@ -96,7 +81,6 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   const Operand& out = problem.step.outputs[0];
   const Work work(problem);
   const Blocking blocking = block_up(work, problem.target, warps, split);
-  const int64_t shared_bytes = std::max(blocking.shared_bytes, least_shared_bytes(problem, work));
 
   KernelWriter writer(problem);
   const DType dtype = gemv.norm ? gemv.norm->epilogue.dtype() : inputs[0].dtype;
@@ -107,7 +91,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   writer.constant("kMostItems", blocking.items);
   writer.flag("kIsLarge", work.is_large());
   writer.constant("kBlockM", blocking.block_m);
-  writer.constant("kSharedBytes", shared_bytes);
+  writer.constant("kSharedBytes", blocking.shared_bytes);
   writer.flag("kIsFloat8", inputs[1].dtype == DType::kFloat8E4M3FN);
   writer.flag("kHasFp8", problem.target.has_fp8);
   writer.flag("kGated", gemv.epilogue.is_gated());
@@ -124,7 +108,10 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   KernelLaunch launch = writer.finish("gemv/device/gemv.cu", "Gemv");
   launch.grid = {blocking.grid[0], blocking.grid[1], 1};
   launch.threads = 32 * warps;
-  launch.shared_bytes = shared_bytes;
+  launch.shared_bytes = blocking.shared_bytes;
+  // Only every other GEMV can be spread. In a decoder, those are the ones without a norm.
+  if (problem.target.has_wgmma && work.weight_bytes() > 2 << 20 && !gemv.norm)
+    launch.spread_bytes = problem.target.shared_bytes_for(2) + 128;  // a unit of allocation
   return launch;
 }
 
