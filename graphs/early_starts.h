@@ -4,7 +4,7 @@
 
 namespace reprise {
 
-/// Lets the small-M GEMMs and GEMVs of a plan load their weights while earlier kernels run.
+/// Lets the small-M GEMMs of a plan load their weights while the kernels before them run.
 ///
 /// A launch takes as long as a short kernel does, so such a kernel must trigger its successor's
 /// before it waits itself. Blocks that start that early would crowd onto the SMs that happen to be

@@ -61,6 +61,16 @@ Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t
   return b;
 }
 
+// Blocks that start early go where there is room, and may end up two to a multiprocessor, which
+// reads no faster for it. The next kernel's then crowd onto those left free, and so on. Taking just
+// over half of the shared memory prevents that. Two such kernels cannot overlap, so those with a
+// norm, which in a decoder lie between the others, do not take it.
+int64_t least_shared_bytes(const Problem& problem, const Work& work) {
+  const bool spreads =
+      problem.target.has_wgmma && work.weight_bytes() > 2 << 20 && !problem.as<Gemv>().norm;
+  return spreads ? problem.target.shared_bytes_for(2) + 128 : 0;  // a unit of allocation
+}
+
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {
   constexpr int64_t kMostHeld = 8;
   const std::optional<Norm>& norm = problem.as<Gemv>().norm;
@@ -108,10 +118,7 @@ KernelLaunch gemv_kernel(const Problem& problem, int64_t warps, int64_t split) {
   KernelLaunch launch = writer.finish("gemv/device/gemv.cu", "Gemv");
   launch.grid = {blocking.grid[0], blocking.grid[1], 1};
   launch.threads = 32 * warps;
-  launch.shared_bytes = blocking.shared_bytes;
-  // Only every other GEMV can be spread. In a decoder, those are the ones without a norm.
-  if (problem.target.has_wgmma && work.weight_bytes() > 2 << 20 && !gemv.norm)
-    launch.spread_bytes = problem.target.shared_bytes_for(2) + 128;  // a unit of allocation
+  launch.shared_bytes = std::max(blocking.shared_bytes, least_shared_bytes(problem, work));
   return launch;
 }
 
