@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace reprise {
 namespace {
@@ -20,6 +21,11 @@ constexpr std::array<ArchSpec, 6> kSpecs{{
 }};
 
 }  // namespace
+
+int64_t ArchSpec::share_for(int64_t items, int64_t resident, int64_t least, int64_t most) const {
+  const int64_t room = resident * multiprocessors / items;
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(room, least, most)));
+}
 
 ArchSpec ArchSpec::within(const ArchSpec& other) const {
   return {architecture,

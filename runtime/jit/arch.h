@@ -19,6 +19,11 @@ struct ArchSpec {
 
   /// Each block on a multiprocessor also costs 1 KiB.
   int64_t shared_bytes_for(int blocks) const { return (shared_bytes + 1024) / blocks - 1024; }
+  /// The least with which no two blocks fit on a multiprocessor. It is allocated in units of 128.
+  int64_t spread_bytes() const { return shared_bytes_for(2) + 128; }
+  /// How many blocks or warps each of `items` can have, with `resident` of them on a multiprocessor
+  /// and all running at once. It is a power of two from `least` to `most`.
+  int64_t share_for(int64_t items, int64_t resident, int64_t least, int64_t most) const;
   /// This card, kept to what `other` can do as well.
   ArchSpec within(const ArchSpec& other) const;
   /// This card, kept to the instructions of the oldest one.

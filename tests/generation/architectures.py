@@ -35,8 +35,12 @@ def dim(g, x, axis):
     return g.Gather(g.Shape(x), axis)
 
 
+def by_head(g, x):
+    return g.Transpose(x, perm=[0, 2, 1, 3])
+
+
 def split_heads(g, x, head_width):
-    return g.Transpose(g.Reshape(x, [0, 0, -1, head_width]), perm=[0, 2, 1, 3])
+    return by_head(g, g.Reshape(x, [0, 0, -1, head_width]))
 
 
 def attend(g, s, q, k, v, bias, softmax=lambda g, s, scores: g.Softmax(scores, axis=-1)):
@@ -205,10 +209,6 @@ def with_head_norms(make_heads):
         return llama(s, dtype, make_heads=heads)
 
     return build
-
-
-def by_head(g, x):
-    return g.Transpose(x, perm=[0, 2, 1, 3])
 
 
 @with_head_norms

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "ops/codegen/kernel_writer.h"
 #include "ops/primitives/attention/cuda.h"
@@ -184,12 +183,9 @@ Step attention_step(const Problem& problem, const Place& place) {
 Sharing best_sharing(const Problem& problem) {
   const auto& cached = problem.as<CachedAttention>();
   const int64_t heads = problem.estimate(cached.shape[0] * cached.kv_heads);
-  const auto share = [&](int64_t of_multiprocessor, int64_t least, int64_t most) {
-    const int64_t room = of_multiprocessor * problem.target.multiprocessors / heads;
-    return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(room, least, most)));
-  };
   const int64_t most_warps = cached.shape[3].hint() <= 128 ? 8 : 4;  // that shared memory allows
-  Sharing sharing{share(1, 1, problem.target.has_clusters ? 8 : 1), share(16, 2, most_warps), 3};
+  Sharing sharing{problem.target.share_for(heads, 1, 1, problem.target.has_clusters ? 8 : 1),
+                  problem.target.share_for(heads, 16, 2, most_warps), 3};
   const auto exceeds = [&](int64_t bytes) { return shared_bytes_of(cached, sharing) > bytes; };
   const auto resident = static_cast<int>(ceil_div(heads, problem.target.multiprocessors));
   if (exceeds(problem.target.shared_bytes_for(resident))) sharing.stages = 2;

@@ -162,7 +162,7 @@ KernelLaunch gemm_kernel(const Problem& problem, const Tiling& tiling, const Sou
     writer.constant("kStagesA", tiling.stages_a);
     writer.constant("kStagesB", tiling.stages_b);
     launch = writer.finish("gemm/device/small_m.cu", "SmallMGemm");
-    launch.spread_bytes = problem.target.shared_bytes_for(2) + 128;  // a unit of allocation
+    launch.spread_bytes = problem.target.spread_bytes();
     launch.grid = {ceil_div(m, tiling.block_m) * tiling.cluster, across, 1};
     launch.threads = 128 * tiling.consumers + 32;
   } else {

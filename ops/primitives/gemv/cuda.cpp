@@ -68,7 +68,7 @@ Blocking block_up(const Work& work, const Target& target, int64_t warps, int64_t
 int64_t least_shared_bytes(const Problem& problem, const Work& work) {
   const bool spreads =
       problem.target.has_wgmma && work.weight_bytes() > 2 << 20 && !problem.as<Gemv>().norm;
-  return spreads ? problem.target.shared_bytes_for(2) + 128 : 0;  // a unit of allocation
+  return spreads ? problem.target.spread_bytes() : 0;
 }
 
 void write_input(KernelWriter& writer, const Problem& problem, int64_t threads_on_row) {

@@ -1,8 +1,5 @@
 #include "ops/primitives/sample/cuda.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "ops/codegen/config_writer.h"
 
 namespace reprise {
@@ -13,9 +10,7 @@ KernelLaunch sample_launch(const Type& logits, const Target& target, const Sampl
   const int64_t rows = logits.dim(0).hint();
   const int64_t most_blocks = target.has_clusters ? 8 : 1;
   // All blocks should be resident at once, two to a multiprocessor.
-  const int64_t room = int64_t{2} * target.multiprocessors / rows;
-  launch.cluster =
-      static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(room, 1, most_blocks)));
+  launch.cluster = target.share_for(rows, 2, 1, most_blocks);
   launch.grid = {launch.cluster, rows, 1};
   ConfigWriter config;
   config.alias("Logit", logits.dtype);
