@@ -294,14 +294,26 @@ struct {0} {{
     return text("load_lanes_if<{}, kWidth>({}, {})", type_name(term.dtype), inside, address);
   }
 
+  /// Whether a vector's lanes of this index count up from a multiple of the width.
   bool starts_aligned(int index) const {
     const Formula::Term& term = formula_.terms[index];
-    if (motions_[index] != Motion::kRamp) return false;
-    if (term.fn == Fn::kIndex) return true;
-    const Formula::Term& shift = formula_.terms[term.arguments[1]];
-    const bool whole = (shift.fn == Fn::kLiteral && shift.integer % frame_.width == 0) ||
-                       (shift.fn == Fn::kSize && shift.size.is_multiple_of(frame_.width));
-    return whole && starts_aligned(term.arguments[0]);
+    switch (term.fn) {
+      case Fn::kIndex: return motions_[index] == Motion::kRamp;
+      case Fn::kAdd:
+      case Fn::kSub: return is_aligned_and_whole(term);
+      case Fn::kSelect:  // as between the halves of a head in RoPE
+        return argument(term, 0).fn == Fn::kLess && is_aligned_and_whole(argument(term, 0)) &&
+               starts_aligned(term.arguments[1]) && starts_aligned(term.arguments[2]);
+      default: return false;
+    }
+  }
+
+  /// Whether the first argument starts aligned, and the second is a multiple of the width.
+  bool is_aligned_and_whole(const Formula::Term& term) const {
+    const Formula::Term& second = argument(term, 1);
+    return starts_aligned(term.arguments[0]) &&
+           ((second.fn == Fn::kLiteral && second.integer % frame_.width == 0) ||
+            (second.fn == Fn::kSize && second.size.is_multiple_of(frame_.width)));
   }
 
   KernelWriter& kernel_;

@@ -87,19 +87,15 @@ Value* rotate(Import& in, Value* x, Value* cos, Value* sin, bool interleaved) {
   const Expr half = integer_literal(pairs);
   const Expr is_first = interleaved ? equals(column % 2.0, 0.0) : column < half;
   const Expr step = interleaved ? integer_literal(1) : half;
-  // Each half has lookups of its own, whose indices then run along the row and load as vectors.
+  const Expr pair = interleaved ? column / 2.0 : select(is_first, column, column - half);
   const auto factor = [&](Value* table) {
     table = in.b.broadcast(table, {x->dim(0), x->dim(2), pairs});
-    const auto of = [&](const Expr& pair) {
-      return cast(lookup(table, {position(0), position(2), pair}), x->dtype);
-    };
-    return interleaved ? of(column / 2.0) : select(is_first, of(column), of(column - half));
+    return cast(lookup(table, {position(0), position(2), pair}), x->dtype);
   };
-  const auto x_at = [&](const Expr& other) {
-    return lookup(x, {position(0), position(1), position(2), other});
-  };
-  const Expr partner = select(is_first, -x_at(column + step), x_at(column - step));
-  const Expr turned = Expr(x) * factor(cos) + partner * factor(sin);
+  std::vector<Expr> at = positions(4);
+  at[3] = select(is_first, column + step, column - step);
+  const Expr partner = lookup(x, at);
+  const Expr turned = Expr(x) * factor(cos) + select(is_first, -partner, partner) * factor(sin);
   return in.b.map(x->shape, 2 * pairs == size ? turned : select(column < half * 2.0, turned, x));
 }
 
