@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE reprise_graphs GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE reprise_engine GTest::gtest_main)
 # Kernel bodies load vectors through pointers to words, as CUDA code does.
 target_compile_options(unit_tests PRIVATE -O1 -fno-strict-aliasing)
 reprise_warnings(unit_tests)

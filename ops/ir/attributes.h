@@ -230,7 +230,8 @@ struct CachedAttention {
   Formula query_summands, key_summands;
   double softcap = 0;
   bool has_sinks = false;
-  /// Rows may be successive tokens of one sequence, and then see the keys that earlier rows append.
+  /// Neighbouring rows whose blocks begin at the same place are successive tokens of one sequence.
+  /// Each sees the keys that those before it append. There are at most 16 rows.
   bool chains = false;
   /// If not 0, the bias hides from each query all but so many keys, which end with its own. Blocks
   /// that the first query does not see are never read.

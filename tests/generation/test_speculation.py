@@ -20,9 +20,9 @@ STUCK = {"logit_bias": {TOKEN: 100}}
 FEW = {"logit_bias": dict.fromkeys([3, 5, 8], 100)}
 
 
-def speculating(open_path, folder, source=None):
+def speculating(open_path, folder, source=None, **options):
     """A generator that has its kernels for drafts, which a GPU compiles on the side."""
-    generator, deadline = open_path(folder), time.monotonic() + PATIENCE_S
+    generator, deadline = open_path(folder, **options), time.monotonic() + PATIENCE_S
     generator.sequence([1], source).generate(2)
     graphs = generator.counters()["graph_builds"]
     while generator.counters()["graph_builds"] == graphs:
@@ -82,6 +82,34 @@ def test_each_row_of_a_verification_has_its_own_logits(open_path, tmp_path, deco
     wanted = rows[np.arange(40), tokens[13:]]
     np.testing.assert_allclose([pairs[0][1] for pairs in got], wanted, atol=3 * decoder.bound)
     decoder.assert_logits(generator.step(sequence)[0], tokens, source)
+
+
+CYCLE = [11, 250, 42, 9, 130]
+CHAINS = {
+    "narrow": Decoder("qwen3", F16, Sizes(heads=10, groups=1, head_width=24)),
+    "norms": Decoder("genai_gemma", F16, Sizes(heads=6, head_width=128)),
+    "wide": Decoder("qwen3", F16, Sizes(head_width=256)),
+    "windows": Decoder("llama", F16, Sizes(windows=(3, 20))),
+}
+
+
+@pytest.mark.parametrize("decoder", CHAINS.values(), ids=CHAINS)
+def test_a_drafted_row_sees_the_keys_before_it(open_path, tmp_path, decoder):
+    """The drafts cross a block's end, and their tokens differ, as then do their keys and values."""
+    pairs = zip(CYCLE, np.roll(CYCLE, -1).tolist(), strict=True)
+    folder = decoder.write(tmp_path, sequence_bias=[[pair, 50.0] for pair in pairs])
+    generator = speculating(open_path, folder, max_length=512)
+    for lengths in ([2], [450], [1, 450, 33]):
+        batch = [generator.sequence(decoder.prompt(length) + 2 * CYCLE) for length in lengths]
+        got = [[] for _ in batch]
+        for sequence, samples in zip(batch, got, strict=True):
+            sequence.start(30, on_logprobs=samples.append)
+        for sequence, samples in zip(batch, got, strict=True):
+            sequence.wait()
+            rows = log_softmax(decoder.expected_logits(sequence.tokens[:-1])[-30:])
+            wanted = rows[np.arange(30), 6 * CYCLE]
+            np.testing.assert_allclose([s[0][1] for s in samples], wanted, atol=3 * decoder.bound)
+            decoder.assert_logits(generator.step(sequence)[0], sequence.tokens)
 
 
 def test_a_draft_is_cut_where_the_generation_ends(open_path, tmp_path):

@@ -73,6 +73,8 @@ void InPlace::decode_jobs(Rows& rows, std::span<Row* const> ready, std::span<con
   }
   const bool drafts = most_steps == kMostSteps && may_speculate(turns);
   if (drafts && speculate(turns, on_token)) return;
+  // The device's loop takes one more step after the token that gives a draft.
+  if (drafts && drafter_.expects_a_draft()) most_steps = 1;
   // A row that has logits makes its first token with no step.
   for (const Turn& turn : turns)
     most_steps = std::min(most_steps, turn.budget_left - 1 + turn.row->missing());

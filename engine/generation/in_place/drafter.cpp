@@ -27,12 +27,15 @@ std::vector<int32_t> Drafter::draft(std::span<const int32_t> tokens, int64_t cou
 void Drafter::note_plain_steps(int64_t steps, Seconds time) {
   constexpr int64_t kStepsToForgive = 128;
   if (steps > 0) step_time_ = time / steps;
+  steps_to_expect_ = std::max<int64_t>(steps_to_expect_ - steps, 0);
   for (plain_steps_ += steps; plain_steps_ >= kStepsToForgive; plain_steps_ -= kStepsToForgive)
     n_ = std::max(n_ / 2, kShortest);
 }
 
 void Drafter::note_verification(double tokens, Seconds time) {
+  constexpr int64_t kStepsToExpect = 4;
   const bool has_paid = tokens > 1 && time / tokens < step_time_;
+  if (has_paid) steps_to_expect_ = kStepsToExpect;
   n_ = std::clamp(has_paid ? n_ / 2 : n_ * 2, kShortest, kLongest);
 }
 

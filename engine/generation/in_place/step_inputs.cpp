@@ -65,15 +65,18 @@ StepInputs::Parts StepInputs::parts_of(std::byte* start) const {
 Io StepInputs::place(std::span<const Feed> feeds, int64_t count, void* logits) {
   const Parts host = parts_of(host_.data());
   std::vector<std::byte*> table, window_table;
-  for (int64_t index = 0; index < rows_; ++index) {
+  for (int64_t index = 0, first = 0; index < rows_; ++index) {
     const bool pads = index >= std::ssize(feeds);
     const Feed& feed = feeds[pads ? 0 : index];
     const Row& row = *feed.row;
     if (row.state) table.push_back(row.state->memory.get());
-    const int64_t first = std::ssize(table);
-    if (!pads) row.lease.list_addresses(table);
-    table.resize(std::min(std::ssize(table), first + row_blocks_));
-    if (!pads && row.window.capacity() > 0) {
+    const bool lists = !pads && feed.draft.empty();  // a drafted row shares the list before it
+    if (lists) {
+      first = std::ssize(table);
+      row.lease.list_addresses(table);
+      table.resize(std::min(std::ssize(table), first + row_blocks_));
+    }
+    if (lists && row.window.capacity() > 0) {
       window_table.resize(first);
       row.window.list_addresses(window_table);
       window_table.resize(table.size());

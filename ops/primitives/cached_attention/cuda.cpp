@@ -85,12 +85,16 @@ struct Sharing {
   int64_t split, warps, stages;
 };
 
+int64_t most_fresh(const CachedAttention& cached) {
+  return cached.chains ? cached.shape[0].hint() : 1;
+}
+
 /// Of decode.cu's Shared.
 int64_t shared_bytes_of(const CachedAttention& cached, const Sharing& sharing) {
   const int64_t head_size = cached.shape[3].hint();
   const int64_t block_heads = std::min<int64_t>(cached.shape[1].hint() / cached.kv_heads, 8);
   const int64_t row_bytes = (round_up(head_size, 16) + 8) * 2;
-  return (sharing.stages * sharing.warps * 32 + 10) * row_bytes +
+  return (sharing.stages * sharing.warps * 32 + 8 + 2 * most_fresh(cached)) * row_bytes +
          (2 + block_heads * head_size + sharing.split * 17) * 4 + 8;
 }
 
@@ -101,7 +105,7 @@ KernelLaunch decode_kernel(const Problem& problem, const Sharing& sharing) {
   const int64_t shared_bytes = shared_bytes_of(cached, sharing);
 
   KernelWriter writer = start_kernel(problem, 32 * warps);
-  writer.flag("kChains", cached.chains);
+  writer.constant("kMostFresh", most_fresh(cached));
   writer.mma("Mma", *find_mma(cached.queries.dtype()));
   writer.constant("kSplitKv", split);
   writer.constant("kStages", stages);
@@ -132,18 +136,6 @@ Launch append_launch(const Problem& problem, std::span<const Operand> dense) {
   launch.grid[0] = ceil_div(product(cached.shape) + kv * 2, 8 * kThreads);
   launch.threads = kThreads;
   return {kOwnBackend, "append", std::move(launch)};
-}
-
-std::vector<Launch> decode_launches(const Problem& problem, const std::string& name,
-                                    const Sharing& sharing) {
-  const auto& cached = problem.as<CachedAttention>();
-  std::vector<Launch> launches;
-  if (cached.chains) {
-    const Operand queries = problem.scratch({cached.queries.dtype(), cached.shape});
-    launches.push_back(append_launch(problem, {&queries, 1}));
-  }
-  launches.push_back(Launch{kOwnBackend, name, decode_kernel(problem, sharing)});
-  return launches;
 }
 
 std::vector<Launch> plain_launches(const Problem& problem) {
@@ -205,8 +197,8 @@ std::vector<Candidate> cached_attention_candidates(const Problem& problem) {
     const Sharing sharing = best_sharing(problem);
     const std::string name =
         text("decode/{}-split{}-stages{}", sharing.warps, sharing.split, sharing.stages);
-    candidates.push_back(Candidate{
-        kOwnBackend, name, [=](const Problem& p) { return decode_launches(p, name, sharing); }});
+    candidates.push_back(
+        own_kernel(name, [=](const Problem& p) { return decode_kernel(p, sharing); }));
   } else if (is_half_width(queries.dtype) && cached.length) {
     const Step stand_in = attention_step(
         problem, [](const Type& type) { return Operand::dense(type, Address::kNowhere); });

@@ -5,6 +5,8 @@
 // each through pipeline stages of its own, which it fills before the wait for the input: earlier
 // steps wrote those keys. The new key is a tile by itself. A short cache leaves all blocks but the
 // first idle. Else the blocks share out the results, and each sends the others its parts of theirs.
+//
+// A row that follows others of its sequence makes their new keys again, and so waits for none.
 #include "ops/device/hopper.cuh"
 #include "ops/primitives/cached_attention/device/heads.cuh"
 #include "ops/primitives/cached_attention/device/kv_cache.cuh"
@@ -24,7 +26,7 @@ struct DecodeAttention {
   static constexpr int kStages = Config::kStages;
   static constexpr int kSharedBytes = Config::kSharedBytes;
   static constexpr bool kHasBias = Config::kHasBias;
-  static constexpr bool kChains = Config::kChains;  // the kernel before has appended all rows' keys
+  static constexpr int kMostFresh = Config::kMostFresh;  // new keys that a row may see
 
   using Cache = KvCache<Config>;
   using Sequence = Cache::Sequence;
@@ -38,6 +40,8 @@ struct DecodeAttention {
   static constexpr int kBlockHeads = Cache::kGroupSize < 8 ? Cache::kGroupSize : 8;
   static constexpr int kClustersPerGroup = (Cache::kGroupSize + 7) / 8;
   static constexpr int kResults = kBlockHeads * kHeadDim;
+  /// So many warps make the new keys, and as many the new values.
+  static constexpr int kFreshWarps = kWarps >= 8 && kMostFresh * Cache::kHeadVectors > 32 ? 2 : 1;
 
   /// The padding keeps ldmatrix off any bank twice.
   using Row = Element[kPaddedDim + 8];
@@ -59,10 +63,11 @@ struct DecodeAttention {
       Tile stages[kStages];
       WarpResult result;
     } warps[kWarps];
-    Row q[8], fresh_k, fresh_v;
+    Row q[8], fresh_k[kMostFresh], fresh_v[kMostFresh];
     Inbox inbox;
   };
-  static_assert(sizeof(Shared) <= kSharedBytes && Cache::kBlockTokens % 16 == 0);
+  static_assert(sizeof(Shared) <= kSharedBytes && Cache::kBlockTokens % 16 == 0 &&
+                kMostFresh <= 16);
 
   /// One warp's running softmax. Lane 4 g + t holds head g.
   class WarpSoftmax {
@@ -73,14 +78,14 @@ struct DecodeAttention {
         q_[i] = *reinterpret_cast<const uint32_t*>(&queries[lane() / 4][8 * i + lane() % 4 * 2]);
     }
 
-    /// The rows of `k` and `v` are `step` apart. `bias` is for the keys key_of(0) to key_of(3).
-    RP_INLINE void absorb(const Args& args, const Row* k, const Row* v, int step, int keys,
+    /// `k` and `v` have rows up to `last`. `bias` is for the keys key_of(0) to key_of(3).
+    RP_INLINE void absorb(const Args& args, const Row* k, const Row* v, int last, int keys,
                           const Vector<float, 4>& bias) {
       float scores[8] = {};
 #pragma unroll
       for (int i = 0; i < kPaddedDim / 16; ++i) {
         uint32_t b[4];
-        ldmatrix(b, &k[(lane() / 16 * 8 + lane() % 8) * step][16 * i + lane() / 8 % 2 * 8]);
+        ldmatrix(b, &k[min(lane() / 16 * 8 + lane() % 8, last)][16 * i + lane() / 8 % 2 * 8]);
         mma_16x16<Mma>(scores, {q_[2 * i], 0, q_[2 * i + 1], 0}, b);
       }
       auto s = lanes<4>([&](int i) {
@@ -99,7 +104,7 @@ struct DecodeAttention {
 #pragma unroll
       for (int i = 0; i < kPaddedDim / 16; ++i) {
         uint32_t b[4];
-        ldmatrix<true>(b, &v[lane() % 16 * step][16 * i + lane() / 16 * 8]);
+        ldmatrix<true>(b, &v[min(lane() % 16, last)][16 * i + lane() / 16 * 8]);
         float d[8] = {};
         mma_16x16<Mma>(d, weights, b);
 #pragma unroll
@@ -136,7 +141,8 @@ struct DecodeAttention {
     Shared& shared;
     int rank, group, first_head, heads, sequence;
     Sequence cached;
-    int active;  // blocks of the cluster
+    int ahead = 0;  // rows of the same sequence before this one, whose keys are not yet cached
+    int active;     // blocks of the cluster
 
     RP_INLINE Block(const Args& args, Shared& shared)
         : args(args),
@@ -148,6 +154,10 @@ struct DecodeAttention {
           sequence(blockIdx.y),
           cached(args, sequence) {
       if (cached.is_padding()) cached.length = 0;
+      if constexpr (kMostFresh > 1) {
+        ahead = min(Sequence::rows_before(args, sequence), cached.length);
+        cached.length -= ahead;
+      }
       const int turns = (cached.length + kWarps * 16 - 1) / (kWarps * 16);
       active = turns <= kStages ? 1 : min(kSplitKv, turns);
     }
@@ -197,19 +207,27 @@ struct DecodeAttention {
       });
     }
 
+    /// Only the row's own goes to its `place` in the cache.
     template <class Fresh>
-    RP_INLINE void append(Row& row, Element* place) const {
-      const Index column = threadIdx.x % 32 * 8;
-      if (column >= kHeadDim) return;
-      const auto values = Fresh::make(args, Index(sequence * Cache::kKvHeads + group), column);
-      store_vector(&row[column], values);
-      if (!kChains && first_head % Cache::kGroupSize == 0 && !cached.is_padding())
-        store_vector(place + column, values);
+    RP_INLINE void append(Row* rows, Element* place) const {
+      constexpr int kTeam = 32 * kFreshWarps;
+#pragma unroll
+      for (int first = 0; first < kMostFresh * Cache::kHeadVectors; first += kTeam) {
+        const int vector = first + threadIdx.x % kTeam;
+        const int row = vector / Cache::kHeadVectors;
+        if (row > ahead) return;
+        const Index column = vector % Cache::kHeadVectors * 8;
+        const Index head = (sequence - ahead + row) * Cache::kKvHeads + group;
+        const auto values = Fresh::make(args, head, column);
+        store_vector(&rows[row][column], values);
+        if (row == ahead && first_head % Cache::kGroupSize == 0 && !cached.is_padding())
+          store_vector(place + column, values);
+      }
     }
 
-    /// The last two warps make the key and the value, while any others make the queries.
+    /// The last warps make the keys and the values, while any others make the queries.
     RP_INLINE void compute_inputs(Entry fresh) const {
-      constexpr int kQueryThreads = kWarps > 2 ? kThreads - 64 : kThreads;
+      constexpr int kQueryThreads = kWarps > 2 ? kThreads - 64 * kFreshWarps : kThreads;
       const int warp = threadIdx.x / 32;
       if (threadIdx.x < kQueryThreads) {
         for (int i = threadIdx.x; i < heads * Cache::kHeadVectors; i += kQueryThreads) {
@@ -219,9 +237,9 @@ struct DecodeAttention {
                        Queries::make(args, row, column));
         }
       }
-      if (warp >= kWarps - 2 && args.appended > 0 && rank == 0) {
-        warp % 2 ? append<Keys>(shared.fresh_k, fresh.key(args))
-                 : append<Values>(shared.fresh_v, fresh.value(args));
+      if (warp >= kWarps - 2 * kFreshWarps && args.appended > 0 && rank == 0) {
+        warp / kFreshWarps % 2 ? append<Keys>(shared.fresh_k, fresh.key(args))
+                               : append<Values>(shared.fresh_v, fresh.value(args));
       }
     }
 
@@ -292,20 +310,20 @@ struct DecodeAttention {
     Entry tiles[kStages + 1];
 #pragma unroll
     for (int turn = 0; turn <= kStages; ++turn) tiles[turn] = block.find_tile(turn);
-    const Entry fresh = block.find(length, block.cached.is_padding() ? 0 : length + args.appended);
-    if (kChains) wait_for_inputs();
+    const int end = length + block.ahead + args.appended;
+    const Entry fresh = block.find(length + block.ahead, block.cached.is_padding() ? 0 : end);
 #pragma unroll
     for (int turn = 0; turn < kStages; ++turn) block.fetch(own.stages[turn], turn, tiles[turn]);
     Entry next_tile = tiles[kStages];
     block.prefetch(next_tile);
     // Heads and dimensions that do not exist are zeros.
-    for (int i = threadIdx.x; i < 10 * sizeof(Row) / 4; i += kThreads)
+    for (int i = threadIdx.x; i < (8 + 2 * kMostFresh) * sizeof(Row) / 4; i += kThreads)
       reinterpret_cast<uint32_t*>(shared.q)[i] = 0;
     __syncthreads();
 
     Nvidia::wait_for_inputs();
     auto bias = block.bias(block.first_key(0), length);
-    const auto fresh_bias = block.bias(length, length + args.appended);
+    const auto fresh_bias = block.bias(length, end);
     block.compute_inputs(fresh);
     __syncthreads();
 
@@ -314,14 +332,15 @@ struct DecodeAttention {
       Tile& tile = own.stages[turn % kStages];
       const auto next_bias = block.bias(block.first_key(turn + 1), length);
       cp_async_wait<kStages - 1>();
-      softmax.absorb(args, tile.k, tile.v, 1, length - block.first_key(turn), bias);
+      softmax.absorb(args, tile.k, tile.v, 15, length - block.first_key(turn), bias);
       __syncwarp();
       block.fetch(tile, turn + kStages, next_tile);
       next_tile = block.find_tile(turn + kStages + 1);
       bias = next_bias;
     }
     if (args.appended > 0 && block.rank == 0 && threadIdx.x / 32 == kWarps - 1)
-      softmax.absorb(args, &shared.fresh_k, &shared.fresh_v, 0, 1, fresh_bias);
+      softmax.absorb(args, shared.fresh_k, shared.fresh_v, block.ahead, block.ahead + 1,
+                     fresh_bias);
     softmax.store(own.result);
     __syncthreads();
     block.merge();

@@ -77,6 +77,13 @@ struct KvCache {
       length = entry[1] - skipped;
     }
 
+    /// How many earlier rows share this one's blocks. A whole warp asks.
+    static RP_INLINE int rows_before(const Args& args, int number) {
+      const int other = min(int(threadIdx.x % 32), number);
+      const bool shares = args.sequence_table[2 * other] == args.sequence_table[2 * number];
+      return __popc(__ballot_sync(~0U, shares) & ((1U << number) - 1));
+    }
+
     RP_INLINE bool is_padding() const { return first_block < 0; }
     RP_INLINE Entry entry(const Args& args, int kv_head, int position) const {
       const int row = kv_head * kBlockTokens + position % kBlockTokens;
